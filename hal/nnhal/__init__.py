@@ -1,0 +1,41 @@
+"""nnhal: a hardware abstraction layer for neural networks."""
+
+from nnhal.adapter.conversion import convert
+from nnhal.building.builder import Builder
+from nnhal.driver.abi import get_include
+from nnhal.driver.registry import Device, devices
+from nnhal.errors import (
+    DeadlineExceededError,
+    DeviceUnavailableError,
+    DriverError,
+    Error,
+    InvalidArgumentError,
+    InvalidModelError,
+    UnsupportedError,
+)
+from nnhal.graph.dims import Symbol
+from nnhal.graph.nodes import Value
+from nnhal.graph.types import Quantization
+from nnhal.model.model import Model, load
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Builder",
+    "DeadlineExceededError",
+    "Device",
+    "DeviceUnavailableError",
+    "DriverError",
+    "Error",
+    "InvalidArgumentError",
+    "InvalidModelError",
+    "Model",
+    "Quantization",
+    "Symbol",
+    "UnsupportedError",
+    "Value",
+    "convert",
+    "devices",
+    "get_include",
+    "load",
+]

@@ -1,0 +1,46 @@
+"""For the authors of adapters: the hooks to implement, and what lowerings have in common."""
+
+from nnhal.adapter.hooks import Adapter, Request
+from nnhal.adapter.padding import ceil_mode_padding, same_padding
+from nnhal.adapter.refusals import Refusals
+from nnhal.building.emitter import Operand
+from nnhal.graph.dims import (
+    Dim,
+    Expr,
+    Shape,
+    bounds,
+    differ,
+    floor_divide,
+    if_negative,
+    maximum,
+    minimum,
+    product,
+)
+from nnhal.graph.types import Array, DType
+from nnhal.model.structure import Caller, Slot
+from nnhal.ops.checks import broadcast_shapes, normalize_axis
+
+__all__ = [
+    "Adapter",
+    "Array",
+    "Caller",
+    "DType",
+    "Dim",
+    "Expr",
+    "Operand",
+    "Refusals",
+    "Request",
+    "Shape",
+    "Slot",
+    "bounds",
+    "broadcast_shapes",
+    "ceil_mode_padding",
+    "differ",
+    "floor_divide",
+    "if_negative",
+    "maximum",
+    "minimum",
+    "normalize_axis",
+    "product",
+    "same_padding",
+]

@@ -1,0 +1,91 @@
+"""`nnhal.convert`: hands a source to the adapter that knows it."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from nnhal.adapter.hooks import Request
+from nnhal.adapter.registry import adapters
+from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
+from nnhal.model import file
+from nnhal.model.model import Model
+
+_FORMATS = ".nnhal, .onnx, .tflite, .pt2, .keras, .h5 and frozen .pb files, and SavedModel folders"
+
+
+def convert(
+    source: Any,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    signature: str | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Model:
+    """Lowers a framework's model, the path of a model file, or a file's bytes.
+
+    `args` and `kwargs` are example inputs, where the framework needs them. `dynamic_shapes` is as
+    in `torch.export`. `signature` picks one of several, and `inputs` and `outputs` name the tensors
+    at which to cut a frozen graph.
+    """
+    if isinstance(source, str | os.PathLike):
+        source = Path(source)
+    elif isinstance(source, bytearray | memoryview):
+        source = bytes(source)
+    if kwargs is not None and not isinstance(kwargs, Mapping):
+        raise InvalidArgumentError(f"`kwargs` must be a mapping, not a {type(kwargs).__name__}")
+    request = Request(
+        source,
+        tuple(args) if isinstance(args, tuple | list) else () if args is None else (args,),
+        dict(kwargs or {}),
+        dynamic_shapes,
+        signature,
+        [inputs] if isinstance(inputs, str) else inputs,
+        [outputs] if isinstance(outputs, str) else outputs,
+    )
+    stored = isinstance(source, Path | bytes)
+    if isinstance(source, Model) or (stored and _is_ours(source)):
+        request.forbid("an nnhal model", "dynamic_shapes", "signature", "inputs", "outputs")
+        return source if isinstance(source, Model) else Model(file.read(source))
+    for name, adapter in adapters().items():
+        if adapter.accepts(source):
+            try:
+                return adapter.convert(request)
+            except ModuleNotFoundError as error:
+                raise UnsupportedError(
+                    f"this model needs the package '{error.name}', which is not installed. "
+                    f"Install it, or nnhal with its extra [{name}]."
+                ) from error
+    if stored:
+        raise InvalidModelError(f"{_label(source)} is not a model: nnhal reads {_FORMATS}")
+    raise InvalidArgumentError(
+        f"cannot convert a {type(source).__name__}: pass a model of PyTorch, TensorFlow, Keras or "
+        f"ONNX, or a path. nnhal reads {_FORMATS}"
+    )
+
+
+def _label(source: Path | bytes) -> str:
+    return str(source) if isinstance(source, Path) else "the given data"
+
+
+def _is_ours(source: Path | bytes) -> bool:
+    """Also refuses the files that no adapter can use."""
+    if isinstance(source, bytes):
+        head = source[:64]
+    elif os.path.isdir(source):
+        return False
+    else:
+        try:
+            with source.open("rb") as opened:
+                head = opened.read(64)
+        except OSError as error:
+            raise InvalidModelError(f"cannot read {source}: {error.strerror}") from None
+    if not head:
+        raise InvalidModelError(f"{_label(source)} is empty")
+    if head.startswith(b"version https://git-lfs"):
+        raise InvalidModelError(
+            f"{_label(source)} is a Git LFS pointer, not the model. Fetch it with `git lfs pull`."
+        )
+    return file.recognizes(head) or (isinstance(source, Path) and source.suffix == ".nnhal")

@@ -1,0 +1,37 @@
+"""For the authors and testers of drivers: the contract, its graphs, and direct access."""
+
+from nnhal.driver.access import Context, OpenDevice, Partition
+from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Traits
+from nnhal.driver.flat import FlatGraph
+from nnhal.driver.graphs import graph_of
+from nnhal.driver.native import NativeDriver
+from nnhal.driver.registry import register, unregister
+from nnhal.graph.evaluation import evaluate
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import Array, DType, TensorType
+from nnhal.graph.validation import validate
+
+__all__ = [
+    "Array",
+    "Context",
+    "DType",
+    "Deviation",
+    "DeviceInfo",
+    "Driver",
+    "Execution",
+    "FlatGraph",
+    "Graph",
+    "NativeDriver",
+    "Node",
+    "OpenDevice",
+    "Partition",
+    "Settings",
+    "TensorType",
+    "Traits",
+    "Value",
+    "evaluate",
+    "graph_of",
+    "register",
+    "unregister",
+    "validate",
+]

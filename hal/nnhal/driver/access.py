@@ -1,0 +1,146 @@
+"""Direct access to a device: no passes, no decomposition and no fallback.
+
+A driver's handles are released when the last reference to their wrapper goes, so never during a
+run, and never in the child of a fork.
+"""
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from nnhal.driver import registry
+from nnhal.driver.contract import Execution, Settings, Traits
+from nnhal.errors import DriverError, Error, InvalidArgumentError
+from nnhal.graph.nodes import Graph
+from nnhal.graph.sizing import SizedGraph
+from nnhal.graph.types import Array, TensorType
+
+_Result = TypeVar("_Result")
+_PLAIN = Execution()
+_IMPORT_ALIGNMENT = 64
+
+
+class OpenDevice:
+    """The device `name` under given settings. `info` describes it."""
+
+    def __init__(self, name: str, settings: Settings | None = None) -> None:
+        self.driver, self._index, self.info = registry.find(name)
+        self.settings = settings or Settings()
+
+    def guarded(self, function: Callable[..., _Result], *args: Any) -> _Result:
+        """Calls into the driver, so that whatever goes wrong is an `nnhal.Error`."""
+        try:
+            return function(*args)
+        except Error:
+            raise
+        except Exception as error:
+            raise DriverError(
+                f"device '{self.info.name}' failed in {function.__name__}: "
+                f"{type(error).__name__}: {error}"
+            ) from error
+
+    def traits(self) -> Traits:
+        return self.guarded(self.driver.traits, self._index, self.settings)
+
+    def support(self, graph: Graph) -> list[str | None]:
+        """For each node, None if the device claims it, else its reason."""
+        answers = list(self.guarded(self.driver.support, self._index, self.settings, graph))
+        if len(answers) != len(graph.nodes) or not all(isinstance(a, str | None) for a in answers):
+            raise DriverError(
+                f"device '{self.info.name}' must answer None or a reason for each of "
+                f"{len(graph.nodes)} operators, but gave {answers!r:.200}"
+            )
+        return answers
+
+    def context(self) -> "Context":
+        return Context(self, self.guarded(self.driver.create_context, self._index, self.settings))
+
+
+class Context:
+    """One model's share of a device."""
+
+    def __init__(self, device: OpenDevice, handle: Any) -> None:
+        self.device, self.handle = device, handle
+        self.lock = threading.RLock()
+        _release_with(self, device.driver.release_context, handle, None)
+
+    def prepare(self, graph: Graph) -> "Partition":
+        with self.lock:
+            handle = self.device.guarded(self.device.driver.prepare, self.handle, graph)
+        return Partition(self, graph, handle)
+
+    def import_partition(self, graph: Graph, data: bytes) -> "Partition | None":
+        """None if the driver finds the data unfit."""
+        padded = np.empty(len(data) + _IMPORT_ALIGNMENT, np.uint8)
+        aligned = padded[-padded.ctypes.data % _IMPORT_ALIGNMENT :][: len(data)]
+        aligned[:] = np.frombuffer(data, np.uint8)
+        with self.lock:
+            function = self.device.driver.import_partition
+            handle = self.device.guarded(function, self.handle, graph, aligned)
+        return None if handle is None else Partition(self, graph, handle)
+
+
+class Partition:
+    """A graph that a device has prepared."""
+
+    def __init__(self, context: Context, graph: Graph, handle: Any) -> None:
+        self.context, self.handle = context, handle
+        self._device = context.device
+        sized = graph if isinstance(graph, SizedGraph) else SizedGraph(graph, {})
+        self.input_types, self.output_types = (
+            [value.type.sized(sized.sizes) for value in values]
+            for values in (sized.template.inputs, sized.template.outputs)
+        )
+        self._layouts = [(tensor.static_shape, tensor.dtype) for tensor in self.output_types]
+        _release_with(self, self._device.driver.release_partition, handle, context)
+
+    def execute(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution = _PLAIN
+    ) -> None:
+        """Fills `outputs`, after checking every array."""
+        _check("inputs", inputs, self.input_types)
+        _check("outputs", outputs, self.output_types)
+        self._device.guarded(self._device.driver.execute, self.handle, inputs, outputs, execution)
+
+    def run(self, inputs: Sequence[Array], execution: Execution = _PLAIN) -> list[Array]:
+        """New outputs for `inputs`, which must be contiguous, aligned and of the right types."""
+        outputs = [np.empty(shape, dtype) for shape, dtype in self._layouts]
+        self._device.guarded(self._device.driver.execute, self.handle, inputs, outputs, execution)
+        return outputs
+
+    def export(self) -> bytes | None:
+        with self.context.lock:
+            return self._device.guarded(self._device.driver.export_partition, self.handle)
+
+
+def _check(role: str, arrays: Sequence[Array], types: Sequence[TensorType]) -> None:
+    given = [(a.dtype, a.shape, a.flags.c_contiguous and a.flags.aligned) for a in arrays]
+    if given != [(tensor.dtype, tensor.shape, True) for tensor in types]:
+        expected = ", ".join(map(str, types))
+        raise InvalidArgumentError(f"the {role} must be contiguous, aligned arrays: {expected}")
+
+
+def _release_with(
+    owner: object, release: Callable[[Any], None], handle: Any, context: Context | None
+) -> None:
+    """`context` is kept until then, so that it outlives its partitions."""
+    process = os.getpid()
+
+    def finalize() -> None:
+        if os.getpid() != process:
+            _inherited.append((handle, context))
+        elif context is None:
+            release(handle)
+        else:
+            with context.lock:
+                release(handle)
+
+    weakref.finalize(owner, finalize).atexit = False
+
+
+# A Python driver's handle would release its vendor's objects if it were collected after a fork.
+_inherited: list[object] = []

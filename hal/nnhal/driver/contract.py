@@ -1,0 +1,130 @@
+"""The driver contract in its Python form. `include/nnhal/driver.h` has the same rules for C."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import Flag
+from pathlib import Path
+from typing import Any, Literal
+
+from nnhal.graph.nodes import Graph
+from nnhal.graph.operator import FEATURE_LEVEL
+from nnhal.graph.types import Array
+
+DeviceKind = Literal["cpu", "gpu", "accelerator", "tool"]
+
+
+class Deviation(Flag):
+    """Ways in which results may differ from the reference. Conformance has a bound for each."""
+
+    NONE = 0
+    WINOGRAD = 1
+    HALF_FLOATS = 2
+    APPROXIMATE_FUNCTIONS = 4
+    NAN_NOT_PROPAGATED = 8
+    SIGNED_ZEROS = 16
+    DENORMALS_FLUSHED = 32
+    INT64_AS_INT32 = 64
+
+
+@dataclass(frozen=True)
+class DeviceInfo:
+    """`name` is the part after `driver:`, and empty for a driver's only device."""
+
+    name: str
+    kind: DeviceKind
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Settings:
+    """`threads` counts the calling thread. `options` are the driver's own."""
+
+    precision: Literal["exact", "relaxed"] = "exact"
+    threads: int = 1
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Traits:
+    """How a device behaves under given settings.
+
+    `fingerprint` holds all that results depend on beside the driver's code: libraries, firmware,
+    the instruction set. `ignored_settings` names the fields of `Settings` that have no effect.
+    """
+
+    fingerprint: str
+    deviations: Deviation = Deviation.NONE
+    ignored_settings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Execution:
+    """What comes with one run beside its tensors.
+
+    `priority` is -1, 0 or 1. `deadline_ns` is on `time.monotonic_ns`, or 0. `signal` is one int32
+    to poll: 1 asks to cancel, 2 to yield. `timings_ns` has a zeroed uint64 for each node.
+    """
+
+    priority: int = 0
+    deadline_ns: int = 0
+    signal: Array | None = None
+    timings_ns: Array | None = None
+
+
+class Driver(ABC):
+    """A vendor's driver. Its entry point, in `nnhal.drivers`, is the class or a factory.
+
+    `device` is an index into `devices()`. Contexts and partitions are any objects that the driver
+    likes. Graphs have static shapes, no host operators, and distinct outputs that nodes compute.
+    A driver reports a fault by raising an `nnhal.Error`; any other exception is a `DriverError`.
+    """
+
+    name: str
+    version: str
+    feature_level: int = FEATURE_LEVEL
+    # A C driver's shared library.
+    library: Path | None = None
+
+    @abstractmethod
+    def devices(self) -> Sequence[DeviceInfo]:
+        """Raises `DeviceUnavailableError`, with the reason, where the hardware is absent."""
+
+    @abstractmethod
+    def traits(self, device: int, settings: Settings) -> Traits: ...
+
+    @abstractmethod
+    def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
+        """For each node, None if the device can run it, else the reason why not."""
+
+    def create_context(self, device: int, settings: Settings) -> Any:
+        """What one model's partitions share, such as weights packed once for each `Value.id`."""
+        return None
+
+    def release_context(self, context: Any) -> None:
+        return None
+
+    @abstractmethod
+    def prepare(self, context: Any, graph: Graph) -> Any:
+        """An immutable partition. Called again for each new set of shapes."""
+
+    def release_partition(self, partition: Any) -> None:
+        return None
+
+    @abstractmethod
+    def execute(
+        self,
+        partition: Any,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        execution: Execution,
+    ) -> None:
+        """Fills `outputs`. All arrays are contiguous and aligned. Calls may overlap."""
+
+    def export_partition(self, partition: Any) -> bytes | None:
+        """What `import_partition` needs, or None if the driver does not export."""
+        return None
+
+    def import_partition(self, context: Any, graph: Graph, data: Array) -> Any | None:
+        """The partition for `graph` from exported bytes, or None if they are unfit."""
+        return None

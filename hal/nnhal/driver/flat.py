@@ -1,0 +1,138 @@
+"""A graph in the flat form of the C header."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnhal.driver.abi import ffi, new_struct
+from nnhal.graph.dims import Dim, Expr, Sizes
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import DTYPES, DType
+
+_INTS, _FLOATS, _STRING = 1, 2, 3
+
+
+class FlatMemory:
+    """Keeps alive what C structs point to."""
+
+    def __init__(self) -> None:
+        self._kept: list[Any] = []
+
+    def keep(self, owner: Any) -> Any:
+        self._kept.append(owner)
+        return owner
+
+    def struct(self, struct: str, /, **fields: Any) -> Any:
+        return self.keep(new_struct(struct, **fields))
+
+    def array(self, element: str, items: Sequence[Any]) -> Any:
+        return self.keep(ffi().new(f"{element}[]", items))
+
+    def string(self, text: str) -> Any:
+        return self.keep(ffi().new("char[]", text.encode()))
+
+    def ints(self, items: Sequence[Any]) -> Any:
+        return self.array("int64_t", [int(item) for item in items])
+
+    def attribute(self, name: str, items: Sequence[Any], floats: bool) -> Any:
+        if floats:
+            fields = {"kind": _FLOATS, "floats": self.array("double", items)}
+        elif items and isinstance(items[0], str):
+            fields = {"kind": _STRING, "string": self.string(items[0])}
+        else:
+            fields = {"kind": _INTS, "ints": self.ints(items)}
+        return self.struct("nnhal_attribute", name=self.string(name), count=len(items), **fields)
+
+
+class FlatGraph(FlatMemory):
+    """`pointer` is a `nnhal_graph *`, valid for as long as this object lives."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__()
+        self._symbolic: dict[Expr, list[tuple[Any, int]]] = {}
+        self._tensors: list[Any] = []
+        self._indices: dict[Value, int] = {}
+        self.constants: list[Value] = []
+        inputs = self._index(graph.inputs)
+        operations = [self._operation(node) for node in graph.nodes]
+        outputs = self._index(graph.outputs)
+        self.pointer = self.struct(
+            "nnhal_graph",
+            tensor_count=len(self._tensors),
+            tensors=self.array("nnhal_tensor *", self._tensors),
+            operation_count=len(operations),
+            operations=self.array("nnhal_operation *", operations),
+            input_count=len(graph.inputs),
+            inputs=inputs,
+            output_count=len(graph.outputs),
+            outputs=outputs,
+        )
+
+    def resize(self, sizes: Sizes) -> None:
+        """Writes in the values of the symbolic sizes."""
+        for dim, places in self._symbolic.items():
+            size = dim.evaluate(sizes)
+            for array, index in places:
+                array[index] = size
+
+    def ints(self, items: Sequence[Dim]) -> Any:
+        array = super().ints([0 if isinstance(item, Expr) else item for item in items])
+        for index, item in enumerate(items):
+            if isinstance(item, Expr):
+                self._symbolic.setdefault(item, []).append((array, index))
+        return array
+
+    def _index(self, values: Sequence[Value]) -> Any:
+        for value in values:
+            if value not in self._indices:
+                self._indices[value] = len(self._tensors)
+                self._tensors.append(self._tensor(value))
+        return self.array("uint32_t", [self._indices[value] for value in values])
+
+    def _tensor(self, value: Value) -> Any:
+        tensor = self.struct(
+            "nnhal_tensor", dtype=_code(value.dtype), rank=value.rank, shape=self.ints(value.shape)
+        )
+        if quantization := value.quantization:
+            tensor.quantization = self.struct(
+                "nnhal_quantization",
+                axis=-1 if quantization.axis is None else quantization.axis,
+                count=len(quantization.scales),
+                scales=self.array("float", quantization.scales),
+                zero_points=self.array("int32_t", quantization.zero_points),
+            )
+        if value.data is not None:
+            # Folding leaves strided views. The dense copy replaces one, so it is made only once.
+            value.data = data = self.keep(np.require(value.data, requirements="CA"))
+            data.flags.writeable = False
+            self.constants.append(value)
+            tensor.constant_id = value.id
+            tensor.data = ffi().cast("void *", data.ctypes.data)
+            tensor.data_size = data.nbytes
+        return tensor
+
+    def _operation(self, node: Node) -> Any:
+        attributes = []
+        for attribute in node.op.schema():
+            items = attribute.items(getattr(node.op, attribute.name))
+            if attribute.kind == "dtype":
+                items = tuple(map(_code, items))
+            attributes.append(self.attribute(attribute.name, items, attribute.kind == "float"))
+        return self.struct(
+            "nnhal_operation",
+            number=node.op.number,
+            domain=self.string(""),
+            name=self.string(node.op.name),
+            version=node.op.since,
+            input_count=len(node.inputs),
+            inputs=self._index(node.inputs),
+            output_count=len(node.outputs),
+            outputs=self._index(node.outputs),
+            attribute_count=len(attributes),
+            attributes=self.array("nnhal_attribute *", attributes),
+        )
+
+
+def _code(dtype: DType) -> int:
+    return DTYPES.index(dtype) + 1

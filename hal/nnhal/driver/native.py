@@ -1,0 +1,238 @@
+"""A C driver, wrapped as a Python one."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, get_args
+
+from nnhal import errors
+from nnhal.driver.abi import ffi, new_struct
+from nnhal.driver.contract import (
+    Deviation,
+    DeviceInfo,
+    DeviceKind,
+    Driver,
+    Execution,
+    Settings,
+    Traits,
+)
+from nnhal.driver.flat import FlatGraph, FlatMemory
+from nnhal.graph.nodes import Graph
+from nnhal.graph.sizing import SizedGraph
+from nnhal.graph.types import Array
+
+_REQUIRED = (
+    "get_devices",
+    "get_traits",
+    "get_support",
+    "create_context",
+    "release_context",
+    "prepare",
+    "release_partition",
+    "execute",
+)
+_ERRORS: dict[str, type[errors.Error]] = {
+    "NNHAL_INVALID_GRAPH": errors.InvalidModelError,
+    "NNHAL_INVALID_ARGUMENT": errors.InvalidArgumentError,
+    "NNHAL_UNSUPPORTED": errors.UnsupportedError,
+    "NNHAL_UNAVAILABLE": errors.DeviceUnavailableError,
+    "NNHAL_DEADLINE_EXCEEDED": errors.DeadlineExceededError,
+}
+
+
+@dataclass
+class _Context:
+    handle: Any
+    templates: dict[Graph, FlatGraph] = field(default_factory=dict)
+    # What the driver may point to until the context is released.
+    borrowed: dict[int, Any] = field(default_factory=dict)
+
+
+class _Frame(FlatMemory):
+    """The structs of one call of `execute`, kept for the next one."""
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.buffers = [self.struct("nnhal_buffer", memory=1) for _ in range(inputs + outputs)]
+        self.error = self.struct("nnhal_error")
+        self.execution = self.struct(
+            "nnhal_execution",
+            input_count=inputs,
+            output_count=outputs,
+            inputs=self.array("nnhal_buffer *", self.buffers[:inputs]),
+            outputs=self.array("nnhal_buffer *", self.buffers[inputs:]),
+        )
+        self.last: Execution | None = None
+
+    def describe(self, execution: Execution) -> None:
+        def address(kind: str, array: Array | None) -> Any:
+            return ffi().cast(kind, 0 if array is None else array.ctypes.data)
+
+        self.execution.priority = execution.priority
+        self.execution.deadline_ns = execution.deadline_ns
+        self.execution.signal = address("int32_t *", execution.signal)
+        self.execution.timings_ns = address("uint64_t *", execution.timings_ns)
+        self.last = execution
+
+
+@dataclass
+class _Partition:
+    handle: Any
+    frames: list[_Frame] = field(default_factory=list)
+
+
+class NativeDriver(Driver):
+    """The driver in a shared library that exports `nnhal_get_driver`."""
+
+    def __init__(self, library: str | os.PathLike[str]) -> None:
+        self.library = Path(library).absolute()
+        self._ffi = ffi()
+        try:
+            # Never unloaded: a driver's threads may outlive this object.
+            self._c = self._ffi.dlopen(str(self.library), os.RTLD_NOW | os.RTLD_NODELETE)
+            self._table = self._c.nnhal_get_driver()
+        except OSError as error:
+            raise errors.DeviceUnavailableError(f"cannot load {self.library}: {error}") from None
+        except AttributeError:
+            raise errors.DriverError(f"{self.library} does not export nnhal_get_driver") from None
+        if not self._table:
+            raise errors.DriverError(f"nnhal_get_driver of {self.library} gave NULL")
+        if self._table.abi_version != self._c.NNHAL_ABI_VERSION:
+            raise errors.DriverError(
+                f"{self.library} has ABI version {self._table.abi_version}, and this nnhal has "
+                f"{self._c.NNHAL_ABI_VERSION}. Rebuild it against this nnhal's header."
+            )
+        if missing := [name for name in ("name", "version", *_REQUIRED) if not self._has(name)]:
+            raise errors.DriverError(f"the table of {self.library} lacks {', '.join(missing)}")
+        self.name, self.version = self._text(self._table.name), self._text(self._table.version)
+        self.feature_level = self._table.feature_level
+        self._execute = self._table.execute
+
+    def _has(self, entry: str) -> bool:
+        end = self._ffi.offsetof("nnhal_driver", entry) + self._ffi.sizeof("void *")
+        return bool(self._table.struct_size >= end and getattr(self._table, entry))
+
+    def _text(self, characters: Any) -> str:
+        return str(self._ffi.string(characters).decode(errors="replace")) if characters else ""
+
+    def _failure(self, status: int, error: Any) -> errors.Error:
+        kinds = {getattr(self._c, name): kind for name, kind in _ERRORS.items()}
+        message = self._text(error.message) or f"error code {status}"
+        operation = error.operation if error.operation >= 0 else None
+        return kinds.get(status, errors.DriverError)(message, operation=operation)
+
+    def _call(self, entry: str, *args: Any, allowed: int = 0) -> int:
+        error = new_struct("nnhal_error", operation=-1)
+        status = int(getattr(self._table, entry)(*args, error))
+        if status not in (0, allowed):
+            raise self._failure(status, error)
+        return status
+
+    def _settings(self, memory: FlatMemory, settings: Settings) -> Any:
+        options = []
+        for name, value in settings.options.items():
+            items = list(value) if isinstance(value, list | tuple) else [value]
+            options.append(memory.attribute(name, items, any(isinstance(x, float) for x in items)))
+        return memory.struct(
+            "nnhal_settings",
+            precision=int(settings.precision == "relaxed"),
+            threads=settings.threads,
+            option_count=len(options),
+            options=memory.array("nnhal_attribute *", options),
+        )
+
+    def devices(self) -> Sequence[DeviceInfo]:
+        found, count = self._ffi.new("nnhal_device ***"), self._ffi.new("uint32_t *")
+        self._call("get_devices", found, count)
+        kinds = dict(enumerate(get_args(DeviceKind), start=1))
+        return [
+            DeviceInfo(self._text(d.name), kinds.get(d.kind, "tool"), self._text(d.description))
+            for d in (found[0][i] for i in range(count[0]))
+        ]
+
+    def traits(self, device: int, settings: Settings) -> Traits:
+        memory = FlatMemory()
+        traits = memory.struct("nnhal_traits")
+        self._call("get_traits", device, self._settings(memory, settings), traits)
+        ignored = tuple(
+            name
+            for name in ("precision", "threads")
+            if traits.ignored_settings & getattr(self._c, f"NNHAL_SETTING_{name.upper()}")
+        )
+        return Traits(self._text(traits.fingerprint), Deviation(traits.deviations), ignored)
+
+    def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
+        flat = FlatGraph(graph)
+        answers = [flat.struct("nnhal_support") for _ in graph.nodes]
+        listed = flat.array("nnhal_support *", answers)
+        self._call("get_support", device, self._settings(flat, settings), flat.pointer, listed)
+        return [None if a.supported else self._text(a.reason) or "not supported" for a in answers]
+
+    def create_context(self, device: int, settings: Settings) -> _Context:
+        memory, handle = FlatMemory(), self._ffi.new("nnhal_context **")
+        self._call("create_context", device, self._settings(memory, settings), handle)
+        return _Context(handle[0])
+
+    def release_context(self, context: _Context) -> None:
+        self._table.release_context(context.handle)
+
+    def _flatten(self, context: _Context, graph: Graph) -> FlatGraph:
+        template = graph.template if isinstance(graph, SizedGraph) else graph
+        flat = context.templates.get(template)
+        if flat is None:
+            flat = FlatGraph(template)
+            context.borrowed.update({id(value.data): value.data for value in flat.constants})
+        if isinstance(graph, SizedGraph):
+            context.templates[template] = flat
+            flat.resize(graph.sizes)
+        return flat
+
+    def prepare(self, context: _Context, graph: Graph) -> _Partition:
+        flat, handle = self._flatten(context, graph), self._ffi.new("nnhal_partition **")
+        self._call("prepare", context.handle, flat.pointer, handle)
+        return _Partition(handle[0])
+
+    def release_partition(self, partition: _Partition) -> None:
+        self._table.release_partition(partition.handle)
+
+    def execute(
+        self,
+        partition: _Partition,
+        inputs: Sequence[Array],
+        outputs: Sequence[Array],
+        execution: Execution,
+    ) -> None:
+        try:
+            frame = partition.frames.pop()
+        except IndexError:
+            frame = _Frame(len(inputs), len(outputs))
+        if frame.last is not execution:
+            frame.describe(execution)
+        address = self._ffi.from_buffer
+        for buffer, array in zip(frame.buffers, (*inputs, *outputs), strict=True):
+            buffer.data = address(array)
+            buffer.size = array.nbytes
+        frame.error.operation = -1
+        if status := self._execute(partition.handle, frame.execution, frame.error):
+            raise self._failure(status, frame.error)
+        partition.frames.append(frame)
+
+    def export_partition(self, partition: _Partition) -> bytes | None:
+        if not (self._has("export_partition") and self._has("import_partition")):
+            return None
+        size = self._ffi.new("uint64_t *")
+        self._call("export_partition", partition.handle, self._ffi.NULL, 0, size)
+        data = self._ffi.new("char[]", size[0])
+        self._call("export_partition", partition.handle, data, size[0], size)
+        return bytes(self._ffi.buffer(data)[: size[0]])
+
+    def import_partition(self, context: _Context, graph: Graph, data: Array) -> _Partition | None:
+        if not self._has("import_partition"):
+            return None
+        flat, handle = self._flatten(context, graph), self._ffi.new("nnhal_partition **")
+        arguments = (context.handle, flat.pointer, self._ffi.from_buffer(data), data.nbytes, handle)
+        if self._call("import_partition", *arguments, allowed=self._c.NNHAL_UNFIT):
+            return None
+        context.borrowed[id(data)] = data
+        return _Partition(handle[0])

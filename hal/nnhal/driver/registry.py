@@ -1,0 +1,103 @@
+"""Finds the installed drivers and their devices."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import EntryPoint, entry_points
+from pathlib import Path
+
+from nnhal.driver.contract import DeviceKind, Driver
+from nnhal.errors import DeviceUnavailableError, Error
+
+
+@dataclass(frozen=True)
+class Device:
+    """A usable device. `library` is a C driver's shared library."""
+
+    name: str
+    kind: DeviceKind
+    driver: str
+    version: str
+    feature_level: int
+    library: Path | None
+    description: str
+
+
+_registered: dict[str, Driver] = {}
+
+
+def register(driver: Driver) -> None:
+    """Makes a driver available in this process under its name, with no entry point."""
+    _registered[driver.name] = driver
+
+
+def unregister(name: str) -> None:
+    del _registered[name]
+
+
+@cache
+def _entries() -> dict[str, EntryPoint]:
+    return {entry.name: entry for entry in entry_points(group="nnhal.drivers")}
+
+
+@cache
+def _installed(name: str) -> Driver:
+    driver = _entries()[name].load()()
+    if not isinstance(driver, Driver):
+        raise TypeError(f"its entry point gave a {type(driver).__name__}, not a Driver")
+    return driver
+
+
+def driver_names() -> list[str]:
+    return sorted(_entries().keys() | _registered.keys())
+
+
+def _load(name: str) -> tuple[Driver, list[Device]]:
+    if name not in driver_names():
+        known = ", ".join(driver_names())
+        raise DeviceUnavailableError(f"there is no driver '{name}'; the installed ones are {known}")
+    try:
+        driver = _registered.get(name) or _installed(name)
+        found = [
+            Device(
+                f"{name}:{info.name}" if info.name else name,
+                info.kind,
+                name,
+                driver.version,
+                driver.feature_level,
+                driver.library,
+                info.description,
+            )
+            for info in driver.devices()
+        ]
+    except Exception as error:
+        reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
+        raise DeviceUnavailableError(f"driver '{name}' is unavailable: {reason}") from error
+    if not found:
+        raise DeviceUnavailableError(f"driver '{name}' is unavailable: it found no device")
+    return driver, found
+
+
+def find(name: str) -> tuple[Driver, int, Device]:
+    """The driver of the device `name`, the device's index in it, and its description."""
+    driver, found = _load(name.partition(":")[0])
+    for index, device in enumerate(found):
+        if name in (device.name, device.driver):
+            return driver, index, device
+    known = ", ".join(device.name for device in found)
+    raise DeviceUnavailableError(f"there is no device '{name}'; its driver has {known}")
+
+
+def survey() -> tuple[list[Device], dict[str, str]]:
+    """The usable devices, and for each driver that has none, the reason."""
+    usable, absent = [], {}
+    for name in driver_names():
+        try:
+            usable += _load(name)[1]
+        except DeviceUnavailableError as error:
+            absent[name] = str(error)
+    return usable, absent
+
+
+def devices() -> list[Device]:
+    """The devices that can be used now. `nnhal devices` also says why others cannot."""
+    return survey()[0]

@@ -1,0 +1,1 @@
+"""The graph: sizes, tensor types, nodes, and what an operator definition is."""

@@ -1,0 +1,42 @@
+"""Runs one node through its operator's NumPy reference."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnhal.graph.nodes import Node
+from nnhal.graph.operator import Operator
+from nnhal.graph.types import Array, TensorType
+
+
+def evaluate_unrounded(
+    node: Node, inputs: Sequence[Array], op: Operator | None = None
+) -> list[Array]:
+    """The node's real results before they are rounded to its output types.
+
+    `op` stands in for the node's operator where that has symbolic attributes.
+    """
+    op = op or node.op
+    arguments = []
+    for value, array in zip(node.inputs, inputs, strict=True):
+        if value.type.quantization:
+            array = value.type.quantization.dequantize(array)
+        elif array.dtype.kind == "f" and not op.moves_data:
+            array = array.astype(np.float64, copy=False)
+        arguments.append(array)
+    with np.errstate(all="ignore"):
+        results = op.reference(*arguments)
+    return [np.asarray(r) for r in (results if isinstance(results, tuple) else (results,))]
+
+
+def round_to(result: Array, tensor: TensorType) -> Array:
+    with np.errstate(all="ignore"):
+        if tensor.quantization:
+            return tensor.quantization.quantize(result, tensor.dtype)
+        return result.astype(tensor.dtype, copy=False)
+
+
+def evaluate(node: Node, inputs: Sequence[Array], op: Operator | None = None) -> list[Array]:
+    """The node's outputs, computed in float64 and rounded once. They may be views of `inputs`."""
+    results = evaluate_unrounded(node, inputs, op)
+    return [round_to(r, value.type) for r, value in zip(results, node.outputs, strict=True)]

@@ -1,0 +1,177 @@
+"""What an operator definition is, and the registry of definitions."""
+
+from __future__ import annotations
+
+import dataclasses
+import inspect
+import re
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
+
+from nnhal.errors import InvalidModelError
+from nnhal.graph import dims
+from nnhal.graph.attributes import Attribute, attributes_of
+from nnhal.graph.dims import Sizes, Symbol
+from nnhal.graph.nodes import Graph
+from nnhal.graph.types import DTYPES, Array, DType, TensorType
+
+FEATURE_LEVEL = 1
+OPERATORS: dict[str, type[Operator]] = {}
+
+_Definition = TypeVar("_Definition", bound="type[Operator]")
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def family(cls: _Definition) -> _Definition:
+    """Marks a base class whose attributes several operators share."""
+    dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+    return cls
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True)
+def operator(*, number: int, since: int) -> Callable[[_Definition], _Definition]:
+    """Registers a definition under its permanent number and the feature level that added it."""
+
+    def register(cls: _Definition) -> _Definition:
+        for other in OPERATORS.values():
+            if other.number == number or other.name == cls.__name__:
+                raise TypeError(f"{cls.__name__} has the name or the number of {other.name}")
+        cls.number, cls.since, cls.name = number, since, cls.__name__
+        cls.method = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.name).lower()
+        OPERATORS[cls.name] = cls
+        return family(cls)
+
+    return register
+
+
+@family
+class Operator:
+    """An operator with its attributes, which are the annotated fields.
+
+    `infer(*types)` checks the input types and gives the output type, or a tuple of them.
+    `reference(*arrays)` computes the result. It gets floats as float64, unless `moves_data`.
+    Neither sees a quantized tensor: the host dequantizes inputs and quantizes outputs.
+    """
+
+    number: ClassVar[int]
+    since: ClassVar[int]
+    name: ClassVar[str]
+    # The builder's method.
+    method: ClassVar[str]
+    # What the first input may be.
+    dtypes: ClassVar[tuple[DType, ...]] = DTYPES
+    # Whether each output element is a copy of an input element.
+    moves_data: ClassVar[bool] = False
+
+    if TYPE_CHECKING:
+        # Each operator has a signature of its own.
+        def infer(self, *args: Any, **kwargs: Any) -> TensorType | tuple[TensorType, ...]: ...
+        def reference(self, *args: Any, **kwargs: Any) -> Array | tuple[Array, ...]: ...
+
+    def __post_init__(self) -> None:
+        for attribute in self.schema():
+            value = attribute.convert(getattr(self, attribute.name))
+            object.__setattr__(self, attribute.name, value)
+
+    @classmethod
+    def schema(cls) -> tuple[Attribute, ...]:
+        return attributes_of(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def operands(cls) -> tuple[inspect.Parameter, ...]:
+        """The inputs, as the parameters of `infer`."""
+        return _operands(cls.infer)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {attribute.name: getattr(self, attribute.name) for attribute in self.schema()}
+
+    def replace(self, **attributes: Any) -> Self:
+        return dataclasses.replace(self, **attributes)
+
+    def canonical(self, *inputs: TensorType) -> Self:
+        """The operator with shorthands spelled out, as drivers see it: no negative axes, say."""
+        return self
+
+    def check_arity(self, count: int) -> None:
+        operands = self.operands()
+        most = count if operands and operands[-1].kind is operands[-1].VAR_POSITIONAL else 0
+        least = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in operands)
+        if not least <= count <= max(most, len(operands)):
+            names = ", ".join(operand.name for operand in operands)
+            raise InvalidModelError(f"takes the inputs ({names}), but got {count}")
+
+    def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        """`infer`, with the checks that all operators share. A quantized input counts as real."""
+        self.check_arity(len(inputs))
+        real = [tensor.real for tensor in inputs]
+        if real and real[0].dtype not in self.dtypes:
+            allowed = ", ".join(map(str, self.dtypes))
+            raise InvalidModelError(f"its first input is {real[0]}, but must be one of {allowed}")
+        result = self.infer(*real)
+        return result if isinstance(result, tuple) else (result,)
+
+    def on_sizes(self, *inputs: Array) -> Array | None:
+        """The result for arrays of objects that hold symbolic sizes, where it can be told."""
+        return None
+
+    def _of_kind(self, kind: str) -> list[Any]:
+        return [
+            item
+            for attribute in self.schema()
+            if attribute.kind == kind
+            for item in attribute.items(getattr(self, attribute.name))
+        ]
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """The symbols that the attributes use."""
+        return dims.symbols_of(self._of_kind("dim"))
+
+    @cached_property
+    def binds(self) -> tuple[Symbol, ...]:
+        """The symbols that get their values when the operator runs."""
+        return tuple(self._of_kind("symbol"))
+
+    @cached_property
+    def subgraphs(self) -> dict[str, Graph]:
+        return {a.name: getattr(self, a.name) for a in self.schema() if a.kind == "graph"}
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the operator must run even if nothing uses its outputs."""
+        return any(node.op.has_effect for g in self.subgraphs.values() for node in g.nodes)
+
+    def sized(self, sizes: Sizes) -> Self:
+        """The operator with numbers in place of symbolic sizes."""
+        if not self.symbols:
+            return self
+        changes = {}
+        for attribute in self.schema():
+            if attribute.kind == "dim":
+                value = getattr(self, attribute.name)
+                items = [dims.evaluate(dim, sizes) for dim in attribute.items(value)]
+                changes[attribute.name] = items if attribute.many else items[0]
+        return self.replace(**changes)
+
+
+class Composite(Operator):
+    """An operator that a driver may refuse: `decompose(builder, *values)` spells it in others."""
+
+    if TYPE_CHECKING:
+
+        def decompose(self, *args: Any, **kwargs: Any) -> Any: ...
+
+
+class HostOperator(Operator):
+    """An operator that the host runs itself. No driver ever sees one."""
+
+    def measure(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[int]:
+        """The values that a run gave to `binds`."""
+        return ()
+
+
+@cache
+def _operands(infer: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    return tuple(inspect.signature(infer).parameters.values())[1:]

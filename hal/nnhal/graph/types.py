@@ -1,0 +1,143 @@
+"""Element types, quantization and tensor types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from nnhal.errors import InvalidModelError, UnsupportedError
+from nnhal.graph import dims
+from nnhal.graph.dims import Dim, Shape, Sizes, Symbol
+
+Array: TypeAlias = npt.NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+
+
+def _named(*names: str) -> tuple[DType, ...]:
+    return tuple(np.dtype(name) for name in names)
+
+
+BOOL, INT32, INT64 = _named("bool", "int32", "int64")
+FLOATS = FLOAT16, FLOAT32, FLOAT64 = _named("float16", "float32", "float64")
+SIGNED = _named("int8", "int16", "int32", "int64")
+INTEGERS = SIGNED + _named("uint8", "uint16", "uint32", "uint64")
+INDICES = (INT32, INT64)
+NUMBERS = INTEGERS + FLOATS
+# In the order of the C header's nnhal_dtype.
+DTYPES = (BOOL, *NUMBERS)
+QUANTIZED = _named("int8", "uint8", "int16", "uint16", "int32")
+
+
+def as_dtype(dtype: npt.DTypeLike) -> DType:
+    try:
+        found = np.dtype(dtype).newbyteorder("=")
+    except (TypeError, ValueError, SyntaxError):
+        found = None
+    if found is None or found not in DTYPES:
+        known = ", ".join(map(str, DTYPES))
+        raise UnsupportedError(f"tensors of type {dtype} are not supported; use one of {known}")
+    return np.dtype(found.name)
+
+
+@dataclass(frozen=True)
+class Quantization:
+    """`real = scale * (stored - zero_point)`: one pair, or one for each index along `axis`."""
+
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None = None
+
+    def __post_init__(self) -> None:
+        with np.errstate(over="ignore"):
+            scales = np.asarray(self.scales, np.float32).ravel()
+        zero_points = np.asarray(self.zero_points, np.int64).ravel()
+        if scales.size != zero_points.size or (self.axis is None and scales.size != 1):
+            raise InvalidModelError(
+                f"quantization has {scales.size} scales, {zero_points.size} zero points "
+                f"and axis={self.axis}"
+            )
+        if not (np.isfinite(scales) & (scales > 0)).all():
+            raise InvalidModelError(f"quantization scales must be finite and positive: {scales}")
+        object.__setattr__(self, "scales", tuple(scales.tolist()))
+        object.__setattr__(self, "zero_points", tuple(zero_points.tolist()))
+
+    def dequantize(self, stored: Array) -> Array:
+        """The real values, in float64."""
+        scales, zero_points = self._aligned(stored.ndim)
+        return np.asarray((stored - zero_points) * scales)
+
+    def quantize(self, real: Array, dtype: DType) -> Array:
+        """Rounds half to even and saturates. NaN becomes the zero point."""
+        scales, zero_points = self._aligned(real.ndim)
+        stored = np.rint(np.nan_to_num(real / scales)) + zero_points
+        return np.asarray(np.clip(stored, np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
+
+    def _aligned(self, rank: int) -> tuple[Array, Array]:
+        shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
+        return (
+            np.array(self.scales, np.float64).reshape(shape),
+            np.array(self.zero_points, np.float64).reshape(shape),
+        )
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """A dense, row-major tensor's element type, shape and quantization."""
+
+    dtype: DType
+    shape: Shape
+    quantization: Quantization | None = None
+
+    def __post_init__(self) -> None:
+        if any(dims.bounds(dim)[1] < 0 for dim in self.shape):
+            raise InvalidModelError(f"the shape {list(self.shape)} has a negative size")
+        if self.quantization:
+            self._check(self.quantization)
+
+    def _check(self, quantization: Quantization) -> None:
+        if self.dtype not in QUANTIZED:
+            raise InvalidModelError(f"{self.dtype} cannot be quantized")
+        limits = np.iinfo(self.dtype)
+        if not all(limits.min <= point <= limits.max for point in quantization.zero_points):
+            raise InvalidModelError(f"a zero point is outside the range of {self.dtype}")
+        axis, count = quantization.axis, len(quantization.scales)
+        if axis is not None and not (0 <= axis < self.rank and self.shape[axis] == count):
+            raise InvalidModelError(f"{count} scales do not fit axis {axis} of {list(self.shape)}")
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return dims.product(self.shape)
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        return dims.symbols_of(self.shape)
+
+    @property
+    def static_shape(self) -> tuple[int, ...]:
+        """The shape of a type that has no symbols."""
+        return dims.static(self.shape)
+
+    @property
+    def real(self) -> TensorType:
+        """The type that an operator computes in: float32 for a quantized tensor."""
+        return TensorType(FLOAT32, self.shape) if self.quantization else self
+
+    def with_shape(self, shape: Shape | list[Dim]) -> TensorType:
+        return replace(self, shape=tuple(shape))
+
+    def sized(self, sizes: Sizes) -> TensorType:
+        if not self.symbols:
+            return self
+        return TensorType(self.dtype, dims.static(self.shape, sizes), self.quantization)
+
+    def __str__(self) -> str:
+        prefix = "quantized " if self.quantization else ""
+        return f"{prefix}{self.dtype}[{', '.join(map(str, self.shape))}]"

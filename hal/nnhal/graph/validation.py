@@ -1,0 +1,65 @@
+"""Checks that a graph is well formed."""
+
+from collections.abc import Iterable, Sequence
+
+from nnhal.errors import InvalidModelError
+from nnhal.graph import dims
+from nnhal.graph.dims import Symbol
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import TensorType
+
+
+def validate(graph: Graph, known: Iterable[Symbol] = ()) -> None:
+    """`known` are the symbols that have values when the graph starts."""
+    bound = set(known)
+    defined: set[Value] = set()
+
+    def define(values: Sequence[Value]) -> None:
+        for value in values:
+            if value in defined or value.data is not None:
+                raise InvalidModelError("a tensor is defined twice")
+            defined.add(value)
+
+    def use(values: Sequence[Value], symbols: frozenset[Symbol]) -> None:
+        if any(value.data is None and value not in defined for value in values):
+            raise InvalidModelError("a tensor is used before it is computed, or outside its graph")
+        if missing := symbols - bound:
+            raise InvalidModelError(f"nothing gives a value to {sorted(map(str, missing))}")
+
+    define(graph.inputs)
+    for node in graph.nodes:
+        try:
+            use(node.inputs, node.symbols)
+            check_node(node)
+            define(node.outputs)
+            bound.update(node.op.binds)
+            for subgraph in node.op.subgraphs.values():
+                validate(subgraph, bound)
+        except InvalidModelError as error:
+            raise InvalidModelError(f"{', '.join(node.origins) or node.op.name}: {error}") from None
+    use(graph.outputs, dims.symbols_of(dim for value in graph.outputs for dim in value.shape))
+
+
+def check_node(node: Node) -> None:
+    """Checks the node's attributes, and its output types against those that it infers."""
+    types = [value.type for value in node.inputs]
+    node.op.check_arity(len(types))
+    if node.op.canonical(*types) != node.op:
+        raise InvalidModelError("its attributes are not spelled out")
+    inferred = node.op.output_types(types)
+    declared = [value.type for value in node.outputs]
+    if len(inferred) != len(declared) or not all(map(_agrees, inferred, declared)):
+        raise InvalidModelError(
+            f"gives {', '.join(map(str, inferred))}, not {', '.join(map(str, declared))}"
+        )
+
+
+def _agrees(inferred: TensorType, declared: TensorType) -> bool:
+    if not inferred.quantization:
+        declared = declared.real
+    return (
+        inferred.dtype == declared.dtype
+        and inferred.quantization == declared.quantization
+        and inferred.rank == declared.rank
+        and not any(map(dims.differ, inferred.shape, declared.shape))
+    )

@@ -1,0 +1,1 @@
+"""A model as its users see it, and its file."""

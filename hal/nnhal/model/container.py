@@ -1,0 +1,75 @@
+"""The outer layer of a `.nnhal` file, which follows the safetensors layout.
+
+The safetensors package copies NumPy arrays as it reads them, and builds the whole file's content
+before it writes. Here reading maps the file, and writing streams.
+"""
+
+import json
+import mmap
+import os
+import secrets
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+from pydantic import BaseModel, NonNegativeInt, TypeAdapter
+
+from nnhal.errors import InvalidModelError
+from nnhal.graph.types import DTYPES, Array
+
+_CODES = {d: "BOOL" if d.kind == "b" else f"{d.kind.upper()}{d.itemsize * 8}" for d in DTYPES}
+_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_LENGTH_BYTES = 8
+_ALIGNMENT = 64
+
+
+class _Entry(BaseModel):
+    dtype: str
+    shape: list[NonNegativeInt]
+    data_offsets: tuple[NonNegativeInt, NonNegativeInt]
+
+
+def raw_bytes(array: Array) -> memoryview:
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
+def write(path: Path, metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> None:
+    """Writes atomically: the file at `path` is always the old one or the new one, whole."""
+    header: dict[str, object] = {"__metadata__": dict(metadata)}
+    # The layout allows no gaps, so wide elements go first to keep every tensor aligned.
+    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)
+    end = 0
+    for name, array in ordered:
+        span = (end, end := end + array.nbytes)
+        header[name] = {"dtype": _CODES[array.dtype], "shape": array.shape, "data_offsets": span}
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
+    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    try:
+        with partial.open("xb") as file:
+            file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+            for _, array in ordered:
+                file.write(raw_bytes(array))
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def read(content: bytes | mmap.mmap) -> tuple[dict[str, str], dict[str, Array]]:
+    """The metadata, and the tensors as views of `content`."""
+    start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
+    if start > len(content):
+        raise InvalidModelError("it is truncated")
+    header = TypeAdapter(dict[str, object]).validate_json(content[_LENGTH_BYTES:start])
+    metadata = TypeAdapter(dict[str, str]).validate_python(header.pop("__metadata__", {}))
+    tensors = {}
+    for name, fields in header.items():
+        entry = _Entry.model_validate(fields)
+        begin, end = (start + offset for offset in entry.data_offsets)
+        if not begin <= end <= len(content):
+            raise InvalidModelError("it is truncated")
+        data = np.frombuffer(content, np.uint8, end - begin, begin)
+        tensors[name] = data.view(_DTYPES[entry.dtype]).reshape(entry.shape)
+    return metadata, tensors

@@ -1,0 +1,110 @@
+"""Turns a program into its record and its tensors."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import asdict
+from typing import Any
+
+import xxhash
+
+from nnhal.graph.attributes import Kind
+from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import Array, TensorType
+from nnhal.model import schema, structure
+from nnhal.model.container import raw_bytes
+from nnhal.model.program import Program
+
+
+def encode(program: Program) -> tuple[schema.ModelRecord, dict[str, Array]]:
+    encoder = _Encoder(program)
+    graph = encoder.graph(program.graph)
+    states = dict(zip(program.states, encoder.indices([*program.states.values()]), strict=True))
+    record = schema.ModelRecord(
+        graph=graph,
+        states=states,
+        symbols=encoder.symbols,
+        values=encoder.values,
+        inputs=program.input_names,
+        outputs=program.output_names,
+        structure=structure.encode(program.structure),
+        checksums=encoder.checksums,
+    )
+    return record, encoder.tensors
+
+
+class _Encoder:
+    def __init__(self, program: Program) -> None:
+        self.sources = program.sources
+        self.symbols: dict[str, schema.SymbolRecord] = {}
+        self.values: list[schema.ValueRecord] = []
+        self.tensors: dict[str, Array] = {}
+        self.checksums: dict[str, str] = {}
+        self._indices: dict[Value, int] = {}
+        self._attributes: dict[Kind, Callable[[Any], Any]] = {
+            "float": lambda number: number if math.isfinite(number) else repr(number),
+            "dim": self.dim,
+            "symbol": self.dim,
+            "dtype": str,
+            "type": lambda tensor: self.type(tensor).model_dump(mode="json"),
+            "graph": lambda graph: self.graph(graph).model_dump(mode="json"),
+        }
+
+    def dim(self, dim: Dim) -> Any:
+        if isinstance(dim, Symbol):
+            record = schema.SymbolRecord(min=dim.min, max=dim.max, example=dim.example)
+            self.symbols.setdefault(dim.name, record)
+            return dim.name
+        if isinstance(dim, Polynomial):
+            return ["+", *(["*", factor, *map(self.dim, m)] for m, factor in dim.terms.items())]
+        return [dim.function, *map(self.dim, dim.args)] if isinstance(dim, Call) else dim
+
+    def type(self, tensor: TensorType) -> schema.TypeRecord:
+        given = tensor.quantization
+        return schema.TypeRecord(
+            dtype=str(tensor.dtype),
+            shape=[self.dim(dim) for dim in tensor.shape],
+            quantization=schema.QuantizationRecord(**asdict(given)) if given else None,
+        )
+
+    def tensor(self, array: Array) -> str:
+        """Names a tensor by its content, so that tied weights are stored once."""
+        content = raw_bytes(array)
+        digest = hashlib.sha256(f"{array.dtype}{list(array.shape)}".encode())
+        digest.update(content)
+        name = digest.hexdigest()
+        self.tensors[name] = array
+        self.checksums[name] = xxhash.xxh3_64_hexdigest(content)
+        return name
+
+    def indices(self, values: Sequence[Value]) -> list[int]:
+        for value in values:
+            if value not in self._indices:
+                self._indices[value] = len(self.values)
+                tensor = None if value.data is None else self.tensor(value.data)
+                self.values.append(schema.ValueRecord(type=self.type(value.type), tensor=tensor))
+        return [self._indices[value] for value in values]
+
+    def node(self, node: Node) -> schema.NodeRecord:
+        attributes = {}
+        for attribute in node.op.schema():
+            convert = self._attributes.get(attribute.kind, lambda item: item)
+            items = [convert(item) for item in attribute.items(getattr(node.op, attribute.name))]
+            attributes[attribute.name] = items if attribute.many else items[0]
+        (name,) = node.origins
+        return schema.NodeRecord(
+            name=name,
+            source=self.sources[name],
+            op=node.op.name,
+            attributes=attributes,
+            inputs=self.indices(node.inputs),
+            outputs=self.indices(node.outputs),
+        )
+
+    def graph(self, graph: Graph) -> schema.GraphRecord:
+        return schema.GraphRecord(
+            inputs=self.indices(graph.inputs),
+            nodes=[self.node(node) for node in graph.nodes],
+            outputs=self.indices(graph.outputs),
+        )

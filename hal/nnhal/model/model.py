@@ -1,0 +1,84 @@
+"""The public face of a model."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from nnhal.graph.nodes import Value
+from nnhal.graph.types import DType, Quantization
+from nnhal.model import file
+from nnhal.model.program import Program
+from nnhal.model.structure import Caller
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. A string in `shape` is a symbolic size, or an expression of them."""
+
+    name: str
+    dtype: DType
+    shape: tuple[int | str, ...]
+    quantization: Quantization | None
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """An operator of a model. `source` is the layer or node that it came from."""
+
+    name: str
+    type: str
+    source: str
+
+
+class Model:
+    """An immutable network, tied to no framework and no device.
+
+    It comes from `nnhal.convert`, `nnhal.load` or a `nnhal.Builder`.
+    """
+
+    def __init__(self, program: Program, caller: Caller | None = None) -> None:
+        self._program = program
+        self._caller = caller
+
+    @cached_property
+    def inputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(map(_describe, self._program.input_names, self._program.graph.inputs))
+
+    @cached_property
+    def outputs(self) -> tuple[TensorInfo, ...]:
+        return tuple(map(_describe, self._program.output_names, self._program.graph.outputs))
+
+    @cached_property
+    def ops(self) -> tuple[OpInfo, ...]:
+        return tuple(
+            OpInfo(name, node.op.name, self._program.sources[name])
+            for node in self._program.graph.walk()
+            for name in node.origins
+        )
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes a `.nnhal` file, atomically."""
+        file.write(self._program, Path(path))
+
+    def __repr__(self) -> str:
+        inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
+        return f"<nnhal.Model {inputs} -> {outputs}, {len(self.ops)} operators>"
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Maps a `.nnhal` file and checks it. Nothing in the file is run or imported."""
+    return Model(file.read(Path(path)))
+
+
+def program_of(model: Model) -> Program:
+    return model._program
+
+
+def caller_of(model: Model) -> Caller | None:
+    return model._caller
+
+
+def _describe(name: str, value: Value) -> TensorInfo:
+    shape = tuple(dim if isinstance(dim, int) else str(dim) for dim in value.shape)
+    return TensorInfo(name, value.dtype, shape, value.quantization)

@@ -1,0 +1,61 @@
+"""The JSON that describes a model inside its file."""
+
+from __future__ import annotations
+
+from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+
+class SymbolRecord(_Record):
+    min: int | None
+    max: int | None
+    example: int | None
+
+
+class QuantizationRecord(_Record):
+    scales: tuple[float, ...]
+    zero_points: tuple[int, ...]
+    axis: int | None
+
+
+class TypeRecord(_Record):
+    dtype: str
+    # Each size is a number, a symbol's name, or a list of a function's name and its arguments.
+    shape: list[JsonValue]
+    quantization: QuantizationRecord | None = None
+
+
+class ValueRecord(_Record):
+    type: TypeRecord
+    # A constant's tensor in the container.
+    tensor: str | None = None
+
+
+class NodeRecord(_Record):
+    name: str
+    source: str
+    op: str
+    attributes: dict[str, JsonValue]
+    inputs: list[NonNegativeInt]
+    outputs: list[NonNegativeInt]
+
+
+class GraphRecord(_Record):
+    inputs: list[NonNegativeInt]
+    nodes: list[NodeRecord]
+    outputs: list[NonNegativeInt]
+
+
+class ModelRecord(_Record):
+    symbols: dict[str, SymbolRecord]
+    values: list[ValueRecord]
+    graph: GraphRecord
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    states: dict[str, NonNegativeInt]
+    structure: JsonValue
+    # XXH3, 64 bits, of each tensor.
+    checksums: dict[str, str]

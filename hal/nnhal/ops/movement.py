@@ -1,0 +1,179 @@
+"""Operators that rearrange elements without looking at them."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+
+from nnhal.graph import dims
+from nnhal.graph.dims import Shape, static
+from nnhal.graph.operator import Operator, operator
+from nnhal.graph.types import (
+    BOOL,
+    FLOATS,
+    Array,
+    TensorType,
+)
+from nnhal.ops.checks import (
+    AlongAxis,
+    normalize_axis,
+    require,
+    require_at_most,
+    require_broadcasts_to,
+    require_rank,
+    require_same_dtype,
+    same_dim,
+)
+
+if TYPE_CHECKING:
+    pass
+
+
+class Movement(Operator):
+    moves_data = True
+
+    def on_sizes(self, *inputs: Array) -> Array | None:
+        return np.asarray(self.reference(*inputs), object)
+
+
+@operator(number=80, since=1)
+class Reshape(Movement):
+    """The same elements in the same order, as `shape`. The builder works out one size of -1."""
+
+    shape: Shape
+
+    def canonical(self, *inputs: TensorType) -> Self:
+        if -1 not in self.shape:
+            return self
+        require(self.shape.count(-1) == 1, f"{list(self.shape)} has more than one -1")
+        rest = dims.floor_divide(inputs[0].size, -dims.product(self.shape))
+        return self.replace(shape=[rest if dim == -1 else dim for dim in self.shape])
+
+    def infer(self, x: TensorType) -> TensorType:
+        result = x.with_shape(self.shape)
+        require(not dims.differ(x.size, result.size), f"cannot reshape {x} to {list(self.shape)}")
+        return result
+
+    def reference(self, x: Array) -> Array:
+        return x.reshape(static(self.shape))
+
+
+@operator(number=81, since=1)
+class Transpose(Movement):
+    """Axis `i` of the result is axis `perm[i]` of `x`."""
+
+    perm: tuple[int, ...]
+
+    def canonical(self, *inputs: TensorType) -> Self:
+        return self.replace(perm=[normalize_axis(axis, inputs[0].rank) for axis in self.perm])
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(sorted(self.perm) == list(range(x.rank)), f"{self.perm} does not permute {x}")
+        return x.with_shape([x.shape[axis] for axis in self.perm])
+
+    def reference(self, x: Array) -> Array:
+        return x.transpose(self.perm)
+
+
+@operator(number=82, since=1)
+class Broadcast(Movement):
+    """`x` repeated to `shape`, along its axes of size 1 and new leading ones."""
+
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_broadcasts_to(x, self.shape, "the input")
+        return x.with_shape(self.shape)
+
+    def reference(self, x: Array) -> Array:
+        return np.broadcast_to(x, static(self.shape))
+
+
+@operator(number=83, since=1)
+class Slice(Movement):
+    """Along each axis, `shape` elements from `starts` in `steps`, which may be negative.
+
+    All of them lie inside `x`, unless the result is empty.
+    """
+
+    starts: Shape
+    steps: tuple[int, ...]
+    shape: Shape
+
+    def infer(self, x: TensorType) -> TensorType:
+        lengths = {len(self.starts), len(self.steps), len(self.shape)}
+        require(lengths == {x.rank}, f"needs a start, a step and a size for each axis of {x}")
+        require(0 not in self.steps, "a step is 0")
+        if all(dims.differ(count, 0) for count in self.shape):
+            for size, start, step, count in zip(
+                x.shape, self.starts, self.steps, self.shape, strict=True
+            ):
+                for index in (start, start + (count - 1) * step):
+                    require_at_most(0, index, "the slice begins before the tensor")
+                    require_at_most(index, size - 1, "the slice reaches past the tensor")
+        return x.with_shape(self.shape)
+
+    def reference(self, x: Array) -> Array:
+        shape = static(self.shape)
+        if 0 in shape:
+            return np.empty(shape, x.dtype)
+        tail = x[(*map(slice, static(self.starts), [None] * x.ndim, self.steps), ...)]
+        return np.asarray(tail[(*map(slice, shape), ...)])
+
+
+@operator(number=84, since=1)
+class Concat(AlongAxis, Movement):
+    """The inputs joined along `axis`."""
+
+    def infer(self, *parts: TensorType) -> TensorType:
+        require_same_dtype(*parts)
+        shape = list(parts[0].shape)
+        for part in parts[1:]:
+            require_rank(part, len(shape), "each part")
+            for axis, dim in enumerate(part.shape):
+                joined = axis == self.axis
+                shape[axis] = shape[axis] + dim if joined else same_dim(shape[axis], dim, "sizes")
+        return parts[0].with_shape(shape)
+
+    def reference(self, *parts: Array) -> Array:
+        return np.concatenate(parts, self.axis)
+
+
+@operator(number=85, since=1)
+class Pad(Operator):
+    """`x` with `before` and `after` more elements along each axis, as NumPy's `pad`.
+
+    Neither is negative. `value` is for the `constant` mode, and fits the element type.
+    """
+
+    moves_data = True
+
+    before: Shape
+    after: Shape
+    mode: Literal["constant", "edge", "reflect", "symmetric", "wrap"] = "constant"
+    value: float = 0.0
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(len(self.before) == len(self.after) == x.rank, f"needs pads for each axis of {x}")
+        for size, before, after in zip(x.shape, self.before, self.after, strict=True):
+            require_at_most(0, dims.minimum(before, after), "padding is negative")
+            if self.mode != "constant" and dims.differ(before + after, 0):
+                require_at_most(1, size, f"an empty axis cannot be padded in mode {self.mode}")
+        if x.dtype not in FLOATS:
+            low, high = (
+                (0, 1) if x.dtype == BOOL else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+            )
+            fits = low <= self.value <= high and self.value.is_integer()
+            require(fits, f"value={self.value} does not fit {x.dtype}")
+        return x.with_shape(
+            [size + a + b for size, a, b in zip(x.shape, self.before, self.after, strict=True)]
+        )
+
+    def reference(self, x: Array) -> Array:
+        widths = list(zip(static(self.before), static(self.after), strict=True))
+        if not widths:
+            return x
+        if self.mode == "constant":
+            return np.pad(x, widths, constant_values=np.array(self.value).astype(x.dtype))
+        return np.pad(x, widths, self.mode)

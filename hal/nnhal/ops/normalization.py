@@ -1,0 +1,188 @@
+"""Softmax and the normalisation layers. Variances divide by the count."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from nnhal.graph import dims
+from nnhal.graph.dims import Shape, static
+from nnhal.graph.nodes import Value
+from nnhal.graph.operator import Composite, family, operator
+from nnhal.graph.types import (
+    FLOATS,
+    Array,
+    TensorType,
+)
+from nnhal.ops.checks import (
+    AlongAxis,
+    require,
+    require_same_dtype,
+    require_shape,
+)
+
+if TYPE_CHECKING:
+    from nnhal.building.builder import Builder
+
+
+def _below_maximum(x: Array, axis: int) -> Array:
+    return np.asarray(x - x.max(axis, keepdims=True, initial=-np.inf))
+
+
+def softmax(x: Array, axis: int) -> Array:
+    powers = np.exp(_below_maximum(x, axis))
+    return np.asarray(powers / powers.sum(axis, keepdims=True))
+
+
+def _mean(x: Array, axes: tuple[int, ...]) -> Array:
+    count = np.float64(math.prod(x.shape[axis] for axis in axes))
+    return np.asarray(x.sum(axes, keepdims=True) / count)
+
+
+@operator(number=115, since=1)
+class Softmax(AlongAxis, Composite):
+    """Exponentials normalised to sum to one along `axis`: NaN if the maximum is not finite."""
+
+    dtypes = FLOATS
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def reference(self, x: Array) -> Array:
+        return softmax(x, self.axis)
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        powers = b.exp(b.sub(x, b.reduce_max(x, axes=[self.axis], keep_dims=True)))
+        return b.div(powers, b.reduce_sum(powers, axes=[self.axis], keep_dims=True))
+
+
+@operator(number=116, since=1)
+class LogSoftmax(AlongAxis, Composite):
+    """The logarithm of Softmax, with no underflow in between."""
+
+    dtypes = FLOATS
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def reference(self, x: Array) -> Array:
+        shifted = _below_maximum(x, self.axis)
+        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        shifted = b.sub(x, b.reduce_max(x, axes=[self.axis], keep_dims=True))
+        total = b.reduce_sum(b.exp(shifted), axes=[self.axis], keep_dims=True)
+        return b.sub(shifted, b.log(total))
+
+
+@family
+class Normalization(Composite):
+    """Parameters have one element for each index of the input's last axis."""
+
+    dtypes = FLOATS
+
+    epsilon: float
+
+    def check(self, x: TensorType, *parameters: TensorType) -> TensorType:
+        require(x.rank >= 1, "the input must have rank 1 or more")
+        require(self.epsilon >= 0, f"epsilon={self.epsilon} is not 0 or more")
+        require_same_dtype(x, *parameters)
+        for parameter in parameters:
+            require_shape(parameter, x.shape[-1:], "each parameter")
+        return x
+
+    def unit_power(self, x: Array, axes: tuple[int, ...]) -> Array:
+        return np.asarray(x / np.sqrt(_mean(x * x, axes) + self.epsilon))
+
+    def build_unit_power(self, b: Builder, x: Value, axes: Sequence[int]) -> Value:
+        power = b.reduce_mean(b.mul(x, x), axes=axes, keep_dims=True)
+        return b.div(x, b.sqrt(b.add(power, self.epsilon)))
+
+    def build_standardized(self, b: Builder, x: Value, axes: Sequence[int]) -> Value:
+        # The second round removes the first mean's rounding error, which matters far from zero.
+        for _ in range(2):
+            x = b.sub(x, b.reduce_mean(x, axes=axes, keep_dims=True))
+        return self.build_unit_power(b, x, axes)
+
+
+@operator(number=117, since=1)
+class LayerNorm(Normalization):
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, over the last axis."""
+
+    def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        return self.check(x, scale, bias)
+
+    def reference(self, x: Array, scale: Array, bias: Array) -> Array:
+        return np.asarray(self.unit_power(x - _mean(x, (-1,)), (-1,)) * scale + bias)
+
+    def decompose(self, b: Builder, x: Value, scale: Value, bias: Value) -> Value:
+        return b.add(b.mul(self.build_standardized(b, x, [-1]), scale), bias)
+
+
+@operator(number=118, since=1)
+class RmsNorm(Normalization):
+    """`x / sqrt(mean(x * x) + epsilon) * scale`, over the last axis."""
+
+    def infer(self, x: TensorType, scale: TensorType) -> TensorType:
+        return self.check(x, scale)
+
+    def reference(self, x: Array, scale: Array) -> Array:
+        return np.asarray(self.unit_power(x, (-1,)) * scale)
+
+    def decompose(self, b: Builder, x: Value, scale: Value) -> Value:
+        return b.mul(self.build_unit_power(b, x, [-1]), scale)
+
+
+@operator(number=119, since=1)
+class GroupNorm(Normalization):
+    """LayerNorm of `x[N, spatial..., C]` over all positions and each of `groups` runs of channels.
+
+    Instance normalisation has one group for each channel.
+    """
+
+    groups: int
+
+    def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
+        require(x.rank >= 2, "the input must have rank 2 or more")
+        even = self.groups > 0 and not dims.differ(x.shape[-1] % self.groups, 0)
+        require(even, f"groups={self.groups} does not divide the channels of {x}")
+        return self.check(x, scale, bias)
+
+    def _grouped(self, shape: Shape) -> Shape:
+        return shape[0], dims.product(shape[1:-1]), self.groups, shape[-1] // self.groups
+
+    def reference(self, x: Array, scale: Array, bias: Array) -> Array:
+        grouped = x.reshape(static(self._grouped(x.shape)))
+        normal = self.unit_power(grouped - _mean(grouped, (1, 3)), (1, 3))
+        return np.asarray(normal.reshape(x.shape) * scale + bias)
+
+    def decompose(self, b: Builder, x: Value, scale: Value, bias: Value) -> Value:
+        normal = self.build_standardized(b, b.reshape(x, shape=self._grouped(x.shape)), [1, 3])
+        return b.add(b.mul(b.reshape(normal, shape=x.shape), scale), bias)
+
+
+@operator(number=120, since=1)
+class BatchNorm(Normalization):
+    """`(x - mean) / sqrt(variance + epsilon) * scale + bias`, with channels last."""
+
+    def infer(
+        self,
+        x: TensorType,
+        scale: TensorType,
+        bias: TensorType,
+        mean: TensorType,
+        variance: TensorType,
+    ) -> TensorType:
+        return self.check(x, scale, bias, mean, variance)
+
+    def reference(self, x: Array, scale: Array, bias: Array, mean: Array, variance: Array) -> Array:
+        return np.asarray((x - mean) * (scale / np.sqrt(variance + self.epsilon)) + bias)
+
+    def decompose(
+        self, b: Builder, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
+    ) -> Value:
+        factor = b.div(scale, b.sqrt(b.add(variance, self.epsilon)))
+        return b.add(b.mul(b.sub(x, mean), factor), bias)

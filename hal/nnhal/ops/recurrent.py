@@ -1,0 +1,203 @@
+"""Recurrent layers over whole sequences, time first."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, ClassVar
+
+import numpy as np
+
+from nnhal.graph.nodes import Value
+from nnhal.graph.operator import Composite, family, operator
+from nnhal.graph.types import (
+    FLOATS,
+    INT32,
+    Array,
+    TensorType,
+)
+from nnhal.ops.activations import sigmoid
+from nnhal.ops.checks import (
+    require,
+    require_rank,
+    require_same_dtype,
+    require_shape,
+)
+
+if TYPE_CHECKING:
+    from nnhal.building.builder import Builder
+
+
+@family
+class Recurrent(Composite):
+    """With `reverse`, the steps run from last to first; outputs stay at their input's index."""
+
+    dtypes = FLOATS
+    gates: ClassVar[int]
+
+    reverse: bool = False
+
+    def check(
+        self,
+        x: TensorType,
+        weights: TensorType,
+        recurrent: TensorType,
+        biases: Sequence[TensorType],
+        states: Sequence[TensorType],
+    ) -> TensorType:
+        require_same_dtype(x, weights, recurrent, *biases, *states)
+        require_rank(x, 3, "the input")
+        require_rank(recurrent, 2, "the recurrent weights")
+        (steps, batch, features), units = x.shape, recurrent.shape[1]
+        require_shape(weights, (self.gates * units, features), "weights")
+        require_shape(recurrent, (self.gates * units, units), "the recurrent weights")
+        for bias in biases:
+            require_shape(bias, (self.gates * units,), "bias")
+        for state in states:
+            require_shape(state, (batch, units), "each state")
+        return x.with_shape((steps, batch, units))
+
+    def order(self, x: Array) -> range:
+        return range(len(x))[:: -1 if self.reverse else 1]
+
+    def scan(
+        self, b: Builder, x: Value, states: Sequence[Value], cell: Callable[..., Sequence[Value]]
+    ) -> tuple[Value, ...]:
+        """A host loop over `cell(x[t], *states)`, whose first new state is also its output."""
+        steps = x.shape[0]
+
+        def body(count: Value, y: Value, *states: Value) -> list[Value]:
+            t = b.sub(steps - 1, count) if self.reverse else count
+            new = cell(b.gather(x, t, axis=0), *states)
+            return [b.add(count, 1), b.scatter_nd(y, b.unsqueeze(t, 0), new[0]), *new]
+
+        y = b.broadcast(b.constant(0, x.dtype), shape=(steps, *states[0].shape))
+        start = [b.constant(0, INT32), y, *states]
+        return b.while_loop(lambda count, *_: b.less(count, steps), body, start)[1:]
+
+
+def _split(b: Builder, x: Value, parts: int) -> list[Value]:
+    size = x.shape[1] // parts
+    return [b.narrow(x, 1, i * size, size) for i in range(parts)]
+
+
+@operator(number=135, since=1)
+class Lstm(Recurrent):
+    """An LSTM over `x[T, B, I]`. Gives `y[T, B, H]` and the last `hidden` and `cell`, `[B, H]`.
+
+    `weights[4H, I]`, `recurrent[4H, H]` and `bias[4H]` hold the input, forget, candidate and output
+    gates in that order. Each new cell state is limited to plus and minus `cell_clip`.
+    """
+
+    gates = 4
+
+    cell_clip: float = math.inf
+
+    def infer(
+        self,
+        x: TensorType,
+        weights: TensorType,
+        recurrent: TensorType,
+        bias: TensorType,
+        hidden: TensorType,
+        cell: TensorType,
+    ) -> tuple[TensorType, TensorType, TensorType]:
+        require(self.cell_clip > 0, f"cell_clip={self.cell_clip} is not positive")
+        return self.check(x, weights, recurrent, [bias], [hidden, cell]), hidden, cell
+
+    def reference(
+        self, x: Array, weights: Array, recurrent: Array, bias: Array, hidden: Array, cell: Array
+    ) -> tuple[Array, Array, Array]:
+        y = np.empty((len(x), *hidden.shape))
+        for t in self.order(x):
+            i, f, g, o = np.split(x[t] @ weights.T + hidden @ recurrent.T + bias, 4, axis=1)
+            cell = sigmoid(f) * cell + sigmoid(i) * np.tanh(g)
+            cell = np.clip(cell, -self.cell_clip, self.cell_clip)
+            y[t] = hidden = sigmoid(o) * np.tanh(cell)
+        return y, hidden, cell
+
+    def decompose(
+        self,
+        b: Builder,
+        x: Value,
+        weights: Value,
+        recurrent: Value,
+        bias: Value,
+        hidden: Value,
+        cell: Value,
+    ) -> tuple[Value, ...]:
+        def step(given: Value, hidden: Value, cell: Value) -> tuple[Value, Value]:
+            i, f, g, o = _split(b, b.add(given, b.linear(hidden, recurrent)), 4)
+            cell = b.add(b.mul(b.sigmoid(f), cell), b.mul(b.sigmoid(i), b.tanh(g)))
+            cell = b.clamp(cell, low=-self.cell_clip, high=self.cell_clip)
+            return b.mul(b.sigmoid(o), b.tanh(cell)), cell
+
+        return self.scan(b, b.linear(x, weights, bias), [hidden, cell], step)
+
+
+@operator(number=136, since=1)
+class Gru(Recurrent):
+    """A GRU over `x[T, B, I]`. Gives `y[T, B, H]` and the last `hidden[B, H]`.
+
+    `weights[3H, I]`, `recurrent[3H, H]` and their biases `[3H]` hold the reset, update, candidate
+    gates in that order. The reset gate scales the candidate's recurrent term, bias included, with
+    `reset_after`; else it scales the state going into that term. The new state is
+    `update * hidden + (1 - update) * candidate`.
+    """
+
+    gates = 3
+
+    reset_after: bool = True
+
+    def infer(
+        self,
+        x: TensorType,
+        weights: TensorType,
+        recurrent: TensorType,
+        bias: TensorType,
+        recurrent_bias: TensorType,
+        hidden: TensorType,
+    ) -> tuple[TensorType, TensorType]:
+        return self.check(x, weights, recurrent, [bias, recurrent_bias], [hidden]), hidden
+
+    def reference(
+        self,
+        x: Array,
+        weights: Array,
+        recurrent: Array,
+        bias: Array,
+        recurrent_bias: Array,
+        hidden: Array,
+    ) -> tuple[Array, Array]:
+        def carried(state: Array) -> list[Array]:
+            return np.split(state @ recurrent.T + recurrent_bias, 3, axis=1)
+
+        y = np.empty((len(x), *hidden.shape))
+        for t in self.order(x):
+            given, kept = np.split(x[t] @ weights.T + bias, 3, axis=1), carried(hidden)
+            reset, update = sigmoid(given[0] + kept[0]), sigmoid(given[1] + kept[1])
+            past = reset * kept[2] if self.reset_after else carried(reset * hidden)[2]
+            y[t] = hidden = update * hidden + (1 - update) * np.tanh(given[2] + past)
+        return y, hidden
+
+    def decompose(
+        self,
+        b: Builder,
+        x: Value,
+        weights: Value,
+        recurrent: Value,
+        bias: Value,
+        recurrent_bias: Value,
+        hidden: Value,
+    ) -> tuple[Value, ...]:
+        def carried(state: Value) -> list[Value]:
+            return _split(b, b.linear(state, recurrent, recurrent_bias), 3)
+
+        def step(gates: Value, hidden: Value) -> list[Value]:
+            given, kept = _split(b, gates, 3), carried(hidden)
+            reset, update = (b.sigmoid(b.add(given[i], kept[i])) for i in range(2))
+            past = b.mul(reset, kept[2]) if self.reset_after else carried(b.mul(reset, hidden))[2]
+            candidate = b.tanh(b.add(given[2], past))
+            return [b.add(b.mul(update, hidden), b.mul(b.sub(1, update), candidate))]
+
+        return self.scan(b, b.linear(x, weights, bias), [hidden], step)

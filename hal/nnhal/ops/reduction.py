@@ -1,0 +1,185 @@
+"""Reductions, running totals and ordering. NaN propagates, and integers wrap around."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+
+from nnhal.graph import dims
+from nnhal.graph.dims import Dim, static
+from nnhal.graph.nodes import Value
+from nnhal.graph.operator import Composite, Operator, family, operator
+from nnhal.graph.types import (
+    BOOL,
+    DTYPES,
+    FLOATS,
+    INT64,
+    NUMBERS,
+    Array,
+    DType,
+    TensorType,
+)
+from nnhal.ops.checks import (
+    AlongAxis,
+    normalize_axis,
+    require,
+    require_at_most,
+)
+
+if TYPE_CHECKING:
+    from nnhal.building.builder import Builder
+
+
+def limits(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of `dtype`."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == BOOL else (-math.inf, math.inf)
+
+
+@family
+class Reduction(Operator):
+    """Reduces `axes`, which drivers see sorted; with none, nothing is reduced."""
+
+    dtypes = NUMBERS
+
+    axes: tuple[int, ...]
+    keep_dims: bool = False
+
+    def canonical(self, *inputs: TensorType) -> Self:
+        return self.replace(axes=sorted(normalize_axis(a, inputs[0].rank) for a in self.axes))
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(len(set(self.axes)) == len(self.axes), f"axes={self.axes} repeats an axis")
+        if self.keep_dims:
+            return x.with_shape([1 if i in self.axes else dim for i, dim in enumerate(x.shape)])
+        return x.with_shape([dim for i, dim in enumerate(x.shape) if i not in self.axes])
+
+
+@operator(number=100, since=1)
+class ReduceSum(Reduction):
+    """The sum over `axes`; 0 of nothing."""
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x.sum(self.axes, x.dtype, keepdims=self.keep_dims))
+
+    def on_sizes(self, *inputs: Array) -> Array | None:
+        return self.reference(*inputs)
+
+
+@operator(number=101, since=1)
+class ReduceProd(Reduction):
+    """The product over `axes`; 1 of nothing."""
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x.prod(self.axes, x.dtype, keepdims=self.keep_dims))
+
+    def on_sizes(self, *inputs: Array) -> Array | None:
+        return self.reference(*inputs)
+
+
+@operator(number=102, since=1)
+class ReduceMax(Reduction):
+    """The maximum over `axes`; the type's least value of nothing. Of booleans: any."""
+
+    dtypes = DTYPES
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x.max(self.axes, keepdims=self.keep_dims, initial=limits(x.dtype)[0]))
+
+
+@operator(number=103, since=1)
+class ReduceMin(Reduction):
+    """The minimum over `axes`; the type's greatest value of nothing. Of booleans: all."""
+
+    dtypes = DTYPES
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(x.min(self.axes, keepdims=self.keep_dims, initial=limits(x.dtype)[1]))
+
+
+@operator(number=104, since=1)
+class ReduceMean(Reduction, Composite):
+    """The mean over `axes`; NaN of nothing."""
+
+    dtypes = FLOATS
+
+    def reference(self, x: Array) -> Array:
+        count = math.prod(x.shape[axis] for axis in self.axes)
+        return np.asarray(x.sum(self.axes, keepdims=self.keep_dims) / np.float64(count))
+
+    def decompose(self, b: Builder, x: Value) -> Value:
+        total = b.reduce_sum(x, axes=self.axes, keep_dims=self.keep_dims)
+        return b.div(total, dims.product(x.shape[axis] for axis in self.axes))
+
+
+@family
+class _ArgExtreme(AlongAxis):
+    dtypes = NUMBERS
+
+    keep_dims: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        require_at_most(1, x.shape[self.axis], "the axis is empty")
+        return TensorType(INT64, self.resized(x, *[1] * self.keep_dims))
+
+
+@operator(number=105, since=1)
+class ArgMax(_ArgExtreme):
+    """The int64 index of the first maximum along `axis`, or of the first NaN."""
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.argmax(x, self.axis, keepdims=self.keep_dims))
+
+
+@operator(number=106, since=1)
+class ArgMin(_ArgExtreme):
+    """The int64 index of the first minimum along `axis`, or of the first NaN."""
+
+    def reference(self, x: Array) -> Array:
+        return np.asarray(np.argmin(x, self.axis, keepdims=self.keep_dims))
+
+
+@operator(number=107, since=1)
+class Cumulative(AlongAxis):
+    """The running sum, product, maximum or minimum along `axis`, each element included."""
+
+    dtypes = NUMBERS
+
+    combine: Literal["add", "mul", "max", "min"] = "add"
+
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
+    def reference(self, x: Array) -> Array:
+        ufunc: Any = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+        return np.asarray(ufunc[self.combine].accumulate(x, self.axis, x.dtype))
+
+
+@operator(number=108, since=1)
+class TopK(AlongAxis):
+    """The `k` largest or smallest elements along `axis`, in order, and their int64 indices.
+
+    NaN is larger than any number. Among equals the lower index comes first.
+    """
+
+    dtypes = NUMBERS
+
+    k: Dim
+    largest: bool = True
+
+    def infer(self, x: TensorType) -> tuple[TensorType, TensorType]:
+        require_at_most(self.k, x.shape[self.axis], "k is more than the axis holds")
+        shape = self.resized(x, self.k)
+        return x.with_shape(shape), TensorType(INT64, shape)
+
+    def reference(self, x: Array) -> tuple[Array, Array]:
+        if self.largest:
+            backward = np.argsort(np.flip(x, self.axis), self.axis, kind="stable")
+            order = x.shape[self.axis] - 1 - np.flip(backward, self.axis)
+        else:
+            order = np.argsort(x, self.axis, kind="stable")
+        indices = order.take(np.arange(static([self.k])[0]), self.axis)
+        return np.take_along_axis(x, indices, self.axis), indices
