@@ -621,3 +621,22 @@ class OperatorMethods(Emitter):
     def non_zero(self, x: Operand, *, count: Symbol) -> Value:
         """See `nnhal.ops.NonZero`."""
         return self._call("NonZero", x, count=count)[0]
+
+    def non_max_suppression(
+        self,
+        boxes: Operand,
+        scores: Operand,
+        limit: Operand,
+        iou_threshold: Operand,
+        score_threshold: Operand,
+        *,
+        count: Symbol,
+    ) -> Value:
+        """See `nnhal.ops.NonMaxSuppression`."""
+        return self._call(
+            "NonMaxSuppression", boxes, scores, limit, iou_threshold, score_threshold, count=count
+        )[0]
+
+    def unique(self, x: Operand, *, count: Symbol, sorted: bool = True) -> tuple[Value, ...]:
+        """See `nnhal.ops.Unique`."""
+        return self._call("Unique", x, count=count, sorted=sorted)

@@ -86,6 +86,7 @@ from nnhal.ops.reduction import (
     TopK,
 )
 from nnhal.ops.resizing import Resize
+from nnhal.ops.selection import NonMaxSuppression, Unique
 from nnhal.ops.windows import AveragePool, Conv, ConvTranspose, MaxPool
 
 __all__ = [
@@ -153,6 +154,7 @@ __all__ = [
     "Mod",
     "Mul",
     "Neg",
+    "NonMaxSuppression",
     "NonZero",
     "NotEqual",
     "Pad",
@@ -192,5 +194,6 @@ __all__ = [
     "TopK",
     "Transpose",
     "Trunc",
+    "Unique",
     "While",
 ]
