@@ -1,8 +1,10 @@
 """For the authors of adapters: the hooks to implement, and what lowerings have in common."""
 
+from nnhal.adapter.einsum import einsum
 from nnhal.adapter.hooks import Adapter, Request
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
+from nnhal.adapter.slicing import strided_slice
 from nnhal.building.emitter import Operand
 from nnhal.graph.dims import (
     Dim,
@@ -36,6 +38,7 @@ __all__ = [
     "broadcast_shapes",
     "ceil_mode_padding",
     "differ",
+    "einsum",
     "floor_divide",
     "if_negative",
     "maximum",
@@ -43,4 +46,5 @@ __all__ = [
     "normalize_axis",
     "product",
     "same_padding",
+    "strided_slice",
 ]
