@@ -2,6 +2,8 @@
 
 from nnhal.adapter.conversion import convert
 from nnhal.building.builder import Builder
+from nnhal.compilation.options import Options, Precision
+from nnhal.compilation.report import Report
 from nnhal.driver.abi import get_include
 from nnhal.driver.registry import Device, devices
 from nnhal.errors import (
@@ -13,6 +15,7 @@ from nnhal.errors import (
     InvalidModelError,
     UnsupportedError,
 )
+from nnhal.execution.compiled import CompiledModel, compile
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Value
 from nnhal.graph.types import Quantization
@@ -22,6 +25,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Builder",
+    "CompiledModel",
     "DeadlineExceededError",
     "Device",
     "DeviceUnavailableError",
@@ -30,10 +34,14 @@ __all__ = [
     "InvalidArgumentError",
     "InvalidModelError",
     "Model",
+    "Options",
+    "Precision",
     "Quantization",
+    "Report",
     "Symbol",
     "UnsupportedError",
     "Value",
+    "compile",
     "convert",
     "devices",
     "get_include",

@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from nnhal import ops
-from nnhal.building.shaping import ShapingMethods
+from nnhal.building.quantizing import QuantizingMethods
 from nnhal.errors import UnsupportedError
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.types import TensorType
 
 
-class ControlMethods(ShapingMethods):
+class ControlMethods(QuantizingMethods):
     def cond(
         self,
         condition: Value,

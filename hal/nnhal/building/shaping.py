@@ -4,14 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy.typing as npt
-
-from nnhal import ops
 from nnhal.building.knowledge import KnowledgeMethods
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
-from nnhal.graph.types import Quantization, TensorType, as_dtype
 from nnhal.ops.checks import normalize_axis, require
 
 # Formats write "to the end" as a number at least this large.
@@ -19,11 +15,6 @@ _ENDLESS = 2**31 - 1
 
 
 class ShapingMethods(KnowledgeMethods):
-    def quantize(self, x: Value, dtype: npt.DTypeLike, quantization: Quantization) -> Value:
-        """`x` in a quantized type. See `nnhal.ops.Quantize`."""
-        target = TensorType(as_dtype(dtype), x.shape, quantization)
-        return self.apply(ops.Quantize(), x, quantized=target)[0]
-
     def unsqueeze(self, x: Value, *axes: int) -> Value:
         """`x` with new axes of size 1, at these places of the result."""
         shape = list(x.shape)

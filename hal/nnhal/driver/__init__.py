@@ -10,6 +10,7 @@ from nnhal.graph.evaluation import evaluate
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, DType, TensorType
 from nnhal.graph.validation import validate
+from nnhal.passes.decomposition import decompose
 
 __all__ = [
     "Array",
@@ -29,6 +30,7 @@ __all__ = [
     "TensorType",
     "Traits",
     "Value",
+    "decompose",
     "evaluate",
     "graph_of",
     "register",

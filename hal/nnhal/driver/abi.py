@@ -25,6 +25,6 @@ def ffi() -> Any:
     return parsed
 
 
-def new_struct(name: str, **fields: Any) -> Any:
+def new_struct(name: str, /, **fields: Any) -> Any:
     """A zeroed struct of the header with its size and `fields` set. It does not keep them alive."""
     return ffi().new(f"{name} *", {"struct_size": ffi().sizeof(name), **fields})

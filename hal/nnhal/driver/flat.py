@@ -104,7 +104,7 @@ class FlatGraph(FlatMemory):
             )
         if value.data is not None:
             # Folding leaves strided views. The dense copy replaces one, so it is made only once.
-            value.data = data = self.keep(np.require(value.data, requirements="CA"))
+            value.data = data = self.keep(np.require(value.data, requirements=("C", "A")))
             data.flags.writeable = False
             self.constants.append(value)
             tensor.constant_id = value.id

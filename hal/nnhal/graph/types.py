@@ -67,16 +67,17 @@ class Quantization:
 
     def dequantize(self, stored: Array) -> Array:
         """The real values, in float64."""
-        scales, zero_points = self._aligned(stored.ndim)
+        scales, zero_points = self.aligned(stored.ndim)
         return np.asarray((stored - zero_points) * scales)
 
     def quantize(self, real: Array, dtype: DType) -> Array:
         """Rounds half to even and saturates. NaN becomes the zero point."""
-        scales, zero_points = self._aligned(real.ndim)
+        scales, zero_points = self.aligned(real.ndim)
         stored = np.rint(np.nan_to_num(real / scales)) + zero_points
         return np.asarray(np.clip(stored, np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
 
-    def _aligned(self, rank: int) -> tuple[Array, Array]:
+    def aligned(self, rank: int) -> tuple[Array, Array]:
+        """The scales and the zero points, shaped to broadcast against a tensor of `rank`."""
         shape = [-1 if axis == self.axis else 1 for axis in range(rank)]
         return (
             np.array(self.scales, np.float64).reshape(shape),

@@ -1,0 +1,5 @@
+import sys
+
+from nnhal.cli.main import main
+
+sys.exit(main())

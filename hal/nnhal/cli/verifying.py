@@ -1,0 +1,134 @@
+"""`nnhal verify`."""
+
+import argparse
+from bisect import bisect_left
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+
+from nnhal.cli import flags, tensors
+from nnhal.cli.comparison import EXACT, RELAXED, Difference, compare
+from nnhal.cli.terminal import progress, show
+from nnhal.compilation.options import Options, Precision
+from nnhal.compilation.report import table
+from nnhal.compilation.selection import Selection
+from nnhal.execution.compiled import compile
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import FLOAT16, Array
+from nnhal.model.model import Model, program_of
+from nnhal.passes.pipeline import simplify
+
+_REFERENCE = Options(devices=["reference"], fallback=False)
+
+
+class Verify:
+    help = "compare a device with `reference` on a model, and name the first operator that diverges"
+
+    def configure(self, parser: argparse.ArgumentParser) -> None:
+        flags.add_model(parser)
+        parser.add_argument(
+            "--tolerance",
+            type=float,
+            help=f"for floats, over the largest magnitude: {EXACT:g}, or {RELAXED:g} for relaxed "
+            "precision and for models that round to float16 or quantize",
+        )
+        tensors.add_inputs(parser)
+        flags.add_options(parser, fallback=False)
+        flags.add_json(parser)
+
+    def run(self, args: argparse.Namespace) -> int:
+        options, model = flags.read_options(args), flags.read_model(args)
+        inputs = tensors.read_inputs(args, model)
+        with progress("running on the device"), compile(model, options=options) as compiled:
+            found = compiled.run(inputs)
+        with progress("running on reference"):
+            expected = compile(model, options=_REFERENCE).run(inputs)
+        search = _Search(model, options, inputs, args.tolerance)
+        differences = {
+            name: compare(found[name], expected[name], value.type, search.tolerance)
+            for name, value in zip(found, program_of(model).graph.outputs, strict=False)
+        }
+        passed = all(difference.passed for difference in differences.values())
+        rows = [
+            (name, f"{d.error:.3g}", f"{d.allowed:g}", "ok" if d.passed else "DIVERGES")
+            for name, d in differences.items()
+        ]
+        devices = list(dict.fromkeys(entry.device for entry in compiled.report.partitions))
+        lines = [*table(["output", "error", "allowed", ""], rows), f"ran on {', '.join(devices)}"]
+        if flat := [name for name, a in expected.items() if a.size > 1 and np.unique(a).size == 1]:
+            lines.append(f"constant for these inputs, which shows little: {', '.join(flat)}")
+        result: dict[str, Any] = {
+            "passed": passed,
+            "devices": devices,
+            "outputs": {name: asdict(difference) for name, difference in differences.items()},
+            "constant_outputs": flat,
+            "first_divergence": None,
+        }
+        with progress("looking for the first operator that diverges"):
+            culprit = None if passed else search.first()
+        if culprit:
+            node, difference = culprit
+            result["first_divergence"] = {"ops": node.origins, "type": node.op.name}
+            result["first_divergence"] |= asdict(difference)
+            where = program_of(model).describe(node.origins)
+            lines.append(f"first to diverge: {where}, with an error of {difference.error:.3g}")
+        show(args.json, result, lines)
+        return 0 if passed else 1
+
+
+class _Search:
+    """Looks inside the simplified graph, since that is what the device was given."""
+
+    def __init__(
+        self, model: Model, options: Options, inputs: Mapping[str, Any], tolerance: float | None
+    ) -> None:
+        self._program, self._options, self._inputs = program_of(model), options, inputs
+        self._graph = simplify(self._program.graph, Selection(options, model.ops).pins)
+        results = [value for node in self._graph.walk() for value in node.outputs]
+        coarse = any(value.quantization or value.dtype == FLOAT16 for value in results)
+        default = RELAXED if coarse or options.precision is Precision.RELAXED else EXACT
+        self.tolerance = default if tolerance is None else tolerance
+        self._model_ops = model.ops
+
+    def _run(self, values: Sequence[Value], options: Options) -> dict[Value, Array]:
+        graph, program = self._graph, self._program
+        states = graph.outputs[len(program.output_names) :]
+        exposed = Model(
+            replace(
+                program,
+                graph=Graph(graph.inputs, graph.nodes, (*values, *states)),
+                output_names=tuple(map(str, range(len(values)))),
+            )
+        )
+        # Pins may name operators that the passes have removed.
+        exposed.ops = self._model_ops
+        return dict(
+            zip(values, compile(exposed, options=options).run(self._inputs).values(), strict=True)
+        )
+
+    def first(self) -> tuple[Node, Difference] | None:
+        nodes = self._graph.nodes
+        everything = [value for node in nodes for value in node.outputs]
+        expected = self._run(everything, _REFERENCE)
+
+        def divergent(values: Sequence[Value]) -> tuple[Value, Difference] | None:
+            for value, array in self._run(values, self._options).items():
+                difference = compare(array, expected[value], value.type, self.tolerance)
+                if not difference.passed:
+                    return value, difference
+            return None
+
+        def alive_after(index: int) -> list[Value]:
+            read = {x for node in nodes[index + 1 :] for x in node.inputs} | {*self._graph.outputs}
+            return [y for node in nodes[: index + 1] for y in node.outputs if y in read]
+
+        found = divergent(everything)
+        if found is None:
+            # Making every tensor an output stops a driver from fusing, which may hide its fault.
+            index = bisect_left(
+                range(len(nodes)), True, key=lambda i: bool(divergent(alive_after(i)))
+            )
+            found = divergent(alive_after(index))
+        return found and (next(node for node in nodes if found[0] in node.outputs), found[1])

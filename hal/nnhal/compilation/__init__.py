@@ -1,0 +1,1 @@
+"""From a model to steps on devices: options, placement, partitions and the report."""

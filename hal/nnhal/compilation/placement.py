@@ -1,0 +1,151 @@
+"""Gives each node a device, decomposing the nodes that a device takes only in parts."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from enum import Enum
+
+from nnhal.compilation.selection import Selection
+from nnhal.compilation.support import NO_SAMPLE, ask
+from nnhal.driver.access import OpenDevice
+from nnhal.errors import UnsupportedError
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.operator import HostOperator
+from nnhal.model.program import Program
+from nnhal.passes.decomposition import alternatives
+
+
+class Host(Enum):
+    """Work that no device gets."""
+
+    SHAPES = "depends on shapes alone, so it runs once for each set of them"
+    DATA = "a host operator"
+
+
+Place = OpenDevice | Host
+Permit = Callable[[Node], str | None]
+
+
+def host_work(graph: Graph) -> dict[Node, Host]:
+    work = {}
+    from_shapes: set[Value] = set()
+    for node in graph.nodes:
+        given = all(value.data is not None or value in from_shapes for value in node.inputs)
+        if given and not (node.op.binds or node.op.subgraphs):
+            work[node] = Host.SHAPES
+            from_shapes.update(node.outputs)
+        elif isinstance(node.op, HostOperator):
+            work[node] = Host.DATA
+    return work
+
+
+class Placement:
+    """`graph` is what will run, and `places` says where, for the nodes of its subgraphs too.
+
+    `permits` narrows, by device name, what a device may get. `refusals` has the reasons by operator
+    and device name.
+    """
+
+    def __init__(
+        self, program: Program, graph: Graph, selection: Selection, permits: Mapping[str, Permit]
+    ) -> None:
+        self._selection, self._permits = selection, permits
+        self._answers: dict[tuple[OpenDevice, Node], str | None] = {}
+        self._alternatives: dict[Node, list[Graph]] = {}
+        self._unplaced: list[tuple[Node, Sequence[OpenDevice]]] = []
+        self.places: dict[Node, Place] = {}
+        self.refusals: dict[tuple[str, str], str] = {}
+        self.graph = self._place(graph, None)
+        if self._unplaced:
+            raise UnsupportedError("\n".join(self._explain(program)))
+
+    def _candidates(self, node: Node) -> Sequence[OpenDevice]:
+        pin = self._selection.pins.get(node.origins[0])
+        return self._selection.order if pin is None else [self._selection.devices[pin]]
+
+    def _answer(self, device: OpenDevice, node: Node, among: Sequence[Node]) -> str | None:
+        """Asks about all of `among` at once, since a vendor's compiler judges whole graphs."""
+        if (device, node) not in self._answers:
+            permit = self._permits.get(device.info.name)
+            for other, answer in zip(among, ask(device, among), strict=True):
+                if answer == NO_SAMPLE and device is self._candidates(other)[-1]:
+                    # The last device gets its chance when the sizes are known.
+                    answer = None
+                self._answers[device, other] = answer or (permit(other) if permit else None)
+        return self._answers[device, node]
+
+    def _spelling(self, devices: Sequence[OpenDevice], node: Node) -> Graph | None:
+        """The first alternative to `node` that `devices` can run between them."""
+        if node not in self._alternatives:
+            self._alternatives[node] = list(alternatives(node))
+        return next((g for g in self._alternatives[node] if self._covers(devices, g)), None)
+
+    def _covers(self, devices: Sequence[OpenDevice], graph: Graph) -> bool:
+        work = host_work(graph)
+        among = [node for node in graph.nodes if node not in work]
+        inner = (subgraph for node in work for subgraph in node.op.subgraphs.values())
+        return all(
+            any(self._answer(device, node, among) is None for device in devices)
+            or self._spelling(devices, node)
+            for node in among
+        ) and all(self._covers(devices, subgraph) for subgraph in inner)
+
+    def _choose(
+        self, node: Node, among: Sequence[Node], devices: Sequence[OpenDevice]
+    ) -> OpenDevice | Graph | None:
+        """The device for `node`, or the placed graph that stands for it."""
+        for device in devices:
+            reason = self._answer(device, node, among)
+            if reason is None:
+                return device
+            if spelling := self._spelling([device], node):
+                return self._place(spelling, [device])
+            for name in node.origins:
+                self.refusals.setdefault((name, device.info.name), reason)
+        if spelling := self._spelling(devices, node):
+            return self._place(spelling, devices)
+        self._unplaced.append((node, devices))
+        return None
+
+    def _place(self, graph: Graph, devices: Sequence[OpenDevice] | None) -> Graph:
+        work = host_work(graph)
+        among = [node for node in graph.nodes if node not in work]
+        aliases: dict[Value, Value] = {}
+        nodes = []
+
+        def add(node: Node, place: Place) -> None:
+            inputs = tuple(aliases.get(value, value) for value in node.inputs)
+            nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+            self.places[nodes[-1]] = place
+
+        for node in graph.nodes:
+            choice = work.get(node) or self._choose(node, among, devices or self._candidates(node))
+            if isinstance(choice, Graph):
+                for part in choice.nodes:
+                    add(part, self.places[part])
+                for old, new in zip(node.outputs, choice.outputs, strict=True):
+                    aliases[old] = aliases.get(new, new)
+            elif subgraphs := node.op.subgraphs:
+                placed = {name: self._place(inner, devices) for name, inner in subgraphs.items()}
+                add(replace(node, op=node.op.replace(**placed)), Host.DATA)
+            elif choice is not None:
+                add(node, choice)
+        return Graph(graph.inputs, tuple(nodes), tuple(aliases.get(v, v) for v in graph.outputs))
+
+    def _explain(self, program: Program) -> Iterator[str]:
+        names = {device.info.name: None for _, devices in self._unplaced for device in devices}
+        count = len({name for node, _ in self._unplaced for name in node.origins})
+        listed = ", ".join(f"'{name}'" for name in names)
+        yield (
+            f"device{'s' * (len(names) > 1)} {listed} cannot run {count} of "
+            f"{len(program.sources)} operators:"
+        )
+        for node, devices in self._unplaced:
+            reasons = (
+                f"{device.info.name}: " * (len(names) > 1) + str(self._answers[device, node])
+                for device in devices
+            )
+            yield f"  {program.describe(node.origins)}: {'; '.join(reasons)}"
+        if any(node.origins[0] in self._selection.pins for node, _ in self._unplaced):
+            yield "Pin them to another device in op_devices, or unpin them."
+        else:
+            yield "Allow fallback, or add a device that supports them."

@@ -1,0 +1,68 @@
+"""Asks a device about symbolic nodes, by showing it sample sizes."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+
+from nnhal.driver.access import OpenDevice
+from nnhal.graph.dims import Sizes, Symbol
+from nnhal.graph.nodes import Graph, Node
+from nnhal.graph.size_check import SizeCheck
+from nnhal.graph.sizing import SizedGraph
+
+NO_SAMPLE = "its sizes depend on the data in a way that leaves no sample to ask the device about"
+_TYPICAL = (64, 224, 4, 1)
+_MOST_TRIES = 3000
+
+
+def enclose(nodes: Sequence[Node], wanted: set[object] | None = None) -> Graph:
+    """`nodes` as a graph. Its outputs are the results in `wanted`, and those that nothing reads."""
+    made = dict.fromkeys(value for node in nodes for value in node.outputs)
+    read = dict.fromkeys(value for node in nodes for value in node.inputs)
+    return Graph(
+        tuple(value for value in read if value.data is None and value not in made),
+        tuple(nodes),
+        tuple(value for value in made if value not in read or value in (wanted or ())),
+    )
+
+
+def ask(device: OpenDevice, nodes: Sequence[Node]) -> list[str | None]:
+    """For each node, None if the device claims it, else the reason."""
+    if not nodes:
+        return []
+    graph = enclose(nodes)
+    if not graph.symbols:
+        return device.support(graph)
+    check = SizeCheck(nodes)
+    for sizes in _samples(graph):
+        if not check.problem(sizes):
+            return device.support(SizedGraph(graph, sizes))
+    if len(nodes) == 1:
+        return [NO_SAMPLE]
+    half = len(nodes) // 2
+    return ask(device, nodes[:half]) + ask(device, nodes[half:])
+
+
+def _within(symbol: Symbol, size: int) -> int:
+    low, high = symbol.bounds
+    return int(min(max(size, low), high))
+
+
+def _samples(graph: Graph) -> Iterator[Sizes]:
+    symbols = sorted(graph.symbols, key=str)
+    for size in _TYPICAL:
+        yield {s.name: _within(s, size if s.example is None else s.example) for s in symbols}
+    if len(graph.nodes) == 1:
+        (node,) = graph.nodes
+        types = [value.type for value in node.inputs + node.outputs]
+        own = [dim for tensor in types for dim in (tensor.size, *tensor.shape)]
+        sizes = dict.fromkeys([1, 0, *(dim for dim in own if isinstance(dim, int)), 2, 3])
+        # All symbols but one at 1 or at 0 fits most operators; the full search comes after.
+        sparse = (
+            [size if i == odd else rest for i in range(len(symbols))]
+            for rest in (1, 0)
+            for odd in range(len(symbols))
+            for size in sizes
+        )
+        choices = itertools.chain(sparse, itertools.product(sizes, repeat=len(symbols)))
+        for choice in itertools.islice(choices, _MOST_TRIES):
+            yield {s.name: _within(s, size) for s, size in zip(symbols, choice, strict=True)}

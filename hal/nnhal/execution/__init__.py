@@ -1,0 +1,1 @@
+"""Runs a compiled model: its inputs, its steps, its state."""

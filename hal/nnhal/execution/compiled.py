@@ -1,0 +1,145 @@
+"""`nnhal.compile`, and the model that it gives."""
+
+from __future__ import annotations
+
+import operator
+import os
+import threading
+import weakref
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from nnhal.adapter.conversion import convert
+from nnhal.adapter.registry import adapter_of_tensor
+from nnhal.compilation.options import Options
+from nnhal.compilation.report import Report
+from nnhal.errors import InvalidArgumentError
+from nnhal.execution.engine import Engine
+from nnhal.graph.types import Array
+from nnhal.model.model import Model, caller_of
+from nnhal.model.structure import fill
+
+_stateful: weakref.WeakSet[CompiledModel] = weakref.WeakSet()
+
+
+class CompiledModel:
+    """A model placed on devices and ready to run. Threads may share one."""
+
+    def __init__(self, model: Model, engine: Engine) -> None:
+        self._model, self._caller, self._program = model, caller_of(model), engine.program
+        self._engine: Engine | None = engine
+        self._last_report: Report | None = None
+        self._lock = threading.Lock()
+        self.reset_state()
+        if self._state:
+            _stateful.add(self)
+
+    @property
+    def model(self) -> Model:
+        return self._model
+
+    @property
+    def report(self) -> Report:
+        return self._last_report or self._open().report()
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        """Called like the source. Gives the caller's kind of tensor in the source's structure."""
+        engine, caller = self._open(), self._caller
+        tensors = (
+            caller.flatten(args, kwargs) if caller else engine.binder.by_position(args, kwargs)
+        )
+        outputs: list[Any] = self._run(engine, tensors)
+        for tensor in tensors:
+            if type(tensor) is not np.ndarray and (adapter := adapter_of_tensor(type(tensor))):
+                outputs = [adapter.from_numpy(output) for output in outputs]
+                break
+        return caller.unflatten(outputs) if caller else fill(self._program.structure, outputs)
+
+    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
+        """Takes and gives tensors by name. The outputs are new NumPy arrays."""
+        engine = self._open()
+        outputs = self._run(engine, engine.binder.by_name(inputs))
+        return dict(zip(self._program.output_names, outputs, strict=True))
+
+    def prepare(self, shapes: Mapping[str, Sequence[int]] | Sequence[Sequence[int]]) -> None:
+        """Prepares for these input shapes, by name or in order, ahead of the first call."""
+        engine = self._open()
+        try:
+            given = shapes if isinstance(shapes, Mapping) else engine.binder.by_position(shapes, {})
+            if isinstance(given, Mapping):
+                fixed = {
+                    t.name: t.shape for t in self._model.inputs if str not in map(type, t.shape)
+                }
+                given = engine.binder.by_name({**fixed, **given})
+            numbers = [tuple(map(operator.index, shape)) for shape in given]
+        except TypeError:
+            raise InvalidArgumentError(f"expected a shape for each input, got {shapes!r}") from None
+        engine.prepare(engine.binder.sizes(numbers))
+
+    def instance(self) -> CompiledModel:
+        """The same model with a fresh state of its own. It shares the prepared weights."""
+        return CompiledModel(self._model, self._open())
+
+    def reset_state(self) -> None:
+        with self._lock:
+            self._state = [np.asarray(v.data, order="C") for v in self._program.states.values()]
+
+    def close(self) -> None:
+        """Frees the devices' memory, once running calls end and every instance is closed too."""
+        if engine := self._engine:
+            self._last_report, self._engine = engine.report(), None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _open(self) -> Engine:
+        engine = self._engine
+        if engine is None:
+            raise InvalidArgumentError("the model is closed; compile it again")
+        return engine
+
+    def _run(self, engine: Engine, tensors: Sequence[Any]) -> list[Array]:
+        arrays = engine.binder.arrays(tensors)
+        sizes = engine.binder.sizes([array.shape for array in arrays])
+        if not self._state:
+            return engine.run(arrays, sizes)
+        with self._lock:
+            results = engine.run(arrays + self._state, sizes)
+            outputs, state = results[: -len(self._state)], results[-len(self._state) :]
+            for name, old, new in zip(self._program.states, self._state, state, strict=True):
+                if old.shape != new.shape:
+                    raise InvalidArgumentError(
+                        f"these inputs would change the shape of the state '{name}' "
+                        f"from {list(old.shape)} to {list(new.shape)}"
+                    )
+            self._state = state
+        return outputs
+
+
+def compile(
+    source: Any,
+    args: Any = (),
+    kwargs: Mapping[str, Any] | None = None,
+    *,
+    dynamic_shapes: Any = None,
+    options: Options | None = None,
+) -> CompiledModel:
+    """Converts `source` as `nnhal.convert` does, then places it on devices and prepares it."""
+    if not isinstance(options, Options | None):
+        raise InvalidArgumentError(f"`options` must be nnhal.Options, not {type(options).__name__}")
+    model = convert(source, args, kwargs, dynamic_shapes=dynamic_shapes)
+    return CompiledModel(model, Engine(model, options or Options()))
+
+
+def _after_fork() -> None:
+    # A thread of the parent may have held a lock, and it does not exist here.
+    for compiled in _stateful:
+        compiled._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_after_fork)

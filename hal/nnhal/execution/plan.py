@@ -1,0 +1,116 @@
+"""A placed graph as a list of steps, and the steps that run other such lists."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.compilation.partitioning import partition
+from nnhal.compilation.placement import Host, Place
+from nnhal.compilation.support import enclose
+from nnhal.errors import InvalidArgumentError
+from nnhal.execution.steps import DeviceStep, Frame, HostStep, ShapeStep, Step, Workspace, operands
+from nnhal.graph import dims
+from nnhal.graph.dims import Sizes, Symbol
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import Array
+
+
+class Plan:
+    def __init__(self, workspace: Workspace, graph: Graph, places: Mapping[Node, Place]) -> None:
+        self.graph = graph
+        self.steps: list[Step] = []
+        readers = Counter(value for node in graph.nodes for value in node.inputs)
+        readers.update(graph.outputs)
+        for place, nodes in partition(graph, places):
+            for group in [[node] for node in nodes] if place is Host.DATA else [nodes]:
+                inside = Counter(value for node in group for value in node.inputs)
+                part = enclose(group, {v for v, count in inside.items() if readers[v] > count})
+                self.steps.append(self._step(workspace, part, place, places))
+        last = {v: step for step in self.steps for v in step.graph.inputs + step.graph.outputs}
+        spent: dict[Step, list[Value]] = {step: [] for step in self.steps}
+        for value in last.keys() - graph.outputs:
+            spent[last[value]].append(value)
+        self._schedule = list(spent.items())
+
+    def _step(
+        self, workspace: Workspace, graph: Graph, place: Place, places: Mapping[Node, Place]
+    ) -> Step:
+        if place is Host.SHAPES:
+            return ShapeStep(workspace, graph, [s for s in self.steps if isinstance(s, ShapeStep)])
+        if place is not Host.DATA:
+            return DeviceStep(workspace, graph, place)
+        op = graph.nodes[0].op
+        if op.subgraphs:
+            return (_If if isinstance(op, ops.If) else _While)(workspace, graph, places)
+        return HostStep(workspace, graph)
+
+    def run(self, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+        """The outputs, which may be inputs, constants or each other: see `shared_outputs`."""
+        frame = dict(zip(self.graph.inputs, inputs, strict=True))
+        for step, spent in self._schedule:
+            step.run(frame, sizes)
+            for value in spent:
+                del frame[value]
+        return operands(frame, self.graph.outputs)
+
+    def shared_outputs(self) -> list[int]:
+        """The positions of the outputs that must be copied before a caller may have them."""
+        own = {v for step in self.steps if isinstance(step, DeviceStep) for v in step.graph.outputs}
+        outputs = self.graph.outputs
+        return [i for i, value in enumerate(outputs) if value not in own or value in outputs[:i]]
+
+
+class _Control(Step):
+    def __init__(self, workspace: Workspace, graph: Graph, places: Mapping[Node, Place]) -> None:
+        super().__init__(workspace, graph)
+        (self._node,) = graph.nodes
+        subgraphs = self._node.op.subgraphs
+        self._plans = {name: Plan(workspace, inner, places) for name, inner in subgraphs.items()}
+
+    def _make(self, sizes: Sizes) -> bool:
+        return True
+
+    def _inputs(self, frame: Frame) -> list[Array]:
+        # A folded constant may be a strided view, and a subgraph hands its inputs to devices.
+        return [np.asarray(array, order="C") for array in operands(frame, self._node.inputs)]
+
+    def _flag(self, condition: Array) -> bool:
+        if condition.size != 1:
+            raise InvalidArgumentError(
+                f"{self._name(self._node)}: the condition has {condition.size} elements, not one"
+            )
+        return bool(condition.item())
+
+    def _settle(self, results: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
+        """Reads the sizes that depend on the path off `results`, and checks the others."""
+        for value, array in zip(self._node.outputs, results, strict=True):
+            for dim, size in zip(value.shape, array.shape, strict=True):
+                if isinstance(dim, Symbol) and dim in self._node.op.binds:
+                    sizes[dim.name] = size
+        for value, array in zip(self._node.outputs, results, strict=True):
+            if array.shape != dims.static(value.shape, sizes):
+                raise InvalidArgumentError(
+                    f"{self._name(self._node)}: expected {value.type}, got {list(array.shape)}"
+                )
+        return [np.asarray(array, order="C") for array in results]
+
+
+class _If(_Control):
+    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+        condition, *inputs = self._inputs(frame)
+        plan = self._plans["then" if self._flag(condition) else "otherwise"]
+        results = self._settle(plan.run(inputs, sizes), sizes)
+        frame.update(zip(self._node.outputs, results, strict=True))
+
+
+class _While(_Control):
+    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+        inputs, count = self._inputs(frame), len(self._node.outputs)
+        carried, fixed = self._settle(inputs[:count], sizes), inputs[count:]
+        while self._flag(self._plans["condition"].run(carried + fixed, sizes)[0]):
+            carried = self._settle(self._plans["body"].run(carried + fixed, sizes), sizes)
+        frame.update(zip(self._node.outputs, carried, strict=True))

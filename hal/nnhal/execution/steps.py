@@ -1,0 +1,198 @@
+"""The kinds of step that a plan is made of, but for control flow."""
+
+from __future__ import annotations
+
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from nnhal.driver.access import Context, OpenDevice, Partition
+from nnhal.driver.contract import Execution
+from nnhal.errors import DriverError, Error, InvalidArgumentError, InvalidModelError
+from nnhal.execution.recent import Recent
+from nnhal.graph.dims import Sizes, Symbol
+from nnhal.graph.evaluation import evaluate
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.operator import HostOperator
+from nnhal.graph.size_check import SizeCheck
+from nnhal.graph.sizing import SizedGraph
+from nnhal.graph.types import Array
+from nnhal.model.program import Program
+
+Frame = dict[Value, Array]
+
+
+class Workspace:
+    """What the steps of one compiled model share. Contexts belong to one process."""
+
+    def __init__(self, program: Program, profile: bool) -> None:
+        self.program, self.profile = program, profile
+        self.steps: list[Step] = []
+        self._contexts: dict[OpenDevice, Context] = {}
+        self._lock = threading.Lock()
+
+    def context(self, device: OpenDevice) -> Context:
+        with self._lock:
+            if device not in self._contexts:
+                self._contexts[device] = device.context()
+            return self._contexts[device]
+
+    def forget(self) -> None:
+        """Lets go of all that was prepared. A later run would prepare again."""
+        self._contexts, self._lock = {}, threading.Lock()
+        for step in self.steps:
+            step.forget()
+
+    def close(self) -> None:
+        self.forget()
+        self.steps = []
+
+
+class Step(ABC):
+    """Computes the outputs of `graph` from its inputs."""
+
+    def __init__(self, workspace: Workspace, graph: Graph) -> None:
+        self.graph = graph
+        self._program = workspace.program
+        self._check = SizeCheck(graph.nodes)
+        self._symbols = sorted(symbol.name for symbol in graph.symbols)
+        workspace.steps.append(self)
+        self.forget()
+
+    def forget(self) -> None:
+        self._recent: Recent[Any] = Recent(self._weigh)
+
+    @staticmethod
+    def _weigh(prepared: Any) -> int:
+        return 0
+
+    def prepare(self, sizes: Sizes) -> None:
+        """Gets ready for these sizes, if they are all that the step needs."""
+        if all(name in sizes for name in self._symbols):
+            self._prepared(sizes)
+
+    def _prepared(self, sizes: Sizes) -> Any:
+        key = tuple([sizes[name] for name in self._symbols])
+        prepared = self._recent.get(key)
+        if prepared is not None:
+            return prepared
+        own = dict(zip(self._symbols, key, strict=True))
+        if problem := self._check.problem(own):
+            node, reason = problem
+            given = ", ".join(sorted(f"{s.name}={own[s.name]}" for s in node.symbols))
+            raise InvalidArgumentError(f"{self._name(node)} cannot take {given}: {reason}")
+        return self._recent.put(key, self._make(own))
+
+    def _name(self, node: Node) -> str:
+        return self._program.describe(node.origins)
+
+    @abstractmethod
+    def _make(self, sizes: Sizes) -> Any: ...
+
+    @abstractmethod
+    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+        """Adds its outputs to `frame`, and the symbols that it binds to `sizes`."""
+
+    def _evaluate(self, node: Node, frame: Frame, op: Any) -> list[Array]:
+        try:
+            results = evaluate(node, operands(frame, node.inputs), op)
+        except InvalidArgumentError as error:
+            raise InvalidArgumentError(f"{self._name(node)}: {error}") from None
+        return [np.asarray(result, order="C") for result in results]
+
+
+def operands(frame: Frame, values: Sequence[Value]) -> list[Array]:
+    return [frame[value] if value.data is None else value.data for value in values]
+
+
+def bind(sizes: dict[str, int], symbol: Symbol, size: int, where: str) -> None:
+    low, high = symbol.bounds
+    if not low <= size <= high:
+        limit = f"at least {low}" if size < low else f"at most {high}"
+        raise InvalidArgumentError(f"{where}: the size {symbol} must be {limit}, but is {size}")
+    sizes[symbol.name] = size
+
+
+class DeviceStep(Step):
+    """One partition. `nanoseconds` has the time of each node so far, if the model is profiled."""
+
+    def __init__(self, workspace: Workspace, graph: Graph, device: OpenDevice) -> None:
+        super().__init__(workspace, graph)
+        self.device = device
+        self._context = workspace.context
+        self.nanoseconds = np.zeros(len(graph.nodes), np.uint64) if workspace.profile else None
+
+    def _make(self, sizes: Sizes) -> Partition:
+        try:
+            graph = SizedGraph(self.graph, sizes) if sizes else self.graph
+            return self._context(self.device).prepare(graph)
+        except Error as error:
+            raise self._named(error) from error.__cause__
+
+    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+        partition = self._prepared(sizes)
+        inputs = [frame[value] for value in self.graph.inputs]
+        try:
+            if self.nanoseconds is None:
+                outputs = partition.run(inputs)
+            else:
+                timings = np.zeros_like(self.nanoseconds)
+                outputs = partition.run(inputs, Execution(timings_ns=timings))
+                self.nanoseconds += timings
+        except Error as error:
+            raise self._named(error) from error.__cause__
+        frame.update(zip(self.graph.outputs, outputs, strict=True))
+
+    def _named(self, error: Error) -> Error:
+        where = f"device '{self.device.info.name}'"
+        if error.operation is not None and 0 <= error.operation < len(self.graph.nodes):
+            where = f"{self._name(self.graph.nodes[error.operation])} on {where}"
+        # The host has checked the graph, so a driver that calls it malformed is at fault.
+        kind = DriverError if isinstance(error, InvalidModelError) else type(error)
+        return kind(str(error) if str(error).startswith(where) else f"{where}: {error}")
+
+
+class ShapeStep(Step):
+    """Nodes that depend on shapes alone. Their results are kept for each set of sizes."""
+
+    @staticmethod
+    def _weigh(prepared: Frame) -> int:
+        return sum(array.nbytes for array in prepared.values())
+
+    def __init__(self, workspace: Workspace, graph: Graph, earlier: Sequence[ShapeStep]) -> None:
+        super().__init__(workspace, graph)
+        # Its inputs are the results of earlier steps of this kind, whose sizes then count too.
+        self._earlier = [s for s in earlier if not set(s.graph.outputs).isdisjoint(graph.inputs)]
+        self._symbols = sorted(set(self._symbols).union(*(s._symbols for s in self._earlier)))
+
+    def _make(self, sizes: Sizes) -> Frame:
+        frame: Frame = {}
+        for step in self._earlier:
+            frame.update(step._prepared(sizes))
+        for node in self.graph.nodes:
+            results = self._evaluate(node, frame, node.op.sized(sizes))
+            frame.update(zip(node.outputs, results, strict=True))
+        return {value: frame[value] for value in self.graph.outputs}
+
+    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+        frame.update(self._prepared(sizes))
+
+
+class HostStep(Step):
+    """One host operator."""
+
+    def _make(self, sizes: Sizes) -> Any:
+        return self.graph.nodes[0].op.sized(sizes)
+
+    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+        (node,) = self.graph.nodes
+        op = self._prepared(sizes)
+        assert isinstance(op, HostOperator)
+        results = self._evaluate(node, frame, op)
+        frame.update(zip(node.outputs, results, strict=True))
+        measured = op.measure(operands(frame, node.inputs), results)
+        for symbol, size in zip(op.binds, measured, strict=True):
+            bind(sizes, symbol, size, self._name(node))

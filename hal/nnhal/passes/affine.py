@@ -1,0 +1,106 @@
+"""Folds scales, shifts, batch norms and zero padding into the layer beside them."""
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.graph.nodes import Node, Value
+from nnhal.graph.types import Array
+from nnhal.passes.rewriter import Rewriter, rule
+
+_WEIGHTED = (ops.Conv, ops.ConvTranspose, ops.Linear)
+_LAYERS = (*_WEIGHTED, ops.LayerNorm, ops.GroupNorm, ops.RmsNorm)
+
+
+def _per_channel(b: Rewriter, value: Value, x: Value) -> Array | None:
+    """The constant `value` as a vector, if it varies only along the last axis of `x`."""
+    data, channels = b.data(value), x.shape[-1] if x.rank else None
+    if data is None or data.ndim > x.rank or not isinstance(channels, int):
+        return None
+    if set(data.shape[:-1]) - {1} or data.size not in (1, channels):
+        return None
+    return np.broadcast_to(data.reshape(-1), channels).astype(np.float64)
+
+
+def _absorb(b: Rewriter, x: Value, scale: Array | None, shift: Array | None) -> Value | None:
+    """`x * scale + shift` as the layer that computes `x`, with other constants."""
+    layer = b.sole_maker(x, *_LAYERS)
+    if not layer or (shift is not None and isinstance(layer.op, ops.RmsNorm)):
+        return None
+    source, weights, *biases = layer.inputs
+    bias = b.data(biases[0]) if biases else np.zeros(1)
+    # Float16 has too little range and precision to take the products.
+    if bias is None or (x.dtype == "float16" and (scale is not None or biases)):
+        return None
+    changed = []
+    with np.errstate(all="ignore"):
+        if scale is not None:
+            if (data := b.data(weights)) is None:
+                return None
+            changed.append(data * scale.astype(x.dtype).reshape(-1, *[1] * (data.ndim - 1)))
+            weights, bias = b.constant(changed[0], copy=False), bias * scale
+        if biases or shift is not None:
+            changed.append((bias + (0 if shift is None else shift)).astype(x.dtype))
+            biases = [b.constant(changed[-1], copy=False)]
+    if not all(np.isfinite(array).all() for array in changed):
+        return None
+    with b.standing_for(layer):
+        return b.apply(layer.op, source, weights, *biases)[0]
+
+
+@rule(ops.Add, ops.Sub, ops.Mul, ops.Div)
+def scale_or_shift(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
+    x, y = node.inputs
+    if x.data is not None and isinstance(op, ops.Add | ops.Mul):
+        x, y = y, x
+    vector = _per_channel(b, y, x) if b.sole_maker(x, *_LAYERS) else None
+    if vector is None:
+        return None
+    if isinstance(op, ops.Add | ops.Sub):
+        return _absorb(b, x, None, vector if isinstance(op, ops.Add) else -vector)
+    with np.errstate(all="ignore"):
+        return _absorb(b, x, vector if isinstance(op, ops.Mul) else 1 / vector, None)
+
+
+@rule(ops.BatchNorm)
+def batch_norm(b: Rewriter, node: Node, op: ops.BatchNorm) -> Value | None:
+    x, *parameters = node.inputs
+    vectors = [v for parameter in parameters if (v := _per_channel(b, parameter, x)) is not None]
+    if len(vectors) < len(parameters):
+        return None
+    scale, bias, mean, variance = vectors
+    with np.errstate(all="ignore"):
+        factor = scale / np.sqrt(variance + op.epsilon)
+        return _absorb(b, x, factor, bias - mean * factor)
+
+
+@rule(ops.MatMul)
+def as_linear(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
+    x, weights = node.inputs
+    quantized = b.maker(weights, ops.Dequantize, quantized=True)
+    constant = (quantized.inputs[0] if quantized else weights).data is not None
+    if (
+        not constant
+        or x.dtype.kind != "f"
+        or weights.rank > x.rank
+        or set(weights.shape[:-2]) - {1}
+    ):
+        return None
+    return b.linear(x, b.transpose(b.reshape(weights, shape=weights.shape[-2:]), perm=(1, 0)))
+
+
+@rule(ops.Conv)
+def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
+    pad = b.maker(node.inputs[0], ops.Pad)
+    if not pad or (pad.op.mode, pad.op.value) != ("constant", 0):
+        return None
+    before, after = pad.op.before, pad.op.after
+    if {before[0], before[-1], after[0], after[-1]} != {0}:
+        return None
+    wider = op.replace(
+        before=[own + more for own, more in zip(op.before, before[1:-1], strict=True)],
+        after=[own + more for own, more in zip(op.after, after[1:-1], strict=True)],
+    )
+    return b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
+
+
+RULES = (as_linear, scale_or_shift, batch_norm, zero_padding)

@@ -1,0 +1,176 @@
+"""Recognises composite operators that a source spelled out in simple ones."""
+
+import math
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.graph import dims
+from nnhal.graph.nodes import Node, Value
+from nnhal.passes.algebra import close, factors, polynomial, scaled, shifted
+from nnhal.passes.rewriter import Rewriter, rule
+
+_ROOT = math.sqrt(2 / math.pi)
+# Each activation is `x * (a * gate(p(x)) + c)`: the gate, p's coefficients, a and c.
+_GATED: list[tuple[ops.Operator, list[float], float, float, ops.Operator]] = [
+    (ops.Sigmoid(), [0, 1], 1, 0, ops.Silu()),
+    (ops.Erf(), [0, math.sqrt(0.5)], 0.5, 0.5, ops.Gelu()),
+    (ops.Erf(), [0, -math.sqrt(0.5)], -0.5, 0.5, ops.Gelu()),
+    (ops.Tanh(), [0, _ROOT, 0, _ROOT * 0.044715], 0.5, 0.5, ops.Gelu(approximate=True)),
+    (ops.Clamp(low=0, high=6), [3, 1], 1 / 6, 0, ops.HardSwish()),
+    (ops.HardSigmoid(), [0, 1], 1, 0, ops.HardSwish()),
+]
+
+
+def _same_operator(found: ops.Operator, wanted: ops.Operator) -> bool:
+    numbers = ([*op.attributes.values()] for op in (found, wanted))
+    return type(found) is type(wanted) and close(*numbers)
+
+
+@rule(ops.Mul, ops.Div)
+def gated_activation(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
+    coefficient, values = factors(b, node)
+    for x, other in (values, values[::-1]) if len(values) == 2 else ():
+        slope, inner, offset = shifted(b, other)
+        gate = b.maker(inner, ops.Sigmoid, ops.Erf, ops.Tanh, ops.Clamp, ops.HardSigmoid)
+        for wanted, argument, a, c, activation in _GATED if gate else ():
+            if (
+                _same_operator(gate.op, wanted)
+                and close([coefficient * slope, coefficient * offset], [a, c])
+                and close(polynomial(b, gate.inputs[0], x), argument)
+            ):
+                b.fuse()
+                return b.apply(activation, x)[0]
+    return None
+
+
+def _last_axis_mean(b: Rewriter, value: Value) -> Value | None:
+    """What `value` is the mean of, along the last axis."""
+    mean = b.maker(value, ops.ReduceMean)
+    fits = mean and mean.op.keep_dims and mean.op.axes == (value.rank - 1,)
+    return mean.inputs[0] if fits and isinstance(mean.inputs[0].shape[-1], int) else None
+
+
+def _root_mean_square(b: Rewriter, value: Value, inverse: bool) -> tuple[Value, float] | None:
+    """`(x, epsilon)` if `value` is `sqrt(mean(x * x) + epsilon)`, or its `inverse`."""
+    if inverse and (division := b.maker(value, ops.Div)) and b.number(division.inputs[0]) == 1:
+        return _root_mean_square(b, division.inputs[1], inverse=False)
+    root = b.maker(value, ops.Rsqrt if inverse else ops.Sqrt)
+    if not root:
+        return None
+    slope, power, epsilon = shifted(b, root.inputs[0])
+    squares = _last_axis_mean(b, power)
+    square = b.maker(squares, ops.Mul) if squares else None
+    if not square or square.inputs[0] is not square.inputs[1] or slope != 1 or not epsilon >= 0:
+        return None
+    return square.inputs[0], epsilon
+
+
+def _centered(b: Rewriter, value: Value) -> tuple[Value, Value] | None:
+    """`(x, mean)` if `value` is `x - mean`, along the last axis."""
+    difference = b.maker(value, ops.Sub)
+    fits = difference and _last_axis_mean(b, difference.inputs[1]) is difference.inputs[0]
+    return difference.inputs if fits else None
+
+
+def _filled(b: Rewriter, x: Value, number: float) -> Value:
+    return b.constant(np.full(dims.static(x.shape[-1:]), number), x.dtype)
+
+
+@rule(ops.Mul, ops.Div)
+def normalization(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
+    """With a scale of one and no bias: those that follow fold in afterwards."""
+    product = isinstance(op, ops.Mul)
+    for x, y in (node.inputs, node.inputs[::-1])[: 1 + product]:
+        found = _root_mean_square(b, y, inverse=product)
+        if found and found[0] is x and x.shape == node.output.shape:
+            b.fuse()
+            if centered := _centered(b, x):
+                return b.layer_norm(
+                    centered[0], _filled(b, x, 1), _filled(b, x, 0), epsilon=found[1]
+                )
+            return b.rms_norm(x, _filled(b, x, 1), epsilon=found[1])
+    return None
+
+
+def _terms(b: Rewriter, node: Node, depth: int = 1) -> list[tuple[float, Value]]:
+    terms = []
+    for sign, value in zip(
+        (1, 1 if isinstance(node.op, ops.Add) else -1), node.inputs, strict=True
+    ):
+        inner = b.sole_maker(value, ops.Add, ops.Sub) if depth else None
+        terms += [(sign * s, v) for s, v in _terms(b, inner, 0)] if inner else [(sign * 1.0, value)]
+    return terms
+
+
+@rule(ops.Add, ops.Sub)
+def distributed_layer_norm(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
+    """TensorFlow's form: `x * k - mean * k + bias`, where `k` is `rsqrt(...) * scale`."""
+    products, constants = [], []
+    for sign, value in _terms(b, node):
+        if product := b.sole_maker(value, ops.Mul):
+            first, k = product.inputs
+            negation = b.maker(first, ops.Neg)
+            products.append((-sign, negation.inputs[0], k) if negation else (sign, first, k))
+        else:
+            constants.append((sign, value))
+    if len(products) != 2 or any(s != 1 or v.data is None for s, v in constants):
+        return None
+    (plus, x, k), (minus, mean, same_k) = sorted(products, key=lambda product: -product[0])
+    scaling = b.maker(k, ops.Mul)
+    root, *scales = scaling.inputs if scaling else (k,)
+    found = _root_mean_square(b, root, inverse=True)
+    if (plus, minus) != (1, -1) or k is not same_k or not found or x.shape != node.output.shape:
+        return None
+    if _centered(b, found[0]) != (x, mean):
+        return None
+    b.fuse()
+    y = b.layer_norm(x, _filled(b, x, 1), _filled(b, x, 0), epsilon=found[1])
+    for scale in scales:
+        y = b.mul(y, scale)
+    for _, bias in constants:
+        y = b.add(y, bias)
+    return y
+
+
+def _scores(b: Rewriter, value: Value) -> tuple[float, Value, Value] | None:
+    """`(scale, query, keys)` if `value` is `scale * query @ keys`."""
+    outer, value = scaled(b, value)
+    product = b.sole_maker(value, ops.MatMul)
+    if not product:
+        return None
+    (first, query), (second, keys) = (scaled(b, operand) for operand in product.inputs)
+    return outer * first * second, query, keys
+
+
+@rule(ops.MatMul)
+def attention(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
+    weights, value = node.inputs
+    softmax = b.sole_maker(weights, ops.Softmax)
+    if not softmax or softmax.op.axis != weights.rank - 1 or weights.rank not in (3, 4):
+        return None
+    masking = b.sole_maker(softmax.inputs[0], ops.Add)
+    for scores, *mask in (masking.inputs, masking.inputs[::-1]) if masking else [softmax.inputs]:
+        found = _scores(b, scores)
+        if not found or not all(map(_no_wider, weights.shape, scores.shape)):
+            continue
+        scale, query, keys = found
+        if scores.rank == weights.rank and query.shape[:-2] == keys.shape[:-2] == value.shape[:-2]:
+            b.fuse()
+            operands = (query, b.move_axis(keys, -1, -2), value, *mask)
+            inputs = [b.reshape(x, shape=(1,) * (4 - x.rank) + x.shape) for x in operands]
+            y = b.attention(*inputs, scale=scale, zero_masked_rows=False)
+            return b.reshape(y, shape=y.shape[4 - weights.rank :])
+    return None
+
+
+def _no_wider(masked: dims.Dim, plain: dims.Dim) -> bool:
+    """Whether adding the mask left a size of the scores alone.
+
+    Exporters often give a mask symbols of its own. If one then turns out to widen a size of 1, the
+    call is refused, because Attention checks that its mask fits.
+    """
+    return masked == plain or not (isinstance(masked, int) or isinstance(plain, int))
+
+
+RULES = (gated_activation, normalization, distributed_layer_norm, attention)

@@ -1,0 +1,77 @@
+"""Other ways to spell a node, for a device that refuses it."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from nnhal import ops
+from nnhal.errors import InvalidArgumentError
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import FLOAT16, FLOAT32
+from nnhal.passes import identities, layout
+from nnhal.passes.folding import fold
+from nnhal.passes.rewriter import Rebuilder, Rewriter
+
+_Spelling = Callable[[Rebuilder, Node], Sequence[Value]]
+
+
+def _in_reals(b: Rebuilder, node: Node) -> Sequence[Value]:
+    results = b.apply(node.op, *(b.dequantize(x) if x.quantization else x for x in node.inputs))
+    return [
+        b.quantize(result, y.dtype, y.quantization) if y.quantization else result
+        for result, y in zip(results, node.outputs, strict=True)
+    ]
+
+
+def _requantized(b: Rebuilder, node: Node) -> Sequence[Value]:
+    return b.apply(node.op, b.dequantize(node.inputs[0]), quantized=node.output.type)
+
+
+def _in_float32(b: Rebuilder, node: Node) -> Sequence[Value]:
+    wide = (b.cast(x, dtype=FLOAT32) if x.dtype == FLOAT16 else x for x in node.inputs)
+    results = b.apply(node.op, *wide)
+    return [b.cast(r, dtype=y.dtype) for r, y in zip(results, node.outputs, strict=True)]
+
+
+def _in_parts(b: Rebuilder, node: Node) -> Sequence[Value]:
+    assert isinstance(node.op, ops.Composite)
+    results = node.op.decompose(b, *node.inputs)
+    return [results] if isinstance(results, Value) else list(results)
+
+
+def _spellings(node: Node) -> Iterator[_Spelling]:
+    if isinstance(node.op, ops.Quantize | ops.Dequantize):
+        if node.inputs[0].quantization and node.output.quantization:
+            yield _requantized
+    elif node.quantized:
+        yield _in_reals
+    else:
+        if any(x.dtype == FLOAT16 for x in node.inputs) and not isinstance(node.op, ops.Cast):
+            yield _in_float32
+        if isinstance(node.op, ops.Composite):
+            yield _in_parts
+
+
+def _spell(node: Node, spelling: _Spelling) -> Graph:
+    b = Rebuilder(node.origins)
+    outputs = tuple(spelling(b, node))
+    inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
+    rules = (fold, *identities.BASIC, layout.merge)
+    return Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs))
+
+
+def alternatives(node: Node) -> Iterator[Graph]:
+    """Graphs that compute the node's outputs from its inputs, the most faithful first.
+
+    A quantized node works on reals, a float16 one in float32, and a composite in its parts.
+    """
+    return (_spell(node, spelling) for spelling in _spellings(node))
+
+
+def decompose(node: Node) -> Graph:
+    """A composite or quantized node, one level down, with constants folded.
+
+    The graph's inputs are the node's own that are not constants. It may hold host operators.
+    """
+    spellings = [spelling for spelling in _spellings(node) if spelling is not _in_float32]
+    if not spellings:
+        raise InvalidArgumentError(f"{node.op.name} has no decomposition")
+    return _spell(node, spellings[0])
