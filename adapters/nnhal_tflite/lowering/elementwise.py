@@ -1,0 +1,162 @@
+"""Arithmetic, functions, activations, comparisons and conversions."""
+
+import math
+from collections.abc import Callable
+from functools import reduce
+
+import numpy as np
+
+from nnhal import Builder, UnsupportedError, Value
+from nnhal_tflite.lowering.operation import Operation, converted, limited, lowers, require
+
+
+def _square(b: Builder, x: Value) -> Value:
+    return b.mul(x, x)
+
+
+_UNARY: dict[str, Callable[[Builder, Value], Value]] = {
+    "ABS": Builder.abs,
+    "CEIL": Builder.ceil,
+    "COS": Builder.cos,
+    "ELU": Builder.elu,
+    "EXP": Builder.exp,
+    "FLOOR": Builder.floor,
+    "HARD_SWISH": Builder.hard_swish,
+    "LOG": Builder.log,
+    "LOGICAL_NOT": Builder.bitwise_not,
+    "LOGISTIC": Builder.sigmoid,
+    "NEG": Builder.neg,
+    "RELU": lambda b, x: limited(b, x, 0, math.inf),
+    "RELU6": lambda b, x: limited(b, x, 0, 6),
+    "RELU_0_TO_1": lambda b, x: limited(b, x, 0, 1),
+    "RELU_N1_TO_1": lambda b, x: limited(b, x, -1, 1),
+    "ROUND": Builder.round,
+    "RSQRT": Builder.rsqrt,
+    "SIGN": Builder.sign,
+    "SIN": Builder.sin,
+    "SQRT": Builder.sqrt,
+    "SQUARE": _square,
+    "TANH": Builder.tanh,
+    # The types in the file say all, and sparse constants are read as dense ones.
+    "DENSIFY": lambda b, x: x,
+    "QUANTIZE": lambda b, x: x,
+}
+
+_BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
+    "ATAN2": Builder.atan2,
+    "BITWISE_XOR": Builder.bitwise_xor,
+    "EQUAL": Builder.equal,
+    "FLOOR_DIV": lambda b, x, y: b.floor(b.div(x, y)) if x.dtype.kind == "f" else b.floor_div(x, y),
+    "FLOOR_MOD": Builder.mod,
+    "GREATER": lambda b, x, y: b.less(y, x),
+    "GREATER_EQUAL": lambda b, x, y: b.less_equal(y, x),
+    "LESS": Builder.less,
+    "LESS_EQUAL": Builder.less_equal,
+    "LOGICAL_AND": Builder.bitwise_and,
+    "LOGICAL_OR": Builder.bitwise_or,
+    "MAXIMUM": Builder.maximum,
+    "MINIMUM": Builder.minimum,
+    "NOT_EQUAL": Builder.not_equal,
+    "POW": Builder.pow,
+    "PRELU": Builder.prelu,
+    "RIGHT_SHIFT": lambda b, x, y: b.shift_right(x, b.maximum(y, 0)),
+    "SQUARED_DIFFERENCE": lambda b, x, y: _square(b, b.sub(x, y)),
+    "STABLEHLO_ADD": Builder.add,
+    "STABLEHLO_AND": Builder.bitwise_and,
+    "STABLEHLO_MAXIMUM": Builder.maximum,
+    "STABLEHLO_MINIMUM": Builder.minimum,
+    "STABLEHLO_MULTIPLY": Builder.mul,
+    "STABLEHLO_SHIFT_LEFT": Builder.shift_left,
+}
+
+_FUSED = {"ADD": Builder.add, "SUB": Builder.sub, "MUL": Builder.mul, "DIV": Builder.div}
+
+
+@lowers(*_UNARY)
+def unary(op: Operation, x: Value) -> Value:
+    return _UNARY[op.name](op.b, x)
+
+
+@lowers(*_BINARY)
+def binary(op: Operation, x: Value, y: Value) -> Value:
+    return _BINARY[op.name](op.b, x, y)
+
+
+@lowers("ADD", options="Add")
+@lowers("SUB", options="Sub")
+@lowers("MUL", options="Mul")
+@lowers("DIV", options="Div")
+def arithmetic(op: Operation, x: Value, y: Value) -> Value:
+    return op.activated(_FUSED[op.name](op.b, x, y))
+
+
+@lowers("ADD_N")
+def add_n(op: Operation, first: Value, *others: Value) -> Value:
+    return reduce(op.b.add, others, first)
+
+
+@lowers("LEAKY_RELU", options="LeakyRelu")
+def leaky_relu(op: Operation, x: Value) -> Value:
+    return op.b.leaky_relu(x, alpha=op.options.alpha)
+
+
+@lowers("GELU", options="Gelu")
+def gelu(op: Operation, x: Value) -> Value:
+    return op.b.gelu(x, approximate=op.options.approximate)
+
+
+@lowers("SELECT", "SELECT_V2")
+def select(op: Operation, condition: Value, x: Value, y: Value) -> Value:
+    if op.name == "SELECT" and condition.rank == 1 and x.rank > 1:
+        condition = op.b.unsqueeze(condition, *range(1, x.rank))
+    return op.b.select(condition, x, y)
+
+
+@lowers("BUCKETIZE", options="Bucketize")
+def bucketize(op: Operation, x: Value) -> Value:
+    b, dtype = op.b, x.dtype if x.dtype == np.float32 else np.dtype(np.float64)
+    column = b.unsqueeze(converted(b, x, dtype), -1)
+    passed = b.bitwise_not(b.less(column, np.array(op.options.boundaries, dtype)))
+    return b.reduce_sum(converted(b, passed, np.int32), axes=[-1])
+
+
+@lowers("DEQUANTIZE")
+def dequantize(op: Operation, x: Value) -> Value:
+    if x.dtype.kind != "f":
+        raise UnsupportedError(f"its input is {x.dtype}, but has no quantization parameters")
+    return converted(op.b, x, op.output_dtype())
+
+
+@lowers("CAST", options="Cast")
+def cast(op: Operation, x: Value) -> Value:
+    return converted(op.b, op.raw(0), op.output_dtype())
+
+
+@lowers("BITCAST")
+def bitcast(op: Operation, _: Value) -> Value:
+    b, x, dtype = op.b, op.raw(0), op.output_dtype()
+    if x.dtype == dtype:
+        return x
+    if {x.dtype.kind, dtype.kind} - set("iu") or x.dtype.itemsize != dtype.itemsize:
+        raise UnsupportedError(f"only integers of one width are supported: {x.dtype} to {dtype}")
+    return b.cast(x, dtype=dtype)
+
+
+def round_half_away(b: Builder, x: Value) -> Value:
+    """C's `round` of float32 values. Adding a full half would round up what is just below one."""
+    nearly_half = float(np.nextafter(np.float32(0.5), 0, dtype=np.float32))
+    return b.mul(b.sign(x), b.floor(b.add(b.abs(x), nearly_half)))
+
+
+@lowers("FAKE_QUANT", options="FakeQuant")
+def fake_quant(op: Operation, x: Value) -> Value:
+    b, options = op.b, op.options
+    require(options.min < options.max and 2 <= options.num_bits <= 16, "its range is empty")
+    if options.narrow_range:
+        raise UnsupportedError("narrow_range is for weights, and LiteRT does not run it either")
+    steps = np.float32(2**options.num_bits - 1)
+    scale = (np.float32(options.max) - np.float32(options.min)) / steps
+    zero_point = np.clip(np.floor(-options.min / scale + 0.5), 0, steps)
+    low, high = float(-zero_point * scale), float((steps - zero_point) * scale)
+    offset = b.sub(b.clamp(x, low=low, high=high), low)
+    return b.add(b.mul(round_half_away(b, b.mul(offset, float(1 / scale))), float(scale)), low)

@@ -1,0 +1,80 @@
+"""Matrix products and normalisation."""
+
+import numpy as np
+
+from nnhal import UnsupportedError, Value
+from nnhal_tflite.lowering import hybrid
+from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
+
+
+@lowers("FULLY_CONNECTED", options="FullyConnected", stored=True)
+def fully_connected(op: Operation, x: Value, weights: Value, _: Value | None = None) -> Value:
+    b, options = op.b, op.options
+    if options.weights_format:
+        raise UnsupportedError("shuffled weights are not supported")
+    require(weights.rank == 2, f"its weights are {weights.type}, but must be a matrix")
+    bias, rows = op.bias(2, x, weights), op.real(x)
+    if not options.keep_num_dims and (x.rank != 2 or x.shape[1] != weights.shape[1]):
+        rows = _reshaped(op, x, weights)
+    if hybrid.is_hybrid(x, weights):
+        weights = hybrid.signed(b, weights)
+        rows = hybrid.rounded(b, rows, [-1], asymmetric=options.asymmetric_quantize_inputs)
+    elif op.tensor(1).blocks and x.quantization is None:
+        rows = hybrid.rounded(b, rows, [-1], asymmetric=True)
+    return op.activated(b.linear(rows, converted(b, op.real(weights), rows.dtype), bias))
+
+
+def _reshaped(op: Operation, x: Value, weights: Value) -> Value:
+    """The real rows of `x`. A quantized one stays so up to the product, for integer kernels."""
+    rows = op.b.reshape(op.real(x), shape=[-1, weights.shape[1]])
+    return op.real(op.b.quantize(rows, x.dtype, x.quantization)) if x.quantization else rows
+
+
+@lowers("BATCH_MATMUL", options="BatchMatMul", stored=True)
+def batch_matmul(op: Operation, x: Value, y: Value) -> Value:
+    def operand(matrix: Value, adjoint: bool) -> Value:
+        rank = matrix.rank
+        perm = [*range(rank - 2), rank - 1, rank - 2]
+        return op.permuted(matrix, perm) if adjoint else op.real(matrix)
+
+    b, options = op.b, op.options
+    if x.dtype == np.int8 and op.output_dtype() == np.int32:
+        raise UnsupportedError("an int32 result of int8 matrices is not supported")
+    left = operand(x, options.adj_x)
+    if hybrid.is_hybrid(x, y):
+        left = hybrid.rounded(b, left, [-1], asymmetric=options.asymmetric_quantize_inputs)
+    return b.mat_mul(left, operand(y, options.adj_y))
+
+
+@lowers("SOFTMAX", options="Softmax")
+def softmax(op: Operation, x: Value) -> Value:
+    beta = float(op.options.beta)
+    return op.b.softmax(x if beta == 1 else op.b.mul(x, beta), axis=-1)
+
+
+@lowers("LOG_SOFTMAX")
+def log_softmax(op: Operation, x: Value) -> Value:
+    return op.b.log_softmax(x, axis=-1)
+
+
+@lowers("L2_NORMALIZATION", options="L2Norm")
+def l2_normalization(op: Operation, x: Value) -> Value:
+    b = op.b
+    length = b.sqrt(b.reduce_sum(b.mul(x, x), axes=[-1], keep_dims=True))
+    return op.activated(b.div(x, b.maximum(length, 1e-6)))
+
+
+@lowers("LOCAL_RESPONSE_NORMALIZATION", options="LocalResponseNormalization")
+def local_response_normalization(op: Operation, x: Value) -> Value:
+    b, options = op.b, op.options
+    sides, taps = [options.radius], 2 * options.radius + 1
+    means = b.average_pool(
+        b.reshape(b.mul(x, x), shape=[-1, x.shape[-1], 1]),
+        window=[taps],
+        before=sides,
+        after=sides,
+        counted_before=sides,
+        counted_after=sides,
+    )
+    base = b.add(b.mul(b.reshape(means, shape=x.shape), options.alpha * taps), options.bias)
+    return b.mul(x, b.pow(base, -options.beta))

@@ -1,0 +1,210 @@
+"""What a lowering is given, and the table of all lowerings."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+
+from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
+from nnhal.adapter import DType, normalize_axis
+from nnhal_tflite.file import schema, tensors
+from nnhal_tflite.file.records import Operator, Subgraph, Tensor
+
+if TYPE_CHECKING:
+    from nnhal_tflite.lowering.translator import Translator
+
+
+@dataclass(frozen=True)
+class Resource:
+    """The handle of a resource variable. It exists only while the model is converted."""
+
+    name: str
+
+
+@dataclass(frozen=True)
+class Complex:
+    real: Value
+    imaginary: Value
+
+
+Item: TypeAlias = Value | Resource | Complex
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Lowering(NamedTuple):
+    function: Callable[..., Item | Sequence[Item]]
+    options: str | None
+    copies: bool
+    stored: bool
+
+
+# By the operator's name, and whether it is custom.
+LOWERINGS: dict[tuple[str, bool], Lowering] = {}
+
+_RANGES = {"RELU": (0, math.inf), "RELU_N1_TO_1": (-1, 1), "RELU6": (0, 6)}
+
+
+def lowers(
+    *names: str,
+    options: str | None = None,
+    copies: bool = False,
+    stored: bool = False,
+    custom: bool = False,
+) -> Callable[[_Function], _Function]:
+    """Registers `function(operation, *inputs)`, whose operators have the table `options`.
+
+    The function gets and gives real values: its inputs are dequantized, unless it asks for them as
+    `stored`, and its results are quantized as the file says. With `copies`, the operator does not
+    rescale what it moves, and applies to both parts of a complex tensor.
+    """
+
+    def register(function: _Function) -> _Function:
+        for name in names:
+            LOWERINGS[name, custom] = Lowering(function, options, copies, stored)
+        return function
+
+    return register
+
+
+def require(condition: object, problem: str) -> None:
+    if not condition:
+        raise InvalidModelError(problem)
+
+
+def choice(names: Sequence[str], number: int, option: str) -> str:
+    if not 0 <= number < len(names):
+        raise UnsupportedError(f"{option}={number} is not known")
+    return names[number]
+
+
+def limited(b: Builder, x: Value, low: float, high: float) -> Value:
+    """`x` within a range, for integers too."""
+    if x.dtype.kind == "f":
+        return b.clamp(x, low=low, high=high)
+    x = b.maximum(x, max(low, np.iinfo(x.dtype).min))
+    return x if math.isinf(high) else b.minimum(x, high)
+
+
+def converted(b: Builder, x: Value, dtype: DType | type) -> Value:
+    return x if x.dtype == dtype else b.cast(x, dtype=np.dtype(dtype))
+
+
+@dataclass(frozen=True)
+class Operation:
+    """One operator of the file, with its inputs as the file types them."""
+
+    translator: Translator
+    subgraph: Subgraph
+    operator: Operator
+    options: SimpleNamespace
+    inputs: Sequence[Item | None]
+    # The name of each input that is a variable tensor.
+    variables: Sequence[str | None]
+
+    @property
+    def b(self) -> Builder:
+        return self.translator.b
+
+    @property
+    def name(self) -> str:
+        return self.operator.name
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        return [self.subgraph.tensors[index] for index in self.operator.outputs]
+
+    def output_dtype(self, position: int = 0) -> DType:
+        return tensors.dtype_of(self.outputs[position])
+
+    def tensor(self, position: int) -> Tensor:
+        return self.subgraph.tensors[self.operator.inputs[position]]
+
+    def stored(self, position: int) -> Value:
+        item = self.inputs[position]
+        if not isinstance(item, Value):
+            raise InvalidModelError(f"its input {position} is missing, or is not a real tensor")
+        return item
+
+    def real(self, x: Value) -> Value:
+        return self.b.dequantize(x) if x.quantization else x
+
+    def raw(self, position: int) -> Value:
+        """An input's stored integers, without their quantization."""
+        x = self.stored(position)
+        return self.b.reinterpret(x, None) if x.quantization else x
+
+    def numbers(self, x: Value, role: str) -> list[Any]:
+        """The elements of an input that must not depend on the run."""
+        known = self.b.known(x)
+        if known is None or known.dtype == object:
+            raise UnsupportedError(f"its {role} must be constant")
+        return list(known.ravel().tolist())
+
+    def number(self, x: Value, role: str) -> Any:
+        numbers = self.numbers(x, role)
+        require(len(numbers) == 1, f"its {role} must be one number, not {len(numbers)}")
+        return numbers[0]
+
+    def axis(self, axis: Value, rank: int) -> int:
+        return normalize_axis(self.number(axis, "axis"), rank)
+
+    def permuted(self, x: Value, perm: Sequence[int]) -> Value:
+        """The real values of `x`, transposed. A quantized constant stays one, for the kernels."""
+        require(x.rank == len(perm), f"{x.type} must have rank {len(perm)}")
+        quantization = x.quantization
+        if x.data is None or quantization is None:
+            return self.b.transpose(self.real(x), perm=perm)
+        if quantization.axis is not None:
+            quantization = replace(quantization, axis=perm.index(quantization.axis))
+        data = np.ascontiguousarray(x.data.transpose(perm))
+        return self.real(self.b.constant(data, quantization=quantization, copy=False))
+
+    def bias(self, position: int, x: Value, weights: Value) -> Value | None:
+        """The real bias. An integer one is in steps of the product of the scales of the others."""
+        if position >= len(self.inputs) or self.inputs[position] is None:
+            return None
+        b, bias = self.b, self.stored(position)
+        if bias.dtype.kind == "f" or not (x.quantization and weights.quantization):
+            return self.real(bias if bias.rank == 1 else b.reshape(bias, shape=[-1]))
+        products = np.multiply(x.quantization.scales, weights.quantization.scales)
+        scales = np.maximum(products, tensors.LEAST_SCALE).astype(np.float32)
+        if bias.data is None or (bias.data != bias.data.astype(np.int32)).any():
+            return b.mul(
+                b.cast(b.reshape(self.raw(position), shape=[-1]), dtype=scales.dtype), scales
+            )
+        quantization = Quantization(
+            tuple(scales.tolist()), (0,) * scales.size, 0 if scales.size > 1 else None
+        )
+        return self.real(b.constant(bias.data.ravel(), np.int32, quantization))
+
+    @property
+    def activation(self) -> str:
+        number = self.options.fused_activation_function
+        return choice(schema.ACTIVATIONS, number, "fused_activation_function")
+
+    def activated(self, x: Value, *, tanh: bool = False) -> Value:
+        """`x` after the fused activation. Only recurrent operators have a fused `tanh`."""
+        if self.activation in _RANGES:
+            return limited(self.b, x, *_RANGES[self.activation])
+        if self.activation == "TANH" and tanh:
+            return self.b.tanh(x)
+        if self.activation != "NONE":
+            raise UnsupportedError(f"the fused activation {self.activation} is not supported")
+        return x
+
+    def assign(self, position: int, value: Value) -> Value:
+        """Stores real values in an input that is a variable tensor, and gives what it now holds."""
+        name = self.variables[position]
+        if name is None:
+            raise InvalidModelError(f"its input {position} must be a variable tensor")
+        old = self.stored(position)
+        value = self.b.reshape(value, shape=old.shape)
+        if old.quantization:
+            value = self.b.quantize(value, old.dtype, old.quantization)
+        self.translator.variables[name] = value
+        return self.real(value)

@@ -1,0 +1,141 @@
+"""Convolution, pooling and resizing."""
+
+import struct
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from nnhal import UnsupportedError, Value
+from nnhal.adapter import Dim, Shape, maximum, same_padding
+from nnhal_tflite.file.schema import PADDINGS
+from nnhal_tflite.lowering import hybrid
+from nnhal_tflite.lowering.operation import Operation, choice, converted, lowers, require
+
+
+def _steps(op: Operation, pattern: str, count: int) -> list[int]:
+    steps = [getattr(op.options, pattern.format(axis), 1) for axis in "dhw"[-count:]]
+    require(min(steps) > 0, f"its strides and dilations must be positive, not {steps}")
+    return steps
+
+
+def _geometry(op: Operation, spatial: Sequence[Dim], window: Sequence[Dim]) -> dict[str, Any]:
+    count = len(window)
+    require(len(spatial) == count, f"its input must have {count} spatial axes")
+    strides, dilations = _steps(op, "stride_{}", count), _steps(op, "dilation_{}_factor", count)
+    before: Shape = (0,) * count
+    after = before
+    if choice(PADDINGS, op.options.padding, "padding") == "SAME":
+        before, after = same_padding(spatial, window, strides, dilations)
+    return {"strides": strides, "dilations": dilations, "before": before, "after": after}
+
+
+def _convolve(op: Operation, x: Value, weights: Value, bias: Value | None) -> Value:
+    channels, per_group = x.shape[-1], weights.shape[-1]
+    if not isinstance(per_group, int):
+        raise UnsupportedError("the number of its weights' channels must be fixed")
+    groups = channels // per_group if isinstance(channels, int) else 1
+    geometry = _geometry(op, x.shape[1:-1], weights.shape[1:-1])
+    return op.activated(op.b.conv(x, weights, bias, groups=groups, **geometry))
+
+
+def _image(op: Operation, x: Value, weights: Value, *, asymmetric: bool = True) -> Value:
+    if not hybrid.is_hybrid(x, weights):
+        return op.real(x)
+    return hybrid.rounded(op.b, x, range(1, x.rank), asymmetric=asymmetric)
+
+
+@lowers("CONV_2D", options="Conv2D", stored=True)
+def conv_2d(op: Operation, x: Value, weights: Value, _: Value | None = None) -> Value:
+    if hybrid.is_hybrid(x, weights):
+        weights = hybrid.signed(op.b, weights)
+    # LiteRT keeps its older, symmetric kernel for one group with one scale.
+    scales = set(weights.quantization.scales) if weights.quantization else set()
+    image = _image(op, x, weights, asymmetric=len(scales) > 1 or x.shape[-1] != weights.shape[-1])
+    return _convolve(op, image, op.real(weights), op.bias(2, x, weights))
+
+
+@lowers("DEPTHWISE_CONV_2D", options="DepthwiseConv2D", stored=True)
+def depthwise_conv_2d(op: Operation, x: Value, weights: Value, _: Value | None = None) -> Value:
+    # `depth_multiplier` is wrong in some files. LiteRT also goes by the shapes.
+    if not isinstance(x.shape[-1], int):
+        raise UnsupportedError("the number of its input's channels must be fixed")
+    filters = op.permuted(weights, [3, 1, 2, 0])
+    return _convolve(op, _image(op, x, weights), filters, op.bias(2, x, weights))
+
+
+@lowers("CONV_3D", options="Conv3D")
+def conv_3d(op: Operation, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    return _convolve(op, x, op.b.transpose(weights, perm=[4, 0, 1, 2, 3]), bias)
+
+
+def _scatter(op: Operation, shape: Value, x: Value, weights: Value, bias: Value | None) -> Value:
+    """The transpose of the convolution that would take a tensor of `shape` as its input."""
+    spatial, window = op.b.dims(shape, min=0)[1:-1], weights.shape[1:-1]
+    geometry = _geometry(op, spatial, window)
+    axes = zip(x.shape[1:-1], window, geometry["strides"], geometry["dilations"], strict=True)
+    full = [(size - 1) * stride + (taps - 1) * gap + 1 for size, taps, stride, gap in axes]
+    geometry["after"] = [
+        whole - before - size
+        for whole, before, size in zip(full, geometry["before"], spatial, strict=True)
+    ]
+    return op.activated(op.b.conv_transpose(x, weights, bias, **geometry))
+
+
+@lowers("TRANSPOSE_CONV", options="TransposeConv", stored=True)
+def transpose_conv(
+    op: Operation, shape: Value, weights: Value, x: Value, _: Value | None = None
+) -> Value:
+    return _scatter(op, shape, _image(op, x, weights), op.real(weights), op.bias(3, x, weights))
+
+
+@lowers("CONV_3D_TRANSPOSE", options="Conv3D")
+def conv_3d_transpose(
+    op: Operation, shape: Value, weights: Value, x: Value, bias: Value | None = None
+) -> Value:
+    return _scatter(op, shape, x, op.b.transpose(weights, perm=[3, 0, 1, 2, 4]), bias)
+
+
+@lowers("Convolution2DTransposeBias", custom=True)
+def mediapipe_transpose_conv(op: Operation, x: Value, weights: Value, bias: Value) -> Value:
+    """MediaPipe's segmenters carry this. Its options are a C struct, where SAME is 1."""
+    require(len(op.operator.custom_options) >= 12, "its options are too short")
+    padding, stride_w, stride_h = struct.unpack_from("<3i", op.operator.custom_options)
+    if padding not in (1, 2) or any(op.operator.custom_options[12:]):
+        raise UnsupportedError("it has options that are not known")
+    strides, before, after = [stride_h, stride_w], [], []
+    for size, taps, stride in zip(x.shape[1:-1], weights.shape[1:-1], strides, strict=True):
+        total = maximum(taps - (size - 1) % stride - 1, 0) if padding == 1 else 0
+        before.append(total // 2)
+        after.append(total - total // 2)
+    return op.b.conv_transpose(x, weights, bias, strides=strides, before=before, after=after)
+
+
+@lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D", options="Pool2D", copies=True)
+def pool(op: Operation, x: Value) -> Value:
+    b, window = op.b, [op.options.filter_height, op.options.filter_width]
+    geometry = _geometry(op, x.shape[1:-1], window)
+    if op.name == "L2_POOL_2D":
+        return op.activated(b.sqrt(b.average_pool(b.mul(x, x), window=window, **geometry)))
+    method = b.max_pool if op.name == "MAX_POOL_2D" else b.average_pool
+    return op.activated(method(x, window=window, **geometry))
+
+
+@lowers("RESIZE_BILINEAR", options="ResizeBilinear", copies=True)
+@lowers("RESIZE_NEAREST_NEIGHBOR", options="ResizeNearestNeighbor", copies=True)
+def resize(op: Operation, x: Value, size: Value) -> Value:
+    b, options, nearest = op.b, op.options, op.name == "RESIZE_NEAREST_NEIGHBOR"
+    if options.align_corners and options.half_pixel_centers:
+        raise UnsupportedError("align_corners with half_pixel_centers is not supported")
+    coordinates: Literal["half_pixel", "align_corners", "asymmetric"] = "asymmetric"
+    if options.align_corners or options.half_pixel_centers:
+        coordinates = "align_corners" if options.align_corners else "half_pixel"
+    exact = x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, np.float32)
+    resized = b.resize(
+        converted(b, x, exact),
+        shape=b.dims(size, min=1),
+        mode="nearest" if nearest else "linear",
+        coordinates=coordinates,
+        rounding="floor" if coordinates == "asymmetric" else "half_up",
+    )
+    return resized if x.dtype == exact else b.cast(b.round(resized), dtype=x.dtype)
