@@ -58,7 +58,7 @@ def _save(path: Path, outputs: Mapping[str, Array]) -> None:
         raise InvalidArgumentError(f"the model has {len(outputs)} outputs; save them as .npz")
     try:
         if path.suffix == ".npy":
-            np.save(path, *outputs.values())
+            np.save(path, next(iter(outputs.values())))
             return
         # np.savez would take an output named "file" for its own argument.
         with zipfile.ZipFile(path, "w") as archive:

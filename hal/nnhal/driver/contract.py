@@ -7,6 +7,8 @@ from enum import Flag
 from pathlib import Path
 from typing import Any, Literal
 
+from pydantic import BaseModel
+
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import FEATURE_LEVEL
 from nnhal.graph.types import Array
@@ -38,11 +40,17 @@ class DeviceInfo:
 
 @dataclass(frozen=True)
 class Settings:
-    """`threads` counts the calling thread. `options` are the driver's own."""
+    """`threads` counts the calling thread. `options` are the driver's own, already validated.
+
+    A context uses the choices in `tuning`, which an earlier one exported. While it prepares, it may
+    spend `tuning_seconds` in all on timing those that it lacks.
+    """
 
     precision: Literal["exact", "relaxed"] = "exact"
     threads: int = 1
     options: Mapping[str, Any] = field(default_factory=dict)
+    tuning_seconds: float = 0.0
+    tuning: bytes = b""
 
 
 @dataclass(frozen=True)
@@ -85,6 +93,8 @@ class Driver(ABC):
     feature_level: int = FEATURE_LEVEL
     # A C driver's shared library.
     library: Path | None = None
+    # What validates the driver's entry in `Options.driver_options`. A C driver checks its own.
+    options_type: type[BaseModel] | None = None
 
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:
@@ -127,4 +137,11 @@ class Driver(ABC):
 
     def import_partition(self, context: Any, graph: Graph, data: Array) -> Any | None:
         """The partition for `graph` from exported bytes, or None if they are unfit."""
+        return None
+
+    def export_tuning(self, context: Any) -> bytes | None:
+        """The context's choices, given and timed, or None if the driver does not tune.
+
+        Equal choices give equal bytes.
+        """
         return None

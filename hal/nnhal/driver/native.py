@@ -140,6 +140,9 @@ class NativeDriver(Driver):
             threads=settings.threads,
             option_count=len(options),
             options=memory.array("nnhal_attribute *", options),
+            tuning_seconds=settings.tuning_seconds,
+            tuning=memory.array("char", settings.tuning),
+            tuning_size=len(settings.tuning),
         )
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -221,10 +224,16 @@ class NativeDriver(Driver):
     def export_partition(self, partition: _Partition) -> bytes | None:
         if not (self._has("export_partition") and self._has("import_partition")):
             return None
+        return self._export("export_partition", partition.handle)
+
+    def export_tuning(self, context: _Context) -> bytes | None:
+        return self._export("export_tuning", context.handle) if self._has("export_tuning") else None
+
+    def _export(self, entry: str, handle: Any) -> bytes:
         size = self._ffi.new("uint64_t *")
-        self._call("export_partition", partition.handle, self._ffi.NULL, 0, size)
+        self._call(entry, handle, self._ffi.NULL, 0, size)
         data = self._ffi.new("char[]", size[0])
-        self._call("export_partition", partition.handle, data, size[0], size)
+        self._call(entry, handle, data, size[0], size)
         return bytes(self._ffi.buffer(data)[: size[0]])
 
     def import_partition(self, context: _Context, graph: Graph, data: Array) -> _Partition | None:

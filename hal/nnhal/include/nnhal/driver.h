@@ -19,7 +19,7 @@
  *   - The host releases every partition before its context, and neither while a call uses it.
  *
  * Concurrency
- *   - Calls of prepare, import_partition, export_partition and release_partition on one context
+ *   - Calls of prepare, release_partition and the import and export functions on one context
  *     never overlap each other. Every other overlap is allowed, including several calls of execute
  *     on one partition: a partition is immutable, and scratch memory belongs to an execution.
  *   - The child of a fork neither uses nor releases inherited handles. It creates new contexts.
@@ -178,6 +178,11 @@ typedef struct nnhal_settings {
     uint32_t threads;      /* at least 1, counting the thread that calls execute */
     uint32_t option_count; /* the driver's own options; refuse those that you do not know */
     const nnhal_attribute *const *options;
+    /* A context uses the choices in `tuning`, which an earlier one exported. While it prepares, it
+     * may spend `tuning_seconds` in all on timing those that it lacks. */
+    double tuning_seconds;
+    const void *tuning;
+    uint64_t tuning_size;
 } nnhal_settings;
 
 /* Ways in which results may differ from the reference. Conformance has a bound for each. */
@@ -286,6 +291,10 @@ typedef struct nnhal_driver {
     nnhal_status (*import_partition)(nnhal_context *context, const nnhal_graph *graph,
                                      const void *data, uint64_t size, nnhal_partition **partition,
                                      nnhal_error *error);
+    /* Optional. The context's choices, given and timed, in the manner of export_partition. Equal
+     * choices give equal bytes. */
+    nnhal_status (*export_tuning)(const nnhal_context *context, void *data, uint64_t capacity,
+                                  uint64_t *size, nnhal_error *error);
 } nnhal_driver;
 
 NNHAL_EXPORT const nnhal_driver *nnhal_get_driver(void);

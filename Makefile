@@ -1,0 +1,58 @@
+# Every target sets up what it needs in $(VENV). `make` lists them.
+VENV ?= .venv
+PYTHON ?= python3
+BIN := $(VENV)/bin
+READY := $(VENV)/.nnhal-installed
+C_SOURCES := $(shell find hal drivers tests -name '*.[ch]')
+DEVICE ?= cpu
+# Flags for the target's program, such as `make bench ARGS="float --model vit"`.
+ARGS ?=
+
+.PHONY: help setup demo test test-slow lint format bench conform mutants coverage docs
+
+help: ## list the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
+
+$(READY): pyproject.toml CMakeLists.txt $(C_SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	touch $@
+
+setup: $(READY) ## install nnhal and its development tools, and build the cpu driver
+
+demo: $(READY) ## compile a PyTorch and a Keras network, check them, show the speed-up
+	$(BIN)/python examples/demo.py
+
+test: $(READY) ## run the tests
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+test-slow: $(READY) ## run the long tests, which download pretrained models
+	$(BIN)/python -m pytest -m slow $(ARGS)
+
+lint: $(READY) ## check style, types and the layering of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	$(BIN)/lint-imports
+	$(BIN)/mypy
+
+format: $(READY) ## format the Python and C sources
+	$(BIN)/ruff check --fix .
+	$(BIN)/ruff format .
+	$(BIN)/clang-format -i $(C_SOURCES)
+
+bench: $(READY) ## time nnhal against ONNX Runtime, OpenVINO, LiteRT and PyTorch
+	$(BIN)/python -m benchmarks $(ARGS)
+
+conform: $(READY) ## run the whole conformance suite on DEVICE
+	$(BIN)/nnhal conform --device $(DEVICE) $(ARGS)
+
+mutants: $(READY) ## run the conformance suite on faulty drivers, and print its catch rate
+	$(BIN)/python -m tests.mutants $(ARGS)
+
+coverage: $(READY) ## run ONNX's node tests and PyTorch's OpInfo samples, and write their tables
+	$(BIN)/python -m tools.coverage.onnx_nodes
+	$(BIN)/python -m tools.coverage.opinfo
+
+docs: $(READY) ## regenerate what derives from the operator definitions
+	$(BIN)/python tools/generate.py

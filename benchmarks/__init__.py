@@ -1,0 +1,1 @@
+"""nnhal against its peers. `python -m benchmarks --help` lists the suites."""

@@ -1,0 +1,55 @@
+"""Runs benchmark suites, and prints their tables as Markdown."""
+
+import argparse
+import json
+import logging
+import re
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+
+from benchmarks import placement, speed
+from benchmarks.bench import Bench
+
+SUITES = {
+    "float": speed.floats,
+    "int8": speed.int8,
+    "decode": speed.decoding,
+    "drivers": placement.drivers,
+    "tuning": placement.tuning,
+    "startup": placement.startup,
+}
+_PACKAGES = ("nnhal", "onnxruntime", "openvino", "ai-edge-litert", "torch")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m benchmarks",
+        description=__doc__,
+        epilog="\n".join(f"{name}: {suite.__doc__}" for name, suite in SUITES.items()),
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("suites", nargs="*", metavar="SUITE", help="by default all of them")
+    parser.add_argument("--model", action="append", default=[], help="only this one; repeatable")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for files")
+    parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables here")
+    args = parser.parse_args()
+    if unknown := set(args.suites) - set(SUITES):
+        parser.error(f"unknown suite {', '.join(unknown)}; choose from {', '.join(SUITES)}")
+    # The exporters have much to say that is not about the measurement.
+    warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
+    args.folder.mkdir(parents=True, exist_ok=True)
+    processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
+    packages = (f"{package} {version(package)}" for package in _PACKAGES)
+    print(", ".join([*processor, f"{args.threads} threads", *packages]))
+    bench = Bench(args.folder, args.threads, args.rounds, args.model)
+    for name in args.suites or SUITES:
+        SUITES[name](bench)
+    if args.json:
+        args.json.write_text(json.dumps(bench.tables, indent=2))
+
+
+main()

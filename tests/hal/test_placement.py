@@ -1,0 +1,185 @@
+import numpy as np
+import pydantic
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import nnhal
+from nnhal import ops
+from nnhal.compilation.cores import usable_cores
+from nnhal.driver import Deviation, Traits
+from tests.hal.graphs import as_built, assert_close, model_of, networks, normal, on
+
+
+def split(compiled):
+    return [(partition.device, partition.ops) for partition in compiled.report.partitions]
+
+
+def diamond(b, x):
+    top = b.exp(x)
+    with b.source("left.branch"):
+        left = b.sin(top)
+    return b.add(left, b.cos(top)), top
+
+
+def without(*names):
+    return lambda node: node.op.name not in names
+
+
+def test_a_refused_branch_of_a_diamond_falls_back_with_no_cycle(device):
+    device(takes=without("Sin"))
+    model = model_of(diamond, x=[5])
+    compiled = nnhal.compile(model, options=on("picky", fallback=True))
+    assert_close(compiled(normal(5)), as_built(model, normal(5)))
+    assert split(compiled) == [
+        ("picky", ["exp_0", "cos_0"]),
+        ("cpu", ["sin_0"]),
+        ("picky", ["add_0"]),
+    ]
+    assert [dict(refusal) for refusal in compiled.report.refusals] == [
+        {"op": "sin_0", "device": "picky", "reason": "not on the list"}
+    ]
+    assert "not on the list" in str(compiled.report)
+
+
+def test_without_fallback_every_refused_operator_is_listed_with_its_source(device):
+    device(takes=without("Sin", "Cos"))
+    with pytest.raises(nnhal.UnsupportedError) as raised:
+        nnhal.compile(model_of(diamond, x=[5]), options=on("picky"))
+    assert str(raised.value).splitlines() == [
+        "device 'picky' cannot run 2 of 4 operators:",
+        "  sin_0 (left.branch): not on the list",
+        "  cos_0: not on the list",
+        "Allow fallback, or add a device that supports them.",
+    ]
+
+
+@given(networks(), st.sets(st.sampled_from(sorted(ops.OPERATORS)), min_size=20))
+def test_any_support_set_gives_right_values_and_accounts_for_every_operator(device, model, refused):
+    device(takes=without(*refused))
+    compiled = nnhal.compile(model, options=on("picky", fallback=True))
+    x = normal(2, 3, 4, 5)
+    assert_close(compiled.run({"x": x}).values(), as_built(model, x), 1e-4)
+    placed = {name for _, names in split(compiled) for name in names}
+    assert sorted([*placed, *compiled.report.folded]) == sorted(op.name for op in model.ops)
+
+
+def test_a_driver_with_only_core_operators_runs_composites(device):
+    device(
+        takes=lambda node: not isinstance(node.op, ops.Composite) and node.output.dtype != "float16"
+    )
+
+    def network(b, x):
+        y = b.layer_norm(
+            b.gelu(b.attention(x, x, x, scale=0.3, causal=True)), *normal(2, 4), epsilon=1e-5
+        )
+        weights = [normal(8, 4), normal(8, 2), normal(8), normal(3, 2), normal(3, 2, seed=1)]
+        return b.lstm(b.reshape(y, shape=(-1, 3, 4)), *weights)
+
+    compiled = nnhal.compile(model_of(network, x=[1, "n", 3, 4]), options=on("picky"))
+    for n in (1, 4):
+        x = normal(1, n, 3, 4)
+        assert_close(compiled(x), as_built(model_of(network, x=list(x.shape)), x))
+    assert {name for name, _ in split(compiled)} == {"picky"}
+    assert not compiled.report.refusals
+
+
+def test_float16_and_quantized_operators_run_in_float32_where_refused(device):
+    conversions = ops.Cast | ops.Quantize | ops.Dequantize
+    device(takes=lambda n: isinstance(n.op, conversions) or n.inputs[0].dtype == "float32")
+
+    def network(b, x):
+        stored = b.quantize(x, "uint8", nnhal.Quantization([0.05], [100]))
+        squashed = b.quantize(b.tanh(b.dequantize(stored)), "int8", nnhal.Quantization([0.01], [0]))
+        return b.softplus(b.cast(b.mul(x, 20), dtype="float16")), squashed
+
+    model = model_of(network, x=[9])
+    compiled = nnhal.compile(model, options=on("picky"))
+    assert_close(compiled(normal(9)), as_built(model, normal(9)), 1e-3)
+
+
+def test_an_absent_device_is_skipped_with_fallback_and_an_error_without():
+    model = model_of(diamond, x=[5])
+    with pytest.warns(UserWarning, match="no driver 'npu'"):
+        compiled = nnhal.compile(model, options=on("npu", fallback=True))
+    assert list(compiled.report.skipped_devices) == ["npu"]
+    assert [name for name, _ in split(compiled)] == ["cpu"]
+    with pytest.raises(nnhal.DeviceUnavailableError, match=r"installed ones are .*cpu"):
+        nnhal.compile(model, options=on("npu"))
+
+
+@pytest.mark.parametrize(("kind", "chosen"), [("accelerator", "picky"), ("tool", "cpu")])
+def test_by_default_accelerators_come_first_and_tools_are_left_out(device, kind, chosen):
+    device(kind=kind)
+    assert [name for name, _ in split(nnhal.compile(model_of(diamond, x=[5])))] == [chosen]
+
+
+def test_a_broken_driver_does_not_stop_the_others(device):
+    device(kind="gpu", devices=lambda self: 1 / 0)
+    assert {"cpu", "reference"} <= {found.name for found in nnhal.devices()} - {"picky"}
+    assert [name for name, _ in split(nnhal.compile(model_of(diamond, x=[5])))] == ["cpu"]
+
+
+def test_an_exception_in_a_driver_becomes_a_driver_error(device):
+    device(execute=lambda self, *args: [][0])
+    compiled = nnhal.compile(model_of(diamond, x=[5]), options=on("picky"))
+    with pytest.raises(nnhal.DriverError, match=r"'picky'.*IndexError"):
+        compiled(normal(5))
+
+
+@pytest.mark.parametrize("key", ["sigmoid_0", "sig*", "Sigmoid"])
+def test_nothing_fuses_across_a_pin(key):
+    model = model_of(lambda b, x: b.mul(x, b.sigmoid(x)), x=[5])
+    compiled = nnhal.compile(model, options=on("cpu", op_devices={key: "reference"}))
+    assert split(compiled) == [("reference", ["sigmoid_0"]), ("cpu", ["mul_0"])]
+    assert_close([compiled(normal(5))], as_built(model, normal(5)))
+
+
+def test_a_pin_that_matches_nothing_or_cannot_be_honoured_is_an_error(device):
+    device(takes=without("Sin"))
+    model = model_of(diamond, x=[5])
+    with pytest.raises(nnhal.InvalidArgumentError, match="'conv_9' matches no"):
+        nnhal.compile(model, options=nnhal.Options(op_devices={"conv_9": "cpu"}))
+    with pytest.raises(nnhal.UnsupportedError, match="sin_0"):
+        nnhal.compile(model, options=nnhal.Options(op_devices={"Sin": "picky"}))
+
+
+def test_the_report_shows_deviations_ignored_options_and_times(device):
+    device(traits=lambda *args: Traits("v1", Deviation.WINOGRAD, ("precision", "threads")))
+    options = on("picky", precision="RELAXED", profile=True)
+    compiled = nnhal.compile(model_of(diamond, x=[5]), options=options)
+    compiled(normal(5))
+    report = compiled.report
+    assert report.deviations == {"picky": ["winograd"]}
+    assert report.ignored_options == {"picky": ["precision"]}
+    assert [timing.type for timing in report.profile] == ["Exp", "Sin", "Cos", "Add"]
+    assert np.all([timing.milliseconds > 0 for timing in report.profile])
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [{"device": "cpu"}, {"threads": 0}, {"precision": "fast"}, {"devices": "cpu"}, {"devices": []}],
+)
+def test_wrong_options_are_rejected(fields):
+    with pytest.raises(pydantic.ValidationError):
+        nnhal.Options(**fields)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/cpu.max": "50000 100000"},
+        {
+            "proc/self/cgroup": "4:memory:/\n3:cpu,cpuacct:/",
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "100000",
+            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000",
+        },
+    ],
+)
+def test_a_cgroup_quota_caps_the_threads(tmp_path, monkeypatch, files):
+    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(8))
+    assert usable_cores(tmp_path) == 8
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    assert usable_cores(tmp_path) == 1
