@@ -1,0 +1,67 @@
+# Builds the native library of the `cpu` driver.
+cmake_minimum_required(VERSION 3.18)
+project(nnhal_cpu LANGUAGES C)
+
+option(NNHAL_WERROR "Treat compiler warnings as errors" OFF)
+set(NNHAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+if(NOT SKBUILD_PROJECT_VERSION)
+  file(STRINGS pyproject.toml version_line REGEX "^version = " LIMIT_COUNT 1)
+  string(REGEX MATCH "[0-9][^\"]*" SKBUILD_PROJECT_VERSION "${version_line}")
+endif()
+
+set(CMAKE_C_STANDARD 11)
+set(CMAKE_C_EXTENSIONS OFF)
+set(CMAKE_C_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_C_FLAGS_RELEASE "-O2")
+
+set(native ${CMAKE_CURRENT_SOURCE_DIR}/drivers/nnhal_cpu/native)
+include_directories(${native} hal/nnhal/include)
+add_compile_definitions(_DEFAULT_SOURCE DRIVER_VERSION="${SKBUILD_PROJECT_VERSION}"
+                        DRIVER_PROCESSOR="${CMAKE_SYSTEM_PROCESSOR}")
+# Results must not depend on where a compiler chooses to fuse a multiplication and an addition.
+# Data movement copies any element as an integer of its size, hence no strict aliasing.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
+if(NNHAL_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(NNHAL_SANITIZE)
+  add_compile_options(-fsanitize=${NNHAL_SANITIZE} -fno-sanitize-recover=all -g)
+  add_link_options(-fsanitize=${NNHAL_SANITIZE})
+endif()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${native}/*.c)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${native}/kernels/*.c)
+file(GLOB loops CONFIGURE_DEPENDS ${native}/loops/*.c)
+list(REMOVE_ITEM sources ${kernels})
+set_source_files_properties(${kernels} ${loops} PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
+
+add_library(nnhal_cpu SHARED ${sources})
+
+# The same kernel sources are compiled once for each instruction set.
+function(add_kernels isa)
+  add_library(kernels_${isa} OBJECT ${kernels})
+  target_compile_options(kernels_${isa} PRIVATE ${ARGN})
+  target_link_libraries(nnhal_cpu PRIVATE kernels_${isa})
+endfunction()
+
+add_kernels(scalar)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set(avx2 -mavx2 -mfma -mf16c)
+  add_kernels(avx2 -DFOR_AVX2 ${avx2})
+  add_kernels(avx512 -DFOR_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprfchw
+              -mprefer-vector-width=512)
+endif()
+
+find_package(Threads REQUIRED)
+target_link_libraries(nnhal_cpu PRIVATE Threads::Threads m)
+set_target_properties(nnhal_cpu PROPERTIES SUFFIX .so)
+if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+  # Worker threads may outlive the host's handle on the library.
+  target_link_options(nnhal_cpu PRIVATE LINKER:-z,nodelete)
+endif()
+install(TARGETS nnhal_cpu LIBRARY DESTINATION nnhal_cpu)

@@ -1,0 +1,93 @@
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "abi/entries.h"
+
+static const struct {
+    const char *name;
+    const Kernels *kernels;
+} isas[] = {
+    [ISA_SCALAR] = {"scalar", &kernels_scalar},
+#ifdef __x86_64__
+    [ISA_AVX2] = {"avx2", &kernels_avx2},
+    [ISA_AVX512] = {"avx512", &kernels_avx512},
+#else
+    [ISA_AVX2] = {"avx2", NULL},
+    [ISA_AVX512] = {"avx512", NULL},
+#endif
+};
+
+static Isa best_isa(void) {
+#ifdef __x86_64__
+#define HAS __builtin_cpu_supports
+    if (HAS("avx2") && HAS("fma") && HAS("f16c"))
+        return HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") ? ISA_AVX512
+                                                                                       : ISA_AVX2;
+#endif
+    return ISA_SCALAR;
+}
+
+static nnhal_status choose_isa(Isa *isa, nnhal_error *error) {
+    const char *cap = getenv("NNHAL_CPU_ISA");
+    *isa = best_isa();
+    if (!cap || !*cap)
+        return NNHAL_OK;
+    for (int i = 0; i < LENGTH(isas); i++) {
+        if (strcmp(cap, isas[i].name) == 0) {
+            *isa = (Isa)lesser(*isa, i);
+            return NNHAL_OK;
+        }
+    }
+    return fail(error, NNHAL_INVALID_ARGUMENT,
+                "NNHAL_CPU_ISA is '%.40s', but must be avx512, avx2 or scalar", cap);
+}
+
+nnhal_status read_settings(uint32_t device, const nnhal_settings *settings, Isa *isa,
+                           nnhal_error *error) {
+    TRY(choose_isa(isa, error));
+    if (device != 0)
+        return fail(error, NNHAL_INVALID_ARGUMENT, "there is no device %u", device);
+    if (!settings || !NNHAL_HAS(nnhal_settings, settings, options) || settings->threads < 1)
+        return fail(error, NNHAL_INVALID_ARGUMENT, "the settings must allow at least one thread");
+    if (settings->option_count)
+        return fail(error, NNHAL_INVALID_ARGUMENT, "unknown option '%.40s': cpu has no options",
+                    settings->options[0]->name);
+    return NNHAL_OK;
+}
+
+nnhal_status get_traits(uint32_t device, const nnhal_settings *settings, nnhal_traits *traits,
+                        nnhal_error *error) {
+    Isa isa;
+    TRY(read_settings(device, settings, &isa, error));
+    traits->deviations = NNHAL_DEVIATION_WINOGRAD;
+    traits->ignored_settings =
+        settings->precision == NNHAL_PRECISION_EXACT ? 0 : NNHAL_SETTING_PRECISION;
+    snprintf(traits->fingerprint, sizeof traits->fingerprint, "%s %s", DRIVER_PROCESSOR,
+             isas[isa].name);
+    return NNHAL_OK;
+}
+
+nnhal_status create_context(uint32_t device, const nnhal_settings *settings, Context **result,
+                            nnhal_error *error) {
+    Isa isa;
+    TRY(read_settings(device, settings, &isa, error));
+    Context *context = *result = calloc(1, sizeof *context);
+    if (!context)
+        return out_of_memory(error, "a context");
+    context->threads = (int)lesser(settings->threads, MAX_THREADS);
+    context->isa = isa;
+    context->kernels = isas[isa].kernels;
+    arenas_init(&context->arenas);
+    pool_join();
+    return NNHAL_OK;
+}
+
+void release_context(Context *context) {
+    if (!context)
+        return;
+    pool_leave();
+    arenas_release(&context->arenas);
+    weights_release(&context->weights);
+    free(context);
+}

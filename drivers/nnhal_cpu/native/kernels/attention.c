@@ -1,0 +1,213 @@
+/* Attention in blocks of keys, with a running softmax. Everything is transposed, with one query in
+ * each lane: keys and values need no packing, and the softmax needs no sums across lanes. */
+#include "kernels/tile.h"
+#include "simd/functions.h"
+
+/* out[row] = out[row] * keep + a[row] * panel, where `out` has the panel's width. */
+typedef struct Product {
+    float *out;
+    const float *a, *panel;
+    int64_t row_stride, depth_stride, depth;
+    const Vec *keep; /* NULL to overwrite */
+} Product;
+
+INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors) {
+    Tile sums;
+    EACH_CELL sums[r][v] = v_zero();
+    const float *a[TILE_ROWS], *panel = p->panel;
+    UNROLL for (int r = 0; r < rows; r++) a[r] = p->a + (row + r) * p->row_stride;
+    for (int64_t k = 0, left = p->depth; left > 0; left--, k += p->depth_stride) {
+        tile_step(sums, a, k, panel, rows, vectors);
+        panel += vectors * LANES;
+    }
+    float *out = p->out + row * vectors * LANES;
+    if (p->keep)
+        EACH_CELL sums[r][v] =
+            v_fma(v_load(out + (r * vectors + v) * LANES), p->keep[v], sums[r][v]);
+    EACH_CELL v_store(out + (r * vectors + v) * LANES, sums[r][v]);
+}
+
+#define DEFINE(rows, vectors)                                                                      \
+    static void tile_##rows##x##vectors(const Product *p, int64_t row) {                           \
+        if (TILE_EXISTS(rows, vectors))                                                            \
+            multiply_tile(p, row, rows, vectors);                                                  \
+    }
+EACH_TILE_SHAPE(DEFINE)
+
+static void multiply(const Product *p, int64_t rows, int vectors) {
+#define ENTRY(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
+    static __typeof__(tile_1x1) *const shapes[4][6] = {EACH_TILE_SHAPE(ENTRY)};
+    const Tiling tiles = tiling(rows);
+    for (int64_t i = 0, row = 0; i < tiles.count; i++) {
+        const int height = tiles.height + (i < tiles.tall);
+        shapes[vectors - 1][height - 1](p, row);
+        row += height;
+    }
+}
+
+static float mask_at(const Head *head, int64_t query, int64_t key) {
+    const int64_t index = query * head->mask_query_stride + key * head->mask_key_stride;
+    if (head->boolean_mask)
+        return ((const uint8_t *)head->mask)[index] ? 0 : -INFINITY;
+    return ((const float *)head->mask)[index];
+}
+
+static void add_mask(const Head *head, float *scores, int64_t first, int64_t keys, int64_t width) {
+    if (head->mask_query_stride == 0) {
+        for (int64_t key = 0; key < keys; key++, scores += width) {
+            const float term = mask_at(head, 0, first + key);
+            for (int64_t i = 0; term != 0 && i < width; i += LANES)
+                v_store(scores + i, v_load(scores + i) + term);
+        }
+        return;
+    }
+    float *terms = scores + KEY_BLOCK * PANEL, *restrict widened = terms + KEY_BLOCK * PANEL;
+    Matrix mask = {widened, keys, head->queries, 1, KEY_BLOCK};
+    const int64_t step = head->mask_key_stride;
+    if (head->boolean_mask) {
+        for (int64_t query = 0; query < head->queries; query++) {
+            const uint8_t *row =
+                (const uint8_t *)head->mask + query * head->mask_query_stride + first * step;
+            for (int64_t key = 0; key < keys; key++)
+                widened[query * KEY_BLOCK + key] = row[key * step] ? 0 : -INFINITY;
+        }
+    } else {
+        mask = (Matrix){(const float *)head->mask + first * step, keys, head->queries, step,
+                        head->mask_query_stride};
+    }
+    KERNEL(pack_panel)(terms, &mask);
+    KERNEL(add)(keys * width, scores, (const void *[]){scores, terms});
+}
+
+static void hide_future(const Head *head, float *scores, int64_t first, int64_t keys,
+                        int64_t width) {
+    for (int64_t key = greater(0, head->first_query + 1 - first); key < keys; key++)
+        KERNEL(fill)(scores + key * width, &(float){-INFINITY}, first + key - head->first_query);
+}
+
+/* exp(x) where x is at most 0. What would be denormal is 0: it cannot matter beside the peak's 1.
+ */
+INLINE Vec weight_of(Vec x) {
+    const Vec least = v_set(-125), exponent = x * 1.44269504f;
+    return v_select(v_less(exponent, least), v_zero(), v_exp2(v_max(least, exponent)));
+}
+
+/* While a query has met only -inf, subtracting its peak would make NaNs. */
+INLINE Vec finite_peak(Vec peak) {
+    return v_select(v_equal(peak, v_set(-INFINITY)), v_zero(), peak);
+}
+
+/* Turns one vector of queries' scores into weights, and gives the factor for what came before. */
+static Vec weigh(float *scores, int64_t keys, int64_t width, Vec *peak, Vec *total) {
+    Vec even = *peak, odd = *peak, sum = v_zero();
+    for (int64_t key = 0; key < keys; key += 2) {
+        even = v_max(v_load(scores + key * width), even);
+        odd = v_max(v_load(scores + lesser(key + 1, keys - 1) * width), odd);
+    }
+    const Vec base = finite_peak(v_max(even, odd)), keep = weight_of(*peak - base);
+    for (int64_t key = 0; key < keys; key++) {
+        const Vec weight = weight_of(v_load(scores + key * width) - base);
+        v_store(scores + key * width, weight);
+        sum += weight;
+    }
+    *peak = v_max(even, odd);
+    *total = v_fma(*total, keep, sum);
+    return keep;
+}
+
+INLINE Vec normalized(const Head *head, Vec x, Vec total) {
+    return head->zero_masked_rows ? v_select(v_equal(total, v_zero()), v_zero(), x * (1 / total))
+                                  : x * (1 / total);
+}
+
+static int64_t visible_keys(const Head *head, int64_t queries) {
+    return head->causal ? lesser(head->keys, head->first_query + queries) : head->keys;
+}
+
+static void attend_many(const Head *head) {
+    const int vectors = (int)ceil_div(head->queries, LANES);
+    const int64_t width = vectors * LANES, end = visible_keys(head, head->queries);
+    float *queries = head->scratch, *sums = queries + head->depth * PANEL;
+    float *scores = sums + head->width * PANEL;
+    KERNEL(pack_panel)
+    (queries, &(Matrix){head->query, head->depth, head->queries, 1, head->query_stride});
+    for (int64_t i = 0; i < head->depth * width; i += LANES)
+        v_store(queries + i, v_load(queries + i) * head->scale);
+    Vec peaks[TILE_VECTORS], totals[TILE_VECTORS], keep[TILE_VECTORS];
+    for (int v = 0; v < TILE_VECTORS; v++) {
+        peaks[v] = v_set(-INFINITY);
+        totals[v] = v_zero();
+    }
+    const int64_t block = lesser(KEY_BLOCK, round_up(ceil_div(end, ceil_div(end, KEY_BLOCK)), 6));
+    for (int64_t first = 0; first < end; first += block) {
+        const int64_t keys = lesser(block, end - first);
+        const float *key = head->key + first * head->key_stride;
+        const float *value = head->value + first * head->value_stride;
+        multiply(&(Product){scores, key, queries, head->key_stride, 1, head->depth, NULL}, keys,
+                 vectors);
+        if (head->mask)
+            add_mask(head, scores, first, keys, width);
+        if (head->causal)
+            hide_future(head, scores, first, keys, width);
+        for (int v = 0; v < vectors; v++)
+            keep[v] = weigh(scores + v * LANES, keys, width, &peaks[v], &totals[v]);
+        multiply(&(Product){sums, value, scores, 1, head->value_stride, keys, first ? keep : NULL},
+                 head->width, vectors);
+    }
+    for (int v = 0; v < vectors; v++) {
+        const Vec total = totals[v];
+        for (float *sum = sums + v * LANES; sum < sums + head->width * width; sum += width)
+            v_store(sum, normalized(head, v_load(sum), total));
+    }
+    KERNEL(transpose)(head->out, head->out_stride, sums, width, head->width, head->queries);
+}
+
+static float dot(const float *a, const float *b, int64_t count) {
+    Vec sum = v_zero();
+    EACH_VECTOR(count, sum = v_fma(v_load_part(a + i, n), v_load_part(b + i, n), sum));
+    return v_total(sum);
+}
+
+/* For decoding, where too few queries would leave most lanes empty. */
+static void attend_one(const Head *head, int64_t query) {
+    const int64_t end = visible_keys(head, query + 1), stride = head->value_stride;
+    float *scores = head->scratch, *out = head->out + query * head->out_stride;
+    Vec peak = v_set(-INFINITY), total = v_zero();
+    for (int64_t first = 0; first < end; first += KEY_BLOCK) {
+        const int64_t keys = lesser(KEY_BLOCK, end - first);
+        Vec peaks = peak, sum = v_zero();
+        for (int64_t key = 0; key < keys; key++) {
+            scores[key] =
+                head->scale * dot(head->query + query * head->query_stride,
+                                  head->key + (first + key) * head->key_stride, head->depth);
+            scores[key] += head->mask ? mask_at(head, query, first + key) : 0;
+        }
+        EACH_VECTOR(keys, peaks = v_max(v_load_filled(scores + i, n, -INFINITY), peaks));
+        peaks = v_set(v_greatest(peaks));
+        const Vec base = finite_peak(peaks), keep = weight_of(peak - base);
+        EACH_VECTOR(keys, Vec weight = weight_of(v_load_filled(scores + i, n, -INFINITY) - base);
+                    v_store(scores + i, weight); sum += weight);
+        peak = peaks;
+        total = v_fma(total, keep, v_set(v_total(sum)));
+        const float *values = head->value + first * stride;
+        EACH_VECTOR(
+            head->width, Vec mix = v_zero(); for (int64_t key = 0; key < keys; key++) {
+                mix = v_fma(v_load_part(values + key * stride + i, n), v_set(scores[key]), mix);
+            } v_store_part(out + i, first ? v_fma(v_load_part(out + i, n), keep, mix) : mix, n));
+    }
+    EACH_VECTOR(head->width,
+                v_store_part(out + i, normalized(head, v_load_part(out + i, n), total), n));
+}
+
+void KERNEL(attend)(const Head *head) {
+    if (head->keys && head->queries > LANES / 4) {
+        attend_many(head);
+        return;
+    }
+    for (int64_t query = 0; query < head->queries; query++) {
+        if (head->keys)
+            attend_one(head, query);
+        else
+            KERNEL(fill)(head->out + query * head->out_stride, &(float){0}, head->width);
+    }
+}

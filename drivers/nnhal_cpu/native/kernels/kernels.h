@@ -1,0 +1,140 @@
+/* The float32 kernels, as one table for each instruction set. Kernels are serial, know nothing of
+ * graphs, and touch no memory beyond their operands. Strides count elements. */
+#pragma once
+
+#include "base/sizes.h"
+#include "kernels/activation.h"
+
+typedef enum Isa { ISA_SCALAR, ISA_AVX2, ISA_AVX512 } Isa;
+
+/* `count` results from dense operands. `out` may be one of them. */
+typedef void Loop(int64_t count, void *out, const void *const *in);
+
+typedef enum Combine { COMBINE_ADD, COMBINE_MUL, COMBINE_MAX, COMBINE_MIN, COMBINE_END } Combine;
+
+/* The right-hand side of a product. Packed, it is a run of panels: [depth][panel] blocks of
+ * consecutive columns. The last panel is only as wide as the vectors that it needs. */
+typedef struct Matrix {
+    const float *data;
+    int64_t depth, columns;
+    int64_t depth_stride, column_stride;
+} Matrix;
+
+/* Sums run in blocks of this depth, which bounds both their error and the cache that they need. */
+enum { DEPTH_BLOCK = 512 };
+
+/* c = activation(a * b + bias + addend). Each row of `a` is `segments` runs of equal length. */
+typedef struct Gemm {
+    int64_t rows, segments;
+    const float *a; /* for one segment */
+    int64_t a_stride;
+    const float *const *a_rows; /* else, [segments][rows] */
+    Matrix b;
+    const float *packed; /* `b`, or NULL to have it packed on the way... */
+    float *scratch;      /* ...in DEPTH_BLOCK rows of one panel */
+    float *c;
+    int64_t c_stride;
+    const float *bias, *addend; /* optional; the addend is laid out as `c`, and may be `c` */
+    Activation activation;
+    const float *upcoming; /* optional: packed weights to prefetch at the end */
+} Gemm;
+
+/* The outputs from `begin` to before `end` of one row of a depthwise convolution. */
+typedef struct Depthwise {
+    int64_t row_count;
+    const float *const *rows;    /* the input rows that the window meets */
+    const float *const *weights; /* for each, [window][channels rounded up to whole vectors] */
+    int64_t width, channels, window, stride, dilation, before;
+    int64_t begin, end;
+    float *out; /* the whole row, like the optional residual */
+    const float *bias, *residual;
+    Activation activation;
+} Depthwise;
+
+/* The taps of one pooling window that lie on the input. */
+typedef struct Taps {
+    const void *first;
+    int64_t counts[3], strides[3], channels;
+} Taps;
+
+/* At most one panel of the queries of one attention head. */
+typedef struct Head {
+    int64_t queries, keys, depth, width;
+    const float *query, *key, *value;
+    float *out;
+    int64_t query_stride, key_stride, value_stride, out_stride;
+    const void *mask;
+    int64_t mask_query_stride, mask_key_stride;
+    int64_t first_query; /* its index within the head */
+    float scale;
+    bool boolean_mask, causal, zero_masked_rows;
+    float *scratch; /* depth + width + 3 * KEY_BLOCK rows of one panel */
+} Head;
+
+enum { KEY_BLOCK = 96 };
+
+/* X(result, name, parameters) */
+#define EACH_KERNEL(X)                                                                             \
+    X(void, add, (int64_t count, void *out, const void *const *in))                                \
+    X(void, subtract, (int64_t count, void *out, const void *const *in))                           \
+    X(void, multiply, (int64_t count, void *out, const void *const *in))                           \
+    X(void, divide, (int64_t count, void *out, const void *const *in))                             \
+    X(void, maximum, (int64_t count, void *out, const void *const *in))                            \
+    X(void, minimum, (int64_t count, void *out, const void *const *in))                            \
+    X(void, prelu, (int64_t count, void *out, const void *const *in))                              \
+    X(void, widen_halves, (int64_t count, void *out, const void *const *in))                       \
+    X(void, round_to_halves, (int64_t count, void *out, const void *const *in))                    \
+    X(void, fill, (float *out, const float *value, int64_t count))                                 \
+    /* `out` and `x` have the same stride, and may be the same. */                                 \
+    X(void, activate,                                                                              \
+      (const Activation *activation, float *out, const float *x, int64_t rows, int64_t columns,    \
+       int64_t stride))                                                                            \
+    /* `rows` and `columns` are those of `x`. */                                                   \
+    X(void, transpose,                                                                             \
+      (float *out, int64_t out_stride, const float *x, int64_t x_stride, int64_t rows,             \
+       int64_t columns))                                                                           \
+    /* Packs all columns of `b` as one panel. */                                                   \
+    X(void, pack_panel, (float *panel, const Matrix *b))                                           \
+    X(void, gemm, (const Gemm *gemm))                                                              \
+    X(void, depthwise, (const Depthwise *row))                                                     \
+    X(void, max_pool, (float *out, const Taps *taps))                                              \
+    X(void, average_pool, (float *out, const Taps *taps, float divisor))                           \
+    X(void, attend, (const Head *head))                                                            \
+    /* These two take any way to combine but COMBINE_MUL. */                                       \
+    X(double, fold_row, (Combine combine, const float *x, int64_t count))                          \
+    X(void, fold_columns,                                                                          \
+      (Combine combine, double divisor, float *out, const float *x, int64_t rows, int64_t columns, \
+       int64_t stride))                                                                            \
+    X(void, softmax_row, (bool logarithm, float *out, const float *x, int64_t count))              \
+    /* At most one vector of columns. */                                                           \
+    X(void, softmax_columns,                                                                       \
+      (bool logarithm, float *out, const float *x, int64_t rows, int columns, int64_t stride))     \
+    /* Without a bias, the mean stays: that is RMS normalisation. */                               \
+    X(void, normalize_row,                                                                         \
+      (float *out, const float *x, const float *scale, const float *bias, int64_t count,           \
+       double epsilon))                                                                            \
+    /* For each column, the sums of `x - origin` and of its square. */                             \
+    X(void, column_moments,                                                                        \
+      (double *sums, double *squares, const float *x, const float *origin, int64_t rows,           \
+       int64_t columns))                                                                           \
+    /* (x - mean) * factor + bias, by column. `terms` holds the three, one after the other. */     \
+    X(void, rescale_columns,                                                                       \
+      (float *out, const float *x, const float *terms, int64_t rows, int64_t columns))             \
+    /* Each of `count` pixels is the weighted sum of the `taps` pixels at its offsets in `x`. */   \
+    X(void, blend,                                                                                 \
+      (float *out, const float *x, const int64_t *offsets, const float *weights, int taps,         \
+       int64_t count, int64_t channels))
+
+typedef struct Kernels {
+    int64_t lanes, tile_rows, panel;
+#define FIELD(result, name, parameters) result(*name) parameters;
+    EACH_KERNEL(FIELD)
+#undef FIELD
+} Kernels;
+
+extern const Kernels kernels_scalar, kernels_avx2, kernels_avx512;
+
+/* In floats. */
+static inline int64_t packed_count(const Kernels *kernels, const Matrix *b) {
+    return b->depth * round_up(b->columns, kernels->lanes);
+}

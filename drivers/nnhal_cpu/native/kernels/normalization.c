@@ -1,0 +1,104 @@
+#include "kernels/declarations.h"
+#include "simd/functions.h"
+
+/* How many terms a lane adds up in float before they join the total. */
+enum { SUM_BLOCK = 64 };
+
+void KERNEL(softmax_row)(bool logarithm, float *out, const float *x, int64_t count) {
+    /* A NaN that the maximum drops still reaches the total. */
+    Vec peaks = v_set(-INFINITY);
+    EACH_VECTOR(count, peaks = v_max(v_load_filled(x + i, n, -INFINITY), peaks));
+    const float peak = v_greatest(peaks);
+    double total = 0;
+    for (int64_t start = 0; start < count; start += SUM_BLOCK * LANES) {
+        const int64_t length = lesser(SUM_BLOCK * LANES, count - start);
+        Vec sum = v_zero();
+        EACH_VECTOR(length, Vec power = v_exp(v_load_filled(x + start + i, n, -INFINITY) - peak);
+                    sum += power; if (!logarithm) v_store_part(out + start + i, power, n));
+        total += v_total(sum);
+    }
+    if (logarithm) {
+        const float shift = (float)log(total);
+        EACH_VECTOR(count, v_store_part(out + i, (v_load_part(x + i, n) - peak) - shift, n));
+    } else {
+        const float factor = (float)(1 / total);
+        EACH_VECTOR(count, v_store_part(out + i, v_load_part(out + i, n) * factor, n));
+    }
+}
+
+void KERNEL(softmax_columns)(bool logarithm, float *out, const float *x, int64_t rows, int columns,
+                             int64_t stride) {
+    Vec peak = v_set(-INFINITY), total = v_zero();
+    for (int64_t row = 0; row < rows; row++)
+        peak = v_max(v_load_part(x + row * stride, columns), peak);
+    for (int64_t start = 0; start < rows; start += SUM_BLOCK) {
+        Vec sum = v_zero();
+        for (int64_t row = start; row < lesser(start + SUM_BLOCK, rows); row++) {
+            const Vec shifted = v_load_part(x + row * stride, columns) - peak;
+            const Vec power = v_exp(shifted);
+            sum += power;
+            v_store_part(out + row * stride, logarithm ? shifted : power, columns);
+        }
+        total += sum;
+    }
+    const Vec term = logarithm ? v_log(total) : 1 / total;
+    for (int64_t row = 0; row < rows; row++, out += stride) {
+        const Vec kept = v_load_part(out, columns);
+        v_store_part(out, logarithm ? kept - term : kept * term, columns);
+    }
+}
+
+/* Moments are taken in doubles about the first element, so one pass loses nothing to cancellation.
+ */
+void KERNEL(normalize_row)(float *out, const float *x, const float *scale, const float *bias,
+                           int64_t count, double epsilon) {
+    const double origin = bias ? x[0] : 0;
+    Wide sums[4] = {{0}}, squares[4] = {{0}};
+    int64_t k = 0;
+    for (; k + 2 * LANES <= count; k += 2 * LANES) {
+        UNROLL for (int j = 0; j < 4; j++) {
+            const Wide offset = v_load_wide(x + k + j * LANES / 2) - origin;
+            sums[j] += offset;
+            squares[j] += offset * offset;
+        }
+    }
+    double sum = wide_total((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    double square = wide_total((squares[0] + squares[1]) + (squares[2] + squares[3]));
+    for (; k < count; k++) {
+        sum += x[k] - origin;
+        square += (x[k] - origin) * (x[k] - origin);
+    }
+    const double shift = bias ? sum / count : 0, mean = origin + shift;
+    const float factor = (float)(1 / sqrt(square / count - shift * shift + epsilon));
+    if (!bias) {
+        EACH_VECTOR(count, Vec normal = v_load_part(x + i, n) * factor;
+                    v_store_part(out + i, normal * v_load_part(scale + i, n), n));
+        return;
+    }
+    const float high = (float)mean, low = (float)(mean - high);
+    EACH_VECTOR(
+        count, Vec normal = ((v_load_part(x + i, n) - high) - low) * factor; v_store_part(
+            out + i, v_fma(normal, v_load_part(scale + i, n), v_load_part(bias + i, n)), n));
+}
+
+void KERNEL(column_moments)(double *restrict sums, double *restrict squares, const float *x,
+                            const float *origin, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < columns; i++)
+        sums[i] = squares[i] = 0;
+    for (; rows > 0; rows--, x += columns) {
+        for (int64_t i = 0; i < columns; i++) {
+            const double offset = (double)x[i] - origin[i];
+            sums[i] += offset;
+            squares[i] += offset * offset;
+        }
+    }
+}
+
+void KERNEL(rescale_columns)(float *out, const float *x, const float *terms, int64_t rows,
+                             int64_t columns) {
+    const float *mean = terms, *factor = mean + columns, *bias = factor + columns;
+    for (; rows > 0; rows--, x += columns, out += columns)
+        EACH_VECTOR(
+            columns, Vec centred = v_load_part(x + i, n) - v_load_part(mean + i, n); v_store_part(
+                out + i, v_fma(centred, v_load_part(factor + i, n), v_load_part(bias + i, n)), n));
+}

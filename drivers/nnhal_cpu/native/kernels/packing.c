@@ -1,0 +1,53 @@
+#include "kernels/declarations.h"
+
+/* Rows past `rows` read as zeros, and `stored` elements of each column are written. */
+INLINE void transpose_square(float *out, int64_t out_stride, const float *x, int64_t x_stride,
+                             int rows, int columns, int stored) {
+    Vec square[LANES];
+    UNROLL for (int i = 0; i < LANES; i++) {
+        square[i] = i < rows ? v_load_part(x + i * x_stride, columns) : v_zero();
+    }
+    v_transpose(square);
+    UNROLL for (int i = 0; i < LANES; i++) {
+        if (i < columns)
+            v_store_part(out + i * out_stride, square[i], stored);
+    }
+}
+
+static void transpose_padded(float *out, int64_t out_stride, const float *x, int64_t x_stride,
+                             int64_t rows, int64_t columns, bool padded) {
+    for (int64_t row = 0; row < rows; row += LANES) {
+        const int height = (int)lesser(LANES, rows - row);
+        for (int64_t column = 0; column < columns; column += LANES) {
+            const int width = (int)lesser(LANES, columns - column);
+            float *to = out + column * out_stride + row;
+            const float *from = x + row * x_stride + column;
+            if (height == LANES && width == LANES)
+                transpose_square(to, out_stride, from, x_stride, LANES, LANES, LANES);
+            else
+                transpose_square(to, out_stride, from, x_stride, height, width,
+                                 padded ? LANES : height);
+        }
+    }
+}
+
+void KERNEL(transpose)(float *out, int64_t out_stride, const float *x, int64_t x_stride,
+                       int64_t rows, int64_t columns) {
+    transpose_padded(out, out_stride, x, x_stride, rows, columns, false);
+}
+
+void KERNEL(pack_panel)(float *panel, const Matrix *b) {
+    const int64_t columns = b->columns, width = round_up(columns, LANES);
+    if (b->depth_stride == 1 && b->column_stride != 1) {
+        transpose_padded(panel, width, b->data, b->column_stride, columns, b->depth, true);
+        return;
+    }
+    for (int64_t k = 0; k < b->depth; k++, panel += width) {
+        const float *row = b->data + k * b->depth_stride;
+        if (b->column_stride == 1)
+            EACH_VECTOR(columns, v_store(panel + i, v_load_part(row + i, n)));
+        else
+            for (int64_t i = 0; i < width; i++)
+                panel[i] = i < columns ? row[i * b->column_stride] : 0;
+    }
+}

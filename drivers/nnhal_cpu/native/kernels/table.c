@@ -1,0 +1,6 @@
+#include "kernels/declarations.h"
+
+#define ENTRY(result, name, parameters) .name = KERNEL(name),
+
+const Kernels KERNEL(kernels) = {
+    .lanes = LANES, .tile_rows = TILE_ROWS, .panel = PANEL, EACH_KERNEL(ENTRY)};

@@ -1,0 +1,28 @@
+#include "operators/convolution.h"
+
+#include "operators/families.h"
+
+static nnhal_status check_convolution(Check *check) {
+    return check_convolution_window(check, &((Convolution *)check->node->state)->window, false);
+}
+
+static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *error) {
+    /* The first that suits is the fastest. The last suits all. */
+    static const Method *const methods[] = {&depthwise_method, &indirect_method};
+    const Method *const *method = methods;
+    while ((*method)->suits && !(*method)->suits(node))
+        method++;
+    ((Convolution *)node->state)->method = *method;
+    return (*method)->plan(node, context, error);
+}
+
+static nnhal_status run_convolution(const Call *call) {
+    ((const Convolution *)call->node->state)->method->run(call);
+    return NNHAL_OK;
+}
+
+const Operator convolution_operators[] = {{NNHAL_OP_CONV, 2, 3, 1, FLOATS, HALVES | DOUBLES,
+                                           FUSES_RESIDUAL | FUSES_ACTIVATION, sizeof(Convolution),
+                                           .check = check_convolution, .plan = plan_convolution,
+                                           .run = run_convolution},
+                                          {0}};

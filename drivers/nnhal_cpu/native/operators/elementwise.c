@@ -1,0 +1,206 @@
+#include "loops/loops.h"
+#include "operators/families.h"
+#include "operators/mapping.h"
+
+/* Cycles for 16 elements. */
+enum { VECTOR = 4, PLAIN = 12, LIBRARY = 300 };
+
+typedef struct Recipe {
+    Loop *const *loops;
+    int64_t cost; /* of those */
+    /* For float32, in their place: */
+    size_t kernel;
+    Function function;
+    const char *a, *b; /* the function's attributes */
+} Recipe;
+
+static nnhal_status choose_loop(Check *check, nnhal_dtype result) {
+    Node *node = check->node;
+    const Recipe *recipe = node->op->detail;
+    Mapping *mapping = node->state;
+    const nnhal_dtype dtype = node->inputs[0]->dtype;
+    TRY(require_same_dtype(check, 0));
+    TRY(check_mapping(check, result));
+    double a = 0, b = 0;
+    if (recipe->a)
+        TRY(read_float(check, recipe->a, &a));
+    if (recipe->b)
+        TRY(read_float(check, recipe->b, &b));
+    REQUIRE(recipe->function != FUNCTION_CLAMP || a <= b, "low=%g is not at most high=%g", a, b);
+    if (dtype == NNHAL_FLOAT32 && (recipe->kernel || recipe->function)) {
+        mapping->kernel = recipe->kernel;
+        mapping->cost = VECTOR;
+        node->activation = (Activation){recipe->function, (float)a, (float)b};
+        return NNHAL_OK;
+    }
+    mapping->loop = recipe->loops ? recipe->loops[dtype] : NULL;
+    mapping->cost = recipe->cost;
+    SUPPORT_ONLY(mapping->loop, "no kernel for %s", dtype_name(dtype));
+    return NNHAL_OK;
+}
+
+static nnhal_status check_function(Check *check) {
+    return choose_loop(check, check->node->inputs[0]->dtype);
+}
+
+static nnhal_status check_comparison(Check *check) { return choose_loop(check, NNHAL_BOOL); }
+
+static nnhal_status check_gelu(Check *check) {
+    bool approximate;
+    TRY(read_bool(check, "approximate", &approximate));
+    TRY(check_function(check));
+    check->node->activation.function = approximate ? FUNCTION_GELU_TANH : FUNCTION_GELU;
+    return NNHAL_OK;
+}
+
+static nnhal_status check_power(Check *check) {
+    TRY(check_function(check));
+    const Tensor *exponent = check->node->inputs[1];
+    if (exponent->dtype != NNHAL_FLOAT32 || !exponent->constant_id || exponent->count != 1)
+        return NNHAL_OK;
+    const float power = *(const float *)exponent->constant;
+    if (power == 2 || power == 3) {
+        Mapping *mapping = check->node->state;
+        mapping->loop = (power == 2 ? square_loops : cube_loops)[NNHAL_FLOAT32];
+        mapping->operands = 1;
+        mapping->cost = PLAIN;
+    }
+    return NNHAL_OK;
+}
+
+static nnhal_status check_select(Check *check) {
+    Mapping *mapping = check->node->state;
+    const nnhal_dtype dtype = check->node->inputs[1]->dtype;
+    TRY(require_same_dtype(check, 1));
+    mapping->loop = select_loops[dtype_size(dtype)];
+    mapping->cost = PLAIN;
+    return check_mapping(check, dtype);
+}
+
+static nnhal_status check_cast(Check *check) {
+    Mapping *mapping = check->node->state;
+    const nnhal_dtype from = check->node->inputs[0]->dtype;
+    int64_t to;
+    TRY(read_int(check, "dtype", 1, DTYPE_END - 1, &to));
+    mapping->loop = cast_loops[from][to];
+    mapping->cost = PLAIN;
+    if (from == NNHAL_FLOAT16 && to == NNHAL_FLOAT32)
+        mapping->kernel = offsetof(Kernels, widen_halves);
+    if (from == NNHAL_FLOAT32 && to == NNHAL_FLOAT16)
+        mapping->kernel = offsetof(Kernels, round_to_halves);
+    return check_mapping(check, (nnhal_dtype)to);
+}
+
+static bool has_zero(const uint8_t *bytes, int64_t count, int64_t size) {
+    for (; count > 0; count--, bytes += size) {
+        uint8_t any = 0;
+        for (int64_t i = 0; i < size; i++)
+            any |= bytes[i];
+        if (!any)
+            return true;
+    }
+    return false;
+}
+
+static nnhal_status run_division(const Call *call) {
+    const Tensor *divisor = call->node->inputs[1];
+    if (DTYPE_BIT(divisor->dtype) & INTEGERS &&
+        has_zero(input(call, 1), divisor->count, dtype_size(divisor->dtype)))
+        return fail(call->error, NNHAL_INVALID_ARGUMENT, "integer division by zero");
+    return run_mapping(call);
+}
+
+static Layout demands(const Node *node, uint32_t input) {
+    const bool is_scanned =
+        node->op->run == run_division && input == 1 && DTYPE_BIT(node->inputs[1]->dtype) & INTEGERS;
+    return is_scanned ? LAYOUT_DENSE : LAYOUT_RUNS;
+}
+
+#define MAPPING(name, arity, types, checker, runner, ...)                                          \
+    {NNHAL_OP_##name,                                                                              \
+     arity,                                                                                        \
+     arity,                                                                                        \
+     1,                                                                                            \
+     types,                                                                                        \
+     .flags = FUSES_ACTIVATION,                                                                    \
+     .state_size = sizeof(Mapping),                                                                \
+     .detail = &(const Recipe){__VA_ARGS__},                                                       \
+     .check = checker,                                                                             \
+     .run = runner,                                                                                \
+     .demands = demands}
+#define UNARY(name, types, ...) MAPPING(name, 1, types, check_function, run_mapping, __VA_ARGS__)
+#define BINARY(name, types, ...) MAPPING(name, 2, types, check_function, run_mapping, __VA_ARGS__)
+#define DIVISION(name, ...) MAPPING(name, 2, NUMBERS, check_function, run_division, __VA_ARGS__)
+#define COMPARISON(name, table)                                                                    \
+    MAPPING(name, 2, ALL_DTYPES, check_comparison, run_mapping, .loops = table, .cost = PLAIN)
+#define VECTORISED(name, ...) UNARY(name, FLOATS, .function = FUNCTION_##name, __VA_ARGS__)
+
+#define CHEAP(name) .loops = name##_loops, .cost = PLAIN
+#define COSTLY(name) .loops = name##_loops, .cost = LIBRARY
+#define KERNEL(name) .kernel = offsetof(Kernels, name)
+
+const Operator elementwise_operators[] = {
+    BINARY(ADD, NUMBERS, CHEAP(add), KERNEL(add)),
+    BINARY(SUB, NUMBERS, CHEAP(sub), KERNEL(subtract)),
+    BINARY(MUL, NUMBERS, CHEAP(mul), KERNEL(multiply)),
+    BINARY(MAXIMUM, NUMBERS, CHEAP(maximum), KERNEL(maximum)),
+    BINARY(MINIMUM, NUMBERS, CHEAP(minimum), KERNEL(minimum)),
+    BINARY(PRELU, FLOATS, KERNEL(prelu)),
+    BINARY(ATAN2, FLOATS, COSTLY(atan2)),
+    MAPPING(POW, 2, NUMBERS, check_power, run_mapping, COSTLY(pow)),
+    DIVISION(DIV, COSTLY(div), KERNEL(divide)),
+    DIVISION(REM, COSTLY(rem)),
+    DIVISION(FLOOR_DIV, COSTLY(floor_div)),
+    DIVISION(MOD, COSTLY(mod)),
+
+    UNARY(NEG, NUMBERS, CHEAP(neg), .function = FUNCTION_NEG),
+    UNARY(ABS, NUMBERS, CHEAP(abs), .function = FUNCTION_ABS),
+    UNARY(SIGN, NUMBERS, CHEAP(sign)),
+    UNARY(FLOOR, FLOATS, CHEAP(floor)),
+    UNARY(CEIL, FLOATS, CHEAP(ceil)),
+    UNARY(ROUND, FLOATS, CHEAP(round)),
+    UNARY(TRUNC, FLOATS, CHEAP(trunc)),
+
+    VECTORISED(EXP, COSTLY(exp)),
+    VECTORISED(EXPM1, COSTLY(expm1)),
+    VECTORISED(LOG, COSTLY(log)),
+    VECTORISED(LOG1P, COSTLY(log1p)),
+    VECTORISED(SQRT, COSTLY(sqrt)),
+    VECTORISED(RSQRT, COSTLY(rsqrt)),
+    VECTORISED(TANH, COSTLY(tanh)),
+    VECTORISED(ERF, COSTLY(erf)),
+    UNARY(SIN, FLOATS, COSTLY(sin)),
+    UNARY(COS, FLOATS, COSTLY(cos)),
+    UNARY(TAN, FLOATS, COSTLY(tan)),
+    UNARY(ASIN, FLOATS, COSTLY(asin)),
+    UNARY(ACOS, FLOATS, COSTLY(acos)),
+    UNARY(ATAN, FLOATS, COSTLY(atan)),
+    UNARY(SINH, FLOATS, COSTLY(sinh)),
+    UNARY(COSH, FLOATS, COSTLY(cosh)),
+    UNARY(ASINH, FLOATS, COSTLY(asinh)),
+    UNARY(ACOSH, FLOATS, COSTLY(acosh)),
+    UNARY(ATANH, FLOATS, COSTLY(atanh)),
+
+    VECTORISED(CLAMP, .a = "low", .b = "high"),
+    VECTORISED(HARD_SIGMOID, .a = "alpha", .b = "beta"),
+    VECTORISED(LEAKY_RELU, .a = "alpha"),
+    VECTORISED(ELU, .a = "alpha"),
+    VECTORISED(SIGMOID, ),
+    VECTORISED(SILU, ),
+    VECTORISED(HARD_SWISH, ),
+    VECTORISED(SOFTPLUS, ),
+    MAPPING(GELU, 1, FLOATS, check_gelu, run_mapping, .function = FUNCTION_GELU),
+
+    COMPARISON(EQUAL, equal_loops),
+    COMPARISON(NOT_EQUAL, not_equal_loops),
+    COMPARISON(LESS, less_loops),
+    COMPARISON(LESS_EQUAL, less_equal_loops),
+    BINARY(BITWISE_AND, BOOLS | INTEGERS, CHEAP(and)),
+    BINARY(BITWISE_OR, BOOLS | INTEGERS, CHEAP(or)),
+    BINARY(BITWISE_XOR, BOOLS | INTEGERS, CHEAP(xor)),
+    UNARY(BITWISE_NOT, BOOLS | INTEGERS, CHEAP(not)),
+    BINARY(SHIFT_LEFT, INTEGERS, CHEAP(shift_left)),
+    BINARY(SHIFT_RIGHT, INTEGERS, CHEAP(shift_right)),
+    MAPPING(SELECT, 3, BOOLS, check_select, run_mapping, 0),
+    MAPPING(CAST, 1, ALL_DTYPES, check_cast, run_mapping, 0),
+    {0}};

@@ -1,0 +1,10 @@
+/* Each family is a list of operators that ends with a zeroed one. */
+#pragma once
+
+#include "operators/operator.h"
+
+extern const Operator elementwise_operators[], view_operators[], joining_operators[],
+    indexing_operators[], reduction_operators[], ordering_operators[], matrix_operators[],
+    attention_operators[], softmax_operators[], normalization_operators[], convolution_operators[],
+    transposed_convolution_operators[], pooling_operators[], resizing_operators[],
+    recurrent_operators[];

@@ -1,0 +1,106 @@
+#include "operators/mapping.h"
+
+#include <stdalign.h>
+
+#include "loops/loops.h"
+#include "operators/walk.h"
+
+/* An operand that is not dense is gathered, this many elements at a time. Short rows are gathered
+ * several at once, which spares a call for each. */
+enum { BUFFER_ELEMENTS = 512, SHORT_ROW = 32 };
+
+nnhal_status check_mapping(Check *check, nnhal_dtype dtype) {
+    Node *node = check->node;
+    Mapping *mapping = node->state;
+    int64_t shape[MAX_RANK];
+    for (uint32_t i = 0; i < node->input_count; i++)
+        TRY(broadcast_with(check, &mapping->rank, shape, node->inputs[i]->rank,
+                           node->inputs[i]->shape));
+    mapping->shape = node->outputs[0]->shape;
+    mapping->operands = (int)node->input_count;
+    node->overwrites = (1u << node->input_count) - 1;
+    return require_output(check, 0, dtype, mapping->rank, shape);
+}
+
+typedef struct Job {
+    const Call *call;
+    Loop *loop;
+    char *data[MAX_OPERANDS]; /* the output, then the inputs */
+    int64_t sizes[MAX_OPERANDS];
+} Job;
+
+typedef struct Buffer {
+    alignas(CACHE_LINE) uint64_t elements[BUFFER_ELEMENTS];
+    const char *source;
+    int64_t count;
+} Buffer;
+
+static const void *densely(const Job *job, const Walk *walk, int operand, const char *source,
+                           int64_t rows, int64_t columns, Buffer *buffer) {
+    const int64_t down = rows > 1 ? row_stride(walk, operand) : 0;
+    const int64_t across = column_stride(walk, operand), count = rows * columns;
+    if (across == 1 && (rows == 1 || down == columns))
+        return source;
+    if (source == buffer->source && count <= buffer->count)
+        return buffer->elements;
+    buffer->source = source;
+    buffer->count = count;
+    if (!down && !across && job->sizes[operand] == FLOAT_BYTES)
+        job->call->kernels->fill((float *)buffer->elements, (const float *)source, count);
+    else
+        copy_plane(job->sizes[operand], rows, columns, buffer->elements, columns, 1, source, down,
+                   across);
+    return buffer->elements;
+}
+
+static void map_tile(const void *argument, const Walk *walk, const int64_t *offsets, int64_t rows,
+                     int64_t columns) {
+    const Job *job = argument;
+    const Activation *activation = &job->call->node->activation;
+    Buffer buffers[MAX_OPERANDS - 1];
+    int64_t most_columns = columns;
+    for (int i = 1; i < walk->operands; i++) {
+        buffers[i - 1].source = NULL;
+        most_columns = column_stride(walk, i) == 1 ? most_columns : BUFFER_ELEMENTS;
+    }
+    const int64_t most_rows = columns < SHORT_ROW ? BUFFER_ELEMENTS / columns : 1;
+    for (int64_t row = 0; row < rows; row += most_rows) {
+        for (int64_t column = 0; column < columns; column += most_columns) {
+            const int64_t height = lesser(most_rows, rows - row);
+            const int64_t width = lesser(most_columns, columns - column);
+            const void *at[MAX_OPERANDS] = {0};
+            for (int i = 0; i < walk->operands; i++) {
+                const int64_t offset =
+                    offsets[i] + row * row_stride(walk, i) + column * column_stride(walk, i);
+                at[i] = job->data[i] + offset * job->sizes[i];
+                if (i)
+                    at[i] = densely(job, walk, i, at[i], height, width, &buffers[i - 1]);
+            }
+            if (job->loop)
+                job->loop(height * width, (void *)at[0], at + 1);
+            if (activation->function != FUNCTION_NONE)
+                job->call->kernels->activate(activation, (float *)at[0], at[job->loop ? 0 : 1], 1,
+                                             height * width, 0);
+        }
+    }
+}
+
+nnhal_status run_mapping(const Call *call) {
+    const Node *node = call->node;
+    const Mapping *mapping = node->state;
+    Job job = {call, mapping->loop, {output(call, 0)}, {dtype_size(node->outputs[0]->dtype)}};
+    if (mapping->kernel)
+        job.loop = *(Loop *const *)((const char *)call->kernels + mapping->kernel);
+    Walk walk;
+    walk.operands = 1 + mapping->operands;
+    dense_strides(mapping->rank, mapping->shape, walk.strides[0]);
+    for (int i = 0; i < mapping->operands; i++) {
+        job.data[1 + i] = address(call, node->inputs[i]);
+        job.sizes[1 + i] = dtype_size(node->inputs[i]->dtype);
+        broadcast_strides(node->inputs[i], mapping->rank, walk.strides[1 + i]);
+    }
+    walk_shape(&walk, mapping->rank, mapping->shape);
+    const int64_t cost = mapping->cost + (node->activation.function > FUNCTION_CLAMP ? 10 : 0);
+    walk_tiles(&walk, call->threads, cost, map_tile, &job);
+    return NNHAL_OK;
+}

@@ -1,0 +1,18 @@
+/* Runs a loop over dense operands on inputs that are broadcast or strided. */
+#pragma once
+
+#include "operators/checks.h"
+
+/* The start of the state of every operator that uses run_mapping. */
+typedef struct Mapping {
+    int rank;
+    const int64_t *shape;
+    Loop *loop;    /* NULL if the node's activation is all there is to do */
+    size_t kernel; /* if not 0, the offset in Kernels of a loop to use instead */
+    int operands;  /* how many of the inputs the loop reads */
+    int64_t cost;  /* cycles for 16 elements */
+} Mapping;
+
+/* Requires an output of `dtype` in the shape to which the inputs broadcast, and notes it. */
+nnhal_status check_mapping(Check *check, nnhal_dtype dtype);
+nnhal_status run_mapping(const Call *call);

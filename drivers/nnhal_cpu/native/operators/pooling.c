@@ -1,0 +1,96 @@
+#include "operators/pooling.h"
+
+#include "loops/loops.h"
+#include "operators/families.h"
+
+nnhal_status check_max_pool(Check *check) {
+    return check_pool_window(check, &((Pool *)check->node->state)->window);
+}
+
+nnhal_status check_average_pool(Check *check) {
+    Pool *pool = check->node->state;
+    TRY(check_pool_window(check, &pool->window));
+    TRY(read_spatial(check, "counted_before", 0, pool->counted_before));
+    TRY(read_spatial(check, "counted_after", 0, pool->counted_after));
+    for (int axis = 0; axis < SPATIAL; axis++)
+        REQUIRE(pool->counted_before[axis] <= pool->window.before[axis] &&
+                    pool->counted_after[axis] <= pool->window.after[axis],
+                "more padding is counted than there is");
+    return NNHAL_OK;
+}
+
+Taps pool_taps(const Window *w, const Pixel *pixel, const void *x, int64_t size) {
+    Taps taps = {.channels = w->channels};
+    int64_t first = 0, pitch = w->channels;
+    for (int axis = WIDTH; axis >= DEPTH; pitch *= w->sizes[axis--]) {
+        const Range inside = taps_inside(w, axis, pixel->at[axis]);
+        if (inside.begin == inside.end)
+            return (Taps){.channels = w->channels};
+        taps.counts[axis] = inside.end - inside.begin;
+        taps.strides[axis] = taps.counts[axis] > 1 ? pitch * w->dilations[axis] : 0;
+        first +=
+            (window_start(w, axis, pixel->at[axis]) + inside.begin * w->dilations[axis]) * pitch;
+    }
+    taps.first = (const char *)x + (first + pixel->sample * pitch) * size;
+    return taps;
+}
+
+double counted_taps(const Pool *pool, const Pixel *pixel) {
+    double count = 1;
+    for (int axis = 0; axis < SPATIAL; axis++) {
+        const Range counted =
+            taps_within(&pool->window, axis, pixel->at[axis], -pool->counted_before[axis],
+                        pool->window.sizes[axis] + pool->counted_after[axis]);
+        count *= counted.end - counted.begin;
+    }
+    return count;
+}
+
+static void max_pool_any(nnhal_dtype dtype, void *out, const Taps *taps) {
+    const int64_t size = dtype_size(dtype);
+    uint64_t least;
+    folds[COMBINE_MAX][dtype](&least, NULL, 0, 0);
+    copy_plane(size, 1, taps->channels, out, 0, 1, &least, 0, 0);
+    for (Pixel tap = {0}; taps->first && !tap.sample; next_pixel(taps->counts, &tap)) {
+        const char *x = taps->first;
+        for (int axis = 0; axis < SPATIAL; axis++)
+            x += tap.at[axis] * taps->strides[axis] * size;
+        maximum_loops[dtype](taps->channels, out, (const void *[]){out, x});
+    }
+}
+
+static void pool_pixels(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Call *call = argument;
+    const Pool *pool = call->node->state;
+    const Window *w = &pool->window;
+    const nnhal_dtype dtype = call->node->inputs[0]->dtype;
+    const int64_t size = dtype_size(dtype);
+    const void *x = input(call, 0);
+    (void)worker;
+    Pixel pixel = pixel_at(w->out_sizes, begin);
+    for (; begin < end; begin++, next_pixel(w->out_sizes, &pixel)) {
+        const Taps taps = pool_taps(w, &pixel, x, size);
+        void *out = (char *)output(call, 0) + begin * w->channels * size;
+        if (call->node->number == NNHAL_OP_AVERAGE_POOL)
+            call->kernels->average_pool(out, &taps, (float)counted_taps(pool, &pixel));
+        else if (dtype == NNHAL_FLOAT32)
+            call->kernels->max_pool(out, &taps);
+        else
+            max_pool_any(dtype, out, &taps);
+    }
+}
+
+static nnhal_status run_pool(const Call *call) {
+    const Window *w = &((const Pool *)call->node->state)->window;
+    const int64_t taps = times(w->taps[DEPTH] * w->taps[HEIGHT], w->taps[WIDTH]);
+    parallel_for(call->threads, out_pixels(w), 40 + times(taps, 1 + w->channels / 8), pool_pixels,
+                 call);
+    return NNHAL_OK;
+}
+
+const Operator pooling_operators[] = {
+    {NNHAL_OP_MAX_POOL, 1, 1, 1, NUMBERS, HALVES, .state_size = sizeof(Pool),
+     .check = check_max_pool, .run = run_pool},
+    {NNHAL_OP_AVERAGE_POOL, 1, 1, 1, FLOATS, HALVES | DOUBLES, .state_size = sizeof(Pool),
+     .check = check_average_pool, .run = run_pool},
+    {0}};

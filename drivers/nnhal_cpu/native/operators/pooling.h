@@ -1,0 +1,17 @@
+#pragma once
+
+#include "operators/windows.h"
+
+/* The state of MaxPool and AveragePool. */
+typedef struct Pool {
+    Window window;
+    int64_t counted_before[SPATIAL], counted_after[SPATIAL];
+} Pool;
+
+nnhal_status check_max_pool(Check *check);
+nnhal_status check_average_pool(Check *check);
+
+/* The taps of the window at `pixel` that lie on `x`, whose elements have `size` bytes. */
+Taps pool_taps(const Window *window, const Pixel *pixel, const void *x, int64_t size);
+/* What an average at `pixel` divides by. */
+double counted_taps(const Pool *pool, const Pixel *pixel);

@@ -1,0 +1,174 @@
+#include "operators/products.h"
+
+enum {
+    /* Weights up to this many floats stay in a core's cache while short blocks of rows pass by. */
+    RESIDENT_WEIGHTS = 96 << 10,
+    SHORT_BLOCK = 96,
+    /* Others are streamed once for each block, so blocks are as tall as the cache allows. */
+    TALL_BLOCK = 264,
+    SHORTEST_BLOCK = 24,
+    PIECES_PER_THREAD = 4,
+    /* The multiplications that make a piece long enough to hide the cost of starting it. */
+    PIECE_WORK = 1 << 21
+};
+
+typedef struct Packing {
+    const Kernels *kernels;
+    const Factors *factors;
+    const float *data;
+    float *packed;
+} Packing;
+
+static void pack_panels(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Packing *job = argument;
+    const Factors *factors = job->factors;
+    const int64_t panel = job->kernels->panel, panels = ceil_div(factors->shape.columns, panel);
+    (void)worker;
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t matrix = i / panels, column = i % panels * panel;
+        Matrix b = factors->shape;
+        b.data = job->data + factors->start + matrix / factors->taps * factors->group_stride +
+                 matrix % factors->taps * factors->tap_stride + column * b.column_stride;
+        b.columns = lesser(panel, b.columns - column);
+        job->kernels->pack_panel(
+            job->packed + matrix * packed_count(job->kernels, &factors->shape) + column * b.depth,
+            &b);
+    }
+}
+
+void pack_factors(const Context *context, const Factors *factors, const float *data,
+                  float *packed) {
+    const int64_t panel = context->kernels->panel;
+    parallel_for(context->threads,
+                 factors->groups * factors->taps * ceil_div(factors->shape.columns, panel),
+                 factors->shape.depth * panel, pack_panels,
+                 &(Packing){context->kernels, factors, data, packed});
+}
+
+nnhal_status cache_factors(Context *context, const Factors *factors, const Tensor *tensor,
+                           const float **packed, nnhal_error *error) {
+    *packed = NULL;
+    if (!tensor->constant_id)
+        return NNHAL_OK;
+    const Matrix *b = &factors->shape;
+    const WeightKey key = {
+        tensor->constant_id,
+        (uintptr_t)pack_factors,
+        {b->depth, b->columns, b->depth_stride, b->column_stride, factors->start, factors->taps},
+        factors->groups * factors->taps * packed_count(context->kernels, b) * FLOAT_BYTES};
+    bool fresh;
+    float *memory = weights_reserve(&context->weights, key, &fresh);
+    if (!memory)
+        return out_of_memory(error, "packed weights");
+    if (fresh)
+        pack_factors(context, factors, tensor->constant, memory);
+    *packed = memory;
+    return NNHAL_OK;
+}
+
+static void divide(Product *p, const Context *context) {
+    const Kernels *kernels = context->kernels;
+    const Matrix *b = &p->factors.shape;
+    const int64_t panels = ceil_div(b->columns, kernels->panel), threads = context->threads;
+    const bool resident = p->packed && b->depth * b->columns <= RESIDENT_WEIGHTS;
+    const int64_t wanted = threads > 1 ? PIECES_PER_THREAD * threads : 1;
+    p->columns_first = b->columns > p->rows;
+    p->row_blocks = ceil_div(p->rows, resident ? SHORT_BLOCK : TALL_BLOCK);
+    const int64_t work = times(ceil_div(p->rows, p->row_blocks), b->depth * b->columns);
+    p->column_blocks = clamped(
+        greater(work / PIECE_WORK, ceil_div(wanted, p->batches * p->row_blocks)), 1, panels);
+    if (p->column_blocks > panels / 2)
+        p->column_blocks = panels;
+    /* With few pieces, one that is left over keeps all other threads waiting. */
+    for (; p->row_blocks < p->rows / SHORTEST_BLOCK; p->row_blocks++) {
+        const int64_t pieces = p->batches * p->row_blocks * p->column_blocks;
+        if (pieces >= wanted && (pieces % threads == 0 || pieces >= 4 * wanted))
+            break;
+    }
+    p->block_rows =
+        ceil_div(ceil_div(p->rows, kernels->tile_rows), p->row_blocks) * kernels->tile_rows;
+}
+
+nnhal_status plan_product(Product *product, Node *node, const Tensor *weights, Context *context,
+                          nnhal_error *error) {
+    if (weights)
+        TRY(cache_factors(context, &product->factors, weights, &product->packed, error));
+    if (!product->packed)
+        node->worker_scratch = DEPTH_BLOCK * context->kernels->panel * FLOAT_BYTES;
+    if (product->rows && product->factors.shape.columns)
+        divide(product, context);
+    return NNHAL_OK;
+}
+
+typedef struct Job {
+    const Call *call;
+    const Product *product;
+    const Gemm *whole;
+    Locate *locate;
+} Job;
+
+/* The bound between blocks `i - 1` and `i`, of `blocks` that hold whole units where they can. */
+static int64_t bound(int64_t i, int64_t blocks, int64_t total, int64_t unit) {
+    return lesser(total, ceil_div(total, unit) * i / blocks * unit);
+}
+
+static Piece piece_at(const Product *p, const Kernels *kernels, int64_t index) {
+    const int64_t blocks = p->row_blocks * p->column_blocks, block = index % blocks;
+    const int64_t down = p->columns_first ? block % p->row_blocks : block / p->column_blocks;
+    const int64_t across = p->columns_first ? block / p->row_blocks : block % p->column_blocks;
+    const int64_t columns = p->factors.shape.columns;
+    Piece piece = {.batch = index / blocks};
+    piece.row = bound(down, p->row_blocks, p->rows, kernels->tile_rows);
+    piece.rows = bound(down + 1, p->row_blocks, p->rows, kernels->tile_rows) - piece.row;
+    piece.column = bound(across, p->column_blocks, columns, kernels->panel);
+    piece.columns = bound(across + 1, p->column_blocks, columns, kernels->panel) - piece.column;
+    return piece;
+}
+
+static const float *packed_at(const Product *p, const Kernels *kernels, const Piece *piece) {
+    return p->packed + piece->batch % p->factors.groups * packed_count(kernels, &p->factors.shape) +
+           piece->column * p->factors.shape.depth;
+}
+
+static void multiply_pieces(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Job *job = argument;
+    const Product *p = job->product;
+    const Kernels *kernels = job->call->kernels;
+    for (Piece piece = piece_at(p, kernels, begin), next; begin < end; piece = next) {
+        next = piece_at(p, kernels, ++begin);
+        Gemm gemm = *job->whole;
+        const int64_t corner = piece.row * gemm.c_stride + piece.column;
+        gemm.rows = piece.rows;
+        gemm.a = advanced(gemm.a, piece.row * gemm.a_stride);
+        gemm.c += corner;
+        gemm.addend = advanced(gemm.addend, corner);
+        gemm.bias = advanced(gemm.bias, piece.column);
+        gemm.b = p->factors.shape;
+        gemm.b.columns = piece.columns;
+        piece.scratch = worker_scratch(job->call, worker);
+        if (p->packed) {
+            gemm.packed = packed_at(p, kernels, &piece);
+            gemm.upcoming = packed_at(p, kernels, &next);
+        } else {
+            gemm.b.data = advanced(job->whole->b.data,
+                                   p->factors.start + piece.column * gemm.b.column_stride +
+                                       piece.batch % p->factors.groups * p->factors.group_stride);
+            gemm.scratch = piece.scratch;
+            piece.scratch = gemm.scratch + DEPTH_BLOCK * kernels->panel;
+        }
+        if (job->locate)
+            job->locate(job->call, &piece, &gemm);
+        kernels->gemm(&gemm);
+    }
+}
+
+void run_product(const Call *call, const Product *p, const Gemm *whole, Locate *locate) {
+    const int64_t blocks = p->row_blocks * p->column_blocks, lanes = call->kernels->lanes;
+    if (blocks == 0)
+        return;
+    /* Loading the weights takes as long as multiplying a few rows by them. */
+    const int64_t cycles = times((p->rows + 4) * ceil_div(p->factors.shape.columns, lanes),
+                                 p->factors.shape.depth / 2 + 4);
+    parallel_for(call->threads, p->batches * blocks, cycles / blocks, multiply_pieces,
+                 &(Job){call, p, whole, locate});
+}

@@ -1,0 +1,43 @@
+/* Batches of float32 matrix products: packing their weights, and sharing them among threads. */
+#pragma once
+
+#include "operators/operator.h"
+
+/* The right-hand sides that one tensor holds: `groups` by `taps` matrices of one shape. */
+typedef struct Factors {
+    Matrix shape; /* its data is not set */
+    int64_t start, groups, group_stride, taps, tap_stride;
+} Factors;
+
+/* weights[groups * columns, depth], each of whose rows is a column of a factor. */
+static inline Factors transposed_factors(int64_t groups, int64_t columns, int64_t depth) {
+    return (Factors){{NULL, depth, columns, 1, depth}, 0, groups, columns * depth, 1, 0};
+}
+
+void pack_factors(const Context *context, const Factors *factors, const float *data, float *packed);
+/* Packs a constant, or finds it packed. Gives NULL for another tensor. */
+nnhal_status cache_factors(Context *context, const Factors *factors, const Tensor *tensor,
+                           const float **packed, nnhal_error *error);
+
+typedef struct Product {
+    Factors factors;
+    const float *packed;
+    int64_t batches, rows;
+    int64_t row_blocks, column_blocks, block_rows;
+    bool columns_first; /* a thread's share is some of the weights, and not some of the rows */
+} Product;
+
+typedef struct Piece {
+    int64_t batch, row, rows, column, columns;
+    void *scratch; /* the worker's; the caller's to use, beyond what plan_product asked for */
+} Piece;
+
+/* Takes a product whose factors, batches and rows are set. Batch `i` uses group `i % groups`. */
+nnhal_status plan_product(Product *product, Node *node, const Tensor *weights, Context *context,
+                          nnhal_error *error);
+
+/* Points `gemm`, which is narrowed to the piece but for its batch, at that batch's operands. */
+typedef void Locate(const Call *call, const Piece *piece, Gemm *gemm);
+
+/* `whole` has the operands of the first batch; of `b` it needs only the tensor's data. */
+void run_product(const Call *call, const Product *product, const Gemm *whole, Locate *locate);

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "operators/checks.h"
+
+/* The state of a reduction. */
+typedef struct Reduction {
+    uint32_t axes; /* a bit for each */
+    Around sizes;
+    bool scattered; /* kept axes lie between reduced ones; `sizes` is as if those came last */
+} Reduction;
+
+nnhal_status check_reduction(Check *check);

@@ -1,0 +1,125 @@
+/* Each tap multiplies a run of input pixels, and adds to output pixels that are a stride apart. */
+#include "loops/loops.h"
+#include "operators/families.h"
+#include "operators/products.h"
+#include "operators/windows.h"
+
+/* The input pixels that one piece of an output row reads, at most, for each tap. */
+enum { RUN = 96 };
+
+typedef struct Transposed {
+    Window window;
+    Factors factors;
+    const float *packed;
+    int64_t runs[SPATIAL], column_blocks;
+} Transposed;
+
+static nnhal_status check_transposed(Check *check) {
+    Window *w = &((Transposed *)check->node->state)->window;
+    TRY(check_convolution_window(check, w, true));
+    SUPPORT_ONLY(w->groups == 1 || w->groups != w->channels,
+                 "with one channel in each group, it is faster as a Conv");
+    return NNHAL_OK;
+}
+
+static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *error) {
+    Transposed *t = node->state;
+    const Window *w = &t->window;
+    const int64_t taps = product(w->taps, SPATIAL), depth = w->channels / w->groups;
+    const int64_t columns = w->out_channels / w->groups;
+    t->factors = (Factors){
+        {NULL, depth, columns, 1, taps * depth}, 0, w->groups, columns * taps * depth, taps, depth};
+    t->runs[DEPTH] = w->out_sizes[DEPTH];
+    t->runs[HEIGHT] = w->out_sizes[HEIGHT];
+    t->runs[WIDTH] = ceil_div(w->out_sizes[WIDTH], RUN * w->strides[WIDTH]);
+    /* One panel at a time keeps deep weights in cache from one row to the next. */
+    t->column_blocks = taps * depth > DEPTH_BLOCK ? ceil_div(columns, context->kernels->panel) : 1;
+    TRY(cache_factors(context, &t->factors, node->inputs[1], &t->packed, error));
+    if (!t->packed)
+        reserve_scratch(node, w->groups * taps * FLOAT_BYTES *
+                                  packed_count(context->kernels, &t->factors.shape));
+    return NNHAL_OK;
+}
+
+/* The input index from which `tap` reaches output index `at`, or -1. */
+static int64_t source_index(const Window *w, int axis, int64_t at, int64_t tap) {
+    const int64_t spread = at + w->before[axis] - tap * w->dilations[axis];
+    const int64_t index = spread / w->strides[axis];
+    return spread >= 0 && spread % w->strides[axis] == 0 && index < w->sizes[axis] ? index : -1;
+}
+
+/* `whole` has the sample's input, the output row and the first tap's weights. */
+static void add_taps(const Call *call, const Gemm *whole, const Pixel *run, Range outputs) {
+    const Transposed *t = call->node->state;
+    const Window *w = &t->window;
+    const int64_t stride = w->strides[WIDTH],
+                  weights = packed_count(call->kernels, &t->factors.shape);
+    Gemm gemm = *whole;
+    for (Pixel tap = {0}; !tap.sample; next_pixel(w->taps, &tap), gemm.packed += weights) {
+        const int64_t z = source_index(w, DEPTH, run->at[DEPTH], tap.at[DEPTH]);
+        const int64_t y = source_index(w, HEIGHT, run->at[HEIGHT], tap.at[HEIGHT]);
+        const int64_t shift = tap.at[WIDTH] * w->dilations[WIDTH] - w->before[WIDTH];
+        const int64_t first = greater(0, ceil_div(outputs.begin - shift, stride));
+        gemm.rows = lesser(w->sizes[WIDTH], ceil_div(outputs.end - shift, stride)) - first;
+        if (z < 0 || y < 0 || gemm.rows <= 0)
+            continue;
+        gemm.a = advanced(whole->a,
+                          ((z * w->sizes[HEIGHT] + y) * w->sizes[WIDTH] + first) * w->channels);
+        gemm.addend = gemm.c = whole->c + (first * stride + shift) * w->out_channels;
+        call->kernels->gemm(&gemm);
+    }
+}
+
+static void spread_runs(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Call *call = argument;
+    const Transposed *t = call->node->state;
+    const Window *w = &t->window;
+    const Matrix *b = &t->factors.shape;
+    const int64_t runs = w->batch * product(t->runs, SPATIAL), span = RUN * w->strides[WIDTH];
+    const int64_t block = t->column_blocks > 1 ? call->kernels->panel : b->columns;
+    const float *packed = t->packed ? t->packed : (const float *)call->scratch,
+                *bias = input(call, 2);
+    (void)worker;
+    for (int64_t i = begin; i < end; i++) {
+        const Pixel run = pixel_at(t->runs, i % runs);
+        const int64_t group = i / runs / t->column_blocks,
+                      column = i / runs % t->column_blocks * block;
+        const int64_t channel = group * b->columns + column, row = i % runs / t->runs[WIDTH];
+        const Range outputs = {run.at[WIDTH] * span,
+                               lesser(w->out_sizes[WIDTH], (run.at[WIDTH] + 1) * span)};
+        const Gemm whole = {
+            .segments = 1,
+            .a = advanced(input(call, 0),
+                          run.sample * product(w->sizes, SPATIAL) * w->channels + group * b->depth),
+            .a_stride = w->channels,
+            .b = {.depth = b->depth, .columns = lesser(block, b->columns - column)},
+            .packed = packed + group * t->factors.taps * packed_count(call->kernels, b) +
+                      column * b->depth,
+            .c = (float *)output(call, 0) + row * w->out_sizes[WIDTH] * w->out_channels + channel,
+            .c_stride = w->strides[WIDTH] * w->out_channels};
+        float *out = whole.c + outputs.begin * w->out_channels;
+        const int64_t count = outputs.end - outputs.begin;
+        copy_plane(FLOAT_BYTES, count, whole.b.columns, out, w->out_channels, 1,
+                   bias ? bias + channel : &(float){0}, 0, bias != NULL);
+        add_taps(call, &whole, &run, outputs);
+        call->kernels->activate(&call->node->activation, out, out, count, whole.b.columns,
+                                w->out_channels);
+    }
+}
+
+static nnhal_status run_transposed(const Call *call) {
+    const Transposed *t = call->node->state;
+    const Window *w = &t->window;
+    if (!t->packed)
+        pack_factors(call->context, &t->factors, input(call, 1), (float *)call->scratch);
+    const int64_t pieces = w->groups * t->column_blocks * w->batch * product(t->runs, SPATIAL);
+    const int64_t cycles = times(call->node->inputs[1]->count / call->kernels->lanes + 1,
+                                 w->batch * product(w->sizes, SPATIAL));
+    parallel_for(call->threads, pieces, 200 + cycles / pieces, spread_runs, call);
+    return NNHAL_OK;
+}
+
+const Operator transposed_convolution_operators[] = {
+    {NNHAL_OP_CONV_TRANSPOSE, 2, 3, 1, FLOATS, HALVES | DOUBLES, FUSES_ACTIVATION,
+     sizeof(Transposed), .check = check_transposed, .plan = plan_transposed, .run = run_transposed},
+    {0}};

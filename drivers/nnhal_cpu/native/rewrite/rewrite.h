@@ -1,0 +1,13 @@
+/* Rewrites of a checked graph, in the order in which they apply. */
+#pragma once
+
+#include "graph/graph.h"
+
+/* Moves additions and activations into the operators that produce their operands. */
+void fuse_epilogues(Graph *graph);
+
+/* Removes the movement operators whose readers can work on a view of their input. */
+nnhal_status form_views(Graph *graph, nnhal_error *error);
+
+/* Closes the gaps that the others leave, and drops the nodes that have nothing to compute. */
+void drop_idle_steps(Graph *graph);

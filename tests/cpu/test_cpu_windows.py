@@ -1,0 +1,94 @@
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+
+@st.composite
+def geometries(draw):
+    """Spatial sizes, a window that fits them, and the attributes."""
+    rank = draw(st.integers(1, 3))
+
+    def each(*choices):
+        return [draw(st.sampled_from(choices)) for _ in range(rank)]
+
+    window = each(1, 2, 3, 3, 5, 7) if rank < 3 else each(1, 2, 3)
+    attributes = {"strides": each(1, 1, 2, 3), "dilations": each(1, 1, 1, 2)}
+    attributes |= {"before": each(0, 0, 1, 3), "after": each(0, 0, 1, 3)}
+    spare = each(*[(0, 40, 600), (0, 3, 9, 18), (0, 3)][rank - 1])
+    axes = zip(
+        window, spare, *(attributes[n] for n in ("dilations", "before", "after")), strict=True
+    )
+    return [max(1, (w - 1) * d + 1 - a - b) + n for w, n, d, a, b in axes], window, attributes
+
+
+# Groups, and the input and output channels of each.
+channels = st.sampled_from(
+    [(1, 1, 5), (1, 3, 32), (1, 20, 70), (1, 90, 17), (3, 4, 6), (19, 1, 1), (32, 1, 1), (5, 1, 2)]
+)
+
+
+@settings(max_examples=120)
+@given(geometries(), channels, st.booleans())
+def test_convolution_with_its_epilogue(bench, isa, geometry, channels, constant):
+    (sizes, window, attributes), (groups, inputs, outputs) = geometry, channels
+    weights = bench.normal(groups * outputs, *window, inputs)
+
+    def build(b, x, given_weights, bias):
+        taken = b.constant(weights) if constant else given_weights
+        plain = b.conv(x, taken, groups=groups, **attributes)
+        fused = b.add(b.conv(x, taken, bias, groups=groups, **attributes), b.abs(plain))
+        return [
+            plain,
+            b.neg(b.clamp(fused, low=-1) if constant else b.leaky_relu(fused, alpha=0.5)),
+        ]
+
+    x = bench.normal(2, *sizes, groups * inputs)
+    bench.agrees(build, x, weights, bench.normal(groups * outputs), tolerance=5e-6)
+
+
+@given(geometries(), channels.filter(lambda c: c[0] == 1 or c[1] > 1), st.integers(0, 2))
+def test_transposed_convolution(bench, isa, geometry, channels, extension):
+    (sizes, window, attributes), (groups, inputs, outputs) = geometry, channels
+    attributes["after"] = [pad - extension for pad in attributes["after"]]
+    axes = zip(sizes, window, *attributes.values(), strict=True)
+    assume(all((n - 1) * s + (w - 1) * d + 1 > a + b for n, w, s, d, a, b in axes))
+    weights = bench.normal(groups * outputs, *window, inputs)
+
+    def build(b, x, given_weights, bias):
+        return [
+            b.conv_transpose(x, given_weights, groups=groups, **attributes),
+            b.abs(b.conv_transpose(x, b.constant(weights), bias, groups=groups, **attributes)),
+        ]
+
+    x = bench.normal(2, *sizes, groups * inputs)
+    bench.agrees(build, x, weights, bench.normal(groups * outputs), tolerance=5e-6)
+
+
+@given(geometries(), st.sampled_from([1, 19, 70]), st.booleans())
+def test_pooling(bench, isa, geometry, channels, counted):
+    sizes, window, attributes = geometry
+    x = bench.normal(2, *sizes, channels) - 2
+    x[bench.random.random(x.shape) < 0.01] = np.nan
+    for data in (x, bench.random.integers(-99, 9, x.shape).astype(np.int8)):
+        bench.agrees(lambda b, x: b.max_pool(x, window=window, **attributes), data)
+    if counted:
+        attributes["counted_before"] = attributes["before"]
+    bench.agrees(lambda b, x: b.average_pool(x, window=window, **attributes), x, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@settings(max_examples=30)
+@given(
+    st.lists(st.tuples(st.integers(1, 9), st.integers(1, 14)), min_size=1, max_size=3),
+    st.sampled_from(["half_pixel", "align_corners", "asymmetric"]),
+    st.sampled_from(["floor", "ceil", "half_up", "half_down"]),
+    st.sampled_from([1, 3, 20]),
+    st.booleans(),
+)
+def test_resizing(bench, isa, mode, axes, coordinates, rounding, channels, stepped):
+    sizes, shape = zip(*axes, strict=True)
+    attributes = {"coordinates": coordinates, "rounding": rounding}
+    attributes["steps"] = [1 / 1.5] * len(axes) * stepped
+    x = bench.normal(2, *sizes, channels)
+    bench.agrees(lambda b, x: b.resize(x, shape=shape, mode=mode, **attributes), x, tolerance=2e-6)
