@@ -1,0 +1,1 @@
+"""The conformance suite for nnhal drivers. `docs/conformance.md` describes it."""

@@ -1,19 +1,23 @@
 """For the authors and testers of drivers: the contract, its graphs, and direct access."""
 
 from nnhal.driver.access import Context, OpenDevice, Partition
+from nnhal.driver.certificate import Certificate
 from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Traits
 from nnhal.driver.flat import FlatGraph
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.native import NativeDriver
+from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
-from nnhal.graph.evaluation import evaluate
+from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, DType, TensorType
 from nnhal.graph.validation import validate
 from nnhal.passes.decomposition import decompose
+from nnhal.sampling.calibration import type_name
 
 __all__ = [
     "Array",
+    "Certificate",
     "Context",
     "DType",
     "Deviation",
@@ -31,9 +35,12 @@ __all__ = [
     "Traits",
     "Value",
     "decompose",
+    "element_type",
     "evaluate",
+    "evaluate_unrounded",
     "graph_of",
     "register",
+    "type_name",
     "unregister",
     "validate",
 ]

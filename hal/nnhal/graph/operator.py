@@ -14,7 +14,11 @@ from nnhal.graph import dims
 from nnhal.graph.attributes import Attribute, attributes_of
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.nodes import Graph
-from nnhal.graph.types import DTYPES, Array, DType, TensorType
+from nnhal.graph.tolerance import Tolerance, largest
+from nnhal.graph.types import DTYPES, FLOAT32, Array, DType, TensorType
+
+if TYPE_CHECKING:
+    from nnhal.sampling.draw import Draw, Sample
 
 FEATURE_LEVEL = 1
 OPERATORS: dict[str, type[Operator]] = {}
@@ -52,6 +56,7 @@ class Operator:
     `infer(*types)` checks the input types and gives the output type, or a tuple of them.
     `reference(*arrays)` computes the result. It gets floats as float64, unless `moves_data`.
     Neither sees a quantized tensor: the host dequantizes inputs and quantizes outputs.
+    `cases` and `tolerance` are all that the conformance suite needs, and both have defaults.
     """
 
     number: ClassVar[int]
@@ -63,6 +68,10 @@ class Operator:
     dtypes: ClassVar[tuple[DType, ...]] = DTYPES
     # Whether each output element is a copy of an input element.
     moves_data: ClassVar[bool] = False
+    # Whether a small change of the inputs makes only a small change of the result.
+    continuous: ClassVar[bool] = True
+    # A factor on the number of conformance cases.
+    effort: ClassVar[int] = 1
 
     if TYPE_CHECKING:
         # Each operator has a signature of its own.
@@ -115,6 +124,25 @@ class Operator:
     def on_sizes(self, *inputs: Array) -> Array | None:
         """The result for arrays of objects that hold symbolic sizes, where it can be told."""
         return None
+
+    @classmethod
+    def case_types(cls) -> tuple[str, ...]:
+        """The element types that have conformance cases."""
+        quantized = ("qint8", "quint8", "qint16", "quint16") if FLOAT32 in cls.dtypes else ()
+        return (*map(str, cls.dtypes), *quantized)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        """One conformance case, with every choice taken from `draw`."""
+        return draw.guess(cls)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        """The error allowed in float outputs, where the reference gave `y` first for `inputs`."""
+        if self.moves_data:
+            return Tolerance(signed_zeros=True)
+        size = largest(y, *(x for x in inputs if x.dtype.kind == "f"))
+        length = max((n for x in inputs for n in x.shape), default=1)
+        return Tolerance(16, size, terms=size, length=length, functions=size)
 
     def _of_kind(self, kind: str) -> list[Any]:
         return [

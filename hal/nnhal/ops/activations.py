@@ -9,6 +9,7 @@ import numpy as np
 
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, operator
+from nnhal.graph.tolerance import EXACT_BUT_FOR_ZEROS, Accuracy
 from nnhal.graph.types import (
     FLOATS,
     Array,
@@ -19,6 +20,7 @@ from nnhal.ops.checks import (
 )
 from nnhal.ops.elementwise import Binary, Unary
 from nnhal.ops.functions import map_scalars
+from nnhal.sampling.draw import Draw, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -31,6 +33,9 @@ def sigmoid(x: Array) -> Array:
 @operator(number=45, since=1)
 class Clamp(Unary, Composite):
     """`x` limited to the range from `low` to `high`. ReLU is `low=0`."""
+
+    accuracy = EXACT_BUT_FOR_ZEROS
+    effort = 2
 
     low: float = -math.inf
     high: float = math.inf
@@ -46,12 +51,19 @@ class Clamp(Unary, Composite):
         x = x if self.low == -math.inf else b.maximum(x, self.low)
         return x if self.high == math.inf else b.minimum(x, self.high)
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        low = draw.pick(0, 0, -math.inf, -1, 0.3)
+        high = draw.pick(math.inf, math.inf, 6, 1, 0.3)
+        return Sample(cls(low=low, high=high), *super().cases(draw).operands)
+
 
 @operator(number=46, since=1)
 class Sigmoid(Unary, Composite):
     """`1 / (1 + exp(-x))`."""
 
     function = sigmoid
+    accuracy = Accuracy(4, floor=1)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         small = b.exp(b.neg(b.abs(x)))
@@ -61,6 +73,8 @@ class Sigmoid(Unary, Composite):
 @operator(number=47, since=1)
 class Silu(Unary, Composite):
     """`x * sigmoid(x)`, also called swish."""
+
+    accuracy = Accuracy(6, floor=np.abs)
 
     def reference(self, x: Array) -> Array:
         return np.asarray(x * sigmoid(x))
@@ -75,6 +89,8 @@ class Gelu(Unary, Composite):
 
     With `approximate`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))` stands for the `erf` term.
     """
+
+    accuracy = Accuracy(8, floor=np.abs)
 
     approximate: bool = False
 
@@ -96,6 +112,8 @@ class Gelu(Unary, Composite):
 class HardSigmoid(Unary, Composite):
     """`alpha * x + beta`, limited to the range from 0 to 1."""
 
+    accuracy = Accuracy(4, floor=2, function=False)
+
     alpha: float = 1 / 6
     beta: float = 0.5
 
@@ -110,6 +128,8 @@ class HardSigmoid(Unary, Composite):
 class HardSwish(Unary, Composite):
     """`x * clamp(x + 3, 0, 6) / 6`."""
 
+    accuracy = Accuracy(4, floor=np.abs, function=False)
+
     def reference(self, x: Array) -> Array:
         return np.asarray(x * (np.clip(x + 3, 0, 6) / 6))
 
@@ -120,6 +140,8 @@ class HardSwish(Unary, Composite):
 @operator(number=51, since=1)
 class LeakyRelu(Unary, Composite):
     """`alpha * x` where `x` is negative, else `x`."""
+
+    accuracy = Accuracy(2, function=False, signed_zeros=False)
 
     alpha: float
 
@@ -135,6 +157,7 @@ class Prelu(Binary, Composite):
     """`x * y` where `x` is negative, else `x`."""
 
     dtypes = FLOATS
+    accuracy = Accuracy(0.5, function=False, signed_zeros=False)
 
     def reference(self, x: Array, y: Array) -> Array:
         return np.where(x < 0, x * y, x)
@@ -146,6 +169,8 @@ class Prelu(Binary, Composite):
 @operator(number=53, since=1)
 class Elu(Unary, Composite):
     """`alpha * (exp(x) - 1)` where `x` is negative, else `x`."""
+
+    accuracy = Accuracy(8, floor=1)
 
     alpha: float = 1.0
 
@@ -159,6 +184,8 @@ class Elu(Unary, Composite):
 @operator(number=54, since=1)
 class Softplus(Unary, Composite):
     """`log(1 + exp(x))`, with no overflow in between."""
+
+    accuracy = Accuracy(8, floor=1)
 
     def reference(self, x: Array) -> Array:
         return np.asarray(np.logaddexp(x, 0))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator as python
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -13,11 +14,13 @@ from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, operator
+from nnhal.graph.tolerance import EXACT, EXACT_BUT_FOR_ZEROS, ROUNDED, Accuracy
 from nnhal.graph.types import (
     NUMBERS,
     Array,
 )
 from nnhal.ops.elementwise import Binary, Unary
+from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -36,12 +39,31 @@ def _modulo(x: Dim, y: Dim) -> Dim:
     return x - dims.floor_divide(x, y) * y
 
 
+class _Division(Binary):
+    continuous = False
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        sample = super().cases(draw)
+        x, y = sample.operands
+        if y.data.dtype.kind == "f" or y.quantization:
+            return sample
+        # A divisor of zero is for the driver to report at run time, and only a few cases have one.
+        faulty = draw.theme == "special" and draw.chance(0.5)
+        data = np.where(y.data == 0, 1, y.data)
+        if faulty and data.size:
+            data.flat[-1] = 0
+        return Sample(sample.op, x, Operand(data, constant=y.constant and not faulty))
+
+
 @operator(number=1, since=1)
 class Add(Binary):
     """`x + y`."""
 
     function = np.add
     size_rule = python.add
+    accuracy = ROUNDED
+    effort = 3
 
 
 @operator(number=2, since=1)
@@ -50,6 +72,8 @@ class Sub(Binary):
 
     function = np.subtract
     size_rule = python.sub
+    accuracy = ROUNDED
+    effort = 3
 
 
 @operator(number=3, since=1)
@@ -58,13 +82,18 @@ class Mul(Binary):
 
     function = np.multiply
     size_rule = python.mul
+    accuracy = ROUNDED
+    effort = 3
 
 
 @operator(number=4, since=1)
-class Div(Binary):
+class Div(_Division):
     """`x / y`. Integers round toward zero, and dividing one by zero is an invalid argument."""
 
     size_rule = _if_not_negative(dims.floor_divide)
+    accuracy = Accuracy(2.5)
+    continuous = True
+    effort = 2
 
     def reference(self, x: Array, y: Array) -> Array:
         _require_nonzero(x, y)
@@ -72,10 +101,11 @@ class Div(Binary):
 
 
 @operator(number=5, since=1)
-class Rem(Binary):
+class Rem(_Division):
     """The remainder with the sign of `x`, as C's `fmod` and `%`. Integer zero divides as in Div."""
 
     size_rule = _if_not_negative(_modulo)
+    accuracy = EXACT
 
     def reference(self, x: Array, y: Array) -> Array:
         _require_nonzero(x, y)
@@ -85,6 +115,11 @@ class Rem(Binary):
 @operator(number=6, since=1)
 class Pow(Binary):
     """`x` to the power `y`, as C's `pow`. A negative power of an integer rounds toward zero."""
+
+    accuracy = Accuracy(16)
+    continuous = False
+    domain = (0, math.inf)
+    effort = 2
 
     def reference(self, x: Array, y: Array) -> Array:
         if x.dtype.kind == "f":
@@ -100,6 +135,7 @@ class Maximum(Binary):
 
     function = np.maximum
     size_rule = dims.maximum
+    accuracy = EXACT_BUT_FOR_ZEROS
 
 
 @operator(number=8, since=1)
@@ -108,6 +144,7 @@ class Minimum(Binary):
 
     function = np.minimum
     size_rule = dims.minimum
+    accuracy = EXACT_BUT_FOR_ZEROS
 
 
 @operator(number=9, since=1)
@@ -117,6 +154,7 @@ class Neg(Unary):
     dtypes = NUMBERS
     function = np.negative
     size_rule = python.neg
+    accuracy = EXACT
 
 
 @operator(number=10, since=1)
@@ -125,6 +163,7 @@ class Abs(Unary):
 
     dtypes = NUMBERS
     function = np.abs
+    accuracy = EXACT
 
 
 @operator(number=11, since=1)
@@ -132,6 +171,8 @@ class Floor(Unary):
     """The greatest whole number that is not above `x`."""
 
     function = np.floor
+    accuracy = EXACT
+    continuous = False
 
 
 @operator(number=12, since=1)
@@ -139,6 +180,8 @@ class Round(Unary):
     """The nearest whole number; a half goes to the even one."""
 
     function = np.rint
+    accuracy = EXACT
+    continuous = False
 
 
 @operator(number=13, since=1)
@@ -146,6 +189,8 @@ class Ceil(Unary, Composite):
     """The least whole number that is not below `x`."""
 
     function = np.ceil
+    accuracy = EXACT
+    continuous = False
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.neg(b.floor(b.neg(x)))
@@ -156,6 +201,8 @@ class Trunc(Unary, Composite):
     """`x` rounded toward zero."""
 
     function = np.trunc
+    accuracy = EXACT
+    continuous = False
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.select(b.less(x, 0), b.ceil(x), b.floor(x))
@@ -167,6 +214,8 @@ class Sign(Unary, Composite):
 
     dtypes = NUMBERS
     function = np.sign
+    accuracy = EXACT_BUT_FOR_ZEROS
+    continuous = False
 
     def decompose(self, b: Builder, x: Value) -> Value:
         if x.dtype.kind == "u":
@@ -181,10 +230,11 @@ def _crosses_zero(b: Builder, remainder: Value, y: Value) -> Value:
 
 
 @operator(number=16, since=1)
-class FloorDiv(Binary, Composite):
+class FloorDiv(_Division, Composite):
     """`x / y` rounded down, as Python's `//`. Integer zero divides as in Div."""
 
     size_rule = dims.floor_divide
+    accuracy = Accuracy(4, function=False, signed_zeros=False)
 
     def reference(self, x: Array, y: Array) -> Array:
         _require_nonzero(x, y)
@@ -200,10 +250,11 @@ class FloorDiv(Binary, Composite):
 
 
 @operator(number=17, since=1)
-class Mod(Binary, Composite):
+class Mod(_Division, Composite):
     """The remainder with the sign of `y`, as Python's `%`. Integer zero divides as in Div."""
 
     size_rule = _modulo
+    accuracy = Accuracy(0.5, function=False, signed_zeros=False)
 
     def reference(self, x: Array, y: Array) -> Array:
         _require_nonzero(x, y)

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from nnhal.graph.operator import operator
+from nnhal.graph.tolerance import EXACT, Accuracy
 from nnhal.graph.types import (
+    DTYPES,
     FLOAT32,
     INDICES,
     INTEGERS,
@@ -16,9 +16,8 @@ from nnhal.graph.types import (
     TensorType,
 )
 from nnhal.ops.elementwise import Elementwise
-
-if TYPE_CHECKING:
-    pass
+from nnhal.sampling.calibration import STORED, by_channel
+from nnhal.sampling.draw import Draw, Sample
 
 
 @operator(number=75, since=1)
@@ -28,6 +27,10 @@ class Cast(Elementwise):
     To bool: `x != 0`. Between integers: wraps around. To a float: rounds to nearest. From a float
     to an integer: rounds toward zero, saturates to 64 bits (NaN gives 0), then wraps around.
     """
+
+    accuracy = EXACT
+    continuous = False
+    effort = 8
 
     dtype: DType
 
@@ -46,11 +49,21 @@ class Cast(Elementwise):
     def on_sizes(self, *inputs: Array) -> Array | None:
         return inputs[0] if self.dtype in INDICES else None
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        if draw.theme not in ("sweep", "special"):
+            return super().cases(draw)
+        # Each target meets the whole range of the source.
+        target = DTYPES[(draw.turn - (draw.theme == "sweep")) % len(DTYPES)]
+        return Sample(cls(dtype=target), *draw.notable(1), result=str(target))
+
 
 class _Retype(Elementwise):
     """The work is all in the types of the input and the output."""
 
     dtypes = (FLOAT32,)
+    accuracy = Accuracy(1, function=False, signed_zeros=False)
+    effort = 3
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -63,7 +76,27 @@ class _Retype(Elementwise):
 class Quantize(_Retype):
     """`x`, float32 or quantized, in the quantized type of the output. NaN gives the zero point."""
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        target = "quint16" if draw.rarely(0.1) else draw.pick("qint8", "quint8", "qint16")
+        if draw.theme == "sweep" or draw.given or not draw.chance(0.4):
+            return Sample(cls(), *super().cases(draw).operands, result=target)
+        return Sample(cls(), draw.tensor(draw.shape(), "tame", constant=0), result=target)
+
 
 @operator(number=77, since=1)
 class Dequantize(_Retype):
     """The real values of a quantized `x`, as float32."""
+
+    @classmethod
+    def case_types(cls) -> tuple[str, ...]:
+        return tuple(STORED)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.notable(1)[0] if draw.theme == "sweep" else draw.first(draw.shape(), scales="any")
+        if x.rank and x.data.size and not draw.given and draw.rarely(0.25):
+            real = draw.rng.standard_normal(x.shape)
+            axis = draw.integer(0, x.rank - 1)
+            x.quantization = by_channel(real, axis, x.data.dtype, "any")
+        return Sample(cls(), x, result="float32")

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
 from nnhal.graph.operator import Operator
+from nnhal.graph.tolerance import Accuracy, Tolerance
 from nnhal.graph.types import (
     FLOATS,
     NUMBERS,
@@ -18,9 +19,7 @@ from nnhal.ops.checks import (
     broadcast_shapes,
     require_same_dtype,
 )
-
-if TYPE_CHECKING:
-    pass
+from nnhal.sampling.draw import Draw, Operand, Sample
 
 
 class Elementwise(Operator):
@@ -28,6 +27,9 @@ class Elementwise(Operator):
 
     # The operator on symbolic sizes; it gives None where they leave the result open.
     size_rule: ClassVar[Callable[..., Any] | None] = None
+    accuracy: ClassVar[Accuracy] = Accuracy(16, floor=1)
+    # Where most cases take the first input from, if not from all numbers.
+    domain: ClassVar[tuple[float, float] | None] = None
 
     def on_sizes(self, *inputs: Array) -> Array | None:
         rule = type(self).size_rule
@@ -35,6 +37,30 @@ class Elementwise(Operator):
             return None
         result = np.asarray(np.frompyfunc(rule, len(inputs), 1)(*inputs), object)
         return None if any(item is None for item in result.flat) else result
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return self.accuracy.tolerance(y, *inputs)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        count = len(cls.operands())
+        if draw.theme == "sweep":
+            return Sample(draw.operator(cls), *draw.notable(count))
+        shape = draw.given.shape if draw.given else draw.shape()
+        mutual = count > 1 and draw.chance(0.3)
+        x = draw.first(draw.narrowed(shape) if mutual else shape, within=cls.domain)
+        operands = [x, *(cls._other(draw, x, shape) for _ in range(count - 1))]
+        swap = draw.given is not None and count > 1 and draw.chance(0.3)
+        return Sample(draw.operator(cls), *operands[:: -1 if swap else 1])
+
+    @staticmethod
+    def _other(draw: Draw, x: Operand, shape: tuple[int, ...]) -> Operand:
+        manner = draw.pick(*["tensor"] * 6, "number", "number", "itself")
+        if manner == "number":
+            # Constants for which drivers have shortcuts.
+            number = draw.pick(1, 2, 0, 0.5, -1, 3, -0.5, 6, 0.1, -2)
+            return draw.of(np.array(number).astype(draw.dtype), constant=True)
+        return x if manner == "itself" else draw.tensor(draw.narrowed(shape))
 
 
 class Unary(Elementwise):

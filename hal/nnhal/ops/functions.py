@@ -10,6 +10,7 @@ import numpy as np
 
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, operator
+from nnhal.graph.tolerance import Accuracy
 from nnhal.graph.types import (
     FLOATS,
     Array,
@@ -25,11 +26,17 @@ def map_scalars(function: Callable[[float], float], x: Array) -> Array:
     return np.fromiter(map(function, x.ravel().tolist()), np.float64, x.size).reshape(x.shape)
 
 
+def _up_to_one(x: Array) -> Array:
+    """Reducing an angle makes an absolute error, which small angles do not need."""
+    return np.minimum(np.abs(x), 1)
+
+
 @operator(number=20, since=1)
 class Exp(Unary):
     """e to the power `x`."""
 
     function = np.exp
+    accuracy = Accuracy(4)
 
 
 @operator(number=21, since=1)
@@ -37,6 +44,7 @@ class Expm1(Unary):
     """`exp(x) - 1`, accurate near 0."""
 
     function = np.expm1
+    accuracy = Accuracy(4)
 
 
 @operator(number=22, since=1)
@@ -44,6 +52,8 @@ class Log(Unary):
     """The natural logarithm."""
 
     function = np.log
+    accuracy = Accuracy(4, floor=0.25)
+    domain = (0, math.inf)
 
 
 @operator(number=23, since=1)
@@ -51,6 +61,8 @@ class Log1p(Unary):
     """`log(1 + x)`, accurate near 0."""
 
     function = np.log1p
+    accuracy = Accuracy(4)
+    domain = (-1, math.inf)
 
 
 @operator(number=24, since=1)
@@ -58,6 +70,8 @@ class Sqrt(Unary):
     """The square root."""
 
     function = np.sqrt
+    accuracy = Accuracy(3)
+    domain = (0, math.inf)
 
 
 @operator(number=25, since=1)
@@ -65,6 +79,7 @@ class Sin(Unary):
     """The sine."""
 
     function = np.sin
+    accuracy = Accuracy(4, floor=_up_to_one)
 
 
 @operator(number=26, since=1)
@@ -72,6 +87,7 @@ class Cos(Unary):
     """The cosine."""
 
     function = np.cos
+    accuracy = Accuracy(4, floor=1)
 
 
 @operator(number=27, since=1)
@@ -79,11 +95,14 @@ class Tanh(Unary):
     """The hyperbolic tangent."""
 
     function = np.tanh
+    accuracy = Accuracy(8)
 
 
 @operator(number=28, since=1)
 class Erf(Unary):
     """The error function."""
+
+    accuracy = Accuracy(16, floor=0.5)
 
     def reference(self, x: Array) -> Array:
         return map_scalars(math.erf, x)
@@ -95,11 +114,16 @@ class Atan2(Binary):
 
     dtypes = FLOATS
     function = np.arctan2
+    accuracy = Accuracy(6)
+    continuous = False
 
 
 @operator(number=30, since=1)
 class Rsqrt(Unary, Composite):
     """`1 / sqrt(x)`."""
+
+    accuracy = Accuracy(4)
+    domain = (0, math.inf)
 
     def reference(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
@@ -113,6 +137,8 @@ class Tan(Unary, Composite):
     """The tangent."""
 
     function = np.tan
+    accuracy = Accuracy(8, floor=lambda x: _up_to_one(x) / np.cos(x) ** 2)
+    continuous = False
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.div(b.sin(x), b.cos(x))
@@ -131,6 +157,8 @@ class Asin(Unary, Composite):
     """The inverse sine."""
 
     function = np.arcsin
+    accuracy = Accuracy(8)
+    domain = (-1, 1)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.atan2(x, _other_leg(b, x))
@@ -141,6 +169,8 @@ class Acos(Unary, Composite):
     """The inverse cosine."""
 
     function = np.arccos
+    accuracy = Accuracy(8)
+    domain = (-1, 1)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.atan2(_other_leg(b, x), x)
@@ -151,6 +181,7 @@ class Atan(Unary, Composite):
     """The inverse tangent."""
 
     function = np.arctan
+    accuracy = Accuracy(6)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.atan2(x, 1)
@@ -161,6 +192,7 @@ class Sinh(Unary, Composite):
     """The hyperbolic sine."""
 
     function = np.sinh
+    accuracy = Accuracy(16)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.mul(b.tanh(x), b.cosh(x))
@@ -171,6 +203,7 @@ class Cosh(Unary, Composite):
     """The hyperbolic cosine."""
 
     function = np.cosh
+    accuracy = Accuracy(16)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         # exp(x) overflows a little before cosh(x) does.
@@ -190,6 +223,7 @@ class Asinh(Unary, Composite):
     """The inverse hyperbolic sine."""
 
     function = np.arcsinh
+    accuracy = Accuracy(8)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         size, square = b.abs(x), b.mul(x, x)
@@ -202,6 +236,8 @@ class Acosh(Unary, Composite):
     """The inverse hyperbolic cosine."""
 
     function = np.arccosh
+    accuracy = Accuracy(8)
+    domain = (1, math.inf)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         excess = b.sub(x, 1)
@@ -214,6 +250,8 @@ class Atanh(Unary, Composite):
     """The inverse hyperbolic tangent."""
 
     function = np.arctanh
+    accuracy = Accuracy(8)
+    domain = (-1, 1)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         return b.mul(b.sub(b.log1p(x), b.log1p(b.neg(x))), 0.5)

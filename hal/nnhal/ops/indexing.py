@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal
+import math
+from typing import Any, Literal
 
 import numpy as np
 
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.dims import Expr, Shape, static
 from nnhal.graph.operator import Operator, family, operator
+from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     INDICES,
     Array,
@@ -23,14 +25,14 @@ from nnhal.ops.checks import (
     require_same_dtype,
     require_shape,
 )
-
-if TYPE_CHECKING:
-    pass
+from nnhal.sampling.draw import Draw, Operand, Sample
 
 
 @family
 class Indexing(Operator):
     """With `wrap_negative`, indices from `-size` to -1 count from the end."""
+
+    effort = 2
 
     wrap_negative: bool = True
 
@@ -45,6 +47,13 @@ class Indexing(Operator):
     def rows(self, x: Array, indices: Array) -> tuple[Array, ...]:
         """NumPy's index for positions that the last axis of `indices` spells out."""
         return tuple(self.checked(indices[..., i], x.shape[i]) for i in range(indices.shape[-1]))
+
+    def draw_rows(self, draw: Draw, x: Operand) -> Operand:
+        depth = draw.integer(1, max(x.rank, 1))
+        most = min(65, 200_000 // max(math.prod(x.shape[depth:]), 1))
+        count = draw.size(most, least=0)
+        leading = draw.pick((count,), (), (2, count))
+        return draw.indices((*leading, depth), x.shape[:depth], self.wrap_negative)
 
 
 def _rows_shape(x: TensorType, indices: TensorType) -> Shape:
@@ -68,6 +77,12 @@ class _ByElement(AlongAxis, Indexing):
         grid[self.axis] = self.checked(indices, x.shape[self.axis])
         return tuple(grid)
 
+    def draw_positions(self, draw: Draw, x: Operand) -> Operand:
+        shape = [size if draw.chance(0.8) else draw.integer(0, size) for size in x.shape]
+        size = x.shape[self.axis]
+        shape[self.axis] = draw.pick(size, 1, size // 2, size + 3)
+        return draw.indices(shape, size, self.wrap_negative)
+
 
 @operator(number=90, since=1)
 class Gather(AlongAxis, Indexing):
@@ -89,6 +104,15 @@ class Gather(AlongAxis, Indexing):
             return None
         return self.reference(x, indices.astype(np.int64))
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.given or draw.tensor(draw.shape(1), constant=0.4)
+        op = draw.operator(cls, axis=draw.pick(0, *range(x.rank)))
+        size = op.canonical(x.type).resized(x.type)
+        count = draw.size(min(257, 200_000 // max(math.prod(static(size)), 1)), least=0)
+        shape = draw.pick((count,), (), (2, count))
+        return Sample(op, x, draw.indices(shape, x.shape[op.axis], op.wrap_negative))
+
 
 @operator(number=91, since=1)
 class GatherElements(_ByElement):
@@ -103,6 +127,12 @@ class GatherElements(_ByElement):
     def reference(self, x: Array, indices: Array) -> Array:
         return x[self.positions(x, indices)]
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(1))
+        op = draw.operator(cls, x.rank)
+        return Sample(op, x, op.draw_positions(draw, x))
+
 
 @operator(number=92, since=1)
 class GatherNd(Indexing):
@@ -115,6 +145,11 @@ class GatherNd(Indexing):
 
     def reference(self, x: Array, indices: Array) -> Array:
         return x[self.rows(x, indices)]
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x, op = draw.first(draw.shape(1)), draw.operator(cls)
+        return Sample(op, x, op.draw_rows(draw, x))
 
 
 @family
@@ -134,6 +169,21 @@ class _Scatter(Indexing):
             ufunc.at(result, positions, updates)
         return result
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        if self.combine not in ("add", "mul"):
+            return Tolerance(signed_zeros=self.combine == "replace")
+        x, indices, updates = inputs
+        adding: Any = self.replace(combine="add")
+        counts = adding.reference(np.zeros(x.shape), indices, np.ones(updates.shape))
+        sizes = adding.reference(np.abs(x), indices, np.abs(updates)) if adding == self else 0
+        # Each update may round to the element type.
+        return Tolerance(counts, floor=sizes)
+
+    def draw_updates(self, draw: Draw, shape: Shape) -> Operand:
+        if self.combine == "mul":
+            return draw.factors(static(shape), math.prod(static(shape)))
+        return draw.tensor(static(shape), "summable")
+
 
 @operator(number=93, since=1)
 class ScatterElements(_ByElement, _Scatter):
@@ -148,6 +198,13 @@ class ScatterElements(_ByElement, _Scatter):
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         return self.scatter(x, self.positions(x, indices), updates)
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(1), "summable")
+        op = draw.operator(cls, x.rank)
+        indices = op.draw_positions(draw, x)
+        return Sample(op, x, indices, op.draw_updates(draw, indices.shape))
+
 
 @operator(number=94, since=1)
 class ScatterNd(_Scatter):
@@ -160,3 +217,9 @@ class ScatterNd(_Scatter):
 
     def reference(self, x: Array, indices: Array, updates: Array) -> Array:
         return self.scatter(x, self.rows(x, indices), updates)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x, op = draw.first(draw.shape(1), "summable"), draw.operator(cls)
+        indices = op.draw_rows(draw, x)
+        return Sample(op, x, indices, op.draw_updates(draw, _rows_shape(x.type, indices.type)))

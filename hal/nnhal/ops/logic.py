@@ -10,6 +10,7 @@ from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, operator
+from nnhal.graph.tolerance import EXACT
 from nnhal.graph.types import (
     BOOL,
     DTYPES,
@@ -22,6 +23,7 @@ from nnhal.ops.checks import (
     require_same_dtype,
 )
 from nnhal.ops.elementwise import Binary, Elementwise, Unary
+from nnhal.sampling.draw import Draw, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -38,6 +40,7 @@ def _size_below(x: Dim, y: Dim) -> bool | None:
 
 class Comparison(Binary):
     dtypes = DTYPES
+    continuous = False
 
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
         return TensorType(BOOL, super().infer(x, y).shape)
@@ -87,6 +90,7 @@ class Select(Elementwise):
     dtypes = (BOOL,)
     moves_data = True
     size_rule = staticmethod(lambda condition, x, y: x if condition else y)
+    accuracy = EXACT
 
     def infer(self, condition: TensorType, x: TensorType, y: TensorType) -> TensorType:
         require_same_dtype(x, y)
@@ -94,6 +98,16 @@ class Select(Elementwise):
 
     def reference(self, condition: Array, x: Array, y: Array) -> Array:
         return np.where(condition, x, y)
+
+    @classmethod
+    def case_types(cls) -> tuple[str, ...]:
+        return (*map(str, DTYPES), "qint8", "quint8", "qint16", "quint16")
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        shape = draw.given.shape if draw.given else draw.shape()
+        x, y = draw.first(draw.narrowed(shape)), draw.tensor(draw.narrowed(shape))
+        return Sample(cls(), draw.flags(draw.narrowed(shape)), *draw.shuffled([x, y]))
 
 
 @operator(number=65, since=1)

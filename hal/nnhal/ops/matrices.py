@@ -10,8 +10,10 @@ import numpy as np
 from nnhal.graph import dims
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, Operator, operator
+from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     BOOL,
+    FLOAT16,
     FLOATS,
     NUMBERS,
     Array,
@@ -28,9 +30,34 @@ from nnhal.ops.checks import (
     same_dim,
 )
 from nnhal.ops.normalization import softmax
+from nnhal.ops.reduction import summed
+from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
+
+
+# Rows, depth and columns in BERT, ViT, a classifier, a decoder's step, and an output embedding.
+_LAYERS = (
+    (128, 384, 384),
+    (1, 2048, 1000),
+    (50, 3072, 192),
+    (197, 192, 768),
+    (4, 768, 2304),
+    (1500, 64, 150),
+    (3, 96, 20011),
+)
+
+
+def _draw_product(draw: Draw) -> tuple[Operand, int]:
+    """The left operand of a matrix product, and the number of columns of the result."""
+    if draw.large:
+        rows, depth, columns = draw.layer(*_LAYERS)
+        return draw.first((1, rows, depth), "summable", scales="any"), columns
+    most = 17 if draw.theme == "long" else 129
+    batch = [draw.pick(2, 1, 3) for _ in range(draw.pick(0, 0, 1, 2))]
+    shape = (*batch, draw.size(most // (1 + len(batch)), least=0), draw.depth(257))
+    return draw.first(shape, "summable", scales="any"), draw.size(2 * most, least=0)
 
 
 @operator(number=110, since=1)
@@ -38,6 +65,7 @@ class MatMul(Operator):
     """`x[..., M, K]` times `y[..., K, N]`; the leading axes broadcast."""
 
     dtypes = NUMBERS
+    effort = 6
 
     def infer(self, x: TensorType, y: TensorType) -> TensorType:
         require_same_dtype(x, y)
@@ -49,12 +77,27 @@ class MatMul(Operator):
     def reference(self, x: Array, y: Array) -> Array:
         return np.asarray(x @ y)
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return summed(self, inputs, inputs[0].shape[-1])
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x, columns = _draw_product(draw)
+        require(x.rank >= 2, "not a matrix")
+        depth = x.shape[-1]
+        if draw.dtype in FLOATS and draw.chance(0.35):
+            return Sample(cls(), x, draw.weights((depth, columns), depth, axis=1, constant=True))
+        batch = [3 if size == 1 and not draw.large else size for size in x.shape[:-2] or (1,)]
+        shape = (*draw.narrowed(batch[: None if x.rank > 2 or draw.chance(0.2) else 0]), depth)
+        return Sample(cls(), x, draw.tensor((*shape, columns), "summable", scales="any"))
+
 
 @operator(number=111, since=1)
 class Linear(Composite):
     """`x[..., I]` times the transpose of `weights[O, I]`, plus `bias[O]`."""
 
     dtypes = FLOATS
+    effort = 8
 
     def infer(
         self, x: TensorType, weights: TensorType, bias: TensorType | None = None
@@ -76,6 +119,22 @@ class Linear(Composite):
         y = y if x.rank > 1 else b.squeeze(y, 0)
         return y if bias is None else b.add(y, bias)
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return summed(self, inputs, inputs[0].shape[-1])
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x, columns = _draw_product(draw)
+        require(x.rank >= 1, "not a vector")
+        if not draw.given and draw.chance(0.1):
+            x = draw.first(x.shape[-1:], "summable", scales="any")
+        weights = draw.weights((columns, x.shape[-1]), x.shape[-1])
+        return Sample(cls(), x, weights, draw.bias(x, weights))
+
+
+def _per_head(x: Array, query: Array) -> Array:
+    return x.repeat(query.shape[1] // max(x.shape[1], 1), 1)
+
 
 @operator(number=112, since=1)
 class Attention(Composite):
@@ -89,6 +148,7 @@ class Attention(Composite):
     """
 
     dtypes = FLOATS
+    effort = 5
 
     scale: float
     causal: bool = False
@@ -111,9 +171,8 @@ class Attention(Composite):
             require_broadcasts_to(mask, (batch, heads, length, keys), "mask")
         return query.with_shape((batch, heads, length, value.shape[3]))
 
-    def reference(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
-        share = query.shape[1] // max(key.shape[1], 1)
-        scores = self.scale * (query @ key.repeat(share, 1).swapaxes(2, 3))
+    def _weights(self, query: Array, key: Array, mask: Array | None) -> Array:
+        scores = self.scale * (query @ _per_head(key, query).swapaxes(2, 3))
         if mask is not None:
             scores += np.where(mask, 0, -np.inf) if mask.dtype == BOOL else mask
         if self.causal:
@@ -121,7 +180,10 @@ class Attention(Composite):
         weights = softmax(scores, 3)
         if self.zero_masked_rows:
             weights[(scores == -np.inf).all(3)] = 0
-        return np.asarray(weights @ value.repeat(share, 1))
+        return weights
+
+    def reference(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
+        return np.asarray(self._weights(query, key, mask) @ _per_head(value, query))
 
     def decompose(
         self, b: Builder, query: Value, key: Value, value: Value, mask: Value | None = None
@@ -149,3 +211,53 @@ class Attention(Composite):
             masked = b.equal(b.reduce_max(scores, axes=[3], keep_dims=True), -math.inf)
             weights = b.select(masked, 0, weights)
         return b.mat_mul(weights, per_head(value))
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        query, key, value, mask = (*inputs, None)[:4]
+        weights = self._weights(query, key, mask)
+        sizes = abs(self.scale) * (np.abs(query) @ _per_head(np.abs(key), query).swapaxes(2, 3))
+        if mask is not None and mask.dtype != BOOL:
+            sizes += np.minimum(np.abs(mask), 1e6)
+        # An error in a score moves its weight by as much, relatively, and the sum of the weights.
+        moved = weights * (1 + sizes)
+        terms = moved @ _per_head(np.abs(value), query) + moved.sum(3, keepdims=True) * np.abs(y)
+        return Tolerance(terms=terms, length=sum(key.shape[2:]), functions=terms)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        if draw.large:
+            layers = (12, 128, 128, 32), (3, 197, 197, 64), (8, 1, 1100, 128), (1, 600, 600, 64)
+            heads, length, keys, depth = draw.layer(*layers)
+        else:
+            heads, length, depth = draw.pick(1, 2, 4, 6), draw.size(65, least=0), draw.size(65)
+            keys = length if draw.theme != "long" and draw.chance(0.4) else draw.depth(129)
+            keys, length = min(keys, 1025), length if keys < 200 else min(length, 5)
+        query = draw.first((1 if draw.large else draw.pick(1, 2), heads, length, depth), "tame")
+        require(query.rank == 4, "not a query")
+        batch, heads, length, depth = query.shape
+        groups = heads // draw.pick(1, 1, *(n for n in (2, 3, heads) if n and heads % n == 0))
+        key = draw.of(draw.rng.standard_normal((batch, groups, keys, depth)))
+        width = draw.size(65) if draw.rarely(0.2) else depth
+        value = draw.tensor((batch, groups, keys, width), "finite", constant=0.1)
+        scale = draw.pick(1, 1, 0.5, 4, 30, -1) / math.sqrt(max(depth, 1))
+        op = draw.operator(cls, scale=scale)
+        # Masked scores may be skipped, and with them a NaN.
+        masked = keys and np.isfinite(query.data).all() and draw.chance(0.6)
+        mask = _draw_mask(draw, (batch, heads, length, keys)) if masked else None
+        return Sample(op, query, key, value, mask)
+
+
+def _draw_mask(draw: Draw, scores: tuple[int, ...]) -> Operand:
+    shape = [size if draw.chance(0.5) else 1 for size in scores[:3]]
+    mask = draw.flags((*shape, 1 if draw.rarely(0.05) else scores[3]), draw.pick(0.7, 0.95, 0.2))
+    # Padding on the left masks whole blocks of keys, and here and there a whole row.
+    mask.data[..., : draw.pick(0, 0, scores[3] // 2)] = False
+    mask.data[:, :, : draw.pick(0, 0, 1)] = False
+    if draw.stored is not None or draw.chance(0.4):
+        return mask
+    least = draw.pick(-math.inf, -1e4, float(np.finfo(draw.dtype).min) / draw.pick(1, 2))
+    if draw.dtype == FLOAT16:
+        # Where a finite mask overflows the scores, the row's result is open.
+        least = least if least == -math.inf else -1e4
+    bias = draw.rng.standard_normal(mask.shape) * draw.pick(0, 1)
+    return draw.of(np.where(mask.data, bias, least), mask.constant)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, Self
+import math
+from typing import Literal, Self
 
 import numpy as np
 
@@ -25,9 +26,7 @@ from nnhal.ops.checks import (
     require_same_dtype,
     same_dim,
 )
-
-if TYPE_CHECKING:
-    pass
+from nnhal.sampling.draw import Draw, Sample
 
 
 class Movement(Operator):
@@ -58,10 +57,26 @@ class Reshape(Movement):
     def reference(self, x: Array) -> Array:
         return x.reshape(static(self.shape))
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape())
+        sizes = draw.shuffled(x.shape) if draw.chance(0.3) else list(x.shape)
+        cut = draw.integer(0, x.rank)
+        half = 2 if math.prod(sizes[cut:]) % 2 == 0 and draw.chance(0.5) else 1
+        shapes = (
+            (x.data.size,),
+            (math.prod(sizes[:cut]), math.prod(sizes[cut:])),
+            (*sizes[:cut], half, math.prod(sizes[cut:]) // half),
+            [size for size in sizes if size != 1],
+        )
+        return Sample(cls(shape=tuple(draw.pick(*shapes))), x)
+
 
 @operator(number=81, since=1)
 class Transpose(Movement):
     """Axis `i` of the result is axis `perm[i]` of `x`."""
+
+    effort = 3
 
     perm: tuple[int, ...]
 
@@ -74,6 +89,11 @@ class Transpose(Movement):
 
     def reference(self, x: Array) -> Array:
         return x.transpose(self.perm)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(0 if draw.theme == "degenerate" else 2))
+        return Sample(cls(perm=tuple(draw.shuffled(range(x.rank)[::-1]))), x)
 
 
 @operator(number=82, since=1)
@@ -89,6 +109,14 @@ class Broadcast(Movement):
     def reference(self, x: Array) -> Array:
         return np.broadcast_to(x, static(self.shape))
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        if draw.given:
+            shape = tuple(draw.pick(3, 1) if size == 1 else size for size in draw.given.shape)
+            return Sample(cls(shape=shape), draw.given)
+        shape = draw.shape()
+        return Sample(cls(shape=shape), draw.first(draw.narrowed(shape)))
+
 
 @operator(number=83, since=1)
 class Slice(Movement):
@@ -96,6 +124,8 @@ class Slice(Movement):
 
     All of them lie inside `x`, unless the result is empty.
     """
+
+    effort = 2
 
     starts: Shape
     steps: tuple[int, ...]
@@ -121,10 +151,25 @@ class Slice(Movement):
         tail = x[(*map(slice, static(self.starts), [None] * x.ndim, self.steps), ...)]
         return np.asarray(tail[(*map(slice, shape), ...)])
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape())
+        spans = []
+        for size in x.shape:
+            span = range(size)
+            if size and draw.chance(0.6):
+                span = span[draw.integer(0, size // 2) : size - draw.integer(0, (size - 1) // 2)]
+                span = span[:: draw.pick(1, 1, 2, -1, 3, -2)]
+            spans.append(span)
+        starts, steps = tuple(s.start for s in spans), tuple(s.step for s in spans)
+        return Sample(cls(starts=starts, steps=steps, shape=tuple(map(len, spans))), x)
+
 
 @operator(number=84, since=1)
 class Concat(AlongAxis, Movement):
     """The inputs joined along `axis`."""
+
+    effort = 2
 
     def infer(self, *parts: TensorType) -> TensorType:
         require_same_dtype(*parts)
@@ -139,6 +184,16 @@ class Concat(AlongAxis, Movement):
     def reference(self, *parts: Array) -> Array:
         return np.concatenate(parts, self.axis)
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        parts = [draw.first(draw.shape(1))]
+        op = draw.operator(cls, parts[0].rank).canonical(parts[0].type)
+        own = parts[0].shape[op.axis]
+        for _ in range(1 if draw.large else draw.pick(1, 1, 2, 0, 3, 3, 8, 33)):
+            size = 0 if draw.rarely(0.03) else draw.pick(own, 1, own // 2 + 2)
+            parts.append(draw.tensor(static(op.resized(parts[0].type, size))))
+        return Sample(op, *draw.shuffled(parts))
+
 
 @operator(number=85, since=1)
 class Pad(Operator):
@@ -148,6 +203,7 @@ class Pad(Operator):
     """
 
     moves_data = True
+    effort = 2
 
     before: Shape
     after: Shape
@@ -177,3 +233,19 @@ class Pad(Operator):
         if self.mode == "constant":
             return np.pad(x, widths, constant_values=np.array(self.value).astype(x.dtype))
         return np.pad(x, widths, self.mode)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape())
+        mode = draw.pick("constant", "constant", "constant", "edge", "reflect", "symmetric", "wrap")
+        # Padding longer than the axis repeats it more than once.
+        beyond = mode in ("constant", "edge") or draw.rarely(0.3)
+        padded = [draw.chance(0.5) and (size > 8 or x.data.size < 4096) for size in x.shape]
+        reaches = [
+            here * (4 if beyond else min(4, max(size - 1, 0)))
+            for here, size in zip(padded, x.shape, strict=True)
+        ]
+        before, after = (tuple(draw.integer(0, most) for most in reaches) for _ in range(2))
+        more = {"f": (-1.5, 0.1, -math.inf), "i": (-7, 100), "u": (200,), "b": ()}[draw.dtype.kind]
+        value = draw.pick(0, 0, 1, *more[: 2 if draw.stored is not None else None])
+        return Sample(draw.operator(cls, before=before, after=after, mode=mode, value=value), x)

@@ -12,6 +12,7 @@ from nnhal.graph import dims
 from nnhal.graph.dims import Shape, static
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, family, operator
+from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     FLOATS,
     Array,
@@ -23,6 +24,7 @@ from nnhal.ops.checks import (
     require_same_dtype,
     require_shape,
 )
+from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -42,11 +44,23 @@ def _mean(x: Array, axes: tuple[int, ...]) -> Array:
     return np.asarray(x.sum(axes, keepdims=True) / count)
 
 
-@operator(number=115, since=1)
-class Softmax(AlongAxis, Composite):
-    """Exponentials normalised to sum to one along `axis`: NaN if the maximum is not finite."""
-
+@family
+class _Exponential(AlongAxis):
     dtypes = FLOATS
+    effort = 2
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(1), "summable")
+        if draw.stored is None and not draw.given and draw.chance(0.2):
+            masked = draw.rng.random(x.shape) < 0.4
+            x.data[masked] = draw.pick(-math.inf, -1e4, 1e4)
+        return Sample(draw.operator(cls, x.rank), x)
+
+
+@operator(number=115, since=1)
+class Softmax(_Exponential, Composite):
+    """Exponentials normalised to sum to one along `axis`: NaN if the maximum is not finite."""
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -58,12 +72,15 @@ class Softmax(AlongAxis, Composite):
         powers = b.exp(b.sub(x, b.reduce_max(x, axes=[self.axis], keep_dims=True)))
         return b.div(powers, b.reduce_sum(powers, axes=[self.axis], keep_dims=True))
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        # Rounding an exponent changes the power, relatively, by the exponent's absolute error.
+        ulps = 8 + 2 * np.minimum(-_below_maximum(inputs[0], self.axis), 1000)
+        return Tolerance(ulps, 2.0**-100, terms=y, length=y.shape[self.axis], functions=1)
+
 
 @operator(number=116, since=1)
-class LogSoftmax(AlongAxis, Composite):
+class LogSoftmax(_Exponential, Composite):
     """The logarithm of Softmax, with no underflow in between."""
-
-    dtypes = FLOATS
 
     def infer(self, x: TensorType) -> TensorType:
         return x
@@ -77,12 +94,16 @@ class LogSoftmax(AlongAxis, Composite):
         total = b.reduce_sum(b.exp(shifted), axes=[self.axis], keep_dims=True)
         return b.sub(shifted, b.log(total))
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return Tolerance(8, 1, terms=1, length=y.shape[self.axis], functions=1 - y)
+
 
 @family
 class Normalization(Composite):
     """Parameters have one element for each index of the input's last axis."""
 
     dtypes = FLOATS
+    effort = 2
 
     epsilon: float
 
@@ -107,6 +128,25 @@ class Normalization(Composite):
             x = b.sub(x, b.reduce_mean(x, axes=axes, keep_dims=True))
         return self.build_unit_power(b, x, axes)
 
+    def standardized_terms(self, x: Array, axes: tuple[int, ...]) -> Array:
+        """The terms of the mean and the variance, as they weigh in the standardized result."""
+        centred = x - _mean(x, axes)
+        spread = np.sqrt(_mean(centred * centred, axes) + self.epsilon)
+        return np.asarray((_mean(np.abs(x), axes) + np.abs(centred)) / spread)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(1), "summable")
+        return cls.with_parameters(draw, x)
+
+    @classmethod
+    def with_parameters(cls, draw: Draw, x: Operand, **attributes: int) -> Sample:
+        ranges = {"variance": (0.001, 2.0)}
+        names = [parameter.name for parameter in cls.operands()[1:]]
+        parameters = [draw.parameter(x.shape[-1:], *ranges.get(name, ())) for name in names]
+        epsilon = draw.pick(1e-5, 1e-3, 1e-6, 1e-12, 0.25)
+        return Sample(draw.operator(cls, 1, epsilon=epsilon, **attributes), x, *parameters)
+
 
 @operator(number=117, since=1)
 class LayerNorm(Normalization):
@@ -121,6 +161,11 @@ class LayerNorm(Normalization):
     def decompose(self, b: Builder, x: Value, scale: Value, bias: Value) -> Value:
         return b.add(b.mul(self.build_standardized(b, x, [-1]), scale), bias)
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        x, scale, bias = inputs
+        terms = self.standardized_terms(x, (-1,)) * np.abs(scale)
+        return Tolerance(4, np.abs(y) + np.abs(bias), terms, x.shape[-1], functions=terms)
+
 
 @operator(number=118, since=1)
 class RmsNorm(Normalization):
@@ -134,6 +179,9 @@ class RmsNorm(Normalization):
 
     def decompose(self, b: Builder, x: Value, scale: Value) -> Value:
         return b.mul(self.build_unit_power(b, x, [-1]), scale)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return Tolerance(6, terms=np.abs(y), length=y.shape[-1], functions=np.abs(y))
 
 
 @operator(number=119, since=1)
@@ -163,6 +211,17 @@ class GroupNorm(Normalization):
         normal = self.build_standardized(b, b.reshape(x, shape=self._grouped(x.shape)), [1, 3])
         return b.add(b.mul(b.reshape(normal, shape=x.shape), scale), bias)
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        x, scale, bias = inputs
+        shape = static(self._grouped(x.shape))
+        terms = self.standardized_terms(x.reshape(shape), (1, 3)).reshape(x.shape) * np.abs(scale)
+        return Tolerance(4, np.abs(y) + np.abs(bias), terms, shape[1] * shape[3], functions=terms)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(2, 5), "summable")
+        return cls.with_parameters(draw, x, groups=draw.divisor(x.shape[-1] if x.rank else 1))
+
 
 @operator(number=120, since=1)
 class BatchNorm(Normalization):
@@ -186,3 +245,9 @@ class BatchNorm(Normalization):
     ) -> Value:
         factor = b.div(scale, b.sqrt(b.add(variance, self.epsilon)))
         return b.add(b.mul(b.sub(x, mean), factor), bias)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        # Drivers fold the parameters into one factor and one offset.
+        x, scale, bias, mean, variance = map(np.abs, inputs)
+        size = (x + mean) * scale / np.sqrt(variance + self.epsilon) + bias
+        return Tolerance(8, size, functions=size)

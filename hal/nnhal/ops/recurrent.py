@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
 import numpy as np
 
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, family, operator
+from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import (
     FLOATS,
     INT32,
@@ -23,6 +24,7 @@ from nnhal.ops.checks import (
     require_same_dtype,
     require_shape,
 )
+from nnhal.sampling.draw import Draw, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -33,6 +35,7 @@ class Recurrent(Composite):
     """With `reverse`, the steps run from last to first; outputs stay at their input's index."""
 
     dtypes = FLOATS
+    effort = 3
     gates: ClassVar[int]
 
     reverse: bool = False
@@ -74,6 +77,40 @@ class Recurrent(Composite):
         y = b.broadcast(b.constant(0, x.dtype), shape=(steps, *states[0].shape))
         start = [b.constant(0, INT32), y, *states]
         return b.while_loop(lambda count, *_: b.less(count, steps), body, start)[1:]
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        x, weights, recurrent, *rest = (np.nan_to_num(np.abs(array)) for array in inputs)
+        state = max(1, largest(*(array for array in rest if array.ndim == 2)))
+        biases = sum(array for array in rest if array.ndim == 1)
+        gates = largest(x @ weights.T + state * recurrent.sum(1) + biases)
+        # No gate has a slope above 1, and a step passes on about half of the error before it.
+        terms = 2 * max(gates, state)
+        length = x.shape[2] + recurrent.shape[1]
+        return Tolerance(16, state, terms, length, functions=8 * state)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        if draw.large:
+            layers = (24, 1, 128, 256), (100, 4, 40, 64), (6, 33, 200, 150)
+            steps, batch, features, units = draw.layer(*layers)
+        else:
+            steps = draw.size(65 if draw.theme == "long" else 7, least=0)
+            batch, features, units = draw.size(9, least=0), draw.size(65), draw.size(65)
+        x = draw.first((steps, batch, features), "tame")
+        require(x.rank == 3, "not a sequence")
+        rows, (_, batch, features) = cls.gates * units, x.shape
+        operands = [x, draw.weights((rows, features), features)]
+        operands.append(draw.of(draw.rng.standard_normal((rows, units)) / units**0.5 / 2, True))
+        for parameter in cls.operands()[3:]:
+            if "bias" in parameter.name:
+                operands.append(draw.parameter((rows,), -1, 1))
+            else:
+                operands.append(draw.of(draw.rng.uniform(-1, 1, (batch, units)), draw.chance(0.3)))
+        return Sample(cls.draw_cell(draw), *operands)
+
+    @classmethod
+    def draw_cell(cls, draw: Draw) -> Self:
+        return draw.operator(cls)
 
 
 def _split(b: Builder, x: Value, parts: int) -> list[Value]:
@@ -133,6 +170,10 @@ class Lstm(Recurrent):
             return b.mul(b.sigmoid(o), b.tanh(cell)), cell
 
         return self.scan(b, b.linear(x, weights, bias), [hidden, cell], step)
+
+    @classmethod
+    def draw_cell(cls, draw: Draw) -> Self:
+        return draw.operator(cls, cell_clip=draw.pick(math.inf, math.inf, 0.5, 1))
 
 
 @operator(number=136, since=1)

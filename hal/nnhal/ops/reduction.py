@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -11,6 +12,7 @@ from nnhal.graph import dims
 from nnhal.graph.dims import Dim, static
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, Operator, family, operator
+from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     BOOL,
     DTYPES,
@@ -27,6 +29,7 @@ from nnhal.ops.checks import (
     require,
     require_at_most,
 )
+from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -39,11 +42,18 @@ def limits(dtype: DType) -> tuple[Any, Any]:
     return (False, True) if dtype == BOOL else (-math.inf, math.inf)
 
 
+def summed(op: Operator, inputs: Sequence[Array], length: int) -> Tolerance:
+    """The rule for an operator that adds up `length` products of its inputs for each output."""
+    terms = np.asarray(op.reference(*map(np.abs, inputs)))
+    return Tolerance(terms=terms, length=length, independent=True)
+
+
 @family
 class Reduction(Operator):
     """Reduces `axes`, which drivers see sorted; with none, nothing is reduced."""
 
     dtypes = NUMBERS
+    effort = 2
 
     axes: tuple[int, ...]
     keep_dims: bool = False
@@ -56,6 +66,23 @@ class Reduction(Operator):
         if self.keep_dims:
             return x.with_shape([1 if i in self.axes else dim for i, dim in enumerate(x.shape)])
         return x.with_shape([dim for i, dim in enumerate(x.shape) if i not in self.axes])
+
+    def length(self, shape: Sequence[int]) -> int:
+        return math.prod(shape[axis] for axis in self.axes)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return summed(self, inputs, self.length(inputs[0].shape))
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        shape = draw.given.shape if draw.given else draw.shape()
+        every = tuple(range(len(shape)))
+        some = tuple(axis for axis in every if draw.chance(0.5))
+        op = draw.operator(cls, axes=draw.pick(every[-1:], some, some, every, every[1:-1] or every))
+        return Sample(op, op.draw_input(draw, shape))
+
+    def draw_input(self, draw: Draw, shape: Sequence[int]) -> Operand:
+        return draw.first(shape, "summable")
 
 
 @operator(number=100, since=1)
@@ -79,22 +106,35 @@ class ReduceProd(Reduction):
     def on_sizes(self, *inputs: Array) -> Array | None:
         return self.reference(*inputs)
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return Tolerance(terms=2 * np.abs(y), length=self.length(inputs[0].shape))
+
+    def draw_input(self, draw: Draw, shape: Sequence[int]) -> Operand:
+        return draw.factors(shape, self.length(shape))
+
+
+@family
+class _Extreme(Reduction):
+    dtypes = DTYPES
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return Tolerance()
+
+    def draw_input(self, draw: Draw, shape: Sequence[int]) -> Operand:
+        return draw.first(shape)
+
 
 @operator(number=102, since=1)
-class ReduceMax(Reduction):
+class ReduceMax(_Extreme):
     """The maximum over `axes`; the type's least value of nothing. Of booleans: any."""
-
-    dtypes = DTYPES
 
     def reference(self, x: Array) -> Array:
         return np.asarray(x.max(self.axes, keepdims=self.keep_dims, initial=limits(x.dtype)[0]))
 
 
 @operator(number=103, since=1)
-class ReduceMin(Reduction):
+class ReduceMin(_Extreme):
     """The minimum over `axes`; the type's greatest value of nothing. Of booleans: all."""
-
-    dtypes = DTYPES
 
     def reference(self, x: Array) -> Array:
         return np.asarray(x.min(self.axes, keepdims=self.keep_dims, initial=limits(x.dtype)[1]))
@@ -107,8 +147,8 @@ class ReduceMean(Reduction, Composite):
     dtypes = FLOATS
 
     def reference(self, x: Array) -> Array:
-        count = math.prod(x.shape[axis] for axis in self.axes)
-        return np.asarray(x.sum(self.axes, keepdims=self.keep_dims) / np.float64(count))
+        count = np.float64(self.length(x.shape))
+        return np.asarray(x.sum(self.axes, keepdims=self.keep_dims) / count)
 
     def decompose(self, b: Builder, x: Value) -> Value:
         total = b.reduce_sum(x, axes=self.axes, keep_dims=self.keep_dims)
@@ -118,12 +158,18 @@ class ReduceMean(Reduction, Composite):
 @family
 class _ArgExtreme(AlongAxis):
     dtypes = NUMBERS
+    continuous = False
 
     keep_dims: bool = False
 
     def infer(self, x: TensorType) -> TensorType:
         require_at_most(1, x.shape[self.axis], "the axis is empty")
         return TensorType(INT64, self.resized(x, *[1] * self.keep_dims))
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(1))
+        return Sample(draw.operator(cls, x.rank), x)
 
 
 @operator(number=105, since=1)
@@ -147,6 +193,7 @@ class Cumulative(AlongAxis):
     """The running sum, product, maximum or minimum along `axis`, each element included."""
 
     dtypes = NUMBERS
+    effort = 2
 
     combine: Literal["add", "mul", "max", "min"] = "add"
 
@@ -157,6 +204,21 @@ class Cumulative(AlongAxis):
         ufunc: Any = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
         return np.asarray(ufunc[self.combine].accumulate(x, self.axis, x.dtype))
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        if self.combine in ("max", "min"):
+            return Tolerance()
+        terms = self.reference(np.abs(inputs[0])) * (1 + (self.combine == "mul"))
+        return Tolerance(terms=terms, length=y.shape[self.axis])
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        shape = draw.given.shape if draw.given else draw.shape(1)
+        require(bool(shape), "has no axis")
+        op = draw.operator(cls, len(shape))
+        if op.combine == "mul":
+            return Sample(op, draw.factors(shape, shape[op.axis]))
+        return Sample(op, draw.first(shape, "summable"))
+
 
 @operator(number=108, since=1)
 class TopK(AlongAxis):
@@ -166,6 +228,8 @@ class TopK(AlongAxis):
     """
 
     dtypes = NUMBERS
+    continuous = False
+    effort = 2
 
     k: Dim
     largest: bool = True
@@ -183,3 +247,15 @@ class TopK(AlongAxis):
             order = np.argsort(x, self.axis, kind="stable")
         indices = order.take(np.arange(static([self.k])[0]), self.axis)
         return np.take_along_axis(x, indices, self.axis), indices
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return Tolerance(signed_zeros=True)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x = draw.first(draw.shape(1))
+        op = draw.operator(cls, x.rank, k=0).canonical(x.type)
+        size = x.shape[op.axis]
+        return Sample(
+            op.replace(k=draw.pick(min(size, 1), size, draw.integer(0, size), min(size, 5))), x
+        )

@@ -11,6 +11,7 @@ from nnhal.graph import dims
 from nnhal.graph.dims import Dim, Shape, static
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, operator
+from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import (
     FLOAT32,
     FLOAT64,
@@ -23,6 +24,8 @@ from nnhal.ops.checks import (
     require,
     require_at_most,
 )
+from nnhal.sampling.draw import Draw, Sample
+from nnhal.sampling.values import Values
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -50,6 +53,7 @@ class Resize(Composite):
     """
 
     dtypes = FLOATS
+    effort = 6
 
     shape: Shape
     mode: Literal["nearest", "linear", "cubic"]
@@ -132,3 +136,31 @@ class Resize(Composite):
             ]
             x = reduce(b.add, terms)
         return x
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        if self.mode == "nearest":
+            return Tolerance(signed_zeros=True)
+        (x,) = inputs
+        # A float32 position is off by a few units in its last place, which moves the result by
+        # as much times the difference of its neighbours.
+        slack = 2.0**-21 * sum(x.shape[1:-1]) * (np.ptp(x) if x.size else 0)
+        return Tolerance(
+            (4 if self.mode == "linear" else 16) * len(self.shape), largest(x), slack=slack
+        )
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        mode = "cubic" if draw.rarely(0.25) else draw.pick("nearest", "linear")
+        # Whether a neighbour with no weight spreads its NaN is open.
+        values: Values = "any" if mode == "nearest" else "finite"
+        if draw.large:
+            x = draw.first((1, *draw.layer((20, 20, 96), (65, 49, 21), (150, 200, 3))), values)
+        else:
+            x = draw.image(values, 33)
+        factors = (2, 2, 0.5, 1.5, 1, 3, 0.7, 4 / 3, 0)[: 4 if draw.large else None]
+        shared = draw.pick(*factors)
+        chosen = [shared if draw.chance(0.6) else draw.pick(*factors) for _ in x.shape[1:-1]]
+        shape = [max(int(n * factor), 1) for n, factor in zip(x.shape[1:-1], chosen, strict=True)]
+        steps = [1 / factor for factor in chosen] if all(chosen) and draw.chance(0.25) else []
+        a = draw.pick(-0.75, -0.5)
+        return Sample(draw.operator(cls, shape=shape, mode=mode, steps=steps, cubic_a=a), x)

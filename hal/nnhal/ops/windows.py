@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import reduce
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,6 +14,7 @@ from nnhal.graph import dims
 from nnhal.graph.dims import Shape, static
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, Operator, family, operator
+from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     FLOATS,
     NUMBERS,
@@ -27,7 +29,9 @@ from nnhal.ops.checks import (
     require_shape,
     same_dim,
 )
-from nnhal.ops.reduction import limits
+from nnhal.ops.reduction import limits, summed
+from nnhal.sampling.draw import Draw, Operand, Sample
+from nnhal.sampling.windows import CONVOLUTIONS, draw_geometry, draw_pooling
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -125,6 +129,27 @@ class Convolution(Windowed):
             mixed = (rows.swapaxes(0, 1) @ np.ascontiguousarray(tap.swapaxes(1, 2))).swapaxes(0, 1)
         return np.asarray(mixed.reshape(*x.shape[:-1], outputs))
 
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        x, weights, *bias = inputs
+        direct = summed(self, inputs, math.prod(weights.shape[1:]))
+        if max(self.strides) > 1 or max(weights.shape[1:-1]) == 1:
+            return direct
+        # Winograd's transforms mix all of a tile, so every weight meets the largest input.
+        reach = np.abs(weights).sum(tuple(range(1, x.ndim))) * np.abs(x).max(initial=0)
+        return replace(direct, tiled=reach + sum(map(np.abs, bias)))
+
+    @classmethod
+    def with_weights(
+        cls, draw: Draw, x: Operand, window: Sequence[int], outputs: int = 0, **attributes: Any
+    ) -> Sample:
+        channels = x.shape[-1]
+        groups = attributes.pop("groups", 0) or draw.pick(1, 1, 1, channels, draw.divisor(channels))
+        if groups == channels > 1:
+            outputs = outputs or groups * draw.pick(1, 1, 1, 2, 3)
+        shape = (outputs or groups * draw.size(max(130 // groups, 2)), *window, channels // groups)
+        weights = draw.weights(shape, math.prod(shape[1:]))
+        return Sample(cls(groups=groups, **attributes), x, weights, draw.bias(x, weights))
+
 
 @operator(number=125, since=1)
 class Conv(Convolution):
@@ -133,6 +158,8 @@ class Conv(Convolution):
     The input is padded with `before` and `after` zeros. A driver may skip the padding, so a weight
     that is not finite leaves open the outputs at which it meets padding.
     """
+
+    effort = 16
 
     def infer(
         self, x: TensorType, weights: TensorType, bias: TensorType | None = None
@@ -146,6 +173,18 @@ class Conv(Convolution):
         total = sum(self.mix(part, weights, offset) for offset, part in windows)
         return np.asarray(total + (0 if bias is None else bias))
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        if not draw.large:
+            x = draw.image("summable")
+            window, geometry = draw_geometry(draw, x.shape[1:-1], overhang=True)
+            return cls.with_weights(draw, x, window, **geometry)
+        side, channels, outputs, size, stride, groups = draw.layer(*CONVOLUTIONS)
+        x = draw.first((1, side, side, channels), "tame", scales="any")
+        pads = (size // 2 * (size > stride),) * 2
+        geometry = {"strides": (stride,) * 2, "before": pads, "after": pads}
+        return cls.with_weights(draw, x, (size, size), outputs, groups=groups, **geometry)
+
 
 @operator(number=126, since=1)
 class ConvTranspose(Convolution, Composite):
@@ -155,6 +194,8 @@ class ConvTranspose(Convolution, Composite):
     `(size - 1) * stride + (window - 1) * dilation + 1 - before - after` outputs, so `before` and
     `after` crop, and a negative one extends.
     """
+
+    effort = 4
 
     def _full(self, spatial: Shape, window: Shape) -> Shape:
         axes = zip(spatial, self.strides, self.reaches(window), strict=True)
@@ -195,9 +236,29 @@ class ConvTranspose(Convolution, Composite):
             weights = b.slice_axis(weights, axis, step=-1)
         return b.conv(x, weights, bias, dilations=self.dilations, groups=self.groups)
 
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        if draw.large:
+            x = draw.first((1, *draw.layer((16, 16, 128), (40, 30, 32))), "tame", scales="any")
+        else:
+            x = draw.image("summable", 33)
+        window, geometry = draw_geometry(draw, x.shape[1:-1], overhang=False, widest=4)
+        # What a convolution's stride leaves over, its transpose adds at the end.
+        geometry["after"] = [
+            min(pad, size - 1) - draw.integer(0, stride - 1)
+            for pad, size, stride in zip(
+                geometry["after"], window, geometry["strides"], strict=True
+            )
+        ]
+        if draw.rarely(0.1):
+            geometry["before"] = [pad - 2 for pad in geometry["before"]]
+        return cls.with_weights(draw, x, window, **geometry)
+
 
 @family
 class Pool(Windowed):
+    effort = 4
+
     window: Shape
 
     def infer(self, x: TensorType) -> TensorType:
@@ -214,6 +275,14 @@ class MaxPool(Pool):
     def reference(self, x: Array) -> Array:
         parts = (part for _, part in self.windows(x, self.window, limits(x.dtype)[0]))
         return reduce(np.maximum, parts)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return Tolerance()
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x, attributes = draw_pooling(draw, "any")
+        return Sample(cls(**attributes), x)
 
 
 @operator(number=128, since=1)
@@ -246,3 +315,15 @@ class AveragePool(Pool):
         return np.asarray(
             total / sum(part for _, part in uncounted.windows(counted, self.window, 0))
         )
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return summed(self, inputs, math.prod(static(self.window)))
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        x, attributes = draw_pooling(draw, "summable")
+        partly, wholly = draw.rarely(0.2), draw.chance(0.5)
+        for side in ("before", "after"):
+            counts = [draw.integer(0, n) if partly else n * wholly for n in attributes[side]]
+            attributes[f"counted_{side}"] = counts
+        return Sample(cls(**attributes), x)

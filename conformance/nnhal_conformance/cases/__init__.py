@@ -1,0 +1,1 @@
+"""What a device is asked to run."""

@@ -1,0 +1,1 @@
+"""Running cases on a device, in a process of its own."""

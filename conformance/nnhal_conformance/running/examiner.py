@@ -1,0 +1,126 @@
+"""Puts cases to a device in this process."""
+
+from __future__ import annotations
+
+import pkgutil
+import time
+from dataclasses import replace
+
+import nnhal
+from nnhal import ops
+from nnhal.driver import (
+    Certificate,
+    Deviation,
+    Driver,
+    Graph,
+    NativeDriver,
+    Node,
+    OpenDevice,
+    Settings,
+    decompose,
+    element_type,
+    register,
+)
+from nnhal_conformance.cases.case import Case, Precision
+from nnhal_conformance.cases.narrowing import narrowed
+from nnhal_conformance.judging.comparison import Fault
+from nnhal_conformance.running.contract import CHECKS
+from nnhal_conformance.running.memory import Arena
+from nnhal_conformance.running.results import Cell, Facts, Result, Target
+from nnhal_conformance.running.trial import Tainted, Trial
+
+_PRECISIONS: tuple[Precision, ...] = ("exact", "relaxed")
+
+
+def _load(source: str) -> Driver:
+    try:
+        driver = pkgutil.resolve_name(source)() if ":" in source else NativeDriver(source)
+    except nnhal.Error:
+        raise
+    except Exception as error:
+        raise nnhal.DeviceUnavailableError(
+            f"cannot load the driver {source}: {type(error).__name__}: {error}"
+        ) from None
+    if not isinstance(driver, Driver):
+        raise nnhal.InvalidArgumentError(f"{source} gave a {type(driver).__name__}, not a Driver")
+    return driver
+
+
+class Examiner:
+    """`tainted` is set once a driver has spoilt the process."""
+
+    def __init__(self, target: Target) -> None:
+        if target.driver:
+            register(_load(target.driver))
+        self._target = target
+        self._devices: dict[tuple[Precision, int], OpenDevice] = {}
+        self.tainted = False
+        device = self._device("exact", 1)
+        traits = {precision: self._device(precision, 1).traits() for precision in _PRECISIONS}
+        self.facts = Facts(device.info, Certificate.digest_of(device.driver), traits)
+
+    def _device(self, precision: Precision, threads: int) -> OpenDevice:
+        if (precision, threads) not in self._devices:
+            settings = Settings(precision, threads, self._target.options)
+            self._devices[precision, threads] = OpenDevice(self._target.device, settings)
+        return self._devices[precision, threads]
+
+    def examine(self, case: Case) -> Result:
+        start = time.perf_counter()
+        result = Result("passed", digest=case.digest(), usual=case.usual, types=case.types)
+        try:
+            self._examine(case, result)
+        except Fault as fault:
+            result.outcome, result.message, result.ratio = "failed", str(fault), fault.ratio or 0
+            self.tainted |= isinstance(fault, Tainted)
+        except nnhal.Error as error:
+            result.outcome, result.message = "failed", f"{type(error).__name__}: {error}"
+        result.breach &= result.faulty
+        result.seconds = time.perf_counter() - start
+        return result
+
+    def _examine(self, case: Case, result: Result) -> None:
+        manner = case.manner
+        device = self._device(manner.precision, manner.threads)
+        deviations = self.facts.traits[manner.precision].deviations
+        if manner.precision == "exact":
+            deviations &= ~Deviation.HALF_FLOATS
+        whole = case = narrowed(case, deviations)
+        # Of a graph, the device runs the part that it claims.
+        while any(reasons := _support(device, case.graph)):
+            claimed = [n for n, reason in zip(case.graph.nodes, reasons, strict=True) if not reason]
+            if len(claimed) < 2:
+                result.outcome, result.message = "refused", next(filter(None, reasons))
+                if len(whole.graph.nodes) == 1 and whole.usual and not manner.check:
+                    result.parts = _parts(device, whole.graph.nodes[0])
+                return
+            case = narrowed(case.only(claimed), deviations)
+        with Arena(manner.shifted) as arena:
+            trial = Trial(device, deviations, case, arena)
+            result.ratio = trial.run()
+            if manner.check and trial.outputs:
+                result.breach = True
+                CHECKS[manner.check](trial)
+
+
+def _support(device: OpenDevice, graph: Graph) -> list[str | None]:
+    return [None if a is None else a or "no reason given" for a in device.support(graph)]
+
+
+def _parts(device: OpenDevice, node: Node) -> frozenset[Cell] | None:
+    """What the host would give the device for a node that it refuses, unless it refuses a part."""
+    # Float arithmetic between conversions does not count as a quantized kernel.
+    if not isinstance(node.op, ops.Composite) or node.quantized:
+        return None
+    found: set[Cell] = set()
+    for part in decompose(node).walk():
+        if isinstance(part.op, ops.HostOperator):
+            continue
+        inputs = tuple(dict.fromkeys(value for value in part.inputs if value.data is None))
+        if not any(_support(device, Graph(inputs, (replace(part, origins=()),), part.outputs))):
+            found.add((part.op.name, element_type(part)))
+        elif (inner := _parts(device, part)) is None:
+            return None
+        else:
+            found |= inner
+    return frozenset(found)

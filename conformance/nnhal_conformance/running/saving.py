@@ -1,0 +1,69 @@
+"""A failing case as files: the model, its inputs, and how it was run."""
+
+import dataclasses
+import json
+import shlex
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import nnhal
+from nnhal.driver import Value, graph_of
+from nnhal_conformance.cases.case import Case, Manner
+from nnhal_conformance.cases.catalog import CHECKS
+from nnhal_conformance.running.results import Target
+
+
+def command(target: Target, *selection: str) -> str:
+    """The command that runs `selection` on the target."""
+    words = ["nnhal", "conform", "--device", target.device]
+    words += ["--driver", target.driver] if target.driver else []
+    for name, value in target.options.items():
+        words += ["--option", f"{name}={json.dumps(value)}"]
+    return shlex.join([*words, *selection])
+
+
+def save(case: Case, folder: Path, notes: dict[str, str]) -> None:
+    b = nnhal.Builder()
+    values: dict[Value, Value] = {
+        value: b.input(f"x{i}", value.dtype, value.shape, value.quantization)
+        for i, value in enumerate(case.graph.inputs)
+    }
+    for value in case.values:
+        if value.data is not None:
+            values[value] = b.constant(value.data, quantization=value.quantization)
+    for node in case.graph.nodes:
+        quantized = node.output.type if node.output.quantization else None
+        results = b.apply(node.op, *(values[x] for x in node.inputs), quantized=quantized)
+        values.update(zip(node.outputs, results, strict=True))
+    for i, value in enumerate(case.graph.outputs):
+        b.output(f"y{i}", values[value])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        b.build().save(folder / "model.nnhal")
+        named: dict[str, Any] = {f"x{i}": data for i, data in enumerate(case.inputs)}
+        np.savez(folder / "inputs.npz", **named)
+        record = {**notes, "manner": dataclasses.asdict(case.manner)}
+        (folder / "case.json").write_text(json.dumps(record, indent=1) + "\n")
+    except OSError as error:
+        raise nnhal.InvalidArgumentError(f"cannot write {folder}: {error.strerror}") from None
+
+
+def load(folder: Path) -> tuple[str, Case]:
+    """The name of the case that this one was shrunk from, and the case."""
+    try:
+        record = json.loads((folder / "case.json").read_text())
+        name, manner = str(record["name"]), Manner(**record["manner"])
+        graph = graph_of(nnhal.load(folder / "model.nnhal"))
+        with np.load(folder / "inputs.npz") as arrays:
+            inputs = tuple(arrays[f"x{i}"] for i in range(len(graph.inputs)))
+        if [(x.dtype, x.shape) for x in inputs] != [(x.dtype, x.shape) for x in graph.inputs]:
+            raise ValueError("the inputs do not fit the model")
+        known = manner.check in (None, *CHECKS) and manner.precision in ("exact", "relaxed")
+        if not known or manner.threads < 1:
+            raise ValueError(f"{manner} is not a way to run a case")
+    except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
+        raise nnhal.InvalidArgumentError(f"{folder} does not hold a saved case: {error}") from None
+    return name, Case(graph, inputs, manner)

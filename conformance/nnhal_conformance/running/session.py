@@ -1,0 +1,87 @@
+"""A run of many cases on one device, with its faults traced and saved."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from nnhal.driver import element_type
+from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.catalog import Spec
+from nnhal_conformance.running import saving
+from nnhal_conformance.running.results import Cell, Result
+from nnhal_conformance.running.shrinking import Shrinker
+from nnhal_conformance.running.supervisor import Supervisor
+
+# How many crashes an operator and type may cause. A hang counts for all of them.
+_CRASHES = 2
+_MOST_SHRUNK = 40
+
+
+def _cells(case: Case) -> frozenset[Cell]:
+    return frozenset((node.op.name, element_type(node)) for node in case.graph.nodes)
+
+
+class Session:
+    """The first fault of each operator and type is shrunk, and saved under `folder`."""
+
+    def __init__(self, supervisor: Supervisor, folder: Path) -> None:
+        self._supervisor, self._folder = supervisor, folder
+        self._crashes: Counter[tuple[str, ...]] = Counter()
+        self._shrunk: set[tuple[str, ...]] = set()
+        self._blamed: set[Cell] = set()
+
+    def run(self, specs: Sequence[Spec]) -> Iterator[tuple[Spec, Result]]:
+        for group, members in itertools.groupby(specs, lambda spec: spec.group):
+            batch, results = list(members), []
+            if self._crashes[group] < _CRASHES:
+                with closing(self._supervisor.run(batch)) as stream:
+                    for result in stream:
+                        results.append(result)
+                        self._crashes[group] += {"crashed": 1, "hung": _CRASHES}.get(
+                            result.outcome, 0
+                        )
+                        if self._crashes[group] >= _CRASHES:
+                            break
+            for spec, result in zip(batch, results, strict=False):
+                if result.faulty:
+                    self._trace(spec, result)
+                yield spec, result
+            for spec in batch[len(results) :]:
+                yield spec, Result("skipped", "earlier cases like it crashed or hung")
+
+    def _trace(self, spec: Spec, result: Result) -> None:
+        """Fills in whom to blame, and how to repeat the fault."""
+        target = self._supervisor.target
+        result.command = saving.command(target, "--case", str(spec), "--seed", str(target.seed))
+        shrinker = Shrinker(self._supervisor, spec, result)
+        known = self._blamed & _cells(shrinker.case)
+        first = spec.group not in self._shrunk and (spec.single or not known)
+        if first and len(self._shrunk) < _MOST_SHRUNK:
+            self._shrunk.add(spec.group)
+            shrinker.shrink()
+            self._save(spec, shrinker, result)
+        elif shrinker.case.manner.check and result.outcome != "failed":
+            shrinker.simplify_manner()
+        elif not known and not result.breach:
+            shrinker.drop_nodes()
+        result.graph = shrinker.case.describe()
+        if result.outcome != "failed":
+            # A worker that is gone cannot tell how far it got.
+            result.breach = shrinker.case.manner.check is not None and not known
+        if not result.breach:
+            cells = _cells(shrinker.case)
+            result.blamed = frozenset(self._blamed & cells) or cells
+            self._blamed |= result.blamed
+
+    def _save(self, spec: Spec, shrinker: Shrinker, result: Result) -> None:
+        target = self._supervisor.target
+        folder = self._folder / re.sub(r"[^\w.]+", "-", f"{target.device}-{spec}")
+        result.message = shrinker.result.message
+        result.command = saving.command(target, "--repeat", str(folder))
+        notes = {"name": str(spec), "message": result.message, "command": result.command}
+        saving.save(shrinker.case, folder, notes)

@@ -1,0 +1,113 @@
+"""Looks for the smallest case that still fails."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import nnhal
+from nnhal.driver import Array, Value
+from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.catalog import Spec
+from nnhal_conformance.running.results import Result
+from nnhal_conformance.running.supervisor import Supervisor
+
+_ATTEMPTS = 400
+# A crash costs a new process.
+_CRASH_COST = 20
+
+
+class Shrinker:
+    """`case` is the smallest failing case so far, and `result` what came of it."""
+
+    def __init__(self, supervisor: Supervisor, spec: Spec, result: Result) -> None:
+        self._supervisor, self._spec = supervisor, spec
+        self.case, self._choices = spec.draw(supervisor.target.seed)
+        self.result = result
+        # Each attempt at a hang would take the whole time limit.
+        self._budget = 0 if result.outcome == "hung" else _ATTEMPTS
+
+    def _accepts(self, build: Callable[[], Case]) -> bool:
+        if self._budget <= 0:
+            return False
+        self._budget -= 1
+        with suppress(nnhal.InvalidModelError, nnhal.InvalidArgumentError):
+            case = build()
+            if case.size > self.case.size:
+                return False
+            result = self._supervisor.run_one(case)
+            self._budget -= {"crashed": _CRASH_COST, "hung": _ATTEMPTS}.get(result.outcome, 0)
+            if result.outcome == self.result.outcome:
+                self.case, self.result = case, result
+                return True
+        return False
+
+    def simplify_manner(self) -> None:
+        simplest: dict[str, Any] = {"check": None, "threads": 1, "shifted": False}
+        for name, plain in simplest.items():
+            if (manner := replace(self.case.manner, **{name: plain})) != self.case.manner:
+                self._accepts(partial(replace, self.case, manner=manner))
+
+    def drop_nodes(self) -> None:
+        """From the last to the first, until none can go."""
+        dropped = True
+        while dropped:
+            dropped = False
+            for node in reversed(self.case.graph.nodes):
+                rest = [other for other in self.case.graph.nodes if other is not node]
+                dropped |= bool(rest) and self._accepts(partial(self.case.only, rest))
+
+    def lower_choices(self) -> None:
+        """Draws the case again with lower choices, which also simplifies its attributes."""
+        for _ in range(2):
+            position = 0
+            while position < len(self._choices):
+                _bisect(0, self._choices[position], partial(self._chooses, position))
+                position += 1
+
+    def _chooses(self, position: int, choice: int) -> bool:
+        choices = [*self._choices[:position], choice, *self._choices[position + 1 :]]
+
+        def build() -> Case:
+            case, choices[:] = self._spec.draw(self._supervisor.target.seed, list(choices))
+            return replace(case, manner=self.case.manner)
+
+        accepted = self._accepts(build)
+        self._choices = choices if accepted else self._choices
+        return accepted
+
+    def crop(self) -> None:
+        """Cuts all axes of one size short together, which keeps the rest of the data."""
+        for size in sorted(
+            {n for x in self.case.values for n in x.type.static_shape}, reverse=True
+        ):
+            _bisect(1, size, partial(self._crops, self.case, size))
+
+    def _crops(self, case: Case, size: int, count: int) -> bool:
+        def change(_: Value, data: Array) -> Array:
+            kept = [slice(count if n == size else n) for n in data.shape]
+            return np.array(data[(*kept, ...)], order="C")
+
+        return self._accepts(lambda: case.mapped(change))
+
+    def shrink(self) -> None:
+        self.simplify_manner()
+        if self._spec.single:
+            self.lower_choices()
+        else:
+            self.drop_nodes()
+        self.crop()
+
+
+def _bisect(least: int, failing: int, fails: Callable[[int], bool]) -> None:
+    """Tries `least` first, since most choices do not matter."""
+    if failing <= least or fails(least):
+        return
+    while failing - least > 1:
+        middle = (least + failing) // 2
+        least, failing = (least, middle) if fails(middle) else (middle, failing)

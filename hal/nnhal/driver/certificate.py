@@ -1,0 +1,122 @@
+"""The certificate that a full conformance run yields. `docs/conformance.md` describes the file."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+import sys
+from importlib.machinery import all_suffixes
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from nnhal.driver.contract import Driver
+from nnhal.errors import InvalidArgumentError, UnsupportedError
+
+_FORMAT = "nnhal-certificate"
+_VERSION = 1
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
+
+
+class _Behaviour(_Record):
+    fingerprint: str
+    deviations: tuple[str, ...]
+
+
+class _Entry(_Record):
+    operator: str
+    type: str
+    # `relaxed` counts those of the passed cases that ran under that precision.
+    passed: int
+    relaxed: int
+    refused: int
+    failed: int
+    # The element types of all tensors in the passed cases.
+    tensor_types: tuple[str, ...]
+
+
+class Certificate(_Record):
+    """What one build of a driver passed on one device, with an entry for each operator and type."""
+
+    device: str
+    driver_version: str
+    driver_digest: str
+    options: dict[str, Any]
+    precisions: dict[Literal["exact", "relaxed"], _Behaviour]
+    suite_version: str
+    seed: int
+    counts: dict[str, int]
+    # The profiles that are met, and the checks of the driver contract that failed.
+    profiles: tuple[str, ...]
+    breaches: tuple[str, ...]
+    operators: tuple[_Entry, ...]
+
+    @staticmethod
+    def digest_of(driver: Driver) -> str:
+        """A digest of the driver's library, and of the packages that define its class."""
+        files = [driver.library] if driver.library else []
+        modules = {cls.__module__ for cls in type(driver).__mro__ if issubclass(cls, Driver)}
+        for name in sorted(modules):
+            if name.partition(".")[0] != "nnhal":
+                files += _code_of(name)
+        digest = hashlib.sha256()
+        for path in dict.fromkeys(files):
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        return digest.hexdigest()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        content = self.model_dump(mode="json")
+        whole = {"format": _FORMAT, "version": _VERSION, "checksum": _checksum(content), **content}
+        try:
+            Path(path).write_text(json.dumps(whole, indent=1) + "\n")
+        except OSError as error:
+            raise InvalidArgumentError(f"cannot write {path}: {error.strerror}") from None
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            content = json.loads(Path(path).read_bytes())
+        except OSError as error:
+            raise InvalidArgumentError(
+                f"cannot read the certificate {path}: {error.strerror}"
+            ) from None
+        except (ValueError, RecursionError):
+            content = None
+        damaged = (
+            f"{path} is damaged or not a certificate; `nnhal conform --certificate` writes one"
+        )
+        if not isinstance(content, dict) or content.pop("format", None) != _FORMAT:
+            raise InvalidArgumentError(damaged)
+        if (version := content.pop("version", None)) != _VERSION:
+            raise UnsupportedError(
+                f"the certificate {path} has version {version}, and this nnhal reads version "
+                f"{_VERSION}. Upgrade nnhal, or certify the device again."
+            )
+        if content.pop("checksum", None) != _checksum(content):
+            raise InvalidArgumentError(damaged)
+        try:
+            return cls.model_validate(content)
+        except ValidationError:
+            raise InvalidArgumentError(damaged) from None
+
+
+def _checksum(content: dict[str, Any]) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def _code_of(module: str) -> list[Path]:
+    """The module's file, or all code in the outermost package around it."""
+    location = getattr(sys.modules.get(module), "__file__", None)
+    if location is None:
+        return []
+    root = Path(location)
+    while (root.parent / "__init__.py").exists():
+        root = root.parent
+    suffixes = (*(suffix for suffix in all_suffixes() if suffix != ".pyc"), ".cl")
+    return sorted(p for p in root.rglob("*") if p.name.endswith(suffixes)) or [root]

@@ -1,0 +1,1 @@
+"""What operator definitions draw their conformance cases from."""
