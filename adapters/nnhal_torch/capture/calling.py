@@ -1,0 +1,111 @@
+"""Calls a converted model the way its module is called."""
+
+from collections.abc import Mapping, Sequence
+from inspect import Parameter, Signature
+from typing import Any
+
+from nnhal import InvalidArgumentError
+from nnhal_torch.capture import trees
+from nnhal_torch.capture.trees import Branch, Constant, Leaf, Tree
+
+
+class Arguments:
+    """The arguments of the example call, which every later call must be shaped like."""
+
+    def __init__(self, signature: Signature, args: Sequence[Any], kwargs: Mapping[str, Any]):
+        self._signature = signature
+        self._positional = len(args)
+        tree, self.examples = trees.flatten(self._by_name(args, kwargs, complete=True))
+        assert isinstance(tree, Branch)
+        self.tree = tree
+        self.names = trees.names(tree, "input")
+        kinds = {name: parameter.kind for name, parameter in signature.parameters.items()}
+        leading = [name for name in kinds if kinds[name] <= Parameter.POSITIONAL_OR_KEYWORD]
+        only_tensors = all(isinstance(child, Leaf) for child in tree.children.values())
+        self._flat = only_tensors and list(tree.children) == leading[: len(tree.children)]
+
+    def _by_name(
+        self, args: Sequence[Any], kwargs: Mapping[str, Any], complete: bool = False
+    ) -> dict[str, Any]:
+        """The arguments in the signature's order, with `*args` and `**kwargs` spread out."""
+        try:
+            bind = self._signature.bind if complete else self._signature.bind_partial
+            bound = bind(*args, **kwargs).arguments
+        except TypeError as error:
+            advice = "; pass example inputs in `args` or `kwargs`" * complete
+            raise InvalidArgumentError(
+                f"the arguments do not fit forward({', '.join(self._signature.parameters)}): "
+                f"{error}{advice}"
+            ) from None
+        named: dict[str, Any] = {}
+        for name, item in bound.items():
+            kind = self._signature.parameters[name].kind
+            if kind == Parameter.VAR_POSITIONAL:
+                named.update({f"{name}_{place}": x for place, x in enumerate(item)})
+            else:
+                named.update(item if kind == Parameter.VAR_KEYWORD else {name: item})
+        return named
+
+    @property
+    def parameters(self) -> Mapping[str, Parameter]:
+        return self._signature.parameters
+
+    def call_with(self, tensors: Sequence[Any]) -> tuple[list[Any], dict[str, Any]]:
+        """The example call, with other tensors."""
+        items = list(trees.fill(self.tree, lambda leaf: tensors[leaf.index]).items())
+        return [item for _, item in items[: self._positional]], dict(items[self._positional :])
+
+    def tensors_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        if self._flat and not kwargs and len(args) == len(self.names):
+            return args
+        given = self._by_name(args, kwargs)
+        expected = self.tree.children
+        for name, parameter in self._signature.parameters.items():
+            if name in expected and parameter.default is not Parameter.empty:
+                given.setdefault(name, parameter.default)
+            elif name in given and _same(given[name], parameter.default):
+                del given[name]
+        tensors: list[Any] = []
+        _collect(self.tree, given, "", tensors)
+        return tensors
+
+
+class ModuleCaller:
+    def __init__(self, arguments: Arguments, results: Tree) -> None:
+        self.flatten = arguments.tensors_of
+        self._results = results
+
+    def unflatten(self, outputs: Sequence[Any]) -> Any:
+        return trees.fill(
+            self._results, lambda x: outputs[x.index].item() if x.number else outputs[x.index]
+        )
+
+
+def _collect(tree: Tree, item: Any, where: str, tensors: list[Any]) -> None:
+    if isinstance(tree, Leaf):
+        if item is None:
+            raise InvalidArgumentError(f"the input '{where}' is missing")
+        tensors.append(item)
+    elif isinstance(tree, Constant):
+        if not _same(item, tree.value):
+            raise InvalidArgumentError(
+                f"'{where}' became the constant {tree.value!r} when the model was converted, but "
+                f"is {item!r:.60}. Convert again for this value, or make it a tensor."
+            )
+    else:
+        children = (trees.split(item) or [None])[0]
+        if children is None:
+            kind = tree.plain.__name__
+            raise InvalidArgumentError(f"'{where}' must be a {kind}, not a {type(item).__name__}")
+        if tree.plain is not dict and len(children) == len(tree.children):
+            children = dict(zip(tree.children, children.values(), strict=True))
+        if children.keys() != tree.children.keys():
+            subject = f"'{where}' must hold" if where else "the model takes"
+            raise InvalidArgumentError(f"{subject} {list(tree.children)}, but got {list(children)}")
+        for key, child in tree.children.items():
+            _collect(child, children[key], f"{where}[{key!r}]" if where else key, tensors)
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Equal, and of one type: 2 and 2.0 lead to different element types."""
+    return a is b or (type(a) is type(b) and (bool(a == b) or (a != a and b != b)))

@@ -1,0 +1,194 @@
+"""Traces a module for all the sizes that `dynamic_shapes` allows.
+
+One trace, at sizes of 2 or more, covers most. Where the module asks whether a size is 0 or 1, it is
+traced again at that size.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import sympy
+import torch
+
+from nnhal import Builder, InvalidArgumentError, Symbol
+from nnhal.adapter import Dim, Expr, Shape
+from nnhal_torch.capture import trees
+from nnhal_torch.capture.calling import Arguments
+from nnhal_torch.capture.declarations import Declaration, evaluate, finite
+from nnhal_torch.capture.equivalence import agree
+from nnhal_torch.capture.export import ExportError, blame, export
+from nnhal_torch.capture.trace import Trace
+from nnhal_torch.translation.sizes import Sizes
+
+_MOST_TRACES = 8
+
+
+@dataclass
+class Path:
+    """A trace to run wherever it or one of its `twins`, which compute the same, covers a call."""
+
+    trace: Trace
+    twins: list[Trace] = field(default_factory=list)
+
+
+def cover(
+    module: torch.nn.Module, arguments: Arguments, declared: Declaration
+) -> tuple[list[Shape], list[Path]]:
+    """The inputs' shapes, as far as tracing settled them, and the paths; the general one first."""
+    general, sizes, shapes = _general_trace(module, arguments, declared)
+    symbols = {s.name: s for shape in shapes for d in shape for s in getattr(d, "symbols", ())}
+    paths, traces = [Path(general)], [general]
+
+    def covered(sizes: Mapping[str, int]) -> bool:
+        return any(trace.covers(_at(shapes, sizes)) for trace in traces)
+
+    pending = [declared.example, *_neighbours(general, shapes, sizes, symbols)]
+    tried = 1
+    while pending and tried < _MOST_TRACES:
+        sizes = pending.pop(0)
+        if covered(sizes):
+            continue
+        tried += 1
+        small = {name for name in symbols if sizes[name] < 2}
+        try:
+            trace = export(module, arguments, _at(shapes, sizes), _dynamic(shapes, small))
+        except ExportError:
+            continue
+        if trees.slots(trace.results) != trees.slots(general.results):
+            continue
+        traces.append(trace)
+        wide = {n: sizes[n] if n in small else _wider(sizes[n], s) for n, s in symbols.items()}
+        points = [_at(shapes, sizes), _at(shapes, wide)]
+        if same := next((path for path in paths if agree(path.trace, trace, points)), None):
+            same.twins.append(trace)
+        elif _joinable(general, trace):
+            paths.append(Path(trace))
+        pending += _neighbours(trace, shapes, sizes, symbols)
+    return shapes, paths
+
+
+def _general_trace(
+    module: torch.nn.Module, arguments: Arguments, declared: Declaration
+) -> tuple[Trace, dict[str, int], list[Shape]]:
+    failures: list[ExportError | InvalidArgumentError] = []
+    for sizes, fixed in _attempts(declared):
+        try:
+            dynamic = _dynamic(declared.shapes, fixed)
+            trace = export(module, arguments, _at(declared.shapes, sizes), dynamic)
+            return trace, sizes, _settled(trace, arguments, declared)
+        except (ExportError, InvalidArgumentError) as error:
+            failures.append(error)
+    failure = next((x for x in failures if isinstance(x, InvalidArgumentError)), failures[-1])
+    if isinstance(failure, ExportError):
+        raise blame(failure, module, arguments) from failure.__cause__
+    raise failure
+
+
+def _attempts(declared: Declaration) -> Iterator[tuple[dict[str, int], set[str]]]:
+    """Sizes to trace at, each with the symbols to hold fixed.
+
+    A size of 1 broadcasts, so it must grow for the trace to be general. But it may be tied to
+    other sizes, or be 1 by design.
+    """
+    example = declared.example
+    small = {name for name, size in example.items() if size < 2}
+
+    def grown(names: set[str], by: int | None = None) -> dict[str, int]:
+        wanted = example | {name: 2 if by is None else example[name] + by for name in names}
+        return {
+            n: min(wanted[n], symbol.max or wanted[n]) for n, symbol in declared.symbols.items()
+        }
+
+    yield grown(small), set()
+    if small:
+        if by_design := small & declared.optional:
+            yield grown(small - by_design), by_design
+        yield grown(set(example), by=2), set()
+        yield example, set()
+
+
+def _settled(trace: Trace, arguments: Arguments, declared: Declaration) -> list[Shape]:
+    """The declared shapes, with the relations and the upper bounds that tracing found."""
+    axes = list(trace.axes(declared.shapes))
+    limits = _upper_bounds(trace)
+    symbols = dict(declared.symbols)
+    for expr, dim in axes:
+        if isinstance(dim, Symbol) and expr in limits and limits[expr] >= (dim.example or 0):
+            high = min(limits[expr], symbols[dim.name].max or limits[expr])
+            symbols[dim.name] = Symbol(dim.name, dim.min, high, dim.example)
+
+    def bounded(dim: Dim) -> Dim:
+        if not isinstance(dim, Expr):
+            return dim
+        (name,) = (symbol.name for symbol in dim.symbols)
+        offset = dim.evaluate({name: 0})
+        return symbols[name] * (dim.evaluate({name: 1}) - offset) + offset
+
+    def unnamed(dim: Dim) -> bool:
+        return isinstance(dim, Symbol) and dim.name in declared.unnamed
+
+    found = Sizes(Builder())
+    for expr, dim in sorted(axes, key=lambda axis: unnamed(axis[1])):
+        if expr.is_Symbol:
+            found.dims.setdefault(expr, bounded(dim))
+    settled = []
+    for expr, dim in axes:
+        if expr.is_Integer and isinstance(dim, Expr) and str(dim) not in declared.optional:
+            raise InvalidArgumentError(
+                f"dynamic_shapes lets '{dim}' vary, but the module's code fixes it at {expr}. "
+                "Leave it out, or change the code that needs the size as a Python number."
+            )
+        implied = found.polynomial(expr) if unnamed(dim) else None
+        settled.append(bounded(dim) if implied is None else implied)
+    dims = iter(settled)
+    shapes = [tuple(next(dims) for _ in shape) for shape in declared.shapes]
+    if _at(shapes, declared.example) != [tuple(x.shape) for x in arguments.examples]:
+        raise InvalidArgumentError(f"the module needs the shapes {shapes}, unlike the example's")
+    return shapes
+
+
+def _upper_bounds(trace: Trace) -> dict[sympy.Symbol, int]:
+    limits = {s: finite(span.upper) for s, span in trace.program.range_constraints.items()}
+    for guard in trace.guards:
+        # Slicing a table of positions to the input's length leaves `min(table, length) == length`.
+        if isinstance(guard, sympy.Eq):
+            for least, symbol in (guard.args, guard.args[::-1]):
+                if type(least).__name__ == "Min" and least.args[1:] == (symbol,):
+                    limits[symbol] = int(least.args[0]) if least.args[0].is_Integer else None
+    return {symbol: limit for symbol, limit in limits.items() if limit is not None}
+
+
+def _neighbours(
+    trace: Trace, shapes: Sequence[Shape], sizes: dict[str, int], symbols: Mapping[str, Symbol]
+) -> Iterator[dict[str, int]]:
+    """`sizes` with one of them made 1, or 0 where it is only 0 that the trace rules out."""
+    for name, symbol in symbols.items():
+        if sizes[name] > 1:
+            low = 0 if trace.covers(_at(shapes, sizes | {name: 1})) else 1
+            if low >= (symbol.min or 0):
+                yield sizes | {name: low}
+
+
+def _joinable(general: Trace, other: Trace) -> bool:
+    """Whether one model can give the results of both."""
+
+    def kinds(trace: Trace) -> list[object]:
+        results = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
+        return [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else type(x) for x in results]
+
+    return kinds(general) == kinds(other)
+
+
+def _wider(size: int, symbol: Symbol) -> int:
+    return min(7 * size + 3, symbol.max or 7 * size + 3)
+
+
+def _at(shapes: Sequence[Shape], sizes: Mapping[str, int]) -> list[tuple[int, ...]]:
+    return [tuple(evaluate(dim, sizes) for dim in shape) for shape in shapes]
+
+
+def _dynamic(shapes: Sequence[Shape], fixed: set[str]) -> list[list[bool]]:
+    return [
+        [any(s.name not in fixed for s in getattr(dim, "symbols", ())) for dim in shape]
+        for shape in shapes
+    ]

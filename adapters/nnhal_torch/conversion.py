@@ -1,0 +1,51 @@
+"""Converts each kind of source."""
+
+import inspect
+from pathlib import Path as FilePath
+from typing import Any
+
+import numpy as np
+import torch
+
+from nnhal import InvalidArgumentError, Model, UnsupportedError
+from nnhal.adapter import Request
+from nnhal_torch import archive
+from nnhal_torch.assembly import assemble
+from nnhal_torch.capture import programs
+from nnhal_torch.capture.calling import Arguments
+from nnhal_torch.capture.coverage import Path, cover
+from nnhal_torch.capture.declarations import declare
+from nnhal_torch.tensors import is_dense, numpy_dtype
+
+
+def convert(request: Request) -> Model:
+    request.forbid("a PyTorch model", "signature", "inputs", "outputs")
+    source = request.source
+    if isinstance(source, torch.nn.Module):
+        return _from_module(getattr(source, "_orig_mod", source), request)
+    request.forbid("an exported program, whose sizes are settled", "dynamic_shapes")
+    program = archive.load(source) if isinstance(source, FilePath | bytes) else source
+    arguments, shapes, trace = programs.read(program)
+    return assemble(arguments, shapes, [Path(trace)])
+
+
+def _from_module(module: torch.nn.Module, request: Request) -> Model:
+    if isinstance(module, torch.jit.ScriptModule):
+        raise UnsupportedError("TorchScript is not supported; convert the module that it came from")
+    arguments = Arguments(inspect.signature(module.forward), request.args, request.kwargs)
+    arguments.examples = list(map(_example, arguments.names, arguments.examples))
+    dynamic_shapes = request.dynamic_shapes
+    if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(module, request.args, dict(request.kwargs))
+    return assemble(arguments, *cover(module, arguments, declare(arguments, dynamic_shapes)))
+
+
+def _example(name: str, example: Any) -> torch.Tensor:
+    try:
+        tensor = torch.from_numpy(example.copy()) if isinstance(example, np.ndarray) else example
+    except (TypeError, ValueError) as error:
+        raise InvalidArgumentError(f"the example for '{name}' is unusable: {error}") from None
+    if tensor.layout != torch.strided or (not is_dense(tensor) and not tensor.is_meta):
+        raise UnsupportedError(f"the input '{name}' is sparse or nested; pass a dense tensor")
+    numpy_dtype(tensor.dtype)
+    return tensor

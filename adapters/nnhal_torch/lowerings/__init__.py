@@ -1,0 +1,42 @@
+"""How each ATen operator is spelled in nnhal's. Importing a family registers its members."""
+
+from nnhal_torch.lowerings import (
+    activations,
+    arithmetic,
+    creation,
+    indexing,
+    matrices,
+    normalization,
+    ordering,
+    pooling,
+    quantized,
+    recurrent,
+    reductions,
+    resizing,
+    shapes,
+    special,
+    strided,
+)
+from nnhal_torch.lowerings.registry import Site, inverse_of, lowering_of, rewrite_of
+
+__all__ = [
+    "Site",
+    "activations",
+    "arithmetic",
+    "creation",
+    "indexing",
+    "inverse_of",
+    "lowering_of",
+    "matrices",
+    "normalization",
+    "ordering",
+    "pooling",
+    "quantized",
+    "recurrent",
+    "reductions",
+    "resizing",
+    "rewrite_of",
+    "shapes",
+    "special",
+    "strided",
+]

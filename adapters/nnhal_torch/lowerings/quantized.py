@@ -1,0 +1,80 @@
+"""The quantize and dequantize operators of PyTorch 2's export-based quantization."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+import torch.ao.quantization.fx._decomposed  # Defines the operators.
+
+from nnhal import Quantization, Value
+from nnhal.adapter import Operand
+from nnhal_torch.lowerings.registry import Site, axis_of, lowers
+
+_ops = torch.ops.quantized_decomposed
+# These take a tensor with its quantization. All other operators see the stored integers.
+READERS = {_ops.dequantize_per_tensor, _ops.dequantize_per_channel}
+
+
+def stored(b: Site, x: Value) -> Value:
+    return b.reinterpret(x, None) if x.quantization else x
+
+
+def _quantization(
+    b: Site, scale: Operand, zero_point: Operand, axis: int | None
+) -> Quantization | None:
+    """None if the parameters are computed from the data."""
+    scales, points = b.known(b.typed(scale, np.float64)), b.known(b.typed(zero_point, np.int64))
+    if scales is None or points is None:
+        return None
+    return Quantization(tuple(scales.flat), tuple(np.broadcast_to(points, scales.shape).flat), axis)
+
+
+def _along(b: Site, parameter: Operand, x: Value, axis: int | None) -> Value:
+    value = b.typed(parameter, np.float32)
+    return b.shaped(value, () if axis is None else (-1, *[1] * (x.rank - axis - 1)))
+
+
+@lowers(_ops.quantize_per_channel)
+def quantize(
+    b: Site, x: Value, scale: Operand, zero_point: Operand, axis: int | None, low: Any, high: Any
+) -> Value:
+    axis = axis and axis_of(x, axis)
+    x, limits = b.typed(x, np.float32), np.iinfo(b.dtype)
+    scales, points = _along(b, scale, x, axis), _along(b, zero_point, x, axis)
+    low, high = (b.typed(n, np.float32) if isinstance(n, Value) else n for n in (low, high))
+    quantization = _quantization(b, scale, zero_point, axis)
+    if quantization is None:
+        return b.minimum(b.maximum(b.add(b.round(b.div(x, scales)), points), low), high)
+    if low != limits.min:
+        x = b.maximum(x, b.mul(b.sub(low, points), scales))
+    if high != limits.max:
+        x = b.minimum(x, b.mul(b.sub(high, points), scales))
+    return b.quantize(x, b.dtype, quantization)
+
+
+@lowers(_ops.quantize_per_tensor)
+def quantize_per_tensor(
+    b: Site, x: Value, scale: Operand, zero_point: Operand, low: Any, high: Any
+) -> Value:
+    return quantize(b, x, scale, zero_point, None, low, high)
+
+
+@lowers(_ops.dequantize_per_channel)
+def dequantize(
+    b: Site, x: Value, scale: Operand, zero_point: Operand | None, axis: int | None, *limits: Any
+) -> Value:
+    axis, zero_point = axis and axis_of(x, axis), 0 if zero_point is None else zero_point
+    quantization = _quantization(b, scale, zero_point, axis)
+    if quantization is None:
+        centred = b.sub(b.typed(stored(b, x), np.float32), _along(b, zero_point, x, axis))
+        return b.mul(centred, _along(b, scale, x, axis))
+    return b.dequantize(x if x.quantization == quantization else b.reinterpret(x, quantization))
+
+
+@lowers(_ops.dequantize_per_tensor)
+def dequantize_per_tensor(
+    b: Site, x: Value, scale: Operand, zero_point: Operand, *limits: Any
+) -> Value:
+    return dequantize(b, x, scale, zero_point, None)

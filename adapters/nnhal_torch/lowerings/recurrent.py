@@ -1,0 +1,141 @@
+"""LSTM, GRU and plain recurrent layers.
+
+PyTorch traces these by unrolling them, which fixes the sequence's length. An operator of our own
+stands in for each, whose shapes need no unrolling.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+
+from nnhal import UnsupportedError, Value
+from nnhal_torch.lowerings.activations import TRAINING
+from nnhal_torch.lowerings.registry import Site, aten, lowers, rewrites
+
+_KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+torch.library.define(
+    "nnhal::recurrent",
+    "(str kind, Tensor x, Tensor[] states, Tensor[] parameters, bool biased, int layers, "
+    "bool dropping, bool bidirectional) -> Tensor[]",
+)
+
+
+def _shapes(kind: str, x: Any, states: Any, *attributes: Any) -> list[Any]:
+    width = states[0].shape[2] * (2 if attributes[-1] else 1)
+    return [x.new_empty(*x.shape[:2], width), *(state.new_empty(state.shape) for state in states)]
+
+
+torch.library.register_fake("nnhal::recurrent", _shapes)
+
+
+def _whole_sequence(
+    kind: str,
+    x: Any,
+    states: Any,
+    parameters: Any,
+    biased: bool,
+    layers: int,
+    dropout: float,
+    train: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> Any:
+    y, *last = torch.ops.nnhal.recurrent(
+        kind,
+        x.transpose(0, 1) if batch_first else x,
+        list(states) if kind == "lstm" else [states],
+        list(parameters),
+        biased,
+        layers,
+        bool(train and dropout and layers > 1),
+        bidirectional,
+    )
+    return y.transpose(0, 1) if batch_first else y, *last
+
+
+for _kind in _KINDS:
+    rewrites(getattr(aten, _kind).input)(partial(_whole_sequence, _kind))
+
+
+class WholeSequences(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    """Puts our operator in place of PyTorch's while a module is exported."""
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
+    ) -> Any:
+        kind = getattr(function, "__name__", "")
+        # The overload for packed sequences has the flag for biases one place later.
+        if kind in _KINDS and function is getattr(torch, kind) and isinstance(args[3], bool):
+            return _whole_sequence(kind, *args)
+        return function(*args, **kwargs or {})
+
+
+@lowers(torch.ops.nnhal.recurrent)
+def recurrent(
+    b: Site,
+    kind: str,
+    x: Value,
+    states: Sequence[Value],
+    parameters: Sequence[Value],
+    biased: bool,
+    layers: int,
+    dropping: bool,
+    bidirectional: bool,
+) -> list[Value]:
+    if dropping:
+        raise UnsupportedError(TRAINING)
+    directions = 1 + bidirectional
+    each = len(parameters) // (layers * directions)
+    finals: list[Sequence[Value]] = []
+    for _ in range(layers):
+        outputs = []
+        for direction in range(directions):
+            own = list(parameters[len(finals) * each :][:each])
+            if not biased:
+                own[2:2] = [b.filled(own[0].shape[:1], 0)] * 2
+            start = [b.squeeze(b.narrow(state, 0, len(finals), 1), 0) for state in states]
+            y, *last = _layer(b, kind, x, own, start, reverse=direction == 1)
+            outputs.append(y)
+            finals.append(last)
+        x = b.concat(*outputs, axis=2) if bidirectional else outputs[0]
+    stacks = zip(*finals, strict=True)
+    return [x, *(b.concat(*(b.unsqueeze(s, 0) for s in stack), axis=0) for stack in stacks)]
+
+
+def _layer(
+    b: Site, kind: str, x: Value, parameters: list[Value], start: list[Value], reverse: bool
+) -> Sequence[Value]:
+    weights, feedback, bias, feedback_bias, *projection = parameters
+    if kind == "gru":
+        return b.gru(x, weights, feedback, bias, feedback_bias, start[0], reverse=reverse)
+    bias = b.add(bias, feedback_bias)
+    if kind == "lstm" and not projection:
+        return b.lstm(x, weights, feedback, bias, start[0], start[1], reverse=reverse)
+
+    def step(driven: Value, hidden: Value, cell: Value | None = None) -> list[Value]:
+        gates = b.add(driven, b.linear(hidden, feedback))
+        if cell is None:
+            return [b.tanh(gates) if kind == "rnn_tanh" else b.clamp(gates, low=0)]
+        i, f, g, o = (b.narrow(gates, 1, n * cell.shape[1], cell.shape[1]) for n in range(4))
+        cell = b.add(b.mul(b.sigmoid(f), cell), b.mul(b.sigmoid(i), b.tanh(g)))
+        return [b.linear(b.mul(b.sigmoid(o), b.tanh(cell)), projection[0]), cell]
+
+    return _loop(b, step, b.linear(x, weights, bias), start, reverse)
+
+
+def _loop(
+    b: Site, step: Callable[..., list[Value]], x: Value, start: list[Value], reverse: bool
+) -> Sequence[Value]:
+    """For the cells that have no operator: `step` on each row of `x`, in a loop on the host."""
+    length = x.shape[0]
+
+    def body(done: Value, y: Value, *states: Value) -> list[Value]:
+        time = b.sub(length - 1, done) if reverse else done
+        new = step(b.gather(x, time, axis=0), *states)
+        new = [b.shaped(state, old.shape) for state, old in zip(new, states, strict=True)]
+        return [b.add(done, 1), b.scatter_nd(y, b.unsqueeze(time, 0), new[0]), *new]
+
+    first = [b.typed(0, "int64"), b.filled((length, *start[0].shape), 0), *start]
+    return b.while_loop(lambda done, *_: b.less(done, length), body, first)[1:]

@@ -1,0 +1,56 @@
+"""PyTorch's tensors and element types as NumPy's."""
+
+from collections.abc import Hashable
+
+import numpy as np
+import torch
+
+from nnhal import InvalidArgumentError, UnsupportedError
+from nnhal.adapter import Array, DType
+
+_INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
+NUMPY_DTYPES: dict[torch.dtype, DType] = {
+    getattr(torch, name): np.dtype(name)
+    for name in ("bool", *_INTEGERS, "float16", "float32", "float64")
+}
+TORCH_DTYPES = {dtype: original for original, dtype in NUMPY_DTYPES.items()}
+
+
+def numpy_dtype(dtype: torch.dtype) -> DType:
+    if dtype not in NUMPY_DTYPES:
+        way_out = "; call .float() on the module and its inputs" * dtype.is_floating_point
+        raise UnsupportedError(f"tensors of type {dtype} are not supported{way_out}")
+    return NUMPY_DTYPES[dtype]
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether the tensor's elements lie in memory, at regular strides."""
+    return bool(tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta))
+
+
+def to_numpy(tensor: torch.Tensor) -> Array:
+    try:
+        array: Array = tensor.numpy(force=True)
+    except (TypeError, RuntimeError, NotImplementedError) as error:
+        raise InvalidArgumentError(f"cannot read a {tensor.dtype} tensor: {error}") from None
+    return array
+
+
+def snapshot(tensor: torch.Tensor) -> Array:
+    """A row-major copy. The original stays resizable, which `Tensor.numpy` would end."""
+    numpy_dtype(tensor.dtype)
+    if not is_dense(tensor):
+        raise UnsupportedError("a weight is sparse, nested or on the meta device; make it dense")
+    return to_numpy(tensor.detach().clone(memory_format=torch.contiguous_format))
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """A number that the tensors which share memory have in common."""
+    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
+
+
+def identity(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that are the same elements of the same memory, as tied weights are."""
+    if not is_dense(tensor):
+        return id(tensor)
+    return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype

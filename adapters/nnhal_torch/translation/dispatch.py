@@ -1,0 +1,279 @@
+"""Intercepts each ATen call, and lowers it or decomposes it into calls that can be lowered."""
+
+import inspect
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from nnhal import UnsupportedError, Value
+from nnhal.adapter import Expr, Refusals, differ
+from nnhal_torch import lowerings
+from nnhal_torch.lowerings import Site, quantized, strided
+from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot, storage_of
+from nnhal_torch.translation import schemas
+from nnhal_torch.translation.fakes import Fakes
+from nnhal_torch.translation.memory import Memory, View
+
+aten = torch.ops.aten
+SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+_Args = Sequence[Any]
+_Kwargs = Mapping[str, Any]
+# These ask about a tensor's layout, or state a fact about a size that is also asserted.
+_QUERIES = {
+    torch.ops.prim.device,
+    torch.ops.prim.layout,
+    aten.sym_size,
+    aten.sym_stride,
+    aten.sym_numel,
+    aten.sym_storage_offset,
+    aten.is_contiguous,
+    aten.is_same_size,
+    aten.sym_constrain_range,
+    aten.sym_constrain_range_for_size,
+}
+# PyTorch's decompositions of an operator that nothing lowers often lead back to it.
+_MOST_REENTRIES = 3
+
+
+class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
+    def __init__(self, b: Site, refusals: Refusals) -> None:
+        super().__init__()
+        self.b, self.refusals = b, refusals
+        self.fakes, self.memory = Fakes(b), Memory(b)
+        self.source = ""
+        self._active: list[Any] = []
+        self._special: dict[Any, Callable[..., Any]] = {
+            aten._local_scalar_dense.default: self._item,
+            aten.as_strided.default: self._as_strided,
+        }
+
+    def tensor(self, value: Value) -> torch.Tensor:
+        """A new tensor that holds `value`."""
+        with bypassed():
+            tensor = self.fakes.like(value)
+        self.memory.own(tensor, value)
+        return tensor
+
+    def weight(self, real: torch.Tensor, value: Callable[[], Value]) -> torch.Tensor:
+        with bypassed():
+            tensor = self.fakes.empty(real.shape, real.dtype)
+        self.memory.own(tensor, partial(_unintercepted, value))
+        return tensor
+
+    def value(self, item: Any) -> Value:
+        """What a tensor or a number holds now."""
+        if isinstance(item, torch.Tensor):
+            return quantized.stored(self.b, self.memory.read(self._adopted(item)))
+        kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(item))
+        return self.b.typed(self._operand(item), kind or type(item))
+
+    def __torch_dispatch__(
+        self, op: Any, types: Any, args: _Args = (), kwargs: _Kwargs | None = None
+    ) -> Any:
+        if op.overloadpacket in _QUERIES:
+            return op(*args, **kwargs or {})
+        args, kwargs = pytree.tree_map_only(torch.Tensor, self._adopted, (args, kwargs or {}))
+        if self._active:
+            return self._call(op, args, kwargs)
+        try:
+            return self._call(op, args, kwargs)
+        except Exception as error:
+            self.refusals.add(str(op), self.source, str(error).strip().partition("\n")[0])
+            return self.stand_in(self._trace(op, args, kwargs))
+
+    def stand_in(self, results: Any) -> Any:
+        """Gives the results of a refused call made-up values, so that the rest can be tried."""
+        b = self.b
+        for result in pytree.tree_leaves(results):
+            if isinstance(result, torch.Tensor) and result not in self.memory:
+                shape = [size if isinstance(size, int) else b.new_symbol() for size in result.shape]
+                dtype = NUMPY_DTYPES.get(result.dtype, "float32")
+                self._keep(result, b.input(b.new_symbol().name, dtype, shape))
+            elif isinstance(result, SYMBOLIC):
+                for symbol in result.node.expr.free_symbols:
+                    self.fakes.sizes.dims.setdefault(symbol, b.new_symbol(None))
+        return results
+
+    def _adopted(self, tensor: torch.Tensor) -> torch.Tensor:
+        """`tensor`, or a stand-in if it has data, as those of `torch.tensor(...)` do."""
+        if tensor in self.memory:
+            return tensor
+        with bypassed():
+            return self.tensor(self.b.constant(snapshot(tensor), copy=False))
+
+    def _call(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        if self._active.count(op) < _MOST_REENTRIES:
+            self._active.append(op)
+            try:
+                for way in (self._rewrite, self._lower, self._mutate, self._decompose):
+                    if (result := way(op, args, kwargs)) is not NotImplemented:
+                        return result
+            finally:
+                self._active.pop()
+        if torch.Tag.nondeterministic_seeded in op.tags:
+            raise UnsupportedError("random numbers are not supported; pass them as an input")
+        inner = self._active and op != self._active[0]
+        raise UnsupportedError(
+            f"needs {op}, which is not implemented" if inner else "not implemented"
+        )
+
+    def _trace(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        """The call's results, without data. What PyTorch assumes to choose strides is dropped."""
+        with self.fakes.mode, self.fakes.env.suppress_guards():
+            return op(*args, **kwargs)
+
+    def _rewrite(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        if op in self._special:
+            return self._special[op](*args, **kwargs)
+        rewrite = lowerings.rewrite_of(op)
+        if rewrite is None:
+            return NotImplemented
+        with self:
+            return rewrite(*args, **kwargs)
+
+    def _lower(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        lowering = lowerings.lowering_of(op)
+        if lowering is None or schemas.written_arguments(op):
+            return NotImplemented
+        results = self._trace(op, args, kwargs)
+        tensors = [x for x in pytree.tree_leaves(results) if isinstance(x, torch.Tensor)]
+        if any(x.layout != torch.strided for x in tensors):
+            raise UnsupportedError("sparse tensors are not supported")
+        dtypes = [numpy_dtype(x.dtype) for x in tensors]
+        given, named = pytree.tree_map(self._operand, schemas.spelled_out(op, args, kwargs))
+        if op.overloadpacket not in quantized.READERS:
+            given = pytree.tree_map_only(Value, partial(quantized.stored, self.b), given)
+        if not _accepts(lowering, len(given), tuple(named)):
+            raise UnsupportedError(f"unknown attributes in {op._schema}")
+
+        def lower(*operands: Any) -> Any:
+            self.b.dtypes = dtypes
+            values = lowering(self.b, *operands, **named)
+            return [values] if isinstance(values, Value) else values
+
+        if (values := lower(*given)) is NotImplemented:
+            return NotImplemented
+        replaced = {}
+        for place, (tensor, value) in enumerate(zip(tensors, values or (), strict=True)):
+            if tensor in self.memory:
+                continue
+            parent = args[0] if args else None
+            if isinstance(parent, torch.Tensor) and storage_of(parent) == storage_of(tensor):
+                undo = lowerings.inverse_of(op)
+                view = View(
+                    partial(lambda i, x: lower(x, *given[1:])[i], place),
+                    undo and partial(lambda f, x, y: f(self.b, x, y, *given[1:]), undo),
+                )
+                self._match(tensor, value)
+                self.memory.borrow(tensor, value, parent, view)
+            else:
+                replaced[id(tensor)] = self._keep(tensor, self.b.typed(value, dtypes[place]))
+        return pytree.tree_map(lambda x: replaced.get(id(x), x), results)
+
+    def _keep(self, tensor: torch.Tensor, value: Value) -> torch.Tensor:
+        self._match(tensor, value)
+        sizes = zip(tensor.shape, value.shape, strict=True)
+        if any(isinstance(size, int) and isinstance(dim, Expr) for size, dim in sizes):
+            # PyTorch's rule for the shape fell back on the example's size.
+            return self.tensor(value)
+        self.memory.own(tensor, value)
+        return tensor
+
+    def _match(self, tensor: torch.Tensor, value: Value) -> None:
+        pairs = list(zip(tensor.shape, value.shape, strict=False))
+        if tensor.ndim != value.rank or any(isinstance(a, int) and differ(a, b) for a, b in pairs):
+            raise UnsupportedError(f"gives {list(tensor.shape)}, but nnhal's form {value.type}")
+        for size, dim in pairs:
+            self.fakes.equate(size, dim)
+
+    def _operand(self, item: Any) -> Any:
+        if isinstance(item, torch.Tensor):
+            return self.memory.read(item)
+        return self.fakes.operand(item) if isinstance(item, SYMBOLIC) else item
+
+    def _mutate(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        written = schemas.written_arguments(op)
+        if not written:
+            return NotImplemented
+        try:
+            functional = schemas.functional_form(op)
+        except UnsupportedError:
+            if (result := self._decompose(op, args, kwargs)) is NotImplemented:
+                raise
+            return result
+        targets = [args[place] if place < len(args) else kwargs[name] for place, name in written]
+        others = {name: x for name, x in kwargs.items() if name not in dict(written).values()}
+        if "dtype" in (a.name for a in functional._schema.arguments) and others != kwargs:
+            others.setdefault("dtype", targets[0].dtype)
+        results = pytree.tree_leaves(self._call(functional, args, others))
+        for target, result in zip(pytree.tree_leaves(targets), results, strict=True):
+            if torch.Tag.inplace_view in op.tags:
+                self._trace(op, args, kwargs)
+                self.memory.redirect(target, result)
+            else:
+                self._write(target, result, resizable=written[0][0] >= len(args))
+        # PyTorch remembers how many elements of a tensor are not zero, until the epoch changes.
+        self.fakes.mode.epoch += 1
+        if not op._schema.returns:
+            return None
+        return targets[0] if len(targets) == 1 else tuple(targets)
+
+    def _write(self, target: torch.Tensor, result: torch.Tensor, resizable: bool) -> None:
+        old, new = self.memory.read(target), self.value(result)
+        new = self.b.typed(new, old.dtype)
+        if resizable and (old.rank != new.rank or any(map(differ, old.shape, new.shape))):
+            self._trace(aten.resize_.default, (target, result.shape), {})
+            self.memory.own(target, new)
+        else:
+            self.memory.write(target, self.b.shaped(new, old.shape))
+
+    def _decompose(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        if op._can_decompose():
+            with self:
+                return op.decompose(*args, **kwargs)
+        function = torch._decomp.decomposition_table.get(op) or getattr(op, "impl_aten", None)
+        if function is None:
+            return NotImplemented
+        with self:
+            results = function(*args, **kwargs)
+            if any(result.alias_info for result in op._schema.returns):
+                return results
+            # The operator's results are new tensors, even where its decomposition's are not.
+            return pytree.tree_map_only(torch.Tensor, aten.clone.default, results)
+
+    def _item(self, tensor: torch.Tensor) -> Any:
+        return self.fakes.number(self.value(tensor))
+
+    def _as_strided(self, x: torch.Tensor, size: _Args, stride: _Args, offset: Any = None) -> Any:
+        offset = x.storage_offset() if offset is None else offset
+        result = self._trace(aten.as_strided.default, (x, size, stride, offset), {})
+        layout = (self.memory.owner(x).strides, size, stride, offset)
+        take = partial(strided.elements, self.b, *pytree.tree_map(self._operand, layout))
+        self.memory.borrow_storage(result, x, View(take))
+        return result
+
+
+@contextmanager
+def bypassed() -> Iterator[None]:
+    """Lets calls reach PyTorch itself."""
+    with torch.utils._python_dispatch._disable_current_modes():
+        yield
+
+
+def _unintercepted(function: Callable[[], Value]) -> Value:
+    with bypassed():
+        return function()
+
+
+@cache
+def _accepts(lowering: Callable[..., Any], count: int, names: tuple[str, ...]) -> bool:
+    try:
+        inspect.signature(lowering).bind(None, *range(count), **dict.fromkeys(names))
+    except TypeError:
+        return False
+    return True

@@ -1,0 +1,88 @@
+"""Tensors and numbers with no data, which stand for a builder's values."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import sympy
+import torch
+from torch._dynamo.source import ConstantSource
+from torch._subclasses.fake_tensor import FakeTensorMode
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
+
+from nnhal import Builder, Value
+from nnhal.adapter import Dim, Expr, bounds
+from nnhal_torch.tensors import TORCH_DTYPES
+from nnhal_torch.translation.sizes import Sizes
+
+
+class Fakes:
+    def __init__(self, b: Builder) -> None:
+        self._b = b
+        self.env = ShapeEnv()
+        self.mode = FakeTensorMode(shape_env=self.env, allow_non_fake_inputs=True)
+        self.sizes = Sizes(b)
+        self._symints: dict[Expr, torch.SymInt] = {}
+
+    def declare(self, dim: Dim, example: int) -> None:
+        """Introduces a size of an input. Code that branches on it takes the path of `example`."""
+        if isinstance(dim, Expr) and dim not in self._symints:
+            source = ConstantSource(f"size{len(self._symints)}")
+            symbol = self.env.create_symbol(
+                example,
+                source,
+                DimDynamic.DYNAMIC,
+                positive=True if example > 1 else None,
+                do_not_specialize_zero_one=example < 2,
+            )
+            self.equate(self.env.create_symintnode(symbol, hint=example, source=source), dim)
+
+    def equate(self, size: Any, dim: Dim) -> None:
+        if isinstance(size, torch.SymInt):
+            for expr in (size.node._expr, size.node.expr):
+                self.sizes.dims.setdefault(expr, dim)
+            if isinstance(dim, Expr):
+                self._symints.setdefault(dim, size)
+
+    def size(self, dim: Dim) -> Any:
+        """An int or a `SymInt`."""
+        if not isinstance(dim, Expr):
+            return int(dim)
+        if dim not in self._symints:
+            size = self.env.create_unbacked_symint()
+            self.equate(size, dim)
+            if bounds(dim)[0] >= 0:
+                self.env.constrain_symbol_range(size.node.expr, 0, 2**62)
+        return self._symints[dim]
+
+    def empty(self, shape: Sequence[Any], dtype: torch.dtype) -> torch.Tensor:
+        with self.mode, self.env.suppress_guards():
+            return torch.empty(shape, dtype=dtype, device="cpu")
+
+    def like(self, value: Value) -> torch.Tensor:
+        return self.empty([self.size(dim) for dim in value.shape], TORCH_DTYPES[value.dtype])
+
+    def number(self, value: Value) -> Any:
+        """The one element of `value`: a Python number if it is known, else a symbolic one."""
+        b = self._b
+        known = b.known(value)
+        if known is not None and known.dtype != object:
+            return known.item()
+        if value.dtype.kind == "f":
+            number = self.env.create_unbacked_symfloat()
+            self.sizes.floats[number.node.expr] = b.reshape(
+                b.cast(value, dtype="float64"), shape=()
+            )
+            return number
+        size = self.size(b.dims(b.cast(value, dtype="int64"))[0])
+        return size != 0 if value.dtype == bool else size
+
+    def operand(self, number: Any) -> Dim | bool | Value:
+        """A `SymInt` as a size, and a `SymFloat` or a `SymBool` as a 0-d tensor."""
+        expr: sympy.Basic = number.node.expr
+        if isinstance(number, torch.SymInt):
+            return self.sizes.dim(expr)
+        return (
+            self.sizes.real(expr) if isinstance(number, torch.SymFloat) else self.sizes.truth(expr)
+        )
