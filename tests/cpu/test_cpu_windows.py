@@ -92,3 +92,20 @@ def test_resizing(bench, isa, mode, axes, coordinates, rounding, channels, stepp
     attributes["steps"] = [1 / 1.5] * len(axes) * stepped
     x = bench.normal(2, *sizes, channels)
     bench.agrees(lambda b, x: b.resize(x, shape=shape, mode=mode, **attributes), x, tolerance=2e-6)
+
+
+@pytest.mark.parametrize("shape", [(1, 14, 14, 16), (2, 9, 31, 35), (1, 50, 45, 20)])
+@pytest.mark.parametrize("padding", [0, 1, 2])
+@pytest.mark.parametrize("outlier", [0, np.inf, np.nan])
+def test_winograd_spreads_no_infinity_or_nan(bench, isa, shape, padding, outlier):
+    weights, pads = bench.normal(70, 3, 3, shape[-1]), [padding] * 2
+
+    def build(b, x, bias):
+        def conv(*bias):
+            return b.conv(x, b.constant(weights), *bias, before=pads, after=pads)
+
+        return b.leaky_relu(b.add(b.clamp(conv(), low=0), conv(bias)), alpha=0.5)
+
+    x = bench.normal(*shape)
+    x[0, 4, 5, 6] = outlier
+    bench.agrees(build, x, bench.normal(70), tolerance=5e-6)

@@ -58,6 +58,9 @@ INLINE void multiply_tile(Block *block, int64_t row, int rows, int vectors) {
             }
         for (int64_t k = 0; k < depth; k++, weights += vectors * LANES, ahead += ahead_step) {
             __builtin_prefetch((const void *)ahead, 0, 2);
+            /* Enough for two tiles to cover a whole block. */
+            if (vectors * LANES * FLOAT_BYTES > 2 * CACHE_LINE)
+                __builtin_prefetch((const void *)(ahead + CACHE_LINE), 0, 2);
             tile_step(sums, a, k, weights, rows, vectors);
         }
     }
@@ -103,10 +106,9 @@ static void find_weights(Block *block, int64_t column, int64_t columns, int64_t 
         block->weights = gemm->scratch;
         ahead = NULL;
     }
-    /* A few rows consume weights faster than this could fetch them: they are left to the hardware.
-     */
-    const int64_t step = ceil_div(PANEL * FLOAT_BYTES, ceil_div(gemm->rows, TILE_ROWS));
-    block->ahead_step = ahead && step <= CACHE_LINE ? step : 0;
+    /* One tile consumes weights as fast as they come, which the hardware foresees by itself. */
+    const int64_t tiles = ceil_div(gemm->rows, TILE_ROWS);
+    block->ahead_step = ahead && tiles > 1 ? ceil_div(width * FLOAT_BYTES, tiles) : 0;
     block->ahead = (uintptr_t)(block->ahead_step ? ahead : block->weights);
 }
 

@@ -73,6 +73,18 @@ typedef struct Head {
 
 enum { KEY_BLOCK = 96 };
 
+/* A tile of Winograd's method has SIDE by SIDE outputs, from SPAN by SPAN inputs. */
+enum { WINOGRAD_SIDE = 4, WINOGRAD_SPAN = 6 };
+
+typedef struct WinogradTile {
+    const float *products; /* for each of the tile's points, whole vectors */
+    int64_t product_stride;
+    float *out; /* laid out like the optional residual */
+    int64_t height, width, columns, row_stride, pixel_stride;
+    const float *bias, *residual;
+    float low, high;
+} WinogradTile;
+
 /* X(result, name, parameters) */
 #define EACH_KERNEL(X)                                                                             \
     X(void, add, (int64_t count, void *out, const void *const *in))                                \
@@ -97,6 +109,14 @@ enum { KEY_BLOCK = 96 };
     X(void, pack_panel, (float *panel, const Matrix *b))                                           \
     X(void, gemm, (const Gemm *gemm))                                                              \
     X(void, depthwise, (const Depthwise *row))                                                     \
+    /* From weights[columns, 3, 3, channels], one panel for each point. */                         \
+    X(void, winograd_weights,                                                                      \
+      (float *panels, const float *weights, int64_t columns, int64_t channels))                    \
+    /* Writes whole vectors, `stride` apart for each point. */                                     \
+    X(void, winograd_input,                                                                        \
+      (float *out, int64_t stride, const float *const *pixels, int64_t channels))                  \
+    /* Whether all sums were finite. */                                                            \
+    X(bool, winograd_output, (const WinogradTile *tile))                                           \
     X(void, max_pool, (float *out, const Taps *taps))                                              \
     X(void, average_pool, (float *out, const Taps *taps, float divisor))                           \
     X(void, attend, (const Head *head))                                                            \

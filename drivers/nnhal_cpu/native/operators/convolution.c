@@ -8,7 +8,7 @@ static nnhal_status check_convolution(Check *check) {
 
 static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *error) {
     /* The first that suits is the fastest. The last suits all. */
-    static const Method *const methods[] = {&depthwise_method, &indirect_method};
+    static const Method *const methods[] = {&depthwise_method, &winograd_method, &indirect_method};
     const Method *const *method = methods;
     while ((*method)->suits && !(*method)->suits(node))
         method++;

@@ -13,6 +13,7 @@ typedef struct Convolution {
     bool merged;         /* each is a whole row of the window, and not one tap */
     bool copies_input;   /* to the start of scratch, padded or with its channels repeated */
     int64_t spare;       /* the offset in scratch of what else a method needs */
+    int64_t tile_blocks; /* for Winograd's method */
 } Convolution;
 
 typedef struct Method {
@@ -21,4 +22,7 @@ typedef struct Method {
     void (*run)(const Call *call);
 } Method;
 
-extern const Method depthwise_method, indirect_method;
+extern const Method depthwise_method, winograd_method, indirect_method;
+
+/* The plan of indirect_method. Without `weights`, it packs them as it runs. */
+nnhal_status plan_indirect(Node *node, const Tensor *weights, Context *context, nnhal_error *error);

@@ -19,7 +19,8 @@ static int64_t padded_width(const Window *w) {
 
 static int64_t input_rows(const Window *w) { return w->batch * w->sizes[DEPTH] * w->sizes[HEIGHT]; }
 
-static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
+nnhal_status plan_indirect(Node *node, const Tensor *weights, Context *context,
+                           nnhal_error *error) {
     Convolution *conv = node->state;
     const Window *w = &conv->window;
     const int64_t taps = product(w->taps, SPATIAL), depth = taps * (w->channels / w->groups);
@@ -35,9 +36,13 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     p->factors = transposed_factors(w->groups, w->out_channels / w->groups, depth);
     p->batches = w->groups;
     p->rows = out_pixels(w);
-    TRY(plan_product(p, node, node->inputs[1], context, error));
+    TRY(plan_product(p, node, weights, context, error));
     node->worker_scratch += times(conv->segments, p->block_rows * sizeof(float *));
     return NNHAL_OK;
+}
+
+static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
+    return plan_indirect(node, node->inputs[1], context, error);
 }
 
 static void pad_rows(const void *argument, int64_t begin, int64_t end, int worker) {

@@ -1,0 +1,217 @@
+/* 3x3 convolution by Winograd's method, with a quarter of the multiplications. A thread takes a
+ * block of tiles through the input transform, 36 matrix products and the output transform, so
+ * that what lies between them stays in its cache. */
+#include <math.h>
+#include <stdatomic.h>
+#include <string.h>
+
+#include "operators/convolution.h"
+
+enum {
+    SIDE = WINOGRAD_SIDE,
+    SPAN = WINOGRAD_SPAN,
+    POINTS = SPAN * SPAN,
+    /* With fewer channels, the transforms cost more than they save. */
+    LEAST_CHANNELS = 16,
+    /* With fewer tiles, so does reading weights that are four times as large. */
+    LEAST_TILES = 9,
+    BLOCK_FLOATS = 112 << 10,
+    /* Keeps the 36 matrices out of each other's cache sets. */
+    SKEW = CACHE_LINE / FLOAT_BYTES
+};
+
+static int64_t tile_count(const Window *w) {
+    return w->batch * ceil_div(w->out_sizes[HEIGHT], SIDE) * ceil_div(w->out_sizes[WIDTH], SIDE);
+}
+
+static bool suits(const Node *node) {
+    const Window *w = &((const Convolution *)node->state)->window;
+    for (int axis = HEIGHT; axis <= WIDTH; axis++)
+        if (w->taps[axis] != 3 || w->strides[axis] != 1 || w->dilations[axis] != 1)
+            return false;
+    return node->inputs[0]->rank == 4 && node->inputs[1]->constant_id && w->groups == 1 &&
+           lesser(w->channels, w->out_channels) >= LEAST_CHANNELS && tile_count(w) >= LEAST_TILES &&
+           2 * out_pixels(w) >= tile_count(w) * SIDE * SIDE;
+}
+
+typedef struct Packing {
+    const Kernels *kernels;
+    const Window *window;
+    const float *weights;
+    float *packed;
+} Packing;
+
+/* For each panel of output channels, its 36 matrices, in the order in which they are read. */
+static void pack_panels(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Packing *job = argument;
+    const int64_t panel = job->kernels->panel, channels = job->window->channels;
+    (void)worker;
+    for (int64_t column = begin * panel; column < end * panel; column += panel)
+        job->kernels->winograd_weights(job->packed + column * POINTS * channels,
+                                       job->weights + column * 9 * channels,
+                                       lesser(panel, job->window->out_channels - column), channels);
+}
+
+/* In a worker's scratch: the block that it has transformed, its inputs, then its products. */
+typedef struct Layers {
+    int64_t depth, input_stride, product_stride;
+} Layers;
+
+static Layers layers_of(const Convolution *conv, const Kernels *kernels) {
+    const int64_t depth = round_up(conv->window.channels, kernels->lanes);
+    const int64_t tiles = ceil_div(tile_count(&conv->window), conv->tile_blocks);
+    return (Layers){depth, tiles * depth + SKEW, tiles * kernels->panel + SKEW};
+}
+
+static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
+    Convolution *conv = node->state;
+    const Window *w = &conv->window;
+    const Kernels *kernels = context->kernels;
+    const Tensor *weights = node->inputs[1];
+    const int64_t panels = ceil_div(w->out_channels, kernels->panel);
+    const int64_t columns = round_up(w->out_channels, kernels->lanes);
+    const WeightKey key = {weights->constant_id, (uintptr_t)pack_panels,
+                           .bytes = POINTS * w->channels * columns * FLOAT_BYTES};
+    bool fresh;
+    float *packed = weights_reserve(&context->weights, key, &fresh);
+    if (!packed)
+        return out_of_memory(error, "packed weights");
+    if (fresh)
+        parallel_for(context->threads, panels, POINTS * w->channels * kernels->panel, pack_panels,
+                     &(Packing){kernels, w, weights->constant, packed});
+    conv->packed = packed;
+    const int64_t fitting = BLOCK_FLOATS / (POINTS * (w->channels + kernels->panel));
+    conv->tile_blocks = ceil_div(tile_count(w), clamped(fitting, 5 * kernels->tile_rows, 96));
+    if (conv->tile_blocks * panels % context->threads &&
+        tile_count(w) / round_up(conv->tile_blocks, context->threads) >= kernels->tile_rows)
+        conv->tile_blocks = round_up(conv->tile_blocks, context->threads);
+    /* The run may have to start over, so the residual must survive it. */
+    node->overwrites = 0;
+    TRY(plan_indirect(node, NULL, context, error));
+    const Layers layers = layers_of(conv, kernels);
+    node->worker_scratch =
+        greater(node->worker_scratch,
+                CACHE_LINE + POINTS * (layers.input_stride + layers.product_stride) * FLOAT_BYTES);
+    return NNHAL_OK;
+}
+
+typedef struct Job {
+    const Call *call;
+    const Window *window;
+    Layers layers;
+    int64_t grid[SPATIAL], panels;
+    atomic_bool *overflowed;
+} Job;
+
+static void transform_inputs(const Job *job, Range tiles, float *inputs) {
+    const Window *w = job->window;
+    const Convolution *conv = job->call->node->state;
+    const float *x = input(job->call, 0),
+                *zeros = (const float *)(job->call->scratch + conv->spare);
+    const int64_t height = w->sizes[HEIGHT], width = w->sizes[WIDTH];
+    Pixel tile = pixel_at(job->grid, tiles.begin);
+    for (int64_t i = tiles.begin; i < tiles.end; i++, next_pixel(job->grid, &tile)) {
+        const int64_t top = tile.at[HEIGHT] * SIDE - w->before[HEIGHT];
+        const int64_t left = tile.at[WIDTH] * SIDE - w->before[WIDTH];
+        const float *pixels[POINTS], **pixel = pixels;
+        for (int64_t row = top; row < top + SPAN; row++)
+            for (int64_t column = left; column < left + SPAN; column++)
+                *pixel++ = (uint64_t)row < (uint64_t)height && (uint64_t)column < (uint64_t)width
+                               ? x + ((tile.sample * height + row) * width + column) * w->channels
+                               : zeros;
+        job->call->kernels->winograd_input(inputs + (i - tiles.begin) * job->layers.depth,
+                                           job->layers.input_stride, pixels, w->channels);
+    }
+}
+
+static void multiply(const Job *job, Range tiles, Range columns, const float *inputs,
+                     float *products) {
+    const Kernels *kernels = job->call->kernels;
+    const float *packed = ((const Convolution *)job->call->node->state)->packed;
+    const int64_t channels = job->window->channels;
+    Gemm gemm = {
+        .rows = tiles.end - tiles.begin,
+        .segments = 1,
+        .a_stride = job->layers.depth,
+        .b = {.depth = channels, .columns = round_up(columns.end - columns.begin, kernels->lanes)},
+        .packed = packed + columns.begin * POINTS * channels,
+        .c_stride = kernels->panel};
+    for (int point = 0; point < POINTS; point++, gemm.packed = gemm.upcoming) {
+        gemm.a = inputs + point * job->layers.input_stride;
+        gemm.c = products + point * job->layers.product_stride;
+        gemm.upcoming = gemm.packed + channels * gemm.b.columns;
+        kernels->gemm(&gemm);
+    }
+}
+
+static void transform_outputs(const Job *job, Range tiles, Range columns, const float *products) {
+    const Call *call = job->call;
+    const Window *w = job->window;
+    const Activation *activation = &call->node->activation;
+    const bool clamps = activation->function == FUNCTION_CLAMP;
+    WinogradTile out = {.product_stride = job->layers.product_stride,
+                        .row_stride = w->out_sizes[WIDTH] * w->out_channels,
+                        .pixel_stride = w->out_channels,
+                        .columns = columns.end - columns.begin,
+                        .bias = advanced(input(call, 2), columns.begin),
+                        .low = clamps ? activation->a : -INFINITY,
+                        .high = clamps ? activation->b : INFINITY};
+    Pixel tile = pixel_at(job->grid, tiles.begin);
+    for (int64_t i = tiles.begin; i < tiles.end; i++, next_pixel(job->grid, &tile)) {
+        const int64_t top = tile.at[HEIGHT] * SIDE, left = tile.at[WIDTH] * SIDE;
+        const int64_t corner = (tile.sample * w->out_sizes[HEIGHT] + top) * out.row_stride +
+                               left * out.pixel_stride + columns.begin;
+        out.products = products + (i - tiles.begin) * call->kernels->panel;
+        out.out = (float *)output(call, 0) + corner;
+        out.residual = advanced(residual(call), corner);
+        out.height = lesser(SIDE, w->out_sizes[HEIGHT] - top);
+        out.width = lesser(SIDE, w->out_sizes[WIDTH] - left);
+        if (!call->kernels->winograd_output(&out))
+            *job->overflowed = true;
+        for (int64_t row = 0; activation->function > FUNCTION_CLAMP && row < out.height; row++)
+            call->kernels->activate(activation, out.out + row * out.row_stride,
+                                    out.out + row * out.row_stride, out.width, out.columns,
+                                    out.pixel_stride);
+    }
+}
+
+static void convolve_blocks(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Job *job = argument;
+    const int64_t blocks = ((const Convolution *)job->call->node->state)->tile_blocks;
+    const int64_t count = tile_count(job->window), panel = job->call->kernels->panel;
+    int64_t *transformed = worker_scratch(job->call, worker);
+    float *inputs = (float *)((char *)transformed + CACHE_LINE);
+    float *products = inputs + POINTS * job->layers.input_stride;
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t block = i / job->panels, column = i % job->panels * panel;
+        const Range tiles = {count * block / blocks, count * (block + 1) / blocks};
+        const Range columns = {column, lesser(column + panel, job->window->out_channels)};
+        if (*transformed != block)
+            transform_inputs(job, tiles, inputs);
+        *transformed = block;
+        multiply(job, tiles, columns, inputs, products);
+        transform_outputs(job, tiles, columns, products);
+    }
+}
+
+static void run(const Call *call) {
+    const Convolution *conv = call->node->state;
+    const Window *w = &conv->window;
+    atomic_bool overflowed = false;
+    const Job job = {call,
+                     w,
+                     layers_of(conv, call->kernels),
+                     {1, ceil_div(w->out_sizes[HEIGHT], SIDE), ceil_div(w->out_sizes[WIDTH], SIDE)},
+                     ceil_div(w->out_channels, call->kernels->panel),
+                     &overflowed};
+    memset(call->scratch + conv->spare, 0, w->channels * FLOAT_BYTES);
+    for (int worker = 0; worker < call->threads; worker++)
+        *(int64_t *)worker_scratch(call, worker) = -1;
+    parallel_for(call->threads, conv->tile_blocks * job.panels,
+                 2 * POINTS * job.layers.input_stride, convolve_blocks, &job);
+    /* The transforms would spread one infinity or NaN over a whole tile. */
+    if (overflowed)
+        indirect_method.run(call);
+}
+
+const Method winograd_method = {suits, plan, run};
