@@ -1,0 +1,1 @@
+"""TensorFlow graphs as plain Python objects, and what flows along their edges."""

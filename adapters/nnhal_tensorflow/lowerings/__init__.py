@@ -1,0 +1,19 @@
+"""TensorFlow's operators in nnhal's, one family to a module. Importing one registers it."""
+
+from nnhal_tensorflow.lowerings import (  # noqa: F401
+    control,
+    elementwise,
+    images,
+    indexing,
+    lists,
+    matrices,
+    normalization,
+    quantization,
+    rearranging,
+    reduction,
+    selection,
+    shapes,
+    spectra,
+    variables,
+    windows,
+)

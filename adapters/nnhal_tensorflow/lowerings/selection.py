@@ -1,0 +1,86 @@
+"""Operators whose results have as many rows as the data decides."""
+
+import math
+
+from nnhal import UnsupportedError, Value
+from nnhal_tensorflow.graph.builder import GraphBuilder
+from nnhal_tensorflow.lowerings.registry import lowers
+
+
+@lowers("Where")
+def where(b: GraphBuilder, x: Value) -> Value:
+    return b.non_zero(x, count=b.new_symbol())
+
+
+@lowers("Unique", "UniqueWithCounts")
+def unique(b: GraphBuilder, x: Value) -> list[Value]:
+    values, _, inverse, counts = b.unique(x, count=b.new_symbol(), sorted=False)
+    return [values, inverse, counts]
+
+
+@lowers("UniqueV2", "UniqueWithCountsV2")
+def unique_slices(b: GraphBuilder, x: Value, axis: Value) -> list[Value]:
+    (along,) = b.ints(axis, "the axis") or [0]
+    values, *rest = unique(b, b.move_axis(x, along, 0))
+    return [b.move_axis(values, 0, along), *rest]
+
+
+@lowers("DynamicPartition")
+def partition(b: GraphBuilder, x: Value, parts: Value, *, num_partitions: int) -> list[Value]:
+    valid = b.bitwise_and(b.less_equal(0, parts), b.less(parts, num_partitions))
+    b.check(valid, message=f"a partition's number is not between 0 and {num_partitions - 1}")
+    x, parts = b.unsqueeze(x, 0), b.unsqueeze(parts, 0)
+    return [b.gather_nd(x, where(b, b.equal(parts, part))) for part in range(num_partitions)]
+
+
+@lowers("DynamicStitch", "ParallelDynamicStitch")
+def stitch(b: GraphBuilder, indices: list[Value], parts: list[Value]) -> Value:
+    item = parts[0].shape[indices[0].rank :]
+    places = [b.reshape(part, shape=[-1, 1]) for part in indices]
+    rows = [b.reshape(x, shape=[at.shape[0], *item]) for x, at in zip(parts, places, strict=True)]
+    joined = b.concat(*places, axis=0)
+    (count,) = b.dims(b.add(b.maximum(b.reduce_max(joined, axes=[0, 1]), -1), 1), min=0)
+    zeros = b.full([count, *item], 0, parts[0].dtype)
+    return b.scatter_nd(zeros, joined, b.concat(*rows, axis=0), wrap_negative=False)
+
+
+@lowers("NonMaxSuppressionV2", "NonMaxSuppressionV3")
+def suppress(
+    b: GraphBuilder,
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    overlap: Value,
+    least: Value | None = None,
+) -> Value:
+    least = b.constant(-math.inf) if least is None else least
+    return b.non_max_suppression(boxes, scores, limit, overlap, least, count=b.new_symbol())
+
+
+@lowers("NonMaxSuppression")
+def suppress_by_attribute(
+    b: GraphBuilder, boxes: Value, scores: Value, limit: Value, *, iou_threshold: float
+) -> Value:
+    return suppress(b, boxes, scores, limit, b.constant(iou_threshold))
+
+
+@lowers("NonMaxSuppressionV4", "NonMaxSuppressionV5")
+def suppress_and_count(
+    b: GraphBuilder,
+    boxes: Value,
+    scores: Value,
+    limit: Value,
+    overlap: Value,
+    least: Value,
+    sigma: Value | None = None,
+    *,
+    pad_to_max_output_size: bool,
+) -> list[Value]:
+    if sigma is not None and b.number(sigma) != 0:
+        raise UnsupportedError("soft suppression is not supported")
+    kept = suppress(b, boxes, scores, limit, overlap, least)
+    results = [kept] if sigma is None else [kept, b.gather(scores, kept, axis=0)]
+    if pad_to_max_output_size:
+        (size,) = b.dims(limit, min=0)
+        results = [b.pad(x, before=[0], after=[size - kept.shape[0]]) for x in results]
+    return [*results, b.scalar(kept.shape[0], "int32")]

@@ -1,0 +1,104 @@
+"""The files that Keras 3 writes. It loads them, once their configuration is known to hold no code."""
+
+import io
+import json
+import re
+import tempfile
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import keras
+
+from nnhal import Error, InvalidModelError, Model, UnsupportedError
+from nnhal.adapter import Refusals, Request
+from nnhal_tensorflow.formats import label
+from nnhal_tensorflow.keras2.layers import CODE_REFUSED
+from nnhal_tensorflow.sources import live
+
+WAY_OUT = (
+    "If you trust the file, load it with Keras and convert the loaded model, or export that as a "
+    "SavedModel. Layers of your own must be registered with Keras before the file is converted."
+)
+
+_DESCRIBING = ("config.json", "metadata.json")
+_LOADERS = ("FlaxLayer", "JaxLayer", "TFSMLayer", "TorchModuleWrapper")
+_FUNCTION_MODULES = re.compile(r"builtins|keras(\.src)?\.(activations|losses|metrics|ops)(\.\w+)*")
+
+
+@contextmanager
+def reading(source: Path | bytes) -> Iterator[None]:
+    """Keras and the libraries under it answer a bad file with errors of any kind."""
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise InvalidModelError(
+            f"{label(source)} is truncated, damaged, or not a Keras model: {error!s:.400}"
+        ) from error
+
+
+def convert(request: Request) -> Model:
+    request.forbid("a Keras file", "signature", "inputs", "outputs")
+    source = request.source
+    with reading(source):
+        if isinstance(source, Path) and source.is_dir():
+            config, metadata = ((source / name).read_bytes() for name in _DESCRIBING)
+        else:
+            with zipfile.ZipFile(
+                source if isinstance(source, Path) else io.BytesIO(source)
+            ) as file:
+                config, metadata = map(file.read, _DESCRIBING)
+        if json.loads(metadata)["keras_version"].startswith("2") and b'"hard_sigmoid"' in config:
+            raise UnsupportedError(
+                f"{label(source)} is from Keras 2 and uses hard_sigmoid, which Keras 3 computes "
+                "differently. Save the model as a .h5 file or as a SavedModel."
+            )
+        description = json.loads(config)
+    return convert_file(request, description, ".keras")
+
+
+def convert_file(request: Request, description: Any, suffix: str) -> Model:
+    """`description` is the file's configuration, and `suffix` the one that Keras knows it by."""
+    source, refusals = request.source, Refusals()
+    with reading(source), tempfile.TemporaryDirectory() as folder:
+        _vet({**description, "compile_config": None}, "the model", refusals)
+        refusals.check(WAY_OUT)
+        path = source
+        if not (isinstance(source, Path) and (source.suffix == suffix or source.is_dir())):
+            path = Path(folder, "model" + suffix)
+            path.write_bytes(source if isinstance(source, bytes) else source.read_bytes())
+        model = keras.saving.load_model(path.absolute(), compile=False, safe_mode=True)
+    return live.convert(replace(request, source=model))
+
+
+def _vet(entry: Any, layer: str, refusals: Refusals) -> None:
+    """Keras's own safe mode can be switched off for a whole process, and imports some packages."""
+    if isinstance(entry, Mapping):
+        config = entry.get("config")
+        layer = str(config.get("name", layer)) if isinstance(config, Mapping) else layer
+        if isinstance(entry.get("class_name"), str) and (reason := _objection(entry)):
+            kind = entry["class_name"]
+            refusals.add("Lambda" if kind == "__lambda__" else kind, layer, reason)
+        entry = [*entry.values()]
+    for item in entry if isinstance(entry, list) else ():
+        _vet(item, layer, refusals)
+
+
+def _objection(entry: Mapping[str, Any]) -> str | None:
+    kind, config, module = entry["class_name"], entry.get("config"), entry.get("module", "keras")
+    packed_code = isinstance(config, Mapping) and isinstance(config.get("function"), list)
+    if kind == "__lambda__" or kind in _LOADERS or packed_code:
+        return CODE_REFUSED
+    name = config if kind == "function" else entry.get("registered_name") or kind
+    if isinstance(name, str) and keras.saving.get_registered_object(name):
+        return None
+    if kind == "function" and not _FUNCTION_MODULES.fullmatch(str(module)):
+        return f"the function '{name}' is not one of Keras's operations, and is not registered"
+    if kind != "function" and str(module).partition(".")[0] != "keras":
+        return "the class is not one of Keras's, and is not registered"
+    return None

@@ -1,0 +1,1 @@
+"""Walks a TensorFlow graph and builds the model."""
