@@ -25,7 +25,7 @@ def pictures(count: int) -> npt.NDArray[np.float32]:
         photograph = photographs[index % len(photographs)]
         top, left = (random.integers(size - SIDE) for size in photograph.shape[:2])
         crops.append(photograph[top : top + SIDE, left : left + SIDE])
-    return (np.stack(crops) / 127.5 - 1).astype(np.float32)
+    return np.asarray(np.stack(crops) / 127.5 - 1, np.float32)
 
 
 def calibrated(name: str) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
 
 from nnhal import Error, InvalidArgumentError
 
@@ -15,11 +14,6 @@ class FailedRunError(InvalidArgumentError, RuntimeError):
     pass
 
 
-@cache
-def _both(ours: type[Error], theirs: type[Exception]) -> type[Error]:
-    return type(ours.__name__, (ours, theirs), {"__module__": ours.__module__})
-
-
 @contextmanager
 def raising(kind: type[Exception]) -> Iterator[None]:
     """Makes each of nnhal's errors from the block an instance of `kind` as well."""
@@ -28,4 +22,6 @@ def raising(kind: type[Exception]) -> Iterator[None]:
     except Error as error:
         if isinstance(error, kind):
             raise
-        raise _both(type(error), kind)(str(error)) from error
+        ours = type(error)
+        both = type(ours.__name__, (ours, kind), {"__module__": ours.__module__})
+        raise both(str(error)).with_traceback(error.__traceback__) from None

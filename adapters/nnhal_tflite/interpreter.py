@@ -120,7 +120,7 @@ class Interpreter:
         signatures = self._file.signatures
         if signature_key is None and len(signatures) == 1:
             (signature_key,) = signatures
-        if signature_key not in signatures:
+        if signature_key is None or signature_key not in signatures:
             raise BadCallError(
                 f"Invalid signature_key {signature_key!r}: the model has {sorted(signatures)}"
             )

@@ -153,7 +153,8 @@ class Session:
             before = {}
             for name, array in self._variables.items():
                 first = self._variable_tensors.get(name)
-                before[name] = b.input(name, array.dtype, array.shape, first and first.quantization)
+                grid = first.quantization if first else None
+                before[name] = b.input(name, array.dtype, array.shape, grid)
             translator.variables.update(before)
             items = translator.lower(root, [inputs[index] for index in subgraph.inputs])
             values = {index: item for index, item in items.items() if isinstance(item, Value)}

@@ -133,6 +133,8 @@ def _subgraph(
 def _tensor(index: int, table: Table, buffers: Sequence[Array]) -> Tensor:
     name, shape, buffer = table.string(3), table.integers(0), table.scalar(2, "I")
     signature = table.integers(7) or shape
+    if len(shape) > schema.MOST_AXES:
+        raise InvalidModelError(f"the tensor '{name}' has {len(shape)} axes")
     if min(shape, default=0) < 0 or len(signature) != len(shape):
         raise InvalidModelError(f"the tensor '{name}' has the shape {shape}, signed {signature}")
     if buffer:
@@ -184,7 +186,8 @@ def _operator(data: bytes, table: Table, codes: Sequence[tuple[str, bool]]) -> O
     _check_indices("operator code", [code], len(codes))
     outside = _outside(data, table, 9)
     return Operator(
-        *codes[code],
+        name=codes[code][0],
+        is_custom=codes[code][1],
         inputs=table.integers(1),
         outputs=table.integers(2),
         intermediates=table.integers(8),

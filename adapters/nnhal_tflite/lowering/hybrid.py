@@ -39,5 +39,5 @@ def rounded(b: Builder, x: Value, axes: Sequence[int], *, asymmetric: bool) -> V
     width = b.maximum(b.sub(high, low), _LEAST_RANGE)
     scale = b.div(width, 255.0)
     zero_point = round_half_away(b, b.sub(127.0, b.mul(b.div(high, width), 255.0)))
-    steps = round_half_away(b, b.add(b.mul(x, b.div(1.0, scale)), zero_point))
+    steps = b.add(round_half_away(b, b.mul(x, b.div(1.0, scale))), zero_point)
     return b.mul(b.sub(b.clamp(steps, low=-128, high=127), zero_point), scale)

@@ -6,9 +6,9 @@ from typing import Literal
 import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
-from nnhal.adapter import Dim, Operand, maximum, normalize_axis, product
+from nnhal.adapter import Dim, Operand, bounds, maximum, normalize_axis, product
 from nnhal_tflite.lowering import hybrid
-from nnhal_tflite.lowering.operation import Operation, converted, lowers
+from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
 
 _SEGMENTS: dict[str, Literal["add", "mul", "max", "min"]] = {
     "UNSORTED_SEGMENT_SUM": "add",
@@ -172,3 +172,32 @@ def where(op: Operation, x: Value) -> Value:
 def unique(op: Operation, x: Value) -> Sequence[Value]:
     values, _, inverse, _ = op.b.unique(x, count=op.b.new_symbol(), sorted=False)
     return values, converted(op.b, inverse, op.output_dtype(1))
+
+
+@lowers("STABLEHLO_GATHER", options="StablehloGather", copies=True)
+def stablehlo_gather(op: Operation, x: Value, indices: Value) -> Value:
+    """Windows of `slice_sizes`, whose starts are moved back until they fit."""
+    b, options = op.b, op.options
+    mapped, sizes = options.start_index_map, options.slice_sizes
+    fits = all(bounds(whole - size)[1] >= 0 for whole, size in zip(x.shape, sizes, strict=True))
+    require(fits, f"its windows {list(sizes)} are larger than {x.type}")
+    if options.index_vector_dim == indices.rank:
+        indices = b.unsqueeze(indices, -1)
+    indices = b.move_axis(converted(b, indices, np.int64), options.index_vector_dim, -1)
+    batch, depth = indices.shape[:-1], len(mapped)
+    starts = b.reshape(indices, shape=[product(batch), *[1] * depth, depth])
+    last = b.shape_tensor([x.shape[axis] - sizes[axis] for axis in mapped])
+    offsets = np.moveaxis(np.indices([sizes[axis] for axis in mapped], np.int64), 0, -1)
+    order = [*mapped, *(axis for axis in range(x.rank) if axis not in mapped)]
+    kept = [size if axis in mapped else sizes[axis] for axis, size in enumerate(x.shape)]
+    x = b.transpose(b.slice(x, starts=[0] * x.rank, steps=[1] * x.rank, shape=kept), perm=order)
+    windows = b.gather_nd(x, b.add(b.minimum(b.maximum(starts, 0), last), offsets))
+    windows = b.transpose(windows, perm=[0, *(1 + order.index(axis) for axis in range(x.rank))])
+    inner = [size for axis, size in enumerate(sizes) if axis not in options.collapsed_slice_dims]
+    rank = len(batch) + len(inner)
+    places = [
+        *(axis for axis in range(rank) if axis not in options.offset_dims),
+        *options.offset_dims,
+    ]
+    windows = b.reshape(windows, shape=[*batch, *inner])
+    return b.transpose(windows, perm=[places.index(axis) for axis in range(rank)])

@@ -198,13 +198,15 @@ class Operation:
         return x
 
     def assign(self, position: int, value: Value) -> Value:
-        """Stores real values in an input that is a variable tensor, and gives what it now holds."""
+        """Stores real values or bare integers in a variable tensor. Gives its new real values."""
         name = self.variables[position]
         if name is None:
             raise InvalidModelError(f"its input {position} must be a variable tensor")
         old = self.stored(position)
         value = self.b.reshape(value, shape=old.shape)
-        if old.quantization:
+        if old.quantization and value.dtype == old.dtype:
+            value = self.b.reinterpret(value, old.quantization)
+        elif old.quantization:
             value = self.b.quantize(value, old.dtype, old.quantization)
         self.translator.variables[name] = value
         return self.real(value)

@@ -3,7 +3,8 @@
 from collections.abc import Callable, Sequence
 
 from nnhal import UnsupportedError, Value
-from nnhal_tflite.lowering.lstm_cell import Cell, Layout
+from nnhal_tflite.lowering.integer_lstm import IntegerLstm
+from nnhal_tflite.lowering.lstm import FloatLstm, Layout
 from nnhal_tflite.lowering.operation import Operation, lowers, require
 from nnhal_tflite.lowering.sequences import product_input, real_weights, scan
 
@@ -16,15 +17,25 @@ def _time_first(op: Operation, x: Value) -> Value:
     return x if op.options.time_major else op.b.transpose(x, perm=[1, 0, 2])
 
 
+def _one_way(op: Operation) -> Callable[[Value], Value]:
+    return (IntegerLstm if op.stored(0).quantization else FloatLstm)(op, _ONE_WAY).run
+
+
+def _require_float(op: Operation) -> None:
+    if op.stored(0).quantization:
+        raise UnsupportedError("a quantized input is not supported")
+
+
 def _both_ways(
     op: Operation, auxiliary: int, run: Callable[[Value, bool], Value]
 ) -> Sequence[Value]:
+    _require_float(op)
     if any(item is not None for item in op.inputs[auxiliary + 1 :]):
         raise UnsupportedError("weights for an auxiliary input are not supported")
     # An auxiliary input without weights is the backward direction's own input.
     second = auxiliary if any(item is not None for item in op.inputs[auxiliary:]) else 0
     outputs = [
-        _time_first(op, run(_time_first(op, op.real(op.stored(position))), reverse))
+        _time_first(op, run(_time_first(op, op.stored(position)), reverse))
         for position, reverse in ((0, False), (second, True))
     ]
     return [op.b.concat(*outputs, axis=-1)] if op.options.merge_outputs else outputs
@@ -34,26 +45,25 @@ def _both_ways(
 def lstm(op: Operation, x: Value, *_: Value | None) -> Value:
     if op.options.kernel_type:
         raise UnsupportedError("only the FULL kernel type is supported")
-    return op.b.squeeze(Cell(op, _ONE_WAY).run(op.b.unsqueeze(op.real(x), 0)), 0)
+    return op.b.squeeze(_one_way(op)(op.b.unsqueeze(op.raw(0), 0)), 0)
 
 
 @lowers("UNIDIRECTIONAL_SEQUENCE_LSTM", options="UnidirectionalSequenceLSTM", stored=True)
 def sequence_lstm(op: Operation, x: Value, *_: Value | None) -> Value:
     if op.options.diagonal_recurrent_tensors:
         raise UnsupportedError("diagonal_recurrent_tensors is not supported")
-    return _time_first(op, Cell(op, _ONE_WAY).run(_time_first(op, op.real(x))))
+    return _time_first(op, _one_way(op)(_time_first(op, op.raw(0))))
 
 
 @lowers("BIDIRECTIONAL_SEQUENCE_LSTM", options="BidirectionalSequenceLSTM", stored=True)
 def bidirectional_lstm(op: Operation, *_: Value | None) -> Sequence[Value]:
     layouts = {False: Layout(weights=1, states=35), True: Layout(weights=18, states=37)}
-    return _both_ways(op, 39, lambda x, back: Cell(op, layouts[back]).run(x, reverse=back))
+    return _both_ways(op, 39, lambda x, back: FloatLstm(op, layouts[back]).run(x, reverse=back))
 
 
 def _simple(op: Operation, x: Value, first: int, reverse: bool = False) -> Value:
     """A plain RNN over `x[T, B, I]`, whose four other operands start at `first`."""
-    if op.stored(0).quantization:
-        raise UnsupportedError("a quantized input is not supported")
+    _require_float(op)
     b = op.b
     weights, recurrent, bias, hidden = (op.stored(first + offset) for offset in range(4))
     feedback = real_weights(op, recurrent)

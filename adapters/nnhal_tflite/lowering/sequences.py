@@ -45,6 +45,6 @@ def scan(
         history = b.scatter_nd(history, b.reshape(time, shape=[1]), states[0])
         return b.add(count, 1), history, *states
 
-    empty = b.broadcast(b.scalar(0, x.dtype), shape=[length, *states[0].shape])
+    empty = b.broadcast(b.scalar(0, states[0].dtype), shape=[length, *states[0].shape])
     start = [b.scalar(0, np.int64), empty, *states]
     return b.while_loop(lambda count, *_: b.less(count, length), body, start)[1:]
