@@ -1,0 +1,140 @@
+"""What a lowering works with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+import nnhal
+from nnhal import InvalidModelError, UnsupportedError, Value
+from nnhal.adapter import Array, Dim, Expr, Operand, normalize_axis, product
+
+_T = TypeVar("_T")
+
+
+def require(condition: bool, problem: str) -> None:
+    if not condition:
+        raise InvalidModelError(problem)
+
+
+def fixed(size: Dim, role: str) -> int:
+    """`size`, which must not be symbolic since `role` depends on it."""
+    if isinstance(size, Expr):
+        raise UnsupportedError(f"{role} depends on the size {size}, which only a run can tell")
+    return size
+
+
+def choose(attribute: str, given: Any, table: Mapping[Any, _T]) -> _T:
+    """The table's entry for an attribute's value."""
+    if given not in table:
+        known = ", ".join(map(repr, table))
+        raise UnsupportedError(f"{attribute}={given!r} is not supported, only {known}")
+    return table[given]
+
+
+@dataclass(frozen=True)
+class Site:
+    """The node that is being lowered."""
+
+    # The opset version of the node's domain.
+    version: int
+    # The names of its outputs; one that is left out has an empty name.
+    outputs: Sequence[str]
+    # Lowers the function body of the operator's schema in its place.
+    expand: Callable[[], Sequence[Any]]
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.outputs) and bool(self.outputs[output])
+
+
+@dataclass(frozen=True)
+class Body:
+    """A graph attribute. `lower(*inputs)` gives its outputs."""
+
+    graph: onnx.GraphProto
+    lower: Callable[..., Sequence[Any]]
+    # The symbols in the shapes of the tensors around it.
+    outer_symbols: Callable[[], set[nnhal.Symbol]]
+
+
+class Divergence(Exception):
+    """A node's outputs have ranks that depend on `condition`.
+
+    No tensor can stand for both outcomes, so what follows the node is lowered once for each.
+    """
+
+    def __init__(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Any]],
+        otherwise: Callable[[], Sequence[Any]],
+    ) -> None:
+        self.condition, self.then, self.otherwise = condition, then, otherwise
+
+
+class Builder(nnhal.Builder):
+    site: Site
+
+    def __init__(self) -> None:
+        super().__init__()
+        # For a tensor of raw integers, the quantized tensor that it was taken from.
+        self.quantized: dict[Value, Value] = {}
+
+    def numbers(self, value: Value) -> Array | None:
+        """The content of `value`, if no run can change it."""
+        known = self.known(value)
+        return None if known is None or known.dtype == object else known
+
+    def integers(self, value: Value) -> list[int] | None:
+        known = self.numbers(value)
+        return None if known is None else [int(item) for item in known.flat]
+
+    def size(self, value: Value, min: int | None = 0) -> Dim:
+        """The only element of `value`, as a size."""
+        (size,) = self.dims(self.to(self.single(value), np.int64), min)
+        return size
+
+    def length(self, vector: Value) -> int:
+        """How many elements there are in a list whose length decides a rank."""
+        return fixed(product(vector.shape), "the rank of its result")
+
+    def to(self, x: Value, dtype: npt.DTypeLike) -> Value:
+        return x if x.dtype == dtype else self.cast(x, dtype=dtype)
+
+    def shaped(self, x: Value, *shape: Dim) -> Value:
+        return x if x.shape == shape else self.reshape(x, shape=shape)
+
+    def single(self, x: Value) -> Value:
+        """A tensor of one element as a 0-d one."""
+        return self.shaped(x)
+
+    def full(self, shape: Sequence[Dim], number: float, dtype: npt.DTypeLike) -> Value:
+        return self.broadcast(self.constant(number, dtype), shape=shape)
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """`vector` with the given rank, lying along `axis`."""
+        shape: list[Dim] = [1] * rank
+        shape[normalize_axis(axis, rank)] = product(vector.shape)
+        return self.shaped(vector, *shape)
+
+    def arange(self, count: Dim, dtype: npt.DTypeLike = np.int64) -> Value:
+        return self.to(self.iota(count=count), dtype)
+
+    def between(self, x: Value, low: Operand, high: Operand) -> Value:
+        return self.minimum(self.maximum(x, low), high)
+
+    def within(self, x: Value, low: Operand, high: Operand) -> Value:
+        return self.bitwise_and(self.less_equal(low, x), self.less_equal(x, high))
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        raised = [self.unsqueeze(part, axis) for part in parts]
+        return raised[0] if len(raised) == 1 else self.concat(*raised, axis=axis)
+
+    def pick(self, x: Value, axis: int, index: int) -> Value:
+        """`x` at `index` along `axis`, without that axis."""
+        return self.squeeze(self.narrow(x, axis, index, 1), axis)

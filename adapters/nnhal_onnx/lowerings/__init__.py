@@ -1,0 +1,26 @@
+"""One module for each family of operators. Importing it fills the registry."""
+
+from nnhal_onnx.lowerings import (  # noqa: F401
+    attention,
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    integer_products,
+    matrices,
+    microsoft_fused,
+    microsoft_quantized,
+    normalization,
+    pooling,
+    quantization,
+    recurrent,
+    reductions,
+    resizing,
+    sampling,
+    selection,
+    sequences,
+    shapes,
+    signals,
+    slicing,
+    sources,
+)

@@ -1,0 +1,134 @@
+"""Convolution and matrix products of integers."""
+
+from typing import Any
+
+import numpy as np
+
+from nnhal import Quantization, Value, ops
+from nnhal.adapter import product
+from nnhal_onnx.builder import Builder
+from nnhal_onnx.lowerings.convolution import conv, geometry, kernel_of
+from nnhal_onnx.lowerings.matrices import mat_mul
+from nnhal_onnx.lowerings.quantization import dequantized, quantized, typed
+from nnhal_onnx.registry import lowers
+
+_UNIT = Quantization((1.0,), (0,))
+
+
+def _centred(b: Builder, x: Value, zero_point: Value | None, axis: int) -> Value:
+    """`x - zero_point` as int32. A vector of zero points lies along `axis`."""
+    x = b.to(x, np.int32)
+    if zero_point is None:
+        return x
+    if product(zero_point.shape) == 1:
+        zero_point = b.single(zero_point)
+    elif zero_point.rank == 1:
+        zero_point = b.along(zero_point, axis, x.rank)
+    return b.sub(x, b.to(zero_point, np.int32))
+
+
+def _stored_weights(b: Builder, weights: Value, zero_point: Value | None) -> Value | None:
+    """Weights `[O, ...]` as a quantized constant with a scale of 1, if they are constant."""
+    data = b.numbers(weights)
+    points = [0] if zero_point is None else b.integers(zero_point)
+    if data is None or points is None:
+        return None
+    points = points[:1] if len(set(points)) == 1 else points
+    unit = Quantization((1.0,) * len(points), tuple(points), 0 if len(points) > 1 else None)
+    return b.constant(np.ascontiguousarray(data), quantization=unit, copy=False)
+
+
+def _accumulate(b: Builder, op: ops.Operator, x: Value, weights: Value) -> Value:
+    """The exact sums of products, which float32 between two conversions would round."""
+    total = b.constant(0, np.int32, _UNIT).type
+    return b.reinterpret(b.apply(op, typed(b, x, _UNIT), weights, quantized=total)[0], None)
+
+
+def _without_zero_point(b: Builder, sums: Value, zero_point: Value | None, weights: Value) -> Value:
+    """Takes the input's zero point out afterwards, since a type cannot hold one that changes."""
+    if zero_point is None:
+        return sums
+    assert weights.data is not None and weights.quantization is not None
+    rows = weights.data.reshape(len(weights.data), -1)
+    totals = rows.sum(1, np.int64) - np.multiply(weights.quantization.zero_points, rows.shape[1])
+    return b.sub(sums, b.mul(b.to(b.single(zero_point), np.int32), totals.astype(np.int32)))
+
+
+@lowers("MatMulInteger")
+def mat_mul_integer(
+    b: Builder, x: Value, y: Value, x_zero: Value | None = None, y_zero: Value | None = None
+) -> Value:
+    simple = y.rank == 2 and (x_zero is None or product(x_zero.shape) == 1)
+    weights = _stored_weights(b, b.move_axis(y, 1, 0), y_zero) if simple else None
+    if weights is None:
+        return mat_mul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1))
+    return _without_zero_point(b, _accumulate(b, ops.Linear(), x, weights), x_zero, weights)
+
+
+@lowers("ConvInteger")
+def conv_integer(
+    b: Builder,
+    x: Value,
+    w: Value,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    *,
+    auto_pad: str = "NOTSET",
+    dilations: list[int] | None = None,
+    group: int = 1,
+    kernel_shape: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    moves = geometry(x, kernel_of(w, kernel_shape), auto_pad, pads, strides, dilations)
+    x, w = b.move_axis(x, 1, -1), b.move_axis(w, 1, -1)
+    op, weights = ops.Conv(groups=group, **vars(moves)), _stored_weights(b, w, w_zero)
+    if weights is None:
+        weights = typed(b, _centred(b, w, w_zero, 0), _UNIT)
+        return b.move_axis(_accumulate(b, op, _centred(b, x, x_zero, 0), weights), -1, 1)
+    if x_zero is not None and any(amount != 0 for amount in (*moves.before, *moves.after)):
+        # The padding must hold the zero point. The integers wrap around there and back.
+        shifted = b.sub(x, b.single(x_zero))
+        padded = b.pad(shifted, before=(0, *moves.before, 0), after=(0, *moves.after, 0))
+        x, op = b.add(padded, b.single(x_zero)), op.replace(before=(), after=())
+    sums = _without_zero_point(b, _accumulate(b, op, x, weights), x_zero, weights)
+    return b.move_axis(sums, -1, 1)
+
+
+@lowers("QLinearMatMul")
+def linear_mat_mul(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    y: Value,
+    y_scale: Value,
+    y_zero: Value,
+    scale: Value,
+    zero: Value,
+) -> Value:
+    x, y = dequantized(b, x, x_scale, x_zero, -2), dequantized(b, y, y_scale, y_zero, -1)
+    return quantized(b, mat_mul(b, x, y), scale, zero, zero.dtype, -2)
+
+
+def real_bias(b: Builder, bias: Value, x_scale: Value, w_scale: Value) -> Value:
+    return dequantized(b, bias, b.mul(b.single(x_scale), w_scale), None, -1)
+
+
+@lowers("QLinearConv", forwards=conv)
+def linear_conv(
+    b: Builder,
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    scale: Value,
+    zero: Value,
+    bias: Value | None = None,
+    **attributes: Any,
+) -> Value:
+    x, w = dequantized(b, x, x_scale, x_zero), dequantized(b, w, w_scale, w_zero, 0)
+    result = conv(b, x, w, bias and real_bias(b, bias, x_scale, w_scale), **attributes)
+    return quantized(b, result, scale, zero, zero.dtype)

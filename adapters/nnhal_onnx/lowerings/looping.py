@@ -1,0 +1,84 @@
+"""Loops that collect a tensor from each round."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+
+from nnhal import Symbol, Value
+from nnhal.adapter import Dim, Expr
+from nnhal_onnx.builder import Builder
+
+
+class _Probed(Exception):
+    pass
+
+
+def probe(b: Builder, body: Callable[..., Sequence[Any]], start: Sequence[Value]) -> Sequence[Any]:
+    """What a loop's body gives, for the sake of its types. Nothing stays in the model."""
+
+    def trace(*values: Value) -> NoReturn:
+        raise _Probed(body(*values))
+
+    try:
+        return b.while_loop(trace, trace, start)
+    except _Probed as probed:
+        results: Sequence[Any] = probed.args[0]
+        return results
+
+
+def settled(size: Dim, outer: set[Symbol]) -> bool:
+    """Whether `size` is known before the loop starts."""
+    return not isinstance(size, Expr) or size.symbols <= outer
+
+
+def repeat(
+    b: Builder,
+    count: Dim,
+    body: Callable[..., Sequence[Value]],
+    start: Sequence[Value],
+    samples: Sequence[Value],
+) -> Sequence[Value]:
+    """`count` rounds of `*values, *rows = body(round, *values)`. Gives the values and all rows.
+
+    The rows have the types of `samples`. They are written into tensors of their final size, so
+    that every round has the same shapes and the body is prepared once.
+    """
+
+    def step(index: Value, *values: Value) -> list[Value]:
+        results, place = body(index, *values[: len(start)]), b.shaped(index, 1)
+        pairs = zip(values[len(start) :], results[len(start) :], strict=True)
+        tables = [b.scatter_nd(table, place, row) for table, row in pairs]
+        return [b.add(index, 1), *results[: len(start)], *tables]
+
+    tables = [b.full((count, *sample.shape), 0, sample.dtype) for sample in samples]
+    first = b.constant(0, np.int64)
+    return b.while_loop(lambda index, *_: b.less(index, count), step, [first, *start, *tables])[1:]
+
+
+def repeat_while(
+    b: Builder,
+    limit: Value,
+    body: Callable[..., Sequence[Value]],
+    start: Sequence[Value],
+    samples: Sequence[Value],
+    outer: set[Symbol],
+) -> Sequence[Value]:
+    """As `repeat`, for at most `limit` rounds, and only while the first value is true."""
+
+    def step(index: Value, *values: Value) -> list[Value]:
+        results = body(index, *values[: len(start)])
+        tables = [
+            b.concat(b.shaped(table, table.shape[0], *row.shape), b.unsqueeze(row, 0), axis=0)
+            for table, row in zip(values[len(start) :], results[len(start) :], strict=True)
+        ]
+        return [b.add(index, 1), *results[: len(start)], *tables]
+
+    def goes_on(index: Value, flag: Value, *_: Value) -> Value:
+        return b.bitwise_and(b.less(index, limit), flag)
+
+    tables = [
+        b.full((0, *(size if settled(size, outer) else 0 for size in row.shape)), 0, row.dtype)
+        for row in samples
+    ]
+    return b.while_loop(goes_on, step, [b.constant(0, np.int64), *start, *tables])[1:]

@@ -1,0 +1,149 @@
+"""Pooling."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from nnhal import Value
+from nnhal.adapter import Dim, ceil_mode_padding, minimum, product
+from nnhal_onnx.builder import Builder, choose
+from nnhal_onnx.lowerings.convolution import Geometry, geometry
+from nnhal_onnx.lowerings.normalization import norm
+from nnhal_onnx.registry import lowers
+
+
+def _rounded_up(x: Value, window: list[int], moves: Geometry) -> Geometry:
+    return replace(moves, after=ceil_mode_padding(x.shape[2:], window, **vars(moves)))
+
+
+@lowers("AveragePool")
+def average_pool(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    count_include_pad: int = 0,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    given = geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    moves = _rounded_up(x, kernel_shape, given) if ceil_mode else given
+    result = b.average_pool(
+        b.move_axis(x, 1, -1),
+        window=kernel_shape,
+        counted_before=moves.before if count_include_pad else (),
+        counted_after=[*map(minimum, given.after, moves.after)] if count_include_pad else (),
+        **vars(moves),
+    )
+    return b.move_axis(result, -1, 1)
+
+
+@lowers("LpPool")
+def lp_pool(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: list[int] | None = None,
+    p: int = 2,
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    moves = geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    moves = _rounded_up(x, kernel_shape, moves) if ceil_mode else moves
+    wide = b.to(b.move_axis(x, 1, -1), np.result_type(x.dtype, np.float32))
+    means = b.average_pool(
+        b.pow(b.abs(wide), p),
+        window=kernel_shape,
+        counted_before=moves.before,
+        counted_after=moves.after,
+        **vars(moves),
+    )
+    result = b.pow(b.mul(means, product(kernel_shape)), 1 / p)
+    return b.move_axis(b.to(result, x.dtype), -1, 1)
+
+
+@lowers("MaxPool")
+def max_pool(
+    b: Builder,
+    x: Value,
+    *,
+    kernel_shape: list[int],
+    auto_pad: str = "NOTSET",
+    ceil_mode: int = 0,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    storage_order: int = 0,
+    strides: list[int] | None = None,
+) -> list[Value]:
+    moves = geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
+    moves = _rounded_up(x, kernel_shape, moves) if ceil_mode else moves
+    y = b.move_axis(b.max_pool(b.move_axis(x, 1, -1), window=kernel_shape, **vars(moves)), -1, 1)
+    if not b.site.wants(1):
+        return [y]
+    places = b.arange(product(x.shape))
+    if choose("storage_order", storage_order, {0: False, 1: True}):
+        flipped = b.shaped(places, *x.shape[:2], *x.shape[:1:-1])
+        places = b.transpose(flipped, perm=[0, 1, *range(x.rank - 1, 1, -1)])
+    return [y, _first_maximum(b, x, y, b.shaped(places, *x.shape), kernel_shape, moves)]
+
+
+def _first_maximum(
+    b: Builder, x: Value, y: Value, places: Value, window: list[int], moves: Geometry
+) -> Value:
+    """For each window, the entry of `places` at which `x` first has the window's maximum `y`."""
+    pad = partial(b.pad, before=(0, 0, *moves.before), after=(0, 0, *moves.after))
+    x, places, result = pad(x), pad(places, value=-1), b.full(y.shape, -1, np.int64)
+    for tap in reversed([*np.ndindex(*window)]):
+        starts = [0, 0, *np.multiply(tap, moves.dilations)]
+        met, place = (
+            b.slice(tensor, starts=starts, steps=(1, 1, *moves.strides), shape=y.shape)
+            for tensor in (x, places)
+        )
+        hit = b.bitwise_or(b.equal(met, y), b.not_equal(met, met))
+        result = b.select(b.bitwise_and(hit, b.less_equal(0, place)), place, result)
+    return result
+
+
+@lowers("MaxUnpool")
+def max_unpool(
+    b: Builder,
+    x: Value,
+    indices: Value,
+    output_shape: Value | None = None,
+    *,
+    kernel_shape: list[int],
+    pads: list[int] | None = None,
+    strides: list[int] | None = None,
+) -> Value:
+    moves = geometry(x, kernel_shape, "NOTSET", pads, strides, None)
+    axes = zip(x.shape[2:], moves.strides, kernel_shape, moves.before, moves.after, strict=True)
+    shape: list[Dim] = [*x.shape[:2]]
+    shape += [(size - 1) * stride + taps - front - back for size, stride, taps, front, back in axes]
+    shape = shape if output_shape is None else [*b.dims(output_shape, 0)]
+    indices, x = (b.shaped(tensor, product(x.shape)) for tensor in (indices, x))
+    zeros = b.full([product(shape)], 0, x.dtype)
+    return b.shaped(b.scatter_elements(zeros, indices, x, axis=0, wrap_negative=False), *shape)
+
+
+@lowers("GlobalAveragePool")
+def global_average_pool(b: Builder, x: Value) -> Value:
+    means = b.reduce_mean(b.move_axis(x, 1, -1), axes=range(1, x.rank - 1), keep_dims=True)
+    return b.move_axis(means, -1, 1)
+
+
+@lowers("GlobalMaxPool")
+def global_max_pool(b: Builder, x: Value) -> Value:
+    peaks = b.reduce_max(b.move_axis(x, 1, -1), axes=range(1, x.rank - 1), keep_dims=True)
+    return b.move_axis(peaks, -1, 1)
+
+
+@lowers("GlobalLpPool")
+def global_lp_pool(b: Builder, x: Value, *, p: int = 2) -> Value:
+    return b.to(b.mul(*norm(b, x, range(2, x.rank), p)), x.dtype)

@@ -1,0 +1,149 @@
+"""Quantizing and dequantizing.
+
+An ONNX tensor is raw integers whose scale each operator states anew. Where that is a constant, the
+tensor gets a quantized type, and the host folds the conversions around an operator into it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from nnhal import Quantization, UnsupportedError, Value
+from nnhal.adapter import DType, normalize_axis, product
+from nnhal_onnx.builder import Builder, require
+from nnhal_onnx.registry import MICROSOFT, lowers
+from nnhal_onnx.tensors import Foreign, dtype_of
+
+
+def _static(
+    b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int
+) -> Quantization | None:
+    """The parameters as part of a type, if they can be."""
+    scales = b.numbers(scale)
+    points = np.zeros(1, np.int64) if zero_point is None else b.numbers(zero_point)
+    if scales is None or points is None or not (np.isfinite(scales) & (scales > 0)).all():
+        return None
+    scales, points = np.broadcast_arrays(scales.ravel(), points.ravel())
+    if scales.size == 1:
+        return Quantization(tuple(scales), tuple(points))
+    axis = normalize_axis(axis, x.rank)
+    fits = scale.rank <= 1 and x.shape[axis] == scales.size
+    return Quantization(tuple(scales), tuple(points), axis) if fits else None
+
+
+def _aligned(b: Builder, parameter: Value, x: Value, axis: int, block_size: int) -> Value:
+    """A scale or zero point, shaped to broadcast with `x`."""
+    if product(parameter.shape) == 1:
+        return b.single(parameter)
+    if block_size:
+        blocks = b.div(b.arange(x.shape[axis]), block_size)
+        return b.gather(parameter, blocks, axis=axis)
+    return b.along(parameter, axis, x.rank) if parameter.rank == 1 else parameter
+
+
+def typed(b: Builder, raw: Value, quantization: Quantization) -> Value:
+    """Raw integers as a quantized tensor."""
+    if raw.data is not None:
+        return b.constant(raw.data, quantization=quantization, copy=False)
+    origin = b.quantized.get(raw)
+    if origin is not None and origin.quantization == quantization:
+        return origin
+    return b.reinterpret(raw, quantization)
+
+
+def dequantized(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None,
+    axis: int = 1,
+    block_size: int = 0,
+) -> Value:
+    """The real values, as float32."""
+    plain = x.dtype.kind in "iu" and not block_size
+    if plain and (quantization := _static(b, x, scale, zero_point, axis)):
+        return b.dequantize(typed(b, x, quantization))
+    real = b.to(x, np.float32)
+    if zero_point is not None:
+        real = b.sub(real, _aligned(b, b.to(zero_point, np.float32), x, axis, block_size))
+    return b.mul(real, _aligned(b, b.to(scale, np.float32), x, axis, block_size))
+
+
+def quantized(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None,
+    dtype: DType,
+    axis: int = 1,
+    block_size: int = 0,
+) -> Value:
+    """The raw integers. The division by `scale` is in the element type of `x`."""
+    require(dtype.kind in "iu", f"it cannot quantize to {dtype}")
+    plain = x.dtype == np.float32 and not block_size
+    if plain and (quantization := _static(b, x, scale, zero_point, axis)):
+        result = b.quantize(x, dtype, quantization)
+        raw = b.reinterpret(result, None)
+        b.quantized[raw] = result
+        return raw
+    steps = b.round(b.div(x, _aligned(b, b.to(scale, x.dtype), x, axis, block_size)))
+    steps = b.to(steps, np.float32)
+    if zero_point is not None:
+        steps = b.add(steps, _aligned(b, b.to(zero_point, np.float32), x, axis, block_size))
+    return b.to(b.clamp(steps, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max), dtype)
+
+
+def widened(b: Builder, x: Any) -> Any:
+    return b.constant(x.widened(), copy=False) if isinstance(x, Foreign) else x
+
+
+@lowers("DequantizeLinear", any_input=True)
+@lowers("DequantizeLinear", domain=MICROSOFT, any_input=True)
+def dequantize_linear(
+    b: Builder,
+    x: Value | Foreign,
+    scale: Value | Foreign,
+    zero_point: Value | Foreign | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    if isinstance(scale, Foreign):
+        output_dtype = output_dtype or scale.code
+    stored, scales, points = (widened(b, tensor) for tensor in (x, scale, zero_point))
+    real = dequantized(b, stored, scales, points, axis, block_size)
+    return b.to(real, dtype_of(output_dtype) if output_dtype else scales.dtype)
+
+
+# `saturate` concerns only the 8-bit floats, which are refused.
+@lowers("QuantizeLinear")
+@lowers("QuantizeLinear", domain=MICROSOFT)
+def quantize_linear(
+    b: Builder,
+    x: Value,
+    scale: Value,
+    zero_point: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    dtype = dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
+    dtype = dtype if zero_point is None else zero_point.dtype
+    if scale.dtype.kind != "f" and not precision:
+        raise UnsupportedError(f"a scale of type {scale.dtype} is not supported")
+    # ONNX Runtime divides in float32 whatever the scale's type, unless it is told otherwise.
+    x = b.to(x, dtype_of(precision) if precision else np.float32)
+    return quantized(b, x, scale, zero_point, dtype, axis, block_size)
+
+
+@lowers("DynamicQuantizeLinear")
+def dynamic_quantize(b: Builder, x: Value) -> tuple[Value, Value, Value]:
+    low = b.minimum(b.reduce_min(x, axes=range(x.rank)), 0)
+    high = b.maximum(b.reduce_max(x, axes=range(x.rank)), 0)
+    scale = b.select(b.equal(high, low), 1, b.div(b.sub(high, low), 255))
+    zero_point = b.to(b.clamp(b.round(b.div(b.neg(low), scale)), low=0, high=255), np.uint8)
+    return quantized(b, x, scale, zero_point, zero_point.dtype), scale, zero_point

@@ -1,0 +1,242 @@
+"""Walks graphs and functions, and hands each node to its lowering."""
+
+from collections import ChainMap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import AttributeProto, helper
+
+from nnhal import InvalidModelError, UnsupportedError, Value
+from nnhal.adapter import Refusals
+from nnhal_onnx.builder import Body, Builder, Divergence, Site, require
+from nnhal_onnx.divergence import Forks
+from nnhal_onnx.ordering import needed, reads, subgraphs
+from nnhal_onnx.registry import Lowering
+from nnhal_onnx.resolution import Meaning, domain_of, resolve
+from nnhal_onnx.scope import REFUSED, Scope, versions_of
+from nnhal_onnx.tensors import Foreign, TensorReader, type_name
+
+_DEEPEST_CALL = 32
+# What Python and NumPy raise when a lowering meets inputs or attributes that do not fit together.
+_MISFITS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
+
+
+class _Refused(Exception):
+    """Abandons a node whose subgraph or function holds a refused one."""
+
+
+class _Located(InvalidModelError):
+    """An error that names its node already."""
+
+
+class Translator:
+    def __init__(self, b: Builder, model: onnx.ModelProto, reader: TensorReader) -> None:
+        self._b, self._model, self._reader = b, model, reader
+        self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
+        self._refusals: Refusals | None = Refusals()
+        self._forks = Forks(b, self._trial)
+        # Keyed by identity, and holding the message so that its identity lasts: a subgraph may be
+        # lowered several times, and its weights must be shared.
+        self._constants: dict[int, tuple[Any, Value | Foreign]] = {}
+
+    def translate(self, inputs: Mapping[str, Value]) -> Sequence[Any]:
+        scope = Scope(versions_of(self._model.opset_import), ChainMap(dict(inputs)))
+        results: Sequence[Any] = ()
+        with suppress(_Refused):
+            try:
+                results = self._graph(self._model.graph, scope)
+            except _Located as error:
+                raise InvalidModelError(str(error)) from error.__cause__
+        assert self._refusals is not None
+        self._refusals.check("Export the model without them, or as functions of other operators.")
+        return results
+
+    @contextmanager
+    def _trial(self) -> Iterator[None]:
+        """Within it a refusal is raised at once, and not recorded."""
+        refusals, self._refusals = self._refusals, None
+        try:
+            yield
+        finally:
+            self._refusals = refusals
+
+    def _constant(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Value | Foreign:
+        if id(tensor) not in self._constants:
+            found = self._reader.read(tensor)
+            value = found if isinstance(found, Foreign) else self._b.constant(found, copy=False)
+            self._constants[id(tensor)] = tensor, value
+        return self._constants[id(tensor)][1]
+
+    def _graph(self, graph: onnx.GraphProto, outer: Scope, *inputs: Any) -> Sequence[Any]:
+        scope = outer.child()
+        for tensor in graph.initializer:
+            scope.values[tensor.name] = self._constant(tensor)
+        for sparse in graph.sparse_initializer:
+            scope.values[sparse.values.name] = self._constant(sparse)
+        require(len(inputs) <= len(graph.input), f"its body takes {len(graph.input)} inputs")
+        scope.bind([info.name for info in graph.input[: len(inputs)]], inputs)
+        types = [info.type.tensor_type for info in graph.output]
+        ranks = [len(t.shape.dim) if t.HasField("shape") else None for t in types]
+        outputs = [info.name for info in graph.output]
+        return self._nodes(needed(graph.node, outputs), scope, outputs, ranks)
+
+    def _function(
+        self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope
+    ) -> Sequence[Any]:
+        require(caller.depth < _DEEPEST_CALL, f"the function {function.name} calls itself")
+        inputs, count = [caller[name] for name in node.input], len(function.input)
+        require(len(inputs) <= count, f"it takes {count} inputs, but has {len(inputs)}")
+        defaults = {attribute.name: attribute for attribute in function.attribute_proto}
+        scope = Scope(
+            {**caller.versions, **versions_of(function.opset_import)},
+            attributes=defaults | caller.attributes_of(node),
+            caller=caller.source_of(node),
+            depth=caller.depth + 1,
+        )
+        scope.bind(function.input, inputs + [None] * (count - len(inputs)))
+        outputs = [
+            name if used else "" for name, used in zip(function.output, node.output, strict=False)
+        ]
+        return self._nodes(needed(function.node, outputs), scope, outputs, [None] * len(outputs))
+
+    def _nodes(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        scope: Scope,
+        outputs: Sequence[str],
+        ranks: Sequence[int | None],
+    ) -> Sequence[Any]:
+        def rest(index: int, branch: Callable[[], Sequence[Any]]) -> Sequence[Any]:
+            inner = scope.child()
+            self._attempt(nodes[index], inner, branch)
+            return self._nodes(nodes[index + 1 :], inner, outputs, ranks)
+
+        for index, node in enumerate(nodes):
+            try:
+                self._attempt(node, scope, partial(self._lower, node, scope))
+            except Divergence as divergence:
+                source = scope.source_of(node)
+                with self._b.source(source):
+                    outcome = self._forks.settle(divergence, partial(rest, index), ranks, source)
+                if not callable(outcome):
+                    return outcome
+                self._attempt(node, scope, outcome)
+        results = [scope[name] for name in outputs]
+        if any(result is REFUSED for result in results):
+            raise _Refused
+        return results
+
+    def _attempt(
+        self, node: onnx.NodeProto, scope: Scope, lower: Callable[[], Sequence[Any]]
+    ) -> None:
+        """Binds the node's outputs to what `lower` gives, or records why it cannot."""
+        operator = f"{node.domain}.{node.op_type}" if domain_of(node) else str(node.op_type)
+        source = scope.source_of(node)
+        try:
+            with self._b.source(source):
+                scope.bind(node.output, lower())
+            return
+        except _Refused:
+            pass
+        except UnsupportedError as error:
+            if self._refusals is None:
+                raise
+            self._refusals.add(operator, source, str(error))
+        except _Located:
+            raise
+        except (InvalidModelError, *_MISFITS) as error:
+            problem = str(error).replace(f" ({source}):", ":")
+            if not isinstance(error, InvalidModelError):
+                problem = f"its inputs and attributes do not fit together ({problem})"
+            raise _Located(f"{operator} ({source}): {problem}") from error
+        scope.bind(node.output, [REFUSED] * len(node.output))
+        self._survey(node, scope)
+
+    def _survey(self, node: onnx.NodeProto, scope: Scope) -> None:
+        """Looks for more unknown operators inside a node that cannot be lowered."""
+        inner = Scope(scope.versions, caller=scope.caller, depth=scope.depth + 1)
+        nodes = [child for graph in subgraphs(node) for child in graph.node]
+        if function := self._local(node):
+            versions = {**scope.versions, **versions_of(function.opset_import)}
+            inner = Scope(versions, caller=scope.source_of(node), depth=inner.depth)
+            nodes += function.node if inner.depth < _DEEPEST_CALL else ()
+        for child in nodes:
+            self._attempt(child, inner, partial(self._identify, child, inner))
+
+    def _identify(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
+        if not self._local(node):
+            self._meaning(node, scope)
+        raise _Refused
+
+    def _local(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((domain_of(node), node.op_type, node.overload))
+
+    def _meaning(self, node: onnx.NodeProto, scope: Scope) -> Meaning:
+        domain = domain_of(node)
+        require(bool(domain) or "" in scope.versions, "the model imports no opset for it")
+        return resolve(domain, node.op_type, scope.versions.get(domain, 1))
+
+    def _lower(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
+        function, attributes = self._local(node), scope.attributes_of(node)
+        meaning = None if function else self._meaning(node, scope)
+        if meaning:
+            meaning.check(attributes)
+        if any(scope[name] is REFUSED for name in reads(node)):
+            raise _Refused
+        if function:
+            known = {*function.attribute, *(default.name for default in function.attribute_proto)}
+            if unknown := sorted(attributes.keys() - known):
+                raise UnsupportedError(f"the attribute '{unknown[0]}' is unknown")
+            return self._function(function, node, scope)
+        assert meaning is not None
+        inputs = [scope[name] for name in node.input]
+
+        def expand() -> Sequence[Any]:
+            return self._function(meaning.body(node, attributes, inputs), node, scope)
+
+        if not (meaning.lowering and meaning.lowering.any_input):
+            _require_tensors(inputs)
+        if meaning.lowering is None:
+            return expand()
+        keywords = {name: self._decode(item, scope) for name, item in attributes.items()}
+        self._b.site = Site(meaning.version, node.output, expand)
+        results = self._call(meaning.lowering, inputs, keywords)
+        return results if isinstance(results, tuple | list) else [results]
+
+    def _call(self, lowering: Lowering, inputs: list[Any], keywords: dict[str, Any]) -> Any:
+        count = len(lowering.inputs)
+        arguments = inputs + [None] * (count - len(inputs))
+        while len(arguments) > count and not lowering.variadic:
+            require(arguments.pop() is None, f"it takes {count} inputs, but has {len(inputs)}")
+        for i, parameter in enumerate(lowering.inputs):
+            if parameter.name in keywords:
+                given = keywords.pop(parameter.name)
+                arguments[i] = self._b.constant(given, np.int64 if given == [] else None)
+            optional = parameter.default is not parameter.empty or "None" in str(
+                parameter.annotation
+            )
+            require(
+                optional or arguments[i] is not None, f"its input '{parameter.name}' is missing"
+            )
+        return lowering.function(self._b, *arguments, **keywords)
+
+    def _decode(self, attribute: AttributeProto, scope: Scope) -> Any:
+        value = helper.get_attribute_value(attribute)
+        if attribute.type == AttributeProto.GRAPH:
+            return Body(value, partial(self._graph, value, scope), scope.symbols)
+        if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
+            return self._constant(value)
+        if attribute.type == AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in value]
+        return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _require_tensors(inputs: Sequence[Any]) -> None:
+    for value in inputs:
+        if isinstance(value, Foreign):
+            raise UnsupportedError(f"tensors of type {type_name(value.code)} are not supported")
+        require(value is None or isinstance(value, Value), "an input is not a tensor")

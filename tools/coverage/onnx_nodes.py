@@ -1,0 +1,172 @@
+"""Runs ONNX's node tests through `nnhal_onnx.backend`, and writes `docs/coverage-onnx.md`."""
+
+import argparse
+import sys
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+from onnx.backend.test.loader import load_model_tests
+
+import nnhal
+from nnhal_onnx import backend
+
+PAGE = Path(__file__).parents[2] / "docs" / "coverage-onnx.md"
+LEAST_PASSED = 1650
+FLOAT16_TOLERANCE = 4e-3
+
+_TYPES = {TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE} | {
+    TensorProto.DataType.Value(f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
+}
+_RANDOM = ("Bernoulli", "Multinomial", "Random")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    name: str
+    status: Literal["passed", "refused", "failed"]
+    detail: str = ""
+    on_cpu: bool = False
+
+
+def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g)
+
+
+def _is_random(case: Any) -> bool:
+    given = dict(
+        zip((info.name for info in case.model.graph.input), case.data_sets[0][0], strict=False)
+    )
+    return any(
+        node.op_type.startswith(_RANDOM)
+        or (
+            node.op_type == "Dropout"
+            and len(node.input) > 2
+            and all(given[x] for x in node.input[1:])
+        )
+        for node in _nodes(case.model.graph)
+    )
+
+
+def eligible_cases() -> list[Any]:
+    """The tests in the default domain that are not random, and take and give only plain tensors."""
+    with warnings.catch_warnings():
+        # Generating the cases overflows and divides by zero on purpose.
+        warnings.simplefilter("ignore")
+        cases: list[Any] = load_model_tests(kind="node")
+    return [
+        case
+        for case in cases
+        if all(opset.domain in ("", "ai.onnx") for opset in case.model.opset_import)
+        and all(
+            info.type.tensor_type.elem_type in _TYPES
+            for info in (*case.model.graph.input, *case.model.graph.output)
+        )
+        and not _is_random(case)
+    ]
+
+
+def _array(tensor: Any) -> Any:
+    return numpy_helper.to_array(tensor) if isinstance(tensor, TensorProto) else np.asarray(tensor)
+
+
+def _compare(actual: Any, expected: Any, case: Any) -> None:
+    assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
+        f"gives {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
+    )
+    if expected.dtype.kind != "f":
+        np.testing.assert_array_equal(actual, expected)
+    elif expected.dtype == np.float16:
+        np.testing.assert_allclose(actual, expected, rtol=FLOAT16_TOLERANCE, atol=FLOAT16_TOLERANCE)
+    else:
+        np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)
+
+
+def run(case: Any, options: nnhal.Options) -> Outcome:
+    try:
+        prepared = backend.prepare(case.model, options=options)
+        with prepared.compiled as compiled:
+            for inputs, outputs in case.data_sets:
+                for actual, expected in zip(prepared.run(inputs), outputs, strict=True):
+                    _compare(actual, _array(expected), case)
+            devices = {partition.device for partition in compiled.report.partitions}
+    except nnhal.UnsupportedError as error:
+        lines = str(error).splitlines()
+        return Outcome(case.name, "refused", lines[min(1, len(lines) - 1)].rpartition("): ")[2])
+    except Exception as error:
+        return Outcome(case.name, "failed", f"{type(error).__name__}: {error}")
+    return Outcome(case.name, "passed", on_cpu=all(name.startswith("cpu") for name in devices))
+
+
+def _operators(cases: Sequence[Any]) -> list[str]:
+    """The operator under test. An expanded case has the name of its original, and a suffix."""
+    first = {case.name: case.model.graph.node[-1].op_type for case in cases}
+    return [first.get(case.name.partition("_expanded")[0], first[case.name]) for case in cases]
+
+
+def page(cases: Sequence[Any], outcomes: Sequence[Outcome]) -> str:
+    groups = defaultdict[str, list[Outcome]](list)
+    for operator, outcome in zip(_operators(cases), outcomes, strict=True):
+        groups[operator].append(outcome)
+
+    def row(title: str, group: Sequence[Outcome], reasons: str = "") -> str:
+        counts = Counter(outcome.status for outcome in group)
+        on_cpu = sum(outcome.on_cpu for outcome in group)
+        cells = [title, len(group), counts["passed"], on_cpu, counts["refused"], counts["failed"]]
+        return f"| {' | '.join(map(str, cells))} | {reasons} |"
+
+    def why(group: Sequence[Outcome]) -> str:
+        return "; ".join(sorted({o.detail for o in group if o.status == "refused"}))
+
+    return "\n".join(
+        [
+            "# ONNX coverage",
+            "",
+            "Generated by `python -m tools.coverage.onnx_nodes`. Do not edit.",
+            "",
+            f"These are the node tests of onnx {onnx.__version__} that are in the default domain,",
+            "are not random, and have only bool, integer and 16- to 64-bit IEEE float tensors as",
+            "inputs and outputs. Each is compiled as it is, with default options, and compared at",
+            f"its own tolerance; float16 gets {FLOAT16_TOLERANCE}. An operator's row includes the",
+            "tests of its expanded form. *On `cpu`* counts those that leave nothing to `reference`.",
+            "*Failed* is a wrong answer, or any error other than a refusal.",
+            "",
+            "| operator | tests | passed | on `cpu` | refused | failed | reason |",
+            "|---|--:|--:|--:|--:|--:|---|",
+            row("**all**", outcomes),
+            *(row(name, group, why(group)) for name, group in sorted(groups.items())),
+            "",
+        ]
+    )
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help="run only tests whose names hold one of these")
+    parser.add_argument("--device", default="cpu")
+    arguments = parser.parse_args()
+    cases = [c for c in eligible_cases() if any(part in c.name for part in arguments.names or [""])]
+    options = nnhal.Options(devices=[arguments.device])
+    outcomes = [run(case, options) for case in cases]
+    for outcome in outcomes:
+        if outcome.status == "failed" or (arguments.names and outcome.status == "refused"):
+            print(f"{outcome.name}: {' '.join(outcome.detail.split())[:300]}")
+    counts = Counter(outcome.status for outcome in outcomes)
+    print(f"{len(cases)} tests: {dict(counts)}, {sum(o.on_cpu for o in outcomes)} wholly on cpu")
+    if arguments.names or arguments.device != "cpu":
+        return int(counts["failed"] > 0)
+    PAGE.write_text(page(cases, outcomes))
+    return int(counts["failed"] > 0 or counts["passed"] < LEAST_PASSED)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
