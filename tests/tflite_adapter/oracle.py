@@ -97,5 +97,5 @@ def assert_within_quantized_tolerance(content, runs, found, outputs=None):
         assert (found[0][i].dtype, found[0][i].shape) == (wanted.dtype, wanted.shape[1:])
         assert np.ptp(wanted.astype(float), axis=0).max() > 0
         slack = 1e-4 * np.abs(wanted).max() if wanted.dtype.kind == "f" else 0.5
-        print(f"output {i}: ours {errors[i]:.3g}, XNNPACK {peers[i]:.3g}")
+        print(f"output {i}: mean error {errors[i]:.3g}, XNNPACK's {peers[i]:.3g}")
         assert errors[i] <= 2 * peers[i] + slack

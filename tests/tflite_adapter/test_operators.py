@@ -333,6 +333,7 @@ WITHOUT_REFERENCE = [
         x(3, 4, 2),
         given(i32([[[0, 0], [1, 0], [2, 1]], [[0, 1], [1, 1], [0, 9]]])),
         options="StablehloGather",
+        out=result(shape=(2, 3, 2, 2)),
         offsetDims=[2, 3],
         collapsedSliceDims=[0],
         startIndexMap=[1, 0],
@@ -344,6 +345,7 @@ WITHOUT_REFERENCE = [
         x(3, 4),
         given(i32([[3], [1]])),
         options="StablehloGather",
+        out=result(shape=(3, 2)),
         offsetDims=[0],
         collapsedSliceDims=[1],
         startIndexMap=[1],
@@ -394,14 +396,14 @@ def test_spectrum_matches_litert(lengths, device):
     assert_matches(writer.content(), [g.feeds], device)
 
 
-@pytest.mark.parametrize(("padding", "side"), [(1, 8), (2, 8)])
-def test_mediapipe_transposed_convolution_matches_xnnpack(padding, side, device):
+@pytest.mark.parametrize("padding", [1, 2])
+def test_mediapipe_transposed_convolution_matches_xnnpack(padding, device):
     content, feeds = single(
         "Convolution2DTransposeBias",
         x(1, 4, 4, 3),
         floats(2, 2, 2, 3),
         floats(2),
-        out=result(shape=(1, side, side, 2)),
+        out=result(shape=(1, 8, 8, 2)),
         custom=struct.pack("<3i", padding, 2, 2),
     ).build()
     assert_matches(content, [feeds], device, XNNPACK)

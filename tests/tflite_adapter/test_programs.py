@@ -6,7 +6,7 @@ import pytest
 import nnhal
 from tests.tflite_adapter import programs
 from tests.tflite_adapter.oracle import assert_matches, compiled_on
-from tests.tflite_adapter.writing import Writer, floats, given, i32
+from tests.tflite_adapter.writing import Writer, floats, given, i32, result
 
 
 def test_a_branch_updates_a_variable_only_when_taken(device):
@@ -16,6 +16,42 @@ def test_a_branch_updates_a_variable_only_when_taken(device):
 
 def test_a_loop_grows_a_tensor_and_updates_a_variable(device):
     assert_matches(programs.growing_loop(), [[i32(n), floats(3)] for n in (2, 0, 5)], device)
+
+
+def test_a_quantized_variable_streams_between_runs(device):
+    writer, grid = Writer(), {"scale": 0.1, "zero_point": -5}
+    main, first = writer.subgraph(), writer.subgraph()
+    ones = first.op("QUANTIZE", np.ones(4, np.float32), out=result(np.int8, **grid))
+    first.op("ASSIGN_VARIABLE", programs.handle(first), ones, out=[])
+    main.op("CALL_ONCE", out=[], options="CallOnce", initSubgraphIndex=first.index)
+    variable, typed = programs.handle(main), result(np.int8, **grid)
+    past = main.op("READ_VARIABLE", variable, out=typed)
+    window = main.op(
+        "CONCATENATION", past, given(np.int8([0, 0]), **grid), out=typed, options="Concatenation"
+    )
+    main.op(
+        "ASSIGN_VARIABLE", variable, main.op("SLICE", window, i32([2]), i32([4]), out=typed), out=[]
+    )
+    main.gives(main.op("DEQUANTIZE", window))
+    assert_matches(writer.content(), [[np.int8([n, -n])] for n in (9, 50, 127)], device)
+
+
+@pytest.mark.parametrize(("skipped", "scatters"), [(1, True), (2, False)])
+def test_replacing_one_row_needs_no_new_shapes(skipped, scatters, device):
+    writer, number = Writer(), result(np.int32)
+    g = writer.subgraph()
+    rows, i = g.add(given(floats(5, 2))), g.add(given(i32(0)))
+
+    def vector(first, second):
+        first = g.op("RESHAPE", first, i32([1]), out=number)
+        return g.op("CONCATENATION", first, i32([second]), out=number, options="Concatenation")
+
+    following = g.op("ADD", i, i32(skipped), out=number, options="Add")
+    head = g.op("SLICE", rows, i32([0, 0]), vector(i, -1))
+    tail = g.op("SLICE", rows, vector(following, 0), i32([-1, 2]))
+    g.gives(g.op("CONCATENATION", head, floats(1, 2), tail, options="Concatenation"))
+    model = assert_matches(writer.content(), [[g.feeds[0], i32(n)] for n in (0, 3)], device).model
+    assert (model.outputs[0].shape == (5, 2)) == scatters
 
 
 def test_a_composite_runs_its_decomposition(device):

@@ -133,7 +133,7 @@ class Subgraph:
             inputs=[self.add(tensor) for tensor in inputs],
             outputs=[self.add(tensor) for tensor in outputs],
             intermediates=[self.add(tensor) for tensor in between],
-            customOptions=list(custom or b""),
+            customOptions=list(custom) if custom else None,
         )
         if options:
             table = f"{options}Options"

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from nnhal.adapter import Array
@@ -84,6 +85,10 @@ class Subgraph:
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
     operators: tuple[Operator, ...]
+
+    @cached_property
+    def producers(self) -> dict[int, Operator]:
+        return {index: operator for operator in self.operators for index in operator.outputs}
 
 
 @dataclass(frozen=True)

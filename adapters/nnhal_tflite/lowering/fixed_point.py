@@ -68,7 +68,7 @@ def _times(x: Array, y: Array | int) -> Array:
 
 
 def _halved(x: Array, times: int) -> Array:
-    return np.asarray((x + (1 << times - 1) - (x < 0).astype(np.int64)) >> times)
+    return np.asarray(np.sign(x) * ((np.abs(x) + 2 ** (times - 1)) // 2**times))
 
 
 def _decay(x: Array, bits: int) -> Array:

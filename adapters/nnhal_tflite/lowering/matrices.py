@@ -13,21 +13,16 @@ def fully_connected(op: Operation, x: Value, weights: Value, _: Value | None = N
     if options.weights_format:
         raise UnsupportedError("shuffled weights are not supported")
     require(weights.rank == 2, f"its weights are {weights.type}, but must be a matrix")
+    weights = op.weights(1, x)
     bias, rows = op.bias(2, x, weights), op.real(x)
     if not options.keep_num_dims and (x.rank != 2 or x.shape[1] != weights.shape[1]):
-        rows = _reshaped(op, x, weights)
+        rows = op.typed_like(x, b.reshape(rows, shape=[-1, weights.shape[1]]))
     if hybrid.is_hybrid(x, weights):
         weights = hybrid.signed(b, weights)
         rows = hybrid.rounded(b, rows, [-1], asymmetric=options.asymmetric_quantize_inputs)
     elif op.tensor(1).blocks and x.quantization is None:
         rows = hybrid.rounded(b, rows, [-1], asymmetric=True)
     return op.activated(b.linear(rows, converted(b, op.real(weights), rows.dtype), bias))
-
-
-def _reshaped(op: Operation, x: Value, weights: Value) -> Value:
-    """The real rows of `x`. A quantized one stays so up to the product, for integer kernels."""
-    rows = op.b.reshape(op.real(x), shape=[-1, weights.shape[1]])
-    return op.real(op.b.quantize(rows, x.dtype, x.quantization)) if x.quantization else rows
 
 
 @lowers("BATCH_MATMUL", options="BatchMatMul", stored=True)

@@ -18,6 +18,7 @@ from nnhal.adapter import (
     strided_slice,
 )
 from nnhal_tflite.lowering.operation import Complex, Operation, choice, converted, lowers, require
+from nnhal_tflite.lowering.tensor_lists import replaced_row
 
 
 @lowers("SHAPE", options="Shape", stored=True)
@@ -125,7 +126,7 @@ def concatenation(op: Operation, first: Value, *others: Value) -> Value:
     parts = [first, *others]
     if first.rank == 0:
         parts = [op.b.unsqueeze(part, 0) for part in parts]
-    return op.activated(op.b.concat(*parts, axis=op.options.axis))
+    return op.activated(replaced_row(op) or op.b.concat(*parts, axis=op.options.axis))
 
 
 @lowers("PACK", options="Pack", copies=True)

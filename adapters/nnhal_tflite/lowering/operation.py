@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
@@ -105,6 +105,8 @@ class Operation:
     inputs: Sequence[Item | None]
     # The name of each input that is a variable tensor.
     variables: Sequence[str | None]
+    # The subgraph's inputs and the results of its earlier operators, by tensor index.
+    computed: Mapping[int, Item]
 
     @property
     def b(self) -> Builder:
@@ -153,16 +155,41 @@ class Operation:
     def axis(self, axis: Value, rank: int) -> int:
         return normalize_axis(self.number(axis, "axis"), rank)
 
+    def typed_like(self, x: Value, moved: Value) -> Value:
+        """Elements of `x`, passed through its type so that integer kernels can take them."""
+        if x.quantization is None or x.quantization.axis is not None:
+            return moved
+        return self.real(self.b.quantize(moved, x.dtype, x.quantization))
+
     def permuted(self, x: Value, perm: Sequence[int]) -> Value:
         """The real values of `x`, transposed. A quantized constant stays one, for the kernels."""
         require(x.rank == len(perm), f"{x.type} must have rank {len(perm)}")
         quantization = x.quantization
         if x.data is None or quantization is None:
-            return self.b.transpose(self.real(x), perm=perm)
+            return self.typed_like(x, self.b.transpose(self.real(x), perm=perm))
         if quantization.axis is not None:
             quantization = replace(quantization, axis=perm.index(quantization.axis))
         data = np.ascontiguousarray(x.data.transpose(perm))
         return self.real(self.b.constant(data, quantization=quantization, copy=False))
+
+    def weights(self, position: int, x: Value) -> Value:
+        """The stored weights that multiply `x`, with the scales that LiteRT in effect uses.
+
+        With 16-bit activations it keeps only 15 bits of the factor from sums to outputs, which
+        moves large outputs by a step in every layer.
+        """
+        weights, result = self.stored(position), tensors.quantization_of(self.outputs[0])
+        grid = weights.quantization
+        narrow_bias = any(isinstance(i, Value) and i.dtype == np.int32 for i in self.inputs[2:])
+        if x.dtype != np.int16 or narrow_bias or weights.data is None:
+            return weights
+        if not (grid and x.quantization and result):
+            return weights
+        ratio = x.quantization.scales[0] / result.scales[0]
+        fractions, exponents = np.frexp(np.multiply(grid.scales, ratio))
+        kept = np.ldexp(np.minimum(np.floor(fractions * 2**15 + 0.5), 2**15 - 1), exponents - 15)
+        grid = replace(grid, scales=tuple(np.maximum(kept / ratio, tensors.LEAST_SCALE).tolist()))
+        return self.b.constant(weights.data, quantization=grid, copy=False)
 
     def bias(self, position: int, x: Value, weights: Value) -> Value | None:
         """The real bias. An integer one is in steps of the product of the scales of the others."""

@@ -143,7 +143,7 @@ class Translator:
         inputs = [None if i == -1 else self.read(index, i, items) for i in operator.inputs]
         names = [variable_name(index, i) for i in operator.inputs]
         variables = [name if name in self.variables else None for name in names]
-        op = Operation(self, subgraph, operator, options, inputs, variables)
+        op = Operation(self, subgraph, operator, options, inputs, variables, items)
         if lowering.copies and any(isinstance(item, Complex) for item in inputs):
             real, imaginary = (
                 _invoke(op, lowering, [getattr(item, part, item) for item in inputs])
@@ -166,10 +166,11 @@ class Translator:
         dtype = tensors.dtype_of(tensor)
         if x.dtype == np.float32 and dtype.kind in "iu":
             quantization = tensors.quantization_of(tensor)
-            if quantization is None:
+            per_channel = quantization and quantization.axis is not None
+            grid = quantization if per_channel else copied or quantization
+            if grid is None:
                 raise UnsupportedError(f"its output is {dtype}, but has no quantization parameters")
-            kept = copied if quantization.axis is None else None
-            x = self.b.quantize(x, dtype, kept or quantization)
+            x = self.b.quantize(x, dtype, grid)
         elif x.dtype != dtype:
             raise UnsupportedError(f"it computes {x.dtype}, but its output is {dtype}")
         else:

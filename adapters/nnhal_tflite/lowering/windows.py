@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, Shape, maximum, same_padding
+from nnhal.adapter import Dim, Shape, same_padding
 from nnhal_tflite.file.schema import PADDINGS
 from nnhal_tflite.lowering import hybrid
 from nnhal_tflite.lowering.operation import Operation, choice, converted, lowers, require
@@ -47,8 +47,7 @@ def _image(op: Operation, x: Value, weights: Value, *, asymmetric: bool = True) 
 
 @lowers("CONV_2D", options="Conv2D", stored=True)
 def conv_2d(op: Operation, x: Value, weights: Value, _: Value | None = None) -> Value:
-    if hybrid.is_hybrid(x, weights):
-        weights = hybrid.signed(op.b, weights)
+    weights = hybrid.signed(op.b, weights) if hybrid.is_hybrid(x, weights) else op.weights(1, x)
     # LiteRT keeps its older, symmetric kernel for one group with one scale.
     scales = set(weights.quantization.scales) if weights.quantization else set()
     image = _image(op, x, weights, asymmetric=len(scales) > 1 or x.shape[-1] != weights.shape[-1])
@@ -60,6 +59,7 @@ def depthwise_conv_2d(op: Operation, x: Value, weights: Value, _: Value | None =
     # `depth_multiplier` is wrong in some files. LiteRT also goes by the shapes.
     if not isinstance(x.shape[-1], int):
         raise UnsupportedError("the number of its input's channels must be fixed")
+    weights = op.weights(1, x)
     filters = op.permuted(weights, [3, 1, 2, 0])
     return _convolve(op, _image(op, x, weights), filters, op.bias(2, x, weights))
 
@@ -86,6 +86,7 @@ def _scatter(op: Operation, shape: Value, x: Value, weights: Value, bias: Value 
 def transpose_conv(
     op: Operation, shape: Value, weights: Value, x: Value, _: Value | None = None
 ) -> Value:
+    weights = op.weights(1, x)
     return _scatter(op, shape, _image(op, x, weights), op.real(weights), op.bias(3, x, weights))
 
 
@@ -103,12 +104,11 @@ def mediapipe_transpose_conv(op: Operation, x: Value, weights: Value, bias: Valu
     padding, stride_w, stride_h = struct.unpack_from("<3i", op.operator.custom_options)
     if padding not in (1, 2) or any(op.operator.custom_options[12:]):
         raise UnsupportedError("it has options that are not known")
-    strides, before, after = [stride_h, stride_w], [], []
-    for size, taps, stride in zip(x.shape[1:-1], weights.shape[1:-1], strides, strict=True):
-        total = maximum(taps - (size - 1) % stride - 1, 0) if padding == 1 else 0
-        before.append(total // 2)
-        after.append(total - total // 2)
-    return op.b.conv_transpose(x, weights, bias, strides=strides, before=before, after=after)
+    strides = [stride_h, stride_w]
+    axes = zip(x.shape[1:-1], weights.shape[1:-1], strides, strict=True)
+    if padding == 1 and any(taps != step or size % step != 0 for size, taps, step in axes):
+        raise UnsupportedError("SAME is supported only where the windows tile the output")
+    return op.b.conv_transpose(x, weights, bias, strides=strides)
 
 
 @lowers("MAX_POOL_2D", "AVERAGE_POOL_2D", "L2_POOL_2D", options="Pool2D", copies=True)
