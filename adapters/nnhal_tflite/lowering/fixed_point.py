@@ -64,7 +64,7 @@ def _limited(x: Array) -> Array:
 
 
 def _times(x: Array, y: Array | int) -> Array:
-    return _limited((x * y + 2**14) >> 15)
+    return _limited((x * y + 2**14) // 2**15)
 
 
 def _halved(x: Array, times: int) -> Array:
