@@ -1,0 +1,53 @@
+"""Casts and quantization.
+
+Quantization is spelled as arithmetic: around QuantizeLinear and DequantizeLinear, ONNX Runtime
+would quantize float weights on its own.
+"""
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.driver import Node
+from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
+from nnhal_onnxruntime.lowerings.registry import lowers
+
+
+@lowers(ops.Cast)
+def cast(emit: Emitter, op: ops.Cast, node: Node) -> str:
+    (x,) = node.inputs
+    if x.dtype == np.float64 and op.dtype == np.float16:
+        raise Refusal("ONNX Runtime rounds twice from float64 to float16")
+    if x.dtype.kind != "f" or op.dtype.kind not in "iu":
+        return emit.cast(x, op.dtype)
+    if op.dtype == np.uint64:
+        raise Refusal("ONNX leaves casts of floats outside uint64 undefined")
+    # ONNX leaves the cast of NaN and of values out of range undefined.
+    real = np.promote_types(x.dtype, np.float32)
+    wide, limit = emit.cast(x, real), real.type(2**63)
+    low, high = emit.constant(-limit), emit.constant(np.nextafter(limit, 0, dtype=real))
+    inside = emit("Clip", _without_nan(emit, wide, real), low, high)
+    largest = emit.ints(np.iinfo(np.int64).max)
+    whole = emit("Where", emit("Greater", wide, high), largest, emit.cast(inside, np.int64))
+    return emit.cast(whole, op.dtype)
+
+
+def _without_nan(emit: Emitter, x: Operand, dtype: np.dtype[np.floating]) -> str:
+    return emit("Where", emit("IsNaN", x), emit.constant(0, dtype), x)
+
+
+@lowers(ops.Quantize, ops.Dequantize)
+def retype(emit: Emitter, op: ops.Operator, node: Node) -> Operand:
+    (x,), y = node.inputs, node.output
+    # The steps of int32 are too fine for float32.
+    real = np.dtype(np.float64 if np.int32 in (x.dtype, y.dtype) else np.float32)
+    result = emit.cast(x, real)
+    if x.quantization:
+        scales, zero_points = (emit.constant(a, real) for a in x.quantization.aligned(x.rank))
+        result = emit("Mul", emit("Sub", result, zero_points), scales)
+    if y.quantization:
+        scales, zero_points = (emit.constant(a, real) for a in y.quantization.aligned(y.rank))
+        steps = emit("Round", emit("Div", _without_nan(emit, result, real), scales))
+        limits = np.iinfo(y.dtype)
+        low, high = emit.constant(limits.min, real), emit.constant(limits.max, real)
+        result = emit("Clip", emit("Add", steps, zero_points), low, high)
+    return emit.cast(result, y.dtype)

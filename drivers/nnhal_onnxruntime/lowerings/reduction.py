@@ -1,0 +1,43 @@
+"""Reductions, running sums and ordering."""
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.driver import Node
+from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
+from nnhal_onnxruntime.lowerings.registry import lowers
+
+
+@lowers(ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean)
+def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Operand:
+    (x,) = node.inputs
+    if not op.axes:
+        return x
+    wide = emit.cast(x, np.int32) if x.dtype == bool else x
+    result = emit(op.name, wide, emit.ints(op.axes), keepdims=int(op.keep_dims))
+    return emit.cast(result, bool) if x.dtype == bool else result
+
+
+@lowers(ops.ArgMax, ops.ArgMin)
+def arg_extreme(emit: Emitter, op: ops.ArgMax | ops.ArgMin, node: Node) -> str:
+    return emit(op.name, *node.inputs, axis=op.axis, keepdims=int(op.keep_dims))
+
+
+@lowers(ops.Cumulative)
+def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> str:
+    if op.combine != "add":
+        raise Refusal(f"combine={op.combine}, but ONNX has only a running sum")
+    return emit("CumSum", *node.inputs, emit.ints(op.axis))
+
+
+@lowers(ops.TopK)
+def top_k(emit: Emitter, op: ops.TopK, node: Node) -> list[str]:
+    (x,) = node.inputs
+    keys: Operand = x
+    if x.dtype.kind == "f":
+        # NaN has no place in the order that ONNX Runtime sorts by.
+        keys = emit("Where", emit("IsNaN", x), emit.constant(np.inf, x.dtype), x)
+    _, indices = emit.several(
+        2, "TopK", keys, emit.ints([op.k]), axis=op.axis, largest=int(op.largest)
+    )
+    return [emit("GatherElements", x, indices, axis=op.axis), indices]

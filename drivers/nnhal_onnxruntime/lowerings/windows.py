@@ -1,0 +1,153 @@
+"""Convolution, pooling and resizing, which ONNX defines with channels first."""
+
+import math
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.driver import Array, Node, Value
+from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
+from nnhal_onnxruntime.lowerings.registry import lowers
+
+
+def _first(emit: Emitter, x: Value) -> str:
+    return emit.transpose(x, (0, x.rank - 1, *range(1, x.rank - 1)))
+
+
+def _last(emit: Emitter, x: Operand, node: Node) -> str:
+    return emit.transpose(x, (0, *range(2, node.output.rank), 1))
+
+
+def _pad(emit: Emitter, x: Operand, before: Any, after: Any, fill: str) -> str:
+    return emit("Pad", x, emit.ints([0, 0, *before, 0, 0, *after]), fill)
+
+
+@lowers(ops.Conv)
+def conv(emit: Emitter, op: ops.Conv, node: Node) -> str:
+    x, weights, *bias = node.inputs
+    result = emit(
+        "Conv",
+        _first(emit, x),
+        _first(emit, weights),
+        *bias,
+        group=op.groups,
+        kernel_shape=weights.shape[1:-1],
+        strides=op.strides,
+        dilations=op.dilations,
+        pads=op.before + op.after,
+    )
+    return _last(emit, result, node)
+
+
+@lowers(ops.ConvTranspose)
+def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> str:
+    x, weights, *bias = node.inputs
+    outputs, *window, depth = weights.type.static_shape
+    # ONNX wants `[C, O / groups, spatial...]`.
+    grouped = emit.reshape(weights, (op.groups, outputs // op.groups, -1, depth))
+    filters = emit.reshape(emit.transpose(grouped, (0, 3, 1, 2)), (x.shape[-1], -1, *window))
+    pads = np.array(op.before + op.after)
+    crops_only = (pads >= 0).all()
+    result = emit(
+        "ConvTranspose",
+        _first(emit, x),
+        filters,
+        *(bias if crops_only else []),
+        group=op.groups,
+        kernel_shape=window,
+        strides=op.strides,
+        dilations=op.dilations,
+        pads=(pads * crops_only).tolist(),
+    )
+    if crops_only:
+        return _last(emit, result, node)
+    zero = emit.constant(0, x.dtype)
+    result = _pad(emit, result, *np.split(np.maximum(-pads, 0), 2), zero)
+    starts = np.maximum(pads[: len(window)], 0)
+    bounds = starts, starts + node.output.type.static_shape[1:-1], range(2, x.rank)
+    result = _last(emit, emit("Slice", result, *map(emit.ints, bounds)), node)
+    return emit("Add", result, *bias) if bias else result
+
+
+def _counts(op: ops.MaxPool | ops.AveragePool, node: Node, before: Any, after: Any) -> Array:
+    """For each output position, how many taps meet the input widened by `before` and `after`."""
+    sizes, places = (x.type.static_shape[1:-1] for x in (node.inputs[0], node.output))
+    counts = []
+    for axis, (size, count) in enumerate(zip(sizes, places, strict=True)):
+        taps = np.arange(np.array(op.window)[axis]) * op.dilations[axis] - np.array(op.before)[axis]
+        met = np.arange(count)[:, None] * op.strides[axis] + taps
+        counts.append(((met >= -before[axis]) & (met < size + after[axis])).sum(1))
+    return np.asarray(reduce(np.multiply.outer, counts))
+
+
+def _pads_natively(op: ops.MaxPool | ops.AveragePool) -> bool:
+    """Whether every window meets the input, without which ONNX Runtime gives no usable result."""
+    pads = np.array([op.before, op.after])
+    return not pads.any() or (max(op.dilations) == 1 and bool((pads < np.array(op.window)).all()))
+
+
+def _pool(emit: Emitter, op: ops.MaxPool | ops.AveragePool, x: Operand, **attributes: Any) -> str:
+    geometry = {"kernel_shape": op.window, "strides": op.strides, "dilations": op.dilations}
+    return emit(op.name, x, **geometry, **attributes)
+
+
+@lowers(ops.MaxPool)
+def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> str:
+    (x,) = node.inputs
+    if x.dtype.kind != "f" and x.dtype.itemsize > 1:
+        raise Refusal(f"ONNX has no max-pooling of {x.dtype}")
+    if _pads_natively(op):
+        return _last(emit, _pool(emit, op, _first(emit, x), pads=op.before + op.after), node)
+    least = emit.constant(-math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min, x.dtype)
+    padded = _pad(emit, _first(emit, x), op.before, op.after, least)
+    return _last(emit, _pool(emit, op, padded), node)
+
+
+@lowers(ops.AveragePool)
+def average_pool(emit: Emitter, op: ops.AveragePool, node: Node) -> str:
+    (x,) = node.inputs
+    pads, counted = op.before + op.after, op.counted_before + op.counted_after
+    if _pads_natively(op) and (counted == pads or not any(counted)):
+        include = int(any(counted))
+        result = _pool(emit, op, _first(emit, x), pads=pads, count_include_pad=include)
+        return _last(emit, result, node)
+    padded = _pad(emit, _first(emit, x), op.before, op.after, emit.constant(0, x.dtype))
+    shares = _counts(op, node, op.counted_before, op.counted_after) / np.prod(np.array(op.window))
+    return _last(emit, emit("Div", _pool(emit, op, padded), emit.constant(shares, x.dtype)), node)
+
+
+@lowers(ops.Resize)
+def resize(emit: Emitter, op: ops.Resize, node: Node) -> Operand:
+    (x,) = node.inputs
+    if op.mode == "nearest":
+        return _resize_nearest(emit, op, node)
+    if op.mode != "linear" or op.steps or x.rank != 4 or x.dtype != np.float32:
+        raise Refusal("only linear resizing of float32 images with no explicit steps is native")
+    sizes = emit.ints([x.shape[0], x.shape[-1], *op.shape])
+    attributes = {"mode": "linear", "coordinate_transformation_mode": op.coordinates}
+    return _last(emit, emit("Resize", _first(emit, x), "", "", sizes, **attributes), node)
+
+
+def _resize_nearest(emit: Emitter, op: ops.Resize, node: Node) -> Operand:
+    """ONNX Runtime divides by a scale where we multiply by a step, which rounds ties otherwise."""
+    (x,) = node.inputs
+    sizes, counts = x.type.static_shape[1:-1], node.output.type.static_shape[1:-1]
+    sources = [
+        op.replace(shape=[count], steps=op.steps[axis : axis + 1])
+        .reference(np.arange(size).reshape(1, size, 1))
+        .ravel()
+        for axis, (size, count) in enumerate(zip(sizes, counts, strict=True))
+    ]
+    factors = [count // size for size, count in zip(sizes, counts, strict=True)]
+    repeats = (np.arange(size).repeat(n) for size, n in zip(sizes, factors, strict=True))
+    doubling = all(n.bit_count() == 1 for n in factors)
+    if x.dtype == np.float32 and doubling and all(map(np.array_equal, sources, repeats)):
+        scales = emit.constant([1, 1, *factors], np.float32)
+        attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return _last(emit, emit("Resize", _first(emit, x), "", scales, **attributes), node)
+    result: Operand = x
+    for axis, indices in enumerate(sources, start=1):
+        result = emit("Gather", result, emit.ints(indices), axis=axis)
+    return result

@@ -1,0 +1,97 @@
+"""A graph in a session: running it, and saving its optimized form."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+
+import nnhal
+from nnhal.driver import Array, Execution, Graph
+from nnhal_onnxruntime.guards import guards
+from nnhal_onnxruntime.sessions import Context
+from nnhal_onnxruntime.translation import Translation
+
+_SEAL_BYTES = 16
+# An optimized model is one protobuf message, which holds at most 2 GB.
+_MOST_EXPORTED_BYTES = 3 << 29
+
+
+class Partition:
+    def __init__(self, context: Context, graph: Graph) -> None:
+        self._context, self._graph = context, graph
+        self._guards = guards(graph)
+        known = {*graph.inputs, *graph.outputs}
+        operands = dict.fromkeys(guard.operand for guard in self._guards)
+        # Guarded operands that the graph computes come back as extra outputs.
+        self._watched = [v for v in operands if v.data is None and v not in known]
+        self._constants = {v: v.data for v in operands if v.data is not None}
+        wanted = [*graph.outputs, *self._watched]
+        self._translation = Translation(graph.nodes, wanted, context.on_cpu)
+        self._values = [*graph.inputs, *wanted]
+        self._session: Any = None
+        self._tensors: list[Any] = []
+
+    @classmethod
+    def compiled(cls, context: Context, graph: Graph) -> Self:
+        self = cls(context, graph)
+        if self._translation.outputs:
+            model, weights = self._translation.model, self._translation.weights
+            self._session, self._tensors = context.open(model, weights)
+        return self
+
+    @classmethod
+    def imported(cls, context: Context, graph: Graph, data: Array) -> Self | None:
+        self = cls(context, graph)
+        model = data[_SEAL_BYTES:].tobytes()
+        if data[:_SEAL_BYTES].tobytes() != self._seal(model):
+            return None
+        if self._translation.outputs:
+            self._session, _ = context.open(model, optimize=False)
+        return self
+
+    def export(self) -> bytes | None:
+        """Only the CPU provider's graphs: others may hold compiled nodes, which have no bytes."""
+        weights = self._translation.weights
+        size = sum(weight.data.nbytes for weight in weights)
+        if not self._context.on_cpu or size > _MOST_EXPORTED_BYTES:
+            return None
+        if not self._translation.outputs:
+            return self._seal(b"")
+        # ONNX Runtime gives out an optimized model only as a file, and only while it opens it.
+        with tempfile.TemporaryDirectory() as folder:
+            path = Path(folder, "optimized.onnx")
+            self._context.open(self._translation.model, weights, save_as=path)
+            model = path.read_bytes()
+        return self._seal(model) + model
+
+    def _seal(self, optimized: bytes) -> bytes:
+        """Ties an optimized model to the graph, the options, the library and the processor."""
+        origin = self._context.fingerprint + self._context.options.model_dump_json()
+        digest = xxhash.xxh3_128(origin.encode() + self._translation.model)
+        digest.update(optimized)
+        return digest.digest()
+
+    def execute(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
+    ) -> None:
+        if 0 < execution.deadline_ns < time.monotonic_ns():
+            raise nnhal.DeadlineExceededError("the deadline passed")
+        watched = [np.empty(value.type.static_shape, value.dtype) for value in self._watched]
+        arrays = dict(zip(self._values, [*inputs, *outputs, *watched], strict=True))
+        if self._session is not None:
+            binding = self._session.io_binding()
+            for bind, names in (
+                (binding.bind_input, self._translation.inputs),
+                (binding.bind_output, self._translation.outputs),
+            ):
+                for value, name in names.items():
+                    array = arrays[value]
+                    bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+            self._session.run_with_iobinding(binding)
+        arrays |= self._constants
+        for guard in self._guards:
+            guard.check(arrays[guard.operand])

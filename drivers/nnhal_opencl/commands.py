@@ -1,0 +1,44 @@
+"""Launches that are bound to built kernels and real buffers."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from nnhal_opencl.hardware import Hardware
+from nnhal_opencl.library import opencl
+from nnhal_opencl.plan import Launch, Memory
+
+
+class Command:
+    def __init__(self, hardware: Hardware, launch: Launch, buffers: Mapping[Memory, Any]) -> None:
+        self.program = launch.program
+        self._hardware, self._items = hardware, launch.items
+        self._kernel = hardware.kernel(launch.program, launch.kernel)
+        self._grid = (launch.groups * launch.items,), (launch.items,)
+        self._arguments = [_bound(argument, buffers) for argument in launch.arguments]
+
+    def fits(self) -> bool:
+        """A kernel that takes many registers allows smaller work-groups than its device."""
+        facts, device = opencl().kernel_work_group_info, self._hardware.device
+        items = self._kernel.get_work_group_info(facts.WORK_GROUP_SIZE, device)
+        local = self._kernel.get_work_group_info(facts.LOCAL_MEM_SIZE, device)
+        return bool(self._items <= items and local <= device.local_mem_size)
+
+    def enqueue(self) -> Any:
+        """Gives the event. The caller holds the hardware's lock."""
+        for index, argument in enumerate(self._arguments):
+            self._kernel.set_arg(index, argument)
+        return opencl().enqueue_nd_range_kernel(self._hardware.queue, self._kernel, *self._grid)
+
+
+def _bound(argument: Any, buffers: Mapping[Memory, Any]) -> Any:
+    if isinstance(argument, Memory):
+        return buffers[argument]
+    return np.int32(argument) if isinstance(argument, int) else argument
+
+
+def nanoseconds(event: Any) -> int:
+    """How long a kernel ran, once it has."""
+    event.wait()
+    return max(int(event.profile.end - event.profile.start), 0)

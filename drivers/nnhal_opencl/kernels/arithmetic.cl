@@ -1,0 +1,131 @@
+/* The cheap elementwise operators. Memory bounds them, so the operator is an argument. */
+
+#ifdef REAL
+
+T unary_result(int op, T x, T a, T b) {
+    switch (op) {
+    case OP_Neg:
+        return -x;
+    case OP_Abs:
+        return fabs(x);
+    case OP_Floor:
+        return floor(x);
+    case OP_Ceil:
+        return ceil(x);
+    case OP_Round:
+        return rint(x);
+    case OP_Trunc:
+        return trunc(x);
+    case OP_Sqrt:
+        return sqrt(x);
+    case OP_HardSigmoid:
+        return limited(a * x + b, 0, 1);
+    case OP_HardSwish:
+        return x * (limited(x + 3, 0, 6) / 6);
+    case OP_LeakyRelu:
+        return x < 0 ? a * x : x;
+    default:
+        return limited(x, a, b);
+    }
+}
+
+T binary_result(int op, T x, T y, volatile global int *fault, int node) {
+    switch (op) {
+    case OP_Sub:
+        return x - y;
+    case OP_Div:
+        return x / y;
+    case OP_Prelu:
+        return x < 0 ? x * y : x;
+    default:
+        return combine(op, x, y);
+    }
+}
+
+#else
+
+T negated(T x) { return (T)(0 - (Wrapping)x); }
+
+T unary_result(int op, T x, T a, T b) { return op == OP_Neg || x < 0 ? negated(x) : x; }
+
+/* A negative exponent rounds the power toward zero. */
+T power(T x, T y) {
+#ifdef SIGNED
+    if (y < 0) {
+        return x == 1 || x == -1 ? (y & 1 ? x : 1) : 0;
+    }
+#endif
+    Wrapping result = 1, square = x;
+    for (; y; y >>= 1, square *= square) {
+        result *= y & 1 ? square : 1;
+    }
+    return (T)result;
+}
+
+T quotient(T x, T y, volatile global int *fault, int node) {
+    if (y == 0) {
+        report(fault, node, 0);
+        return 0;
+    }
+#ifdef SIGNED
+    /* The least integer over -1 overflows. */
+    if (y == -1) {
+        return negated(x);
+    }
+#endif
+    return x / y;
+}
+
+T binary_result(int op, T x, T y, volatile global int *fault, int node) {
+    switch (op) {
+    case OP_Sub:
+        return (T)((Wrapping)x - (Wrapping)y);
+    case OP_Div:
+        return quotient(x, y, fault, node);
+    case OP_Rem:
+        return (T)((Wrapping)x - (Wrapping)quotient(x, y, fault, node) * (Wrapping)y);
+    case OP_Pow:
+        return power(x, y);
+    case OP_BitwiseAnd:
+        return x & y;
+    case OP_BitwiseOr:
+        return x | y;
+    case OP_BitwiseXor:
+        return x ^ y;
+    case OP_ShiftLeft:
+        return (ulong)y < BITS ? (T)((Wrapping)x << y) : 0;
+    case OP_ShiftRight:
+        return (ulong)y < BITS ? x >> y : x < 0 ? -1 : 0;
+    default:
+        return combine(op, x, y);
+    }
+}
+
+#endif
+
+kernel void unary(int count, int op, T a, T b, global const Stored *x, global Stored *result) {
+    int i = get_global_id(0);
+    if (i < count) {
+        store(result, i, unary_result(op, load(x, i), a, b));
+    }
+}
+
+kernel void binary(int count, int op, constant int4 *walk, global const Stored *x,
+                   global const Stored *y, global Stored *result, volatile global int *fault,
+                   int node) {
+    int i = get_global_id(0);
+    if (i < count) {
+        int3 at = locate(walk, i);
+        store(result, i, binary_result(op, load(x, at.x), load(y, at.y), fault, node));
+    }
+}
+
+kernel void compare(int count, int op, constant int4 *walk, global const Stored *x,
+                    global const Stored *y, global uchar *result) {
+    int i = get_global_id(0);
+    if (i < count) {
+        int3 at = locate(walk, i);
+        T a = load(x, at.x), b = load(y, at.y);
+        result[i] = op == OP_Equal ? a == b : op == OP_Less ? a < b : op == OP_LessEqual ? a <= b : a != b;
+    }
+}

@@ -1,0 +1,139 @@
+/* Operators that look at a whole row: reductions, softmax and normalisation.
+ *
+ * `lanes` neighbouring work-items share each row. `rows` walks to a row's start, and `along` from
+ * there to its `length` elements. Work-items past the last row read nothing, but must reach the
+ * barriers. */
+
+#define MOST_ITEMS 256
+#define ROW_ARGUMENTS int count, int lanes, constant int4 *rows, constant int4 *along, int length
+#define ENTER_ROW                                                                                  \
+    int row = get_global_id(0) / lanes, lane = get_global_id(0) % lanes;                           \
+    int end = row < count ? length : 0;                                                            \
+    int3 start = locate(rows, min(row, count - 1))
+#define EACH(j) for (int j = lane; j < end; j += lanes)
+
+T across_lanes(local T *shared, int lanes, int op, T own) {
+    int item = get_local_id(0), first = item - item % lanes;
+    shared[item] = own;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    T result = shared[first];
+    for (int lane = 1; lane < lanes; lane++) {
+        result = combine(op, result, shared[first + lane]);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+    return result;
+}
+
+kernel void reduce(ROW_ARGUMENTS, int op, int averages, global const Stored *x,
+                   global Stored *result) {
+    local T shared[MOST_ITEMS];
+    ENTER_ROW;
+    T own = op == OP_Maximum ? LEAST : op == OP_Minimum ? GREATEST : op == OP_Mul;
+    EACH(j) { own = combine(op, own, load(x, start.x + locate(along, j).x)); }
+    T total = across_lanes(shared, lanes, op, own);
+    if (row < count && lane == 0) {
+#ifdef REAL
+        total = averages ? total / length : total;
+#endif
+        store(result, row, total);
+    }
+}
+
+/* Whether `a` at index `i` beats `b` at `j`. NaN beats every number. */
+bool beats(T a, int i, T b, int j, int largest) {
+    if (a != a || b != b) {
+        return a != a && (b == b || i < j);
+    }
+    return a == b ? i < j : largest ? a > b : a < b;
+}
+
+kernel void arg_extreme(ROW_ARGUMENTS, int largest, global const Stored *x, global long *result) {
+    local T values[MOST_ITEMS];
+    local int indices[MOST_ITEMS];
+    ENTER_ROW;
+    int item = get_local_id(0), index = 0;
+    T best = load(x, start.x);
+    EACH(j) {
+        T value = load(x, start.x + locate(along, j).x);
+        if (beats(value, j, best, index, largest)) {
+            best = value;
+            index = j;
+        }
+    }
+    values[item] = best;
+    indices[item] = index;
+    barrier(CLK_LOCAL_MEM_FENCE);
+    if (row < count && lane == 0) {
+        for (int other = item + 1; other < item + lanes; other++) {
+            if (beats(values[other], indices[other], best, index, largest)) {
+                best = values[other];
+                index = indices[other];
+            }
+        }
+        result[row] = index;
+    }
+}
+
+#ifdef REAL
+
+enum { LOGARITHM = 1, CAUSAL = 2, ZERO_MASKED_ROWS = 4, BOOLEAN_MASK = 8, ADDED_MASK = 16 };
+
+/* `at` has the places in `x` and in the mask, and the query's index less the key's. */
+T score(global const Stored *x, global const uchar *mask, int3 at, T scale, int flags) {
+    T value = load(x, at.x) * scale;
+    if (flags & ADDED_MASK) {
+        value += load((global const Stored *)mask, at.y);
+    }
+    bool hidden = ((flags & BOOLEAN_MASK) && !mask[at.y]) || ((flags & CAUSAL) && at.z < 0);
+    return hidden ? value - INFINITY : value;
+}
+
+/* With flags, also the middle step of attention. */
+kernel void softmax(ROW_ARGUMENTS, int flags, T scale, global const Stored *x,
+                    global const uchar *mask, global Stored *result) {
+    local T shared[MOST_ITEMS];
+    ENTER_ROW;
+    T most = LEAST, sum = 0;
+    EACH(j) { most = combine(OP_Maximum, most, score(x, mask, start + locate(along, j), scale, flags)); }
+    most = across_lanes(shared, lanes, OP_Maximum, most);
+    EACH(j) { sum += exp(score(x, mask, start + locate(along, j), scale, flags) - most); }
+    sum = across_lanes(shared, lanes, OP_Add, sum);
+    T logarithm = log(sum);
+    bool zeroed = (flags & ZERO_MASKED_ROWS) && most == LEAST;
+    EACH(j) {
+        int3 at = start + locate(along, j);
+        T shifted = score(x, mask, at, scale, flags) - most;
+        store(result, at.x, zeroed ? 0 : flags & LOGARITHM ? shifted - logarithm : exp(shifted) / sum);
+    }
+}
+
+/* The walks' second offset is the channel. Unless `centres`, there is neither mean nor bias. */
+kernel void standardize(ROW_ARGUMENTS, int centres, T epsilon, global const Stored *x,
+                        global const Stored *scale, global const Stored *bias,
+                        global Stored *result) {
+    local T shared[MOST_ITEMS];
+    ENTER_ROW;
+    T mean = 0, rest = 0, power = 0;
+    int centred = centres ? end : 0;
+    for (int j = lane; j < centred; j += lanes) {
+        mean += load(x, start.x + locate(along, j).x);
+    }
+    mean = across_lanes(shared, lanes, OP_Add, mean) / length;
+    /* The mean's rounding error, which matters far from zero. */
+    for (int j = lane; j < centred; j += lanes) {
+        rest += load(x, start.x + locate(along, j).x) - mean;
+    }
+    rest = across_lanes(shared, lanes, OP_Add, rest) / length;
+    EACH(j) {
+        T distance = load(x, start.x + locate(along, j).x) - mean - rest;
+        power += distance * distance;
+    }
+    T spread = sqrt(across_lanes(shared, lanes, OP_Add, power) / length + epsilon);
+    EACH(j) {
+        int3 at = start + locate(along, j);
+        T value = (load(x, at.x) - mean - rest) / spread * load(scale, at.y);
+        store(result, at.x, centres ? value + load(bias, at.y) : value);
+    }
+}
+
+#endif

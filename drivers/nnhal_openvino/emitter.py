@@ -1,0 +1,126 @@
+"""Builds an OpenVINO graph, and keeps track of which tensors exist with channels first.
+
+OpenVINO defines windowed operators with channels first and does not move transposes out of the way.
+So a value has up to two forms here, and one is made from the other only when something needs it.
+"""
+
+from collections.abc import Hashable, Sequence
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+
+from nnhal.driver import Array, Value
+from nnhal_openvino.library import runtime
+
+# An OpenVINO node or one of its outputs.
+Tensor = Any
+
+
+class Refusal(Exception):
+    """Why a node cannot be translated."""
+
+
+class ChannelsFirst:
+    """A lowering's result, with its last axis moved to the second place."""
+
+    def __init__(self, tensor: Tensor) -> None:
+        self.tensor = tensor
+
+
+def to_first(rank: int) -> tuple[int, ...]:
+    return (0, rank - 1, *range(1, rank - 1))
+
+
+def to_last(rank: int) -> tuple[int, ...]:
+    return (0, *range(2, rank), 1)
+
+
+class Emitter:
+    """`op` is OpenVINO's operator set. `weights` holds the arrays that constants refer to.
+
+    Without `weights`, large constants become parameters, which is enough to try a lowering.
+    """
+
+    def __init__(self, weights: dict[Hashable, Array] | None, on_cpu: bool) -> None:
+        self.op, self.on_cpu = runtime().opset14, on_cpu
+        self.inputs: dict[Value, Tensor] = {}
+        self._weights = weights
+        self._plain: dict[Value, Tensor] = {}
+        self._first: dict[Value, Tensor] = {}
+
+    def bind(self, value: Value, result: Tensor | ChannelsFirst) -> None:
+        if isinstance(result, ChannelsFirst):
+            self._first[value] = result.tensor
+        else:
+            self._plain[value] = result
+
+    def plain(self, value: Value) -> Tensor:
+        """A value that is neither bound nor constant becomes an input."""
+        if value not in self._plain:
+            if value.data is not None:
+                tensor = self.shared(value.data, value.id)
+            elif value in self._first:
+                tensor = self.transpose(self._first[value], to_last(value.rank))
+            else:
+                tensor = self.inputs[value] = self.op.parameter(list(value.shape), value.dtype)
+            self._plain[value] = tensor
+        return self._plain[value]
+
+    def first(self, value: Value, rank: int | None = None) -> Tensor:
+        """The value with channels first, as it would broadcast to `rank` axes."""
+        rank = rank or value.rank
+        shape = (1,) * (rank - value.rank) + value.type.static_shape
+        if value.data is not None:
+            moved = value.data.reshape(shape).transpose(to_first(rank))
+            return self.shared(moved, (value.id, rank))
+        if rank > value.rank:
+            return self.transpose(self.reshape(self.plain(value), shape), to_first(rank))
+        if value not in self._first:
+            self._first[value] = self.transpose(self.plain(value), to_first(rank))
+        return self._first[value]
+
+    def prefers_first(self, values: Sequence[Value], rank: int) -> bool:
+        return any(x.rank == rank and x in self._first and x not in self._plain for x in values)
+
+    def shared(self, data: Array, key: Hashable) -> Tensor:
+        """A constant that refers to `data`, or to one dense copy of it for each `key`."""
+        if data.size < 256:
+            return self.constant(data)
+        if self._weights is None:
+            return self.op.parameter(list(data.shape), data.dtype)
+        if key not in self._weights:
+            self._weights[key] = np.require(data, requirements="CA")
+        return runtime().op.Constant(borrow(self._weights[key]), shared_memory=True)
+
+    def constant(self, data: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
+        with np.errstate(over="ignore"):
+            return runtime().op.Constant(np.array(data, dtype, order="C"), shared_memory=False)
+
+    def real(self, data: Any) -> Tensor:
+        return self.constant(data, np.float32)
+
+    def ints(self, values: Any) -> Tensor:
+        return self.constant(values, np.int64)
+
+    def cast(self, x: Tensor, dtype: npt.DTypeLike) -> Tensor:
+        return self.op.convert(x, runtime().Type(np.dtype(dtype)))
+
+    def reshape(self, x: Tensor, shape: Sequence[Any]) -> Tensor:
+        return self.op.reshape(x, self.ints(shape), special_zero=False)
+
+    def transpose(self, x: Tensor, perm: Sequence[int]) -> Tensor:
+        return x if list(perm) == sorted(perm) else self.op.transpose(x, self.ints(perm))
+
+    def gather(self, x: Tensor, indices: Any, axis: int) -> Tensor:
+        return self.op.gather(x, self.constant(indices, np.int32), self.ints(axis))
+
+
+def borrow(array: Array) -> Any:
+    """An OpenVINO tensor over the memory of a dense array, which the caller keeps alive."""
+    if not array.flags.writeable:
+        # The bindings insist on writable memory, even for what OpenVINO only reads.
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface))
+    return runtime().Tensor(array, shared_memory=True)

@@ -1,0 +1,44 @@
+"""Imports OpenVINO on first use, without its telemetry."""
+
+import importlib
+import sys
+from functools import cache
+from typing import Any
+
+import nnhal
+
+# `import openvino` pulls this package in, and importing it sends an event to Google Analytics.
+_CONVERTER = "openvino.tools.ovc"
+
+
+@cache
+def runtime() -> Any:
+    """The `openvino` module."""
+    if "openvino" in sys.modules and sys.modules["openvino"] is not None:
+        return importlib.import_module("openvino")
+    modules: dict[str, Any] = sys.modules
+    # The import of a module that is None fails, which `openvino` tolerates for this one.
+    modules[_CONVERTER] = None
+    try:
+        import openvino
+    except ImportError as error:
+        raise nnhal.DeviceUnavailableError(
+            f"openvino cannot be imported ({error}); "
+            "install it with `pip install 'nnhal[openvino]'`"
+        ) from error
+    finally:
+        del modules[_CONVERTER]
+    vars(openvino).setdefault("__getattr__", _on_demand)
+    return openvino
+
+
+def _on_demand(name: str) -> Any:
+    """Keeps `openvino.convert_model` working for a program that uses it itself."""
+    if name != "convert_model":
+        raise AttributeError(f"module 'openvino' has no attribute '{name}'")
+    return importlib.import_module(_CONVERTER).convert_model
+
+
+@cache
+def core() -> Any:
+    return runtime().Core()

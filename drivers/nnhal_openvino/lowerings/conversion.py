@@ -1,0 +1,41 @@
+"""Casts and quantization."""
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.driver import Node
+from nnhal_openvino.emitter import Emitter, Refusal, Tensor
+from nnhal_openvino.lowerings.elementwise import elementwise
+from nnhal_openvino.lowerings.registry import lowers
+
+
+@elementwise(ops.Cast)
+def cast(emit: Emitter, op: ops.Cast, node: Node, x: Tensor) -> Tensor:
+    source, target = node.inputs[0].dtype, op.dtype
+    if target == bool:
+        return emit.op.not_equal(emit.cast(x, np.float32), emit.real(0))
+    if target == np.float32 or np.can_cast(source, target):
+        return emit.cast(x, target)
+    if (source, target) == (np.int64, np.int32):
+        return emit.cast(x, target)
+    if target == np.float16:
+        raise Refusal("OpenVINO drops the rounding to float16")
+    raise Refusal(f"OpenVINO saturates where a cast from {source} to {target} must wrap around")
+
+
+@lowers(ops.Quantize, ops.Dequantize)
+def retype(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
+    (x,), y = node.inputs, node.output
+    if np.int32 in (x.dtype, y.dtype):
+        raise Refusal("the steps of quantized int32 are too fine for float32")
+    result = emit.cast(emit.plain(x), np.float32)
+    if x.quantization:
+        scales, zero_points = map(emit.real, x.quantization.aligned(x.rank))
+        result = emit.op.multiply(emit.op.subtract(result, zero_points), scales)
+    if y.quantization:
+        scales, zero_points = map(emit.real, y.quantization.aligned(y.rank))
+        known = emit.op.select(emit.op.is_nan(result), emit.real(0), result)
+        steps = emit.op.round(emit.op.divide(known, scales))
+        limits = np.iinfo(y.dtype)
+        result = emit.op.clamp(emit.op.add(steps, zero_points), limits.min, limits.max)
+    return emit.cast(result, y.dtype)

@@ -1,0 +1,88 @@
+"""Operators that rearrange elements."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.driver import Node, Value
+from nnhal_openvino.emitter import ChannelsFirst, Emitter, Tensor, to_first, to_last
+from nnhal_openvino.lowerings.registry import lowers
+
+
+class Layout:
+    """The layout that suits a node's inputs, for operators that can work in either."""
+
+    def __init__(self, emit: Emitter, values: Sequence[Value]) -> None:
+        rank = values[0].rank
+        self._first = emit.prefers_first(values, rank)
+        self._order = list(to_first(rank) if self._first else range(rank))
+        self.of: Callable[[Value], Tensor] = emit.first if self._first else emit.plain
+
+    def axis(self, axis: int) -> int:
+        return self._order.index(axis)
+
+    def arranged(self, per_axis: Any) -> list[Any]:
+        return [per_axis[axis] for axis in self._order]
+
+    def result(self, tensor: Tensor) -> Tensor:
+        return ChannelsFirst(tensor) if self._first else tensor
+
+
+@lowers(ops.Reshape)
+def reshape(emit: Emitter, op: ops.Reshape, node: Node) -> Tensor:
+    return emit.reshape(emit.plain(node.inputs[0]), op.shape)
+
+
+@lowers(ops.Transpose)
+def transpose(emit: Emitter, op: ops.Transpose, node: Node) -> Tensor:
+    (x,) = node.inputs
+    layout = Layout(emit, [x])
+    perm = tuple(map(layout.axis, op.perm))
+    if x.rank >= 3 and perm == to_last(x.rank):
+        return ChannelsFirst(layout.of(x))
+    return emit.transpose(layout.of(x), perm)
+
+
+@lowers(ops.Broadcast)
+def broadcast(emit: Emitter, op: ops.Broadcast, node: Node) -> Tensor:
+    x = emit.plain(node.inputs[0])
+    return emit.op.broadcast(x, emit.ints(op.shape)) if op.shape else x
+
+
+@lowers(ops.Slice)
+def strided_slice(emit: Emitter, op: ops.Slice, node: Node) -> Tensor:
+    (x,) = node.inputs
+    if not x.rank:
+        return emit.plain(x)
+    ends = np.array(op.starts) + np.array(op.shape) * op.steps
+    # A negative end counts from the back, so the one before index 0 lies a whole axis further.
+    ends = np.where(ends < 0, -1 - np.array(x.shape), ends)
+    layout = Layout(emit, [x])
+    bounds = (emit.ints(layout.arranged(part)) for part in (op.starts, ends, op.steps))
+    return layout.result(emit.op.slice(layout.of(x), *bounds))
+
+
+@lowers(ops.Concat)
+def concat(emit: Emitter, op: ops.Concat, node: Node) -> Tensor:
+    parts = [x for x in node.inputs if x.type.size]
+    layout = Layout(emit, parts)
+    return layout.result(emit.op.concat([layout.of(x) for x in parts], layout.axis(op.axis)))
+
+
+@lowers(ops.Pad)
+def pad(emit: Emitter, op: ops.Pad, node: Node) -> Tensor:
+    (x,) = node.inputs
+    layout = Layout(emit, [x])
+    result = layout.of(x)
+    if op.mode == "constant" and x.rank:
+        before, after = (emit.ints(layout.arranged(side)) for side in (op.before, op.after))
+        fill = emit.constant(op.value, x.dtype)
+        return layout.result(emit.op.pad(result, before, after, "constant", fill))
+    # OpenVINO's other modes lack `wrap`, and padding that is longer than the axis.
+    for axis, widths in enumerate(np.array([op.before, op.after]).T):
+        if widths.any():
+            sources = np.pad(np.arange(x.type.static_shape[axis]), widths, op.mode)
+            result = emit.gather(result, sources, layout.axis(axis))
+    return layout.result(result)

@@ -1,0 +1,57 @@
+"""Reductions, running sums and ordering."""
+
+import math
+
+from nnhal import ops
+from nnhal.driver import Node
+from nnhal_openvino.emitter import Emitter, Refusal, Tensor
+from nnhal_openvino.lowerings.movement import Layout
+from nnhal_openvino.lowerings.registry import lowers
+
+_OF_BOOLEANS = {"reduce_max": "reduce_logical_or", "reduce_min": "reduce_logical_and"}
+
+
+@lowers(ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean)
+def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
+    (x,) = node.inputs
+    if not op.axes:
+        return emit.plain(x)
+    if x.dtype.kind == "i":
+        raise Refusal("OpenVINO reduces integers in floating point")
+    function = getattr(emit.op, _OF_BOOLEANS[op.method] if x.dtype == bool else op.method)
+    layout = Layout(emit, [x])
+    axes = sorted(map(layout.axis, op.axes))
+    if op.keep_dims:
+        return layout.result(function(layout.of(x), emit.ints(axes), True))
+    kept = [layout.axis(axis) for axis in range(x.rank) if axis not in op.axes]
+    result = function(layout.of(x), emit.ints(axes), False)
+    return emit.transpose(result, [sorted(kept).index(axis) for axis in kept])
+
+
+@lowers(ops.Cumulative)
+def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> Tensor:
+    if op.combine != "add":
+        raise Refusal(f"combine={op.combine}, but OpenVINO has only a running sum")
+    return emit.op.cum_sum(emit.plain(node.inputs[0]), emit.ints(op.axis))
+
+
+def _leading(emit: Emitter, node: Node, count: object, axis: int, largest: bool) -> Tensor:
+    """The indices of the first `count` elements in order."""
+    keys = emit.plain(node.inputs[0])
+    if node.inputs[0].dtype.kind == "f":
+        # NaN has no place in the order that OpenVINO sorts by.
+        keys = emit.op.select(emit.op.is_nan(keys), emit.real(math.inf), keys)
+    mode = "max" if largest else "min"
+    return emit.op.topk(keys, emit.ints(count), axis, mode, "value", "i64", stable=True).output(1)
+
+
+@lowers(ops.ArgMax, ops.ArgMin)
+def arg_extreme(emit: Emitter, op: ops.ArgMax | ops.ArgMin, node: Node) -> Tensor:
+    index = _leading(emit, node, 1, op.axis, isinstance(op, ops.ArgMax))
+    return emit.reshape(index, node.output.shape)
+
+
+@lowers(ops.TopK)
+def top_k(emit: Emitter, op: ops.TopK, node: Node) -> Tensor:
+    indices = _leading(emit, node, op.k, op.axis, op.largest)
+    return [emit.op.gather_elements(emit.plain(node.inputs[0]), indices, op.axis), indices]

@@ -1,0 +1,124 @@
+"""A graph that OpenVINO has compiled: running, exporting and importing it."""
+
+import io
+import time
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import xxhash
+
+import nnhal
+from nnhal.driver import Array, Execution, Graph, Value
+from nnhal_openvino.emitter import Emitter, borrow
+from nnhal_openvino.guards import guards
+from nnhal_openvino.library import core
+from nnhal_openvino.target import Target
+from nnhal_openvino.translation import beyond_int32, translate
+
+_SEAL_BYTES = 16
+
+
+@dataclass
+class Context:
+    """`weights` has one dense array for each constant and layout, for all partitions."""
+
+    target: Target
+    weights: dict[Hashable, Array] = field(default_factory=dict)
+
+
+class Partition:
+    def __init__(self, context: Context, graph: Graph) -> None:
+        self._context, self._graph = context, graph
+        self._guards = guards(graph)
+        known = {*graph.inputs, *graph.outputs}
+        operands = dict.fromkeys(guard.operand for guard in self._guards)
+        # Guarded operands that the graph computes come back as extra outputs.
+        self._watched = [v for v in operands if v.data is None and v not in known]
+        self._constants = {v: v.data for v in operands if v.data is not None}
+        self._values = [*graph.inputs, *graph.outputs, *self._watched]
+        self._inputs = [value for value in graph.inputs if value.type.size]
+        self._outputs = [value for value in (*graph.outputs, *self._watched) if value.type.size]
+        self._wide = [value for value in self._inputs if value.dtype == np.int64]
+        self._compiled: Any = None
+        # Requests that no run is using. Each holds the scratch memory of one.
+        self._idle: list[Any] = []
+
+    @classmethod
+    def compiled(cls, context: Context, graph: Graph) -> Self:
+        self, target = cls(context, graph), context.target
+        if self._outputs:
+            emit = Emitter(context.weights, target.kind == "cpu")
+            # Declares the inputs, in the graph's order.
+            for value in self._inputs:
+                emit.plain(value)
+            model = translate(emit, graph.nodes, self._outputs)
+            self._compiled = core().compile_model(model, target.name, target.config)
+        return self
+
+    @classmethod
+    def imported(cls, context: Context, graph: Graph, data: Array) -> Self | None:
+        self, target = cls(context, graph), context.target
+        blob = data[_SEAL_BYTES:]
+        if data[:_SEAL_BYTES].tobytes() != self._seal(blob.data):
+            return None
+        if self._outputs:
+            try:
+                self._compiled = core().import_model(io.BytesIO(blob), target.name, target.config)
+            except RuntimeError:
+                return None
+        return self
+
+    def export(self) -> bytes:
+        stream = io.BytesIO()
+        if self._compiled is not None:
+            self._compiled.export_model(stream)
+        return self._seal(stream.getbuffer()) + stream.getbuffer()
+
+    def _seal(self, blob: memoryview) -> bytes:
+        """Ties a blob to the graph's structure, the library, the device and its properties."""
+        target, graph = self._context.target, self._graph
+        numbers: dict[Value, int] = {}
+
+        def listed(values: Sequence[Value]) -> list[tuple[int, str]]:
+            return [(numbers.setdefault(v, len(numbers)), repr(v.type)) for v in values]
+
+        nodes = [(node.op, listed(node.inputs), listed(node.outputs)) for node in graph.nodes]
+        # The number of threads is set again on import.
+        config = sorted(item for item in target.config.items() if "THREADS" not in item[0])
+        origin = (nnhal.__version__, target.traits.fingerprint, config, nodes, listed(self._values))
+        digest = xxhash.xxh3_128(repr(origin).encode())
+        digest.update(blob)
+        return digest.digest()
+
+    def execute(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
+    ) -> None:
+        if 0 < execution.deadline_ns < time.monotonic_ns():
+            raise nnhal.DeadlineExceededError("the deadline passed")
+        watched = [np.empty(value.type.static_shape, value.dtype) for value in self._watched]
+        arrays = dict(zip(self._values, [*inputs, *outputs, *watched], strict=True))
+        if self._compiled is not None:
+            self._infer(arrays)
+        arrays |= self._constants
+        for guard in self._guards:
+            guard.check(arrays[guard.operand])
+        for value in self._wide:
+            if (number := beyond_int32(arrays[value])) is not None:
+                raise nnhal.InvalidArgumentError(
+                    f"OpenVINO computes int64 in 32 bits, which cannot hold {number}; "
+                    "run these operators on another device"
+                )
+
+    def _infer(self, arrays: dict[Value, Array]) -> None:
+        try:
+            request = self._idle.pop()
+        except IndexError:
+            request = self._compiled.create_infer_request()
+        for index, value in enumerate(self._inputs):
+            request.set_input_tensor(index, borrow(arrays[value]))
+        for index, value in enumerate(self._outputs):
+            request.set_output_tensor(index, borrow(arrays[value]))
+        request.infer(share_outputs=True)
+        self._idle.append(request)

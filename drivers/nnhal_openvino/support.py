@@ -1,0 +1,43 @@
+"""Which nodes a device runs."""
+
+from nnhal.driver import Graph, Node
+from nnhal_openvino.emitter import Emitter, Refusal
+from nnhal_openvino.library import core
+from nnhal_openvino.target import Target
+from nnhal_openvino.translation import lower, translate
+
+
+def refusals(target: Target, graph: Graph) -> list[str | None]:
+    """The CPU runs all that can be translated. Any other device is asked as well."""
+    answers: dict[Node, str] = {}
+    for node in graph.nodes:
+        try:
+            lower(Emitter(None, target.kind == "cpu"), node)
+        except Refusal as refusal:
+            answers[node] = str(refusal)
+    if target.kind != "cpu":
+        answers |= _query(target, [node for node in graph.nodes if node not in answers])
+    return [answers.get(node) for node in graph.nodes]
+
+
+def _query(target: Target, nodes: list[Node]) -> dict[Node, str]:
+    """Asks about all of the nodes at once, and about halves only where something is missing."""
+    read = {value for node in nodes for value in node.inputs}
+    unread = [v for node in nodes for v in node.outputs if v not in read and v.type.size]
+    if not unread:
+        return {}
+    emit = Emitter({}, on_cpu=False)
+    model = translate(emit, nodes, unread)
+    try:
+        taken = core().query_model(model, target.name, target.config)
+        left = {op.get_type_name() for op in model.get_ops() if op.friendly_name not in taken}
+        missing = ", ".join(sorted(left - {"Parameter", "Constant", "Result"}))
+        reason = missing and f"OpenVINO's {target.name} cannot run {missing} here"
+    except RuntimeError as error:
+        reason = f"OpenVINO's {target.name} refuses it: {str(error).strip().splitlines()[-1]}"
+    if not reason:
+        return {}
+    if len(nodes) == 1:
+        return {nodes[0]: reason}
+    half = len(nodes) // 2
+    return _query(target, nodes[:half]) | _query(target, nodes[half:])
