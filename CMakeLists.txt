@@ -42,6 +42,17 @@ set_source_files_properties(${kernels} ${loops} PROPERTIES COMPILE_OPTIONS -ftre
 
 add_library(nnhal_cpu SHARED ${sources})
 
+# Exported weights fit only the build that packed them, which a digest of its sources names.
+file(GLOB_RECURSE everything ${native}/*.c ${native}/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${everything})
+set(build "${CMAKE_SYSTEM_PROCESSOR} ${CMAKE_C_COMPILER_ID} ${CMAKE_C_COMPILER_VERSION}")
+foreach(path IN LISTS everything)
+  file(SHA256 ${path} content)
+  string(SHA256 build "${build}${content}")
+endforeach()
+set_source_files_properties(${native}/abi/exchange.c PROPERTIES COMPILE_DEFINITIONS
+                            DRIVER_BUILD="${build}")
+
 # The same kernel sources are compiled once for each instruction set.
 function(add_kernels isa)
   add_library(kernels_${isa} OBJECT ${kernels})

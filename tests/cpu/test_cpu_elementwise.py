@@ -60,22 +60,8 @@ def test_vector_functions_are_within_four_ulps(bench, isa, name, attributes, flo
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_library_functions_agree_with_numpy(bench, dtype):
     x = samples(dtype)
-    for name in [
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "sinh",
-        "cosh",
-        "asinh",
-        "acosh",
-        "atanh",
-        "exp",
-        "log",
-        "erf",
-    ]:
+    circular = ["sin", "cos", "tan", "asin", "acos", "atan"]
+    for name in [*circular, "sinh", "cosh", "asinh", "acosh", "atanh", "exp", "log", "erf"]:
         graph = bench.graph(lambda b, x, name=name: getattr(b, name)(x), x)
         got, want = bench.run(graph, [x]), bench.expected(graph, [x])
         np.testing.assert_allclose(got, want, rtol=4 * np.finfo(dtype).eps, err_msg=name)

@@ -109,3 +109,28 @@ def test_winograd_spreads_no_infinity_or_nan(bench, isa, shape, padding, outlier
     x = bench.normal(*shape)
     x[0, 4, 5, 6] = outlier
     bench.agrees(build, x, bench.normal(70), tolerance=5e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_layers_on_large_images_run_in_bands(bench, seed):
+    random = np.random.default_rng(seed)
+
+    def build(b, x):
+        def conv(x, outputs, size, groups=1, **attributes):
+            weights = bench.normal(outputs, size, size, x.shape[-1] // groups) / np.float32(
+                size * 2
+            )
+            return b.conv(x, b.constant(weights), groups=groups, **attributes)
+
+        def window():
+            strides, dilations = ([int(random.choice([1, 1, 2])), 1] for _ in range(2))
+            before, after = random.integers(0, 6, (2, 2)).tolist()
+            return {"strides": strides, "dilations": dilations, "before": before, "after": after}
+
+        x = conv(b.clamp(conv(x, 32, 3, **window()), low=0), 32, 3, groups=32, **window())
+        x = b.average_pool(x, window=[3, 2], before=[1, 0])
+        x = conv(conv(x, 24, 1, groups=2, **window()), 12, 1)
+        expanded = conv(conv(x, 70, 1), 70, 5, groups=70, before=[2, 2], after=[2, 2])
+        return b.add(conv(expanded, 12, 1), x)
+
+    bench.agrees(build, bench.normal(2, 200, 40, 3), tolerance=5e-6)

@@ -1,3 +1,4 @@
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -78,6 +79,10 @@ nnhal_status create_context(uint32_t device, const nnhal_settings *settings, Con
     context->threads = (int)lesser(settings->threads, MAX_THREADS);
     context->isa = isa;
     context->kernels = isas[isa].kernels;
+    if (NNHAL_HAS(nnhal_settings, settings, tuning_size)) {
+        context->choices.budget_ns = (int64_t)(fmin(fmax(settings->tuning_seconds, 0), 1e6) * 1e9);
+        import_tuning(context, settings->tuning, settings->tuning_size);
+    }
     arenas_init(&context->arenas);
     pool_join();
     return NNHAL_OK;
@@ -89,5 +94,6 @@ void release_context(Context *context) {
     pool_leave();
     arenas_release(&context->arenas);
     weights_release(&context->weights);
+    choices_release(&context->choices);
     free(context);
 }

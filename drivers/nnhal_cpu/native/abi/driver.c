@@ -26,6 +26,9 @@ NNHAL_EXPORT const nnhal_driver *nnhal_get_driver(void) {
         .prepare = prepare,
         .release_partition = release_partition,
         .execute = execute,
+        .export_partition = export_partition,
+        .import_partition = import_partition,
+        .export_tuning = export_tuning,
     };
     return &driver;
 }

@@ -3,11 +3,15 @@
 
 #include "operators/operator.h"
 
-/* An execution's arena holds the table of slots, the tensors, then the two kinds of scratch. */
+/* An execution's arena holds the addresses of its buffers, the tensors, then the two kinds of
+ * scratch. */
 typedef struct nnhal_partition {
     Context *context;
     Graph graph;
     int64_t scratch_offset, arena_size;
+    uint64_t digest;            /* of the graph as the host gave it */
+    const WeightEntry *weights; /* in the order in which planning asked for them */
+    int64_t weight_count;
 } Partition;
 
 /* Checks the device and the settings, and chooses the instruction set. */
@@ -28,3 +32,12 @@ void release_partition(Partition *partition);
 
 nnhal_status execute(const Partition *partition, const nnhal_execution *execution,
                      nnhal_error *error);
+
+nnhal_status export_partition(const Partition *partition, void *data, uint64_t capacity,
+                              uint64_t *size, nnhal_error *error);
+nnhal_status import_partition(Context *context, const nnhal_graph *source, const void *data,
+                              uint64_t size, Partition **partition, nnhal_error *error);
+nnhal_status export_tuning(const Context *context, void *data, uint64_t capacity, uint64_t *size,
+                           nnhal_error *error);
+/* Ignores choices that are damaged, or were timed under other conditions. */
+void import_tuning(Context *context, const void *data, uint64_t size);

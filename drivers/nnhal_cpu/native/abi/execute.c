@@ -38,16 +38,15 @@ static nnhal_status run_steps(const Partition *partition, const nnhal_execution 
                               char *arena, nnhal_error *error) {
     const Graph *graph = &partition->graph;
     const Context *context = partition->context;
-    uintptr_t *slots = (uintptr_t *)arena, *buffers = slots + SLOT_BUFFERS;
-    slots[SLOT_ABSOLUTE] = 0;
-    slots[SLOT_ARENA] = (uintptr_t)arena;
+    uintptr_t *buffers = (uintptr_t *)arena;
     TRY(bind(buffers, graph->inputs, graph->input_count, execution->inputs, "input", error));
     TRY(bind(buffers + graph->input_count, graph->outputs, graph->output_count, execution->outputs,
              "output", error));
     Call call = {.context = context,
                  .kernels = context->kernels,
                  .threads = context->threads,
-                 .slots = slots,
+                 .bases = {[SLOT_ARENA] = (uintptr_t)arena},
+                 .buffers = buffers,
                  .scratch = arena + partition->scratch_offset,
                  .error = error};
     for (uint32_t step = 0; step < graph->step_count; step++) {

@@ -5,6 +5,7 @@
 #include "memory/layout.h"
 #include "rewrite/rewrite.h"
 #include "threading/processor.h"
+#include "tuning/trials.h"
 
 static nnhal_status answer_each(Graph *graph, const nnhal_graph *source,
                                 nnhal_support *const *answers, nnhal_error *error) {
@@ -30,17 +31,34 @@ nnhal_status get_support(uint32_t device, const nnhal_settings *settings, const 
     return status;
 }
 
-static nnhal_status plan_steps(Partition *partition, int64_t *scratch, nnhal_error *error) {
+static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
+                               nnhal_error *error) {
+    Graph *graph = &partition->graph;
     Context *context = partition->context;
-    for (uint32_t step = 0; step < partition->graph.step_count; step++) {
-        Node *node = partition->graph.steps[step];
+    Weights *weights = &context->weights;
+    weights->log_count = 0;
+    for (uint32_t step = 0; step < graph->step_count; step++) {
+        Node *node = graph->steps[step];
+        if (node->op->flags & TUNED && (context->choices.count || context->choices.budget_ns))
+            tune(node, operation_digest(source, node->index), context);
         if (node->op->plan)
             TRY(blame(error, node->index, node->op->plan(node, context, error)));
         node->scratch = round_up(node->scratch, CACHE_LINE);
         node->worker_scratch = round_up(node->worker_scratch, CACHE_LINE);
-        *scratch = greater(*scratch, node->scratch + times(node->worker_scratch, context->threads));
     }
-    return NNHAL_OK;
+    partition->weight_count = weights->log_count;
+    partition->weights =
+        region_copy(&graph->region, weights->log, weights->log_count, sizeof(WeightEntry));
+    return partition->weights ? NNHAL_OK : out_of_memory(error, "a partition");
+}
+
+static int64_t most_scratch(const Graph *graph, int threads) {
+    int64_t most = 0;
+    for (uint32_t step = 0; step < graph->step_count; step++) {
+        const Node *node = graph->steps[step];
+        most = greater(most, node->scratch + times(node->worker_scratch, threads));
+    }
+    return most;
 }
 
 static nnhal_status build(Partition *partition, const nnhal_graph *source, nnhal_error *error) {
@@ -48,14 +66,17 @@ static nnhal_status build(Partition *partition, const nnhal_graph *source, nnhal
     TRY(graph_import(graph, source, error));
     for (uint32_t i = 0; i < graph->node_count; i++)
         TRY(blame(error, i, check_node(graph, &graph->nodes[i], source->operations[i], error)));
+    partition->digest = graph_digest(source);
     fuse_epilogues(graph);
     TRY(form_views(graph, error));
     drop_idle_steps(graph);
-    int64_t scratch = 0, slots = (int64_t)SLOT_BUFFERS + graph->input_count + graph->output_count;
-    TRY(plan_steps(partition, &scratch, error));
-    partition->scratch_offset = round_up(slots * sizeof(uintptr_t), CACHE_LINE);
+    const int threads = partition->context->threads;
+    TRY(plan_steps(partition, source, error));
+    TRY(form_chains(graph, threads, error));
+    const int64_t buffers = (int64_t)graph->input_count + graph->output_count;
+    partition->scratch_offset = round_up(buffers * sizeof(uintptr_t), CACHE_LINE);
     TRY(lay_out(graph, &partition->scratch_offset, error));
-    partition->arena_size = partition->scratch_offset + scratch;
+    partition->arena_size = partition->scratch_offset + most_scratch(graph, threads);
     return NNHAL_OK;
 }
 

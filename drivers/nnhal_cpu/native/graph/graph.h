@@ -13,9 +13,9 @@ typedef enum Layout {
     LAYOUT_DENSE
 } Layout;
 
-/* What a tensor's offset counts from. The graph's inputs, then its outputs, start at SLOT_BUFFERS.
- */
-enum { SLOT_ABSOLUTE, SLOT_ARENA, SLOT_BUFFERS };
+/* What a tensor's offset counts from. The tensors inside a chain take turns at two slots from
+ * SLOT_BANDS. The graph's inputs, then its outputs, start at SLOT_BUFFERS. */
+enum { SLOT_ABSOLUTE, SLOT_ARENA, SLOT_BANDS, SLOT_BUFFERS = SLOT_BANDS + 2 };
 
 typedef struct Tensor {
     nnhal_dtype dtype; /* 0 for one that this driver does not know */
@@ -53,6 +53,8 @@ typedef struct Node {
 
     uint32_t overwrites; /* a bit for each input whose memory the first output may take over */
     int64_t scratch, worker_scratch; /* in bytes: for the node, and for each of its threads */
+    const struct Bands *bands;       /* set by a plan that lets the node join a chain */
+    uint32_t decisions, overturned;  /* those that its plan met, and those that tuning reverses */
 } Node;
 
 typedef struct Graph {
@@ -98,3 +100,7 @@ static inline void broadcast_strides(const Tensor *tensor, int rank, int64_t *st
 /* Copies `source` and checks its structure, but not its operators. The caller releases the
  * graph's region, whatever the result. */
 nnhal_status graph_import(Graph *graph, const nnhal_graph *source, nnhal_error *error);
+
+/* Of a graph whose nodes have all passed their checks. They cover all but the constants' values. */
+uint64_t operation_digest(const nnhal_graph *graph, uint32_t index);
+uint64_t graph_digest(const nnhal_graph *graph);

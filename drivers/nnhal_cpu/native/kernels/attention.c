@@ -52,6 +52,28 @@ static float mask_at(const Head *head, int64_t query, int64_t key) {
     return ((const float *)head->mask)[index];
 }
 
+/* Four keys' booleans are transposed together, as one float. */
+static void add_boolean_mask(const Head *head, float *scores, int64_t first, int64_t keys,
+                             int64_t width) {
+    float *quads = scores + KEY_BLOCK * PANEL, *rows = quads + KEY_BLOCK * PANEL / 4;
+    for (int64_t query = 0; query < head->queries; query++) {
+        const uint8_t *mask = (const uint8_t *)head->mask + query * head->mask_query_stride;
+        if (head->mask_key_stride)
+            memcpy((uint8_t *)rows + query * KEY_BLOCK, mask + first, keys);
+        else
+            memset((uint8_t *)rows + query * KEY_BLOCK, *mask, keys);
+    }
+    KERNEL(pack_panel)(quads, &(Matrix){rows, ceil_div(keys, 4), head->queries, 1, KEY_BLOCK / 4});
+    for (int64_t key = 0; key < keys; key++, scores += width) {
+        uint32_t bit = 0;
+        ((uint8_t *)&bit)[key % 4] = 1;
+        for (int64_t i = 0; i < width; i += LANES) {
+            const Ints hidden = ((Bits)v_load(quads + key / 4 * width + i) & bit) == 0;
+            v_store(scores + i, v_load(scores + i) + (Vec)(hidden & (Ints)v_set(-INFINITY)));
+        }
+    }
+}
+
 static void add_mask(const Head *head, float *scores, int64_t first, int64_t keys, int64_t width) {
     if (head->mask_query_stride == 0) {
         for (int64_t key = 0; key < keys; key++, scores += width) {
@@ -59,24 +81,15 @@ static void add_mask(const Head *head, float *scores, int64_t first, int64_t key
             for (int64_t i = 0; term != 0 && i < width; i += LANES)
                 v_store(scores + i, v_load(scores + i) + term);
         }
-        return;
-    }
-    float *terms = scores + KEY_BLOCK * PANEL, *restrict widened = terms + KEY_BLOCK * PANEL;
-    Matrix mask = {widened, keys, head->queries, 1, KEY_BLOCK};
-    const int64_t step = head->mask_key_stride;
-    if (head->boolean_mask) {
-        for (int64_t query = 0; query < head->queries; query++) {
-            const uint8_t *row =
-                (const uint8_t *)head->mask + query * head->mask_query_stride + first * step;
-            for (int64_t key = 0; key < keys; key++)
-                widened[query * KEY_BLOCK + key] = row[key * step] ? 0 : -INFINITY;
-        }
+    } else if (head->boolean_mask) {
+        add_boolean_mask(head, scores, first, keys, width);
     } else {
-        mask = (Matrix){(const float *)head->mask + first * step, keys, head->queries, step,
-                        head->mask_query_stride};
+        float *terms = scores + KEY_BLOCK * PANEL;
+        const Matrix mask = {(const float *)head->mask + first * head->mask_key_stride, keys,
+                             head->queries, head->mask_key_stride, head->mask_query_stride};
+        KERNEL(pack_panel)(terms, &mask);
+        KERNEL(add)(keys * width, scores, (const void *[]){scores, terms});
     }
-    KERNEL(pack_panel)(terms, &mask);
-    KERNEL(add)(keys * width, scores, (const void *[]){scores, terms});
 }
 
 static void hide_future(const Head *head, float *scores, int64_t first, int64_t keys,

@@ -68,7 +68,7 @@ typedef struct Head {
     int64_t first_query; /* its index within the head */
     float scale;
     bool boolean_mask, causal, zero_masked_rows;
-    float *scratch; /* depth + width + 3 * KEY_BLOCK rows of one panel */
+    float *scratch; /* depth + width + 2 * KEY_BLOCK rows of one panel */
 } Head;
 
 enum { KEY_BLOCK = 96 };

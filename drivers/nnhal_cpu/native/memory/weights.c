@@ -5,11 +5,6 @@
 
 enum { LEAST_SLAB = 128 << 10, GREATEST_SLAB = 128 << 20 };
 
-typedef struct WeightEntry {
-    WeightKey key;
-    void *data;
-} WeightEntry;
-
 static WeightEntry *probe(WeightEntry *entries, int64_t capacity, const WeightKey *key) {
     for (uint64_t i = key->constant_id * 0x9e3779b97f4a7c15u >> 32;; i++) {
         WeightEntry *entry = &entries[i & (capacity - 1)];
@@ -18,8 +13,12 @@ static WeightEntry *probe(WeightEntry *entries, int64_t capacity, const WeightKe
     }
 }
 
-static bool grow_table(Weights *weights) {
-    int64_t capacity = greater(64, 2 * weights->capacity);
+static bool make_room(Weights *weights, int64_t more) {
+    int64_t capacity = greater(64, weights->capacity);
+    while (capacity < 2 * (weights->count + more))
+        capacity *= 2;
+    if (capacity == weights->capacity)
+        return true;
     WeightEntry *entries = calloc(capacity, sizeof *entries);
     if (!entries)
         return false;
@@ -50,19 +49,52 @@ static void *allocate(Weights *weights, int64_t bytes) {
     return data;
 }
 
-void *weights_reserve(Weights *weights, WeightKey key, bool *fresh) {
-    if (2 * weights->count >= weights->capacity && !grow_table(weights))
+static void *find_or_allocate(Weights *weights, const WeightKey *key, bool *fresh) {
+    if (!make_room(weights, 1))
         return NULL;
-    WeightEntry *entry = probe(weights->entries, weights->capacity, &key);
+    WeightEntry *entry = probe(weights->entries, weights->capacity, key);
     *fresh = !entry->data;
     if (*fresh) {
-        *entry = (WeightEntry){key, allocate(weights, key.bytes)};
+        *entry = (WeightEntry){*key, allocate(weights, key->bytes)};
         weights->count += entry->data != NULL;
     }
     return entry->data;
 }
 
+static void *next_imported(Weights *weights, const WeightKey *key, bool *fresh) {
+    const WeightEntry *entry = &weights->imported[weights->log_count];
+    *fresh = false;
+    return entry->key.format == key->format && entry->key.bytes == key->bytes ? entry->data : NULL;
+}
+
+void *weights_reserve(Weights *weights, WeightKey key, bool *fresh) {
+    if (weights->log_count == weights->log_capacity) {
+        const int64_t capacity = greater(64, 2 * weights->log_capacity);
+        WeightEntry *log = realloc(weights->log, capacity * sizeof *log);
+        if (!log)
+            return NULL;
+        weights->log = log;
+        weights->log_capacity = capacity;
+    }
+    void *data = (weights->imported ? next_imported : find_or_allocate)(weights, &key, fresh);
+    weights->log[weights->log_count] = (WeightEntry){key, data};
+    weights->log_count += data != NULL;
+    return data;
+}
+
+bool weights_adopt(Weights *weights, const WeightEntry *entries, int64_t count) {
+    if (!make_room(weights, count))
+        return false;
+    for (int64_t i = 0; i < count; i++) {
+        WeightEntry *entry = probe(weights->entries, weights->capacity, &entries[i].key);
+        weights->count += !entry->data;
+        *entry = entries[i];
+    }
+    return true;
+}
+
 void weights_release(Weights *weights) {
+    free(weights->log);
     free(weights->entries);
     slabs_release(weights->slabs);
     *weights = (Weights){0};

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "operators/checks.h"
 #include "operators/families.h"
 
@@ -5,7 +7,7 @@ enum { QUERY, KEY, VALUE, MASK, RESULT, OPERANDS };
 
 typedef struct Attention {
     double scale;
-    bool causal, zero_masked_rows;
+    bool causal, zero_masked_rows, masked;
     int64_t strides[OPERANDS][4];
     int64_t blocks; /* of queries, in each head */
 } Attention;
@@ -35,6 +37,10 @@ static nnhal_status check_attention(Check *check) {
     return require_result(check, 4, (int64_t[]){batch, heads, query[2], width});
 }
 
+static bool allows_all(const Tensor *mask) {
+    return mask->dtype == NNHAL_BOOL && mask->constant && !memchr(mask->constant, 0, mask->count);
+}
+
 static nnhal_status plan_attention(Node *node, Context *context, nnhal_error *error) {
     Attention *attention = node->state;
     const int64_t *query = node->inputs[QUERY]->shape, panel = context->kernels->panel;
@@ -42,9 +48,10 @@ static nnhal_status plan_attention(Node *node, Context *context, nnhal_error *er
     for (uint32_t i = 0; i < node->input_count; i++)
         broadcast_strides(node->inputs[i], 4, attention->strides[i]);
     broadcast_strides(node->outputs[0], 4, attention->strides[RESULT]);
+    attention->masked = node->input_count > MASK && !allows_all(node->inputs[MASK]);
     attention->blocks = ceil_div(query[2], panel);
     node->worker_scratch =
-        (query[3] + last_size(node->inputs[VALUE]) + 3 * KEY_BLOCK) * panel * FLOAT_BYTES;
+        (query[3] + last_size(node->inputs[VALUE]) + 2 * KEY_BLOCK) * panel * FLOAT_BYTES;
     return NNHAL_OK;
 }
 
@@ -61,7 +68,7 @@ static void attend_blocks(const void *argument, int64_t begin, int64_t end, int 
     const Attention *a = node->state;
     const int64_t *query = node->inputs[QUERY]->shape, *value = node->inputs[VALUE]->shape;
     const int64_t lanes = call->kernels->lanes, vectors = ceil_div(query[2], lanes);
-    const bool masked = node->input_count > MASK;
+
     for (int64_t i = begin; i < end; i++) {
         const int64_t block = i % a->blocks, head = i / a->blocks % query[1];
         const int64_t batch = i / a->blocks / query[1], group = head / (query[1] / value[1]);
@@ -79,12 +86,12 @@ static void attend_blocks(const void *argument, int64_t begin, int64_t end, int 
                     .key_stride = a->strides[KEY][2],
                     .value_stride = a->strides[VALUE][2],
                     .out_stride = a->strides[RESULT][2],
-                    .mask = masked ? operand_at(call, MASK, batch, head, first) : NULL,
+                    .mask = a->masked ? operand_at(call, MASK, batch, head, first) : NULL,
                     .mask_query_stride = a->strides[MASK][2],
                     .mask_key_stride = a->strides[MASK][3],
                     .first_query = first,
                     .scale = (float)a->scale,
-                    .boolean_mask = masked && node->inputs[MASK]->dtype == NNHAL_BOOL,
+                    .boolean_mask = a->masked && node->inputs[MASK]->dtype == NNHAL_BOOL,
                     .causal = a->causal,
                     .zero_masked_rows = a->zero_masked_rows,
                     .scratch = worker_scratch(call, worker)});

@@ -22,7 +22,7 @@ static nnhal_status run_convolution(const Call *call) {
 }
 
 const Operator convolution_operators[] = {{NNHAL_OP_CONV, 2, 3, 1, FLOATS, HALVES | DOUBLES,
-                                           FUSES_RESIDUAL | FUSES_ACTIVATION, sizeof(Convolution),
-                                           .check = check_convolution, .plan = plan_convolution,
-                                           .run = run_convolution},
+                                           FUSES_RESIDUAL | FUSES_ACTIVATION | TUNED,
+                                           sizeof(Convolution), .check = check_convolution,
+                                           .plan = plan_convolution, .run = run_convolution},
                                           {0}};

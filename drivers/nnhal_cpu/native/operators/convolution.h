@@ -1,23 +1,24 @@
 /* Conv, and the methods that compute it. */
 #pragma once
 
+#include "operators/chain.h"
 #include "operators/products.h"
-#include "operators/windows.h"
 
 typedef struct Convolution {
     Window window;
     const struct Method *method;
+    Bands bands;
     Product product;
     const float *packed; /* a method's own form of constant weights */
     int64_t segments;    /* the runs of input that one output reads */
     bool merged;         /* each is a whole row of the window, and not one tap */
-    bool copies_input;   /* to the start of scratch, padded or with its channels repeated */
+    bool copies_input;   /* to the start of scratch, with its channels repeated */
     int64_t spare;       /* the offset in scratch of what else a method needs */
     int64_t tile_blocks; /* for Winograd's method */
 } Convolution;
 
 typedef struct Method {
-    bool (*suits)(const Node *node);
+    bool (*suits)(Node *node);
     nnhal_status (*plan)(Node *node, Context *context, nnhal_error *error);
     void (*run)(const Call *call);
 } Method;

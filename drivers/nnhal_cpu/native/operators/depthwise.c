@@ -5,7 +5,7 @@
 /* Long rows are cut, so that a single one, as of audio, is shared among threads too. */
 enum { LONGEST_RUN = 256 };
 
-static bool suits(const Node *node) {
+static bool suits(Node *node) {
     const Window *w = &((const Convolution *)node->state)->window;
     return w->groups > 1 && w->groups == w->channels;
 }
@@ -17,31 +17,6 @@ static int64_t padded_channels(const Window *w, const Kernels *kernels) {
 static void pack(const Window *w, const Kernels *kernels, const float *weights, float *packed) {
     const int64_t taps = product(w->taps, SPATIAL);
     kernels->pack_panel(packed, &(Matrix){weights, taps, w->out_channels, 1, taps});
-}
-
-static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
-    Convolution *conv = node->state;
-    const Window *w = &conv->window;
-    const Tensor *weights = node->inputs[1];
-    const int64_t bytes =
-        product(w->taps, SPATIAL) * padded_channels(w, context->kernels) * FLOAT_BYTES;
-    conv->copies_input = w->out_channels != w->channels;
-    if (conv->copies_input)
-        reserve_scratch(node, times(tensor_bytes(node->inputs[0]), w->out_channels / w->channels));
-    node->worker_scratch = 2 * w->taps[DEPTH] * w->taps[HEIGHT] * sizeof(float *);
-    if (!weights->constant_id) {
-        conv->spare = reserve_scratch(node, bytes);
-        return NNHAL_OK;
-    }
-    bool fresh;
-    const WeightKey key = {weights->constant_id, (uintptr_t)pack, {w->out_channels}, bytes};
-    float *packed = weights_reserve(&context->weights, key, &fresh);
-    if (!packed)
-        return out_of_memory(error, "packed weights");
-    if (fresh)
-        pack(w, context->kernels, weights->constant, packed);
-    conv->packed = packed;
-    return NNHAL_OK;
 }
 
 static void convolve_runs(const void *argument, int64_t begin, int64_t end, int worker) {
@@ -104,6 +79,39 @@ static void run(const Call *call) {
     parallel_for(call->threads, out_pixels(w) / width * ceil_div(width, LONGEST_RUN),
                  times(lesser(width, LONGEST_RUN) * vectors, product(w->taps, SPATIAL)),
                  convolve_runs, call);
+}
+
+static void run_band(const Call *call, Range rows) {
+    const Window *w = &((const Convolution *)call->node->state)->window;
+    const int64_t runs = ceil_div(w->out_sizes[WIDTH], LONGEST_RUN);
+    convolve_runs(call, rows.begin * runs, rows.end * runs, 0);
+}
+
+static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
+    Convolution *conv = node->state;
+    const Window *w = &conv->window;
+    const Tensor *weights = node->inputs[1];
+    const int64_t bytes =
+        product(w->taps, SPATIAL) * padded_channels(w, context->kernels) * FLOAT_BYTES;
+    conv->copies_input = w->out_channels != w->channels;
+    if (conv->copies_input)
+        reserve_scratch(node, times(tensor_bytes(node->inputs[0]), w->out_channels / w->channels));
+    node->worker_scratch = 2 * w->taps[DEPTH] * w->taps[HEIGHT] * sizeof(float *);
+    if (!weights->constant_id) {
+        conv->spare = reserve_scratch(node, bytes);
+        return NNHAL_OK;
+    }
+    bool fresh;
+    const WeightKey key = {weights->constant_id, (uintptr_t)pack, {w->out_channels}, bytes};
+    float *packed = weights_reserve(&context->weights, key, &fresh);
+    if (!packed)
+        return out_of_memory(error, "packed weights");
+    if (fresh)
+        pack(w, context->kernels, weights->constant, packed);
+    conv->packed = packed;
+    conv->bands = (Bands){w, run_band};
+    node->bands = conv->copies_input ? NULL : &conv->bands;
+    return NNHAL_OK;
 }
 
 const Method depthwise_method = {suits, plan, run};

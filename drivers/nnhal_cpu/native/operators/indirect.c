@@ -3,7 +3,8 @@
 
 #include "operators/convolution.h"
 
-/* With fewer channels, one tap is too short a run: the input is padded, so that taps can merge. */
+/* With fewer channels, one tap is too short a run. Taps merge even though the runs that meet
+ * padding then have to be copied. */
 enum { FEW_CHANNELS = 16 };
 
 static bool is_pointwise(const Window *w) {
@@ -13,86 +14,92 @@ static bool is_pointwise(const Window *w) {
     return true;
 }
 
-static int64_t padded_width(const Window *w) {
-    return w->before[WIDTH] + w->sizes[WIDTH] + w->after[WIDTH];
+static int64_t run_length(const Convolution *conv) {
+    return conv->product.factors.shape.depth / conv->segments;
 }
 
-static int64_t input_rows(const Window *w) { return w->batch * w->sizes[DEPTH] * w->sizes[HEIGHT]; }
-
+/* A worker's scratch has a pointer for each row and segment, a run of zeros, then copied runs. */
 nnhal_status plan_indirect(Node *node, const Tensor *weights, Context *context,
                            nnhal_error *error) {
     Convolution *conv = node->state;
     const Window *w = &conv->window;
     const int64_t taps = product(w->taps, SPATIAL), depth = taps * (w->channels / w->groups);
-    const int64_t padding = w->before[WIDTH] + w->after[WIDTH];
-    conv->merged = w->groups == 1 && w->dilations[WIDTH] == 1 &&
-                   (!padding || (w->channels < FEW_CHANNELS && padding <= 2 * w->taps[WIDTH]));
-    conv->copies_input = conv->merged && padding;
+    const bool padded = w->before[WIDTH] || w->after[WIDTH];
+    conv->merged =
+        w->groups == 1 && w->dilations[WIDTH] == 1 && (!padded || w->channels < FEW_CHANNELS);
     conv->segments = conv->merged ? taps / w->taps[WIDTH] : taps;
-    if (conv->copies_input)
-        reserve_scratch(node, times(input_rows(w) * w->channels, padded_width(w) * FLOAT_BYTES));
-    conv->spare = reserve_scratch(node, depth / conv->segments * FLOAT_BYTES);
     Product *p = &conv->product;
     p->factors = transposed_factors(w->groups, w->out_channels / w->groups, depth);
     p->batches = w->groups;
     p->rows = out_pixels(w);
     TRY(plan_product(p, node, weights, context, error));
-    node->worker_scratch += times(conv->segments, p->block_rows * sizeof(float *));
+    const int64_t runs = times(conv->segments, p->block_rows);
+    node->worker_scratch += runs * sizeof(float *) + times(1 + (conv->merged && padded ? runs : 0),
+                                                           run_length(conv) * FLOAT_BYTES);
     return NNHAL_OK;
 }
 
-static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
-    return plan_indirect(node, node->inputs[1], context, error);
-}
+typedef struct Source {
+    const Convolution *conv;
+    const float *x, *zeros;
+    float *copies; /* where the next one goes */
+} Source;
 
-static void pad_rows(const void *argument, int64_t begin, int64_t end, int worker) {
-    const Call *call = argument;
-    const Window *w = &((const Convolution *)call->node->state)->window;
-    const int64_t pixel = w->channels * FLOAT_BYTES, before = w->before[WIDTH] * pixel;
-    const int64_t middle = w->sizes[WIDTH] * pixel, after = w->after[WIDTH] * pixel;
-    (void)worker;
-    for (int64_t row = begin; row < end; row++) {
-        char *to = call->scratch + row * (before + middle + after);
-        memset(to, 0, before);
-        if (middle)
-            memcpy(to + before, (const char *)input(call, 0) + row * middle, middle);
-        memset(to + before + middle, 0, after);
-    }
+/* The run from `column` of a row, where it does not lie wholly inside. */
+static const float *padded_run(Source *source, const float *row, int64_t column) {
+    const Window *w = &source->conv->window;
+    const int64_t first = greater(column, 0),
+                  end = lesser(column + w->taps[WIDTH], w->sizes[WIDTH]);
+    if (!source->conv->merged || first >= end)
+        return source->zeros;
+    float *copy = source->copies;
+    source->copies += w->taps[WIDTH] * w->channels;
+    memset(copy, 0, w->taps[WIDTH] * w->channels * FLOAT_BYTES);
+    memcpy(copy + (first - column) * w->channels, row + first * w->channels,
+           (end - first) * w->channels * FLOAT_BYTES);
+    return copy;
 }
 
 /* Points at what one segment reads for `count` outputs in a row, from the one at `pixel`. */
-static void point_run(const Call *call, const float *x, const Pixel *pixel, const Pixel *tap,
-                      const float **pointers, int64_t count) {
-    const Convolution *conv = call->node->state;
-    const Window *w = &conv->window;
-    const float *zeros = (const float *)(call->scratch + conv->spare);
-    int64_t row = pixel->sample, width = conv->merged ? padded_width(w) : w->sizes[WIDTH];
+static void point_run(Source *source, const Pixel *pixel, const Pixel *tap, const float **pointers,
+                      int64_t count) {
+    const Window *w = &source->conv->window;
+    int64_t line = pixel->sample;
+    bool inside = w->sizes[WIDTH] && w->channels;
     for (int axis = DEPTH; axis < WIDTH; axis++) {
         const int64_t at =
             window_start(w, axis, pixel->at[axis]) + tap->at[axis] * w->dilations[axis];
-        const bool inside = at >= 0 && at < w->sizes[axis];
-        row = row * w->sizes[axis] + (inside ? at : 0);
-        width = inside ? width : 0;
+        inside &= at >= 0 && at < w->sizes[axis];
+        line = line * w->sizes[axis] + (inside ? at : 0);
+    }
+    if (!inside) {
+        for (int64_t i = 0; i < count; i++)
+            pointers[i] = source->zeros;
+        return;
     }
     const int64_t stride = w->strides[WIDTH], channels = w->channels;
-    int64_t column = window_start(w, WIDTH, pixel->at[WIDTH]) +
-                     (conv->merged ? w->before[WIDTH] : tap->at[WIDTH] * w->dilations[WIDTH]);
+    const int64_t last = w->sizes[WIDTH] - (source->conv->merged ? w->taps[WIDTH] : 1);
+    const float *row = source->x + line * w->sizes[WIDTH] * channels;
+    int64_t column =
+        window_start(w, WIDTH, pixel->at[WIDTH]) + tap->at[WIDTH] * w->dilations[WIDTH];
     for (int64_t i = 0; i < count; i++, column += stride)
-        pointers[i] =
-            (uint64_t)column < (uint64_t)width ? x + (row * width + column) * channels : zeros;
+        pointers[i] = column >= 0 && column <= last ? row + column * channels
+                                                    : padded_run(source, row, column);
 }
 
-static void point_rows(const Call *call, const Piece *piece, const float *x) {
-    const Convolution *conv = call->node->state;
+static void point_rows(const Convolution *conv, const Piece *piece, const float *x) {
     const Window *w = &conv->window;
     const int64_t segments[SPATIAL] = {w->taps[DEPTH], w->taps[HEIGHT],
                                        conv->merged ? 1 : w->taps[WIDTH]};
+    const float **table = piece->scratch;
+    float *zeros = memset(table + conv->segments * piece->rows, 0, run_length(conv) * FLOAT_BYTES);
+    Source source = {conv, x, zeros, zeros + run_length(conv)};
     Pixel pixel = pixel_at(w->out_sizes, piece->row);
     for (int64_t row = 0, count; row < piece->rows; row += count) {
         count = lesser(piece->rows - row, w->out_sizes[WIDTH] - pixel.at[WIDTH]);
-        const float **pointers = (const float **)piece->scratch + row;
+        const float **pointers = table + row;
         for (Pixel tap = {0}; !tap.sample; next_pixel(segments, &tap), pointers += piece->rows)
-            point_run(call, x, &pixel, &tap, pointers, count);
+            point_run(&source, &pixel, &tap, pointers, count);
         pixel.at[WIDTH] += count - 1;
         next_pixel(w->out_sizes, &pixel);
     }
@@ -101,38 +108,48 @@ static void point_rows(const Call *call, const Piece *piece, const float *x) {
 static void locate(const Call *call, const Piece *piece, Gemm *gemm) {
     const Convolution *conv = call->node->state;
     const Window *w = &conv->window;
-    const int64_t first_channel = piece->batch * (w->channels / w->groups);
+    const float *x = advanced(input(call, 0), piece->batch * (w->channels / w->groups));
     const int64_t first_result = piece->batch * (w->out_channels / w->groups);
     gemm->c += first_result;
     gemm->bias = advanced(gemm->bias, first_result);
     gemm->addend = advanced(gemm->addend, first_result);
     if (is_pointwise(w)) {
-        gemm->a = advanced(input(call, 0), piece->row * w->channels + first_channel);
+        gemm->a = advanced(x, piece->row * w->channels);
         return;
     }
-    const float *x = conv->copies_input ? (const float *)call->scratch : input(call, 0);
-    point_rows(call, piece, advanced(x, first_channel));
+    point_rows(conv, piece, x);
     gemm->a_rows = piece->scratch;
 }
 
-static void run(const Call *call) {
+static Gemm whole_product(const Call *call) {
     const Convolution *conv = call->node->state;
-    const Window *w = &conv->window;
-    if (conv->copies_input)
-        parallel_for(call->threads, input_rows(w), 30 + w->sizes[WIDTH] * w->channels / 4, pad_rows,
-                     call);
-    if (!is_pointwise(w))
-        memset(call->scratch + conv->spare, 0,
-               conv->product.factors.shape.depth / conv->segments * FLOAT_BYTES);
-    const Gemm whole = {.segments = conv->segments,
-                        .a_stride = w->channels,
-                        .b.data = input(call, 1),
-                        .c = output(call, 0),
-                        .c_stride = w->out_channels,
-                        .bias = input(call, 2),
-                        .addend = residual(call),
-                        .activation = call->node->activation};
-    run_product(call, &conv->product, &whole, locate);
+    return (Gemm){.segments = conv->segments,
+                  .a_stride = conv->window.channels,
+                  .b.data = input(call, 1),
+                  .c = output(call, 0),
+                  .c_stride = conv->window.out_channels,
+                  .bias = input(call, 2),
+                  .addend = residual(call),
+                  .activation = call->node->activation};
+}
+
+static void run(const Call *call) {
+    const Gemm whole = whole_product(call);
+    run_product(call, &((const Convolution *)call->node->state)->product, &whole, locate);
+}
+
+static void run_band(const Call *call, Range rows) {
+    const Convolution *conv = call->node->state;
+    const Gemm whole = whole_product(call);
+    const int64_t width = conv->window.out_sizes[WIDTH];
+    run_product_rows(call, &conv->product, &whole, locate, rows.begin * width, rows.end * width);
+}
+
+static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
+    Convolution *conv = node->state;
+    conv->bands = (Bands){&conv->window, run_band};
+    node->bands = node->inputs[1]->constant_id ? &conv->bands : NULL;
+    return plan_indirect(node, node->inputs[1], context, error);
 }
 
 const Method indirect_method = {NULL, plan, run};

@@ -159,7 +159,7 @@ static Layout mat_mul_demands(const Node *node, uint32_t input) {
 }
 
 const Operator matrix_operators[] = {
-    {NNHAL_OP_LINEAR, 2, 3, 1, FLOATS, HALVES | DOUBLES, FUSES_RESIDUAL | FUSES_ACTIVATION,
+    {NNHAL_OP_LINEAR, 2, 3, 1, FLOATS, HALVES | DOUBLES, FUSES_RESIDUAL | FUSES_ACTIVATION | TUNED,
      sizeof(Product), .check = check_linear, .plan = plan_linear, .run = run_linear},
     {NNHAL_OP_MAT_MUL, 2, 2, 1, NUMBERS, HALVES, FUSES_RESIDUAL | FUSES_ACTIVATION, sizeof(MatMul),
      .check = check_batched, .plan = plan_mat_mul, .run = run_mat_mul, .demands = mat_mul_demands},

@@ -8,6 +8,7 @@
 #include "memory/arenas.h"
 #include "memory/weights.h"
 #include "threading/pool.h"
+#include "tuning/choices.h"
 
 typedef struct nnhal_context {
     int threads;
@@ -15,6 +16,7 @@ typedef struct nnhal_context {
     const Kernels *kernels;
     Weights weights;
     Arenas arenas;
+    Choices choices;
 } Context;
 
 /* One node being checked. See operators/checks.h. */
@@ -31,7 +33,8 @@ typedef struct Call {
     const Context *context;
     const Kernels *kernels;
     int threads;
-    const uintptr_t *slots;
+    uintptr_t bases[SLOT_BUFFERS];
+    const uintptr_t *buffers;
     char *scratch, *worker_scratch;
     nnhal_error *error;
 } Call;
@@ -46,7 +49,9 @@ enum {
     /* Runs even if its outputs are empty, as its inputs may still be wrong. */
     RUNS_WHEN_EMPTY = 4,
     /* Follows the strides of its output, whose last axis is contiguous. */
-    WRITES_STRIDED = 8
+    WRITES_STRIDED = 8,
+    /* Its plan calls decide. Its inputs are dense, and may be all zeros. */
+    TUNED = 16
 };
 
 typedef struct Operator {
@@ -80,7 +85,10 @@ nnhal_status check_node(Graph *graph, Node *node, const nnhal_operation *operati
                         nnhal_error *error);
 
 static inline void *address(const Call *call, const Tensor *tensor) {
-    return (void *)(call->slots[tensor->slot] + tensor->offset);
+    const uint32_t slot = tensor->slot;
+    const uintptr_t base =
+        slot < SLOT_BUFFERS ? call->bases[slot] : call->buffers[slot - SLOT_BUFFERS];
+    return (void *)(base + tensor->offset);
 }
 
 /* NULL for an optional input that is left out. */
@@ -95,6 +103,14 @@ static inline void *output(const Call *call, uint32_t index) {
 static inline const float *residual(const Call *call) {
     const Node *node = call->node;
     return node->has_residual ? address(call, node->inputs[node->input_count]) : NULL;
+}
+
+/* The decisions that tuning may overturn. Each is timed given the outcome of those before it. */
+enum { DECIDE_WINOGRAD = 1, DECIDE_SHARED_ROWS = 2, DECIDE_SHORT_BLOCKS = 4 };
+
+static inline bool decide(Node *node, uint32_t decision, bool usual) {
+    node->decisions |= decision;
+    return node->overturned & decision ? !usual : usual;
 }
 
 /* Adds to the node's shared scratch, and gives the offset of the new part. */

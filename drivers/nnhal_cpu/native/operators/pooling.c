@@ -88,9 +88,22 @@ static nnhal_status run_pool(const Call *call) {
     return NNHAL_OK;
 }
 
+static void run_band(const Call *call, Range rows) {
+    const int64_t width = ((const Pool *)call->node->state)->window.out_sizes[WIDTH];
+    pool_pixels(call, rows.begin * width, rows.end * width, 0);
+}
+
+static nnhal_status plan_pool(Node *node, Context *context, nnhal_error *error) {
+    Pool *pool = node->state;
+    (void)context, (void)error;
+    pool->bands = (Bands){&pool->window, run_band};
+    node->bands = &pool->bands;
+    return NNHAL_OK;
+}
+
 const Operator pooling_operators[] = {
     {NNHAL_OP_MAX_POOL, 1, 1, 1, NUMBERS, HALVES, .state_size = sizeof(Pool),
-     .check = check_max_pool, .run = run_pool},
+     .check = check_max_pool, .plan = plan_pool, .run = run_pool},
     {NNHAL_OP_AVERAGE_POOL, 1, 1, 1, FLOATS, HALVES | DOUBLES, .state_size = sizeof(Pool),
-     .check = check_average_pool, .run = run_pool},
+     .check = check_average_pool, .plan = plan_pool, .run = run_pool},
     {0}};

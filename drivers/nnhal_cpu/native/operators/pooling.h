@@ -1,11 +1,12 @@
 #pragma once
 
-#include "operators/windows.h"
+#include "operators/chain.h"
 
 /* The state of MaxPool and AveragePool. */
 typedef struct Pool {
     Window window;
     int64_t counted_before[SPATIAL], counted_after[SPATIAL];
+    Bands bands;
 } Pool;
 
 nnhal_status check_max_pool(Check *check);

@@ -4,6 +4,7 @@ enum {
     /* Weights up to this many floats stay in a core's cache while short blocks of rows pass by. */
     RESIDENT_WEIGHTS = 96 << 10,
     SHORT_BLOCK = 96,
+    LIGHT_WEIGHTS = 256 << 10,
     /* Others are streamed once for each block, so blocks are as tall as the cache allows. */
     TALL_BLOCK = 264,
     SHORTEST_BLOCK = 24,
@@ -66,27 +67,41 @@ nnhal_status cache_factors(Context *context, const Factors *factors, const Tenso
     return NNHAL_OK;
 }
 
-static void divide(Product *p, const Context *context) {
-    const Kernels *kernels = context->kernels;
+/* Threads that keep to the same rows from one operator to the next find them in their own caches.
+ * But then each reads all the weights, which few rows cannot make up for. */
+static bool shares_rows(const Product *p, Node *node, int threads) {
     const Matrix *b = &p->factors.shape;
-    const int64_t panels = ceil_div(b->columns, kernels->panel), threads = context->threads;
-    const bool resident = p->packed && b->depth * b->columns <= RESIDENT_WEIGHTS;
+    const bool light = b->depth * b->columns <= LIGHT_WEIGHTS;
+    if (!p->packed || p->rows < SHORTEST_BLOCK * threads)
+        return false;
+    return decide(node, DECIDE_SHARED_ROWS, light || p->rows >= 2 * SHORTEST_BLOCK * threads);
+}
+
+static void divide(Product *p, Node *node, const Context *context) {
+    const Matrix *b = &p->factors.shape;
+    const int64_t panels = ceil_div(b->columns, context->kernels->panel),
+                  threads = context->threads;
+    const bool resident =
+        p->packed && p->rows > SHORT_BLOCK &&
+        decide(node, DECIDE_SHORT_BLOCKS, b->depth * b->columns <= RESIDENT_WEIGHTS);
     const int64_t wanted = threads > 1 ? PIECES_PER_THREAD * threads : 1;
-    p->columns_first = b->columns > p->rows;
+    p->columns_first = !shares_rows(p, node, context->threads);
     p->row_blocks = ceil_div(p->rows, resident ? SHORT_BLOCK : TALL_BLOCK);
+    if (!p->columns_first)
+        p->row_blocks = round_up(p->row_blocks, threads);
     const int64_t work = times(ceil_div(p->rows, p->row_blocks), b->depth * b->columns);
     p->column_blocks = clamped(
         greater(work / PIECE_WORK, ceil_div(wanted, p->batches * p->row_blocks)), 1, panels);
     if (p->column_blocks > panels / 2)
         p->column_blocks = panels;
     /* With few pieces, one that is left over keeps all other threads waiting. */
-    for (; p->row_blocks < p->rows / SHORTEST_BLOCK; p->row_blocks++) {
+    const int64_t more = p->columns_first ? 1 : threads;
+    for (; p->row_blocks + more <= p->rows / SHORTEST_BLOCK; p->row_blocks += more) {
         const int64_t pieces = p->batches * p->row_blocks * p->column_blocks;
         if (pieces >= wanted && (pieces % threads == 0 || pieces >= 4 * wanted))
             break;
     }
-    p->block_rows =
-        ceil_div(ceil_div(p->rows, kernels->tile_rows), p->row_blocks) * kernels->tile_rows;
+    p->block_rows = ceil_div(p->rows, p->row_blocks);
 }
 
 nnhal_status plan_product(Product *product, Node *node, const Tensor *weights, Context *context,
@@ -96,7 +111,7 @@ nnhal_status plan_product(Product *product, Node *node, const Tensor *weights, C
     if (!product->packed)
         node->worker_scratch = DEPTH_BLOCK * context->kernels->panel * FLOAT_BYTES;
     if (product->rows && product->factors.shape.columns)
-        divide(product, context);
+        divide(product, node, context);
     return NNHAL_OK;
 }
 
@@ -118,8 +133,8 @@ static Piece piece_at(const Product *p, const Kernels *kernels, int64_t index) {
     const int64_t across = p->columns_first ? block / p->row_blocks : block % p->column_blocks;
     const int64_t columns = p->factors.shape.columns;
     Piece piece = {.batch = index / blocks};
-    piece.row = bound(down, p->row_blocks, p->rows, kernels->tile_rows);
-    piece.rows = bound(down + 1, p->row_blocks, p->rows, kernels->tile_rows) - piece.row;
+    piece.row = p->rows * down / p->row_blocks;
+    piece.rows = p->rows * (down + 1) / p->row_blocks - piece.row;
     piece.column = bound(across, p->column_blocks, columns, kernels->panel);
     piece.columns = bound(across + 1, p->column_blocks, columns, kernels->panel) - piece.column;
     return piece;
@@ -130,35 +145,56 @@ static const float *packed_at(const Product *p, const Kernels *kernels, const Pi
            piece->column * p->factors.shape.depth;
 }
 
+static void multiply_piece(const Job *job, Piece piece, const Piece *next, int worker) {
+    const Product *p = job->product;
+    const Kernels *kernels = job->call->kernels;
+    Gemm gemm = *job->whole;
+    const int64_t corner = piece.row * gemm.c_stride + piece.column;
+    gemm.rows = piece.rows;
+    gemm.a = advanced(gemm.a, piece.row * gemm.a_stride);
+    gemm.c += corner;
+    gemm.addend = advanced(gemm.addend, corner);
+    gemm.bias = advanced(gemm.bias, piece.column);
+    gemm.b = p->factors.shape;
+    gemm.b.columns = piece.columns;
+    piece.scratch = worker_scratch(job->call, worker);
+    if (p->packed) {
+        gemm.packed = packed_at(p, kernels, &piece);
+        gemm.upcoming = next ? packed_at(p, kernels, next) : NULL;
+    } else {
+        gemm.b.data = advanced(job->whole->b.data,
+                               p->factors.start + piece.column * gemm.b.column_stride +
+                                   piece.batch % p->factors.groups * p->factors.group_stride);
+        gemm.scratch = piece.scratch;
+        piece.scratch = gemm.scratch + DEPTH_BLOCK * kernels->panel;
+    }
+    if (job->locate)
+        job->locate(job->call, &piece, &gemm);
+    kernels->gemm(&gemm);
+}
+
 static void multiply_pieces(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
     const Product *p = job->product;
-    const Kernels *kernels = job->call->kernels;
-    for (Piece piece = piece_at(p, kernels, begin), next; begin < end; piece = next) {
-        next = piece_at(p, kernels, ++begin);
-        Gemm gemm = *job->whole;
-        const int64_t corner = piece.row * gemm.c_stride + piece.column;
-        gemm.rows = piece.rows;
-        gemm.a = advanced(gemm.a, piece.row * gemm.a_stride);
-        gemm.c += corner;
-        gemm.addend = advanced(gemm.addend, corner);
-        gemm.bias = advanced(gemm.bias, piece.column);
-        gemm.b = p->factors.shape;
-        gemm.b.columns = piece.columns;
-        piece.scratch = worker_scratch(job->call, worker);
-        if (p->packed) {
-            gemm.packed = packed_at(p, kernels, &piece);
-            gemm.upcoming = packed_at(p, kernels, &next);
-        } else {
-            gemm.b.data = advanced(job->whole->b.data,
-                                   p->factors.start + piece.column * gemm.b.column_stride +
-                                       piece.batch % p->factors.groups * p->factors.group_stride);
-            gemm.scratch = piece.scratch;
-            piece.scratch = gemm.scratch + DEPTH_BLOCK * kernels->panel;
-        }
-        if (job->locate)
-            job->locate(job->call, &piece, &gemm);
-        kernels->gemm(&gemm);
+    const int64_t pieces = p->batches * p->row_blocks * p->column_blocks;
+    for (Piece piece = piece_at(p, job->call->kernels, begin), next; begin < end; piece = next) {
+        next = piece_at(p, job->call->kernels, ++begin);
+        /* Weights are packed in the order of their operators, so the next one's lie past these. */
+        const bool ends_share = begin * job->call->threads % pieces == 0;
+        const Piece beyond = {.batch = p->batches - 1,
+                              .column =
+                                  round_up(p->factors.shape.columns, job->call->kernels->lanes)};
+        multiply_piece(job, piece, ends_share ? &beyond : &next, worker);
+    }
+}
+
+void run_product_rows(const Call *call, const Product *p, const Gemm *whole, Locate *locate,
+                      int64_t begin, int64_t end) {
+    Piece piece = {.columns = p->factors.shape.columns};
+    for (piece.row = begin; piece.row < end; piece.row += piece.rows) {
+        piece.rows = ceil_div(end - piece.row, ceil_div(end - piece.row, p->block_rows));
+        for (piece.batch = 0; piece.batch < p->batches; piece.batch++)
+            multiply_piece(&(Job){call, p, whole, locate}, piece, NULL, 0);
     }
 }
 

@@ -41,3 +41,6 @@ typedef void Locate(const Call *call, const Piece *piece, Gemm *gemm);
 
 /* `whole` has the operands of the first batch; of `b` it needs only the tensor's data. */
 void run_product(const Call *call, const Product *product, const Gemm *whole, Locate *locate);
+/* Only these rows, as worker 0. */
+void run_product_rows(const Call *call, const Product *product, const Gemm *whole, Locate *locate,
+                      int64_t begin, int64_t end);

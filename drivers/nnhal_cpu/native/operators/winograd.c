@@ -24,14 +24,17 @@ static int64_t tile_count(const Window *w) {
     return w->batch * ceil_div(w->out_sizes[HEIGHT], SIDE) * ceil_div(w->out_sizes[WIDTH], SIDE);
 }
 
-static bool suits(const Node *node) {
+static bool suits(Node *node) {
     const Window *w = &((const Convolution *)node->state)->window;
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
         if (w->taps[axis] != 3 || w->strides[axis] != 1 || w->dilations[axis] != 1)
             return false;
-    return node->inputs[0]->rank == 4 && node->inputs[1]->constant_id && w->groups == 1 &&
-           lesser(w->channels, w->out_channels) >= LEAST_CHANNELS && tile_count(w) >= LEAST_TILES &&
-           2 * out_pixels(w) >= tile_count(w) * SIDE * SIDE;
+    if (node->inputs[0]->rank != 4 || !node->inputs[1]->constant_id || w->groups != 1 ||
+        lesser(w->channels, w->out_channels) < LEAST_CHANNELS)
+        return false;
+    const int64_t tiles = tile_count(w);
+    return decide(node, DECIDE_WINOGRAD,
+                  tiles >= LEAST_TILES && 2 * out_pixels(w) >= tiles * SIDE * SIDE);
 }
 
 typedef struct Packing {
@@ -88,6 +91,7 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     /* The run may have to start over, so the residual must survive it. */
     node->overwrites = 0;
     TRY(plan_indirect(node, NULL, context, error));
+    conv->spare = reserve_scratch(node, w->channels * FLOAT_BYTES);
     const Layers layers = layers_of(conv, kernels);
     node->worker_scratch =
         greater(node->worker_scratch,

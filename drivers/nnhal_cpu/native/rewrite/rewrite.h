@@ -11,3 +11,6 @@ nnhal_status form_views(Graph *graph, nnhal_error *error);
 
 /* Closes the gaps that the others leave, and drops the nodes that have nothing to compute. */
 void drop_idle_steps(Graph *graph);
+
+/* After planning: joins operators on large images into chains. See operators/chain.h. */
+nnhal_status form_chains(Graph *graph, int threads, nnhal_error *error);

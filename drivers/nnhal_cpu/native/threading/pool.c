@@ -10,7 +10,8 @@
 #include "threading/processor.h"
 
 enum {
-    CHUNK_CYCLES = 4000, /* several times what it costs to hand a chunk to another core */
+    CHUNK_CYCLES = 4000,   /* several times what it costs to hand a chunk to another core */
+    SHARED_CYCLES = 16000, /* a shorter loop is over before a distant core could help */
     CHUNKS_PER_THREAD = 32,
     SPIN_NS = 300000,
     SPINS_PER_CHECK = 256
@@ -36,6 +37,7 @@ static struct {
     alignas(2 * CACHE_LINE) atomic_uint generation;
     atomic_int wanted; /* the threads of the latest loop */
     atomic_bool stopping;
+    atomic_uintptr_t hint; /* its argument, to be prefetched and no more */
     Loop loop;
     alignas(2 * CACHE_LINE) atomic_int finished; /* chunks */
     alignas(2 * CACHE_LINE) atomic_bool busy;
@@ -107,6 +109,15 @@ static void announce(void) {
     }
 }
 
+/* An argument lies on the caller's stack, just below most of what it points to. Asking for all of
+ * that at once spares a chain of misses, each as slow as a trip to the caller's core. */
+static void prefetch_loop(int worker) {
+    const uintptr_t argument = atomic_load_explicit(&pool.hint, memory_order_relaxed);
+    __builtin_prefetch(&pool.shares[worker], 1);
+    for (int line = 0; line < 12; line++)
+        __builtin_prefetch((const void *)(argument + line * CACHE_LINE));
+}
+
 static void *serve(void *argument) {
     const int worker = (int)(intptr_t)argument;
     set_float_mode(IEEE_FLOAT_MODE);
@@ -114,6 +125,7 @@ static void *serve(void *argument) {
         unsigned seen = pool.generation;
         if (pool.stopping)
             return NULL;
+        prefetch_loop(worker);
         int threads = pool.wanted, finished = worker < threads ? work(worker, threads) : 0;
         if (finished)
             pool.finished += finished;
@@ -137,7 +149,8 @@ static int start_workers(int threads) {
 }
 
 void parallel_for(int threads, int64_t count, int64_t cost, Task *task, const void *argument) {
-    int64_t chunks = threads > 1 ? lesser(count, times(count, cost) / CHUNK_CYCLES) : 1;
+    const int64_t cycles = threads > 1 ? times(count, cost) : 0;
+    int64_t chunks = cycles < SHARED_CYCLES ? 1 : lesser(count, cycles / CHUNK_CYCLES);
     if (chunks < 2 || atomic_exchange(&pool.busy, true)) {
         if (count > 0)
             task(argument, 0, count, 0);
@@ -147,6 +160,7 @@ void parallel_for(int threads, int64_t count, int64_t cost, Task *task, const vo
     if (chunks < count || chunks > CHUNKS_PER_THREAD * threads)
         chunks = lesser(chunks / threads, CHUNKS_PER_THREAD) * threads;
     pool.loop = (Loop){task, argument, count, chunks};
+    atomic_store_explicit(&pool.hint, (uintptr_t)argument, memory_order_relaxed);
     atomic_store_explicit(&pool.finished, 0, memory_order_relaxed);
     atomic_store_explicit(&pool.wanted, threads, memory_order_relaxed);
     for (int i = 0; i < threads; i++) {

@@ -1,0 +1,153 @@
+/* Exported partitions and tuning choices. Planning is quick, so a partition's export holds only its
+ * packed weights, in the order in which planning asks for them. Import plans again, and hands them
+ * out in that order. The host guards the weights' bytes; all else is checked here. */
+#include <stdlib.h>
+
+#include "abi/entries.h"
+#include "base/digest.h"
+
+typedef struct Header {
+    uint64_t checksum; /* of the rest of the header, and the records after it */
+    uint64_t build, graph, size, count;
+} Header;
+
+typedef struct Record {
+    uint64_t format; /* relative to the library, which may be loaded anywhere */
+    uint64_t offset, bytes;
+} Record;
+
+#define LIBRARY ((uintptr_t)export_partition)
+
+static uint64_t build_digest(const Context *context) {
+    return digest_word(digest_text(0, DRIVER_BUILD), context->isa);
+}
+
+static uint64_t checksum(const Header *header) {
+    return digest_bytes(0, &header->build,
+                        sizeof *header - sizeof header->checksum + header->count * sizeof(Record));
+}
+
+static int64_t first_use(const Partition *partition, int64_t index) {
+    int64_t first = 0;
+    while (partition->weights[first].data != partition->weights[index].data)
+        first++;
+    return first;
+}
+
+nnhal_status export_partition(const Partition *partition, void *data, uint64_t capacity,
+                              uint64_t *size, nnhal_error *error) {
+    const int64_t count = partition->weight_count;
+    const int64_t table = round_up(sizeof(Header) + count * sizeof(Record), CACHE_LINE);
+    Header *header = calloc(1, table);
+    if (!header)
+        return out_of_memory(error, "an export");
+    *header = (Header){0, build_digest(partition->context), partition->digest, table, count};
+    Record *records = (Record *)(header + 1);
+    for (int64_t i = 0; i < count; i++) {
+        const WeightKey *key = &partition->weights[i].key;
+        const int64_t first = first_use(partition, i);
+        records[i] = (Record){key->format - LIBRARY,
+                              first < i ? records[first].offset : header->size, key->bytes};
+        header->size += first < i ? 0 : round_up(key->bytes, CACHE_LINE);
+    }
+    header->checksum = checksum(header);
+    *size = header->size;
+    if (data && capacity >= *size) {
+        memcpy(data, header, table);
+        for (int64_t i = 0; i < count; i++) {
+            char *to = (char *)data + records[i].offset;
+            memcpy(to, partition->weights[i].data, records[i].bytes);
+            memset(to + records[i].bytes, 0, -records[i].bytes % CACHE_LINE);
+        }
+    }
+    free(header);
+    return NNHAL_OK;
+}
+
+static bool is_intact(const Header *header, uint64_t size) {
+    if (!header || (uintptr_t)header % CACHE_LINE || size < sizeof *header ||
+        header->size != size || header->count > (size - sizeof *header) / sizeof(Record) ||
+        header->checksum != checksum(header))
+        return false;
+    const Record *records = (const Record *)(header + 1);
+    const uint64_t table = sizeof *header + header->count * sizeof *records;
+    for (uint64_t i = table; i % CACHE_LINE; i++)
+        if (i == size || ((const char *)header)[i])
+            return false;
+    for (uint64_t i = 0; i < header->count; i++)
+        if (records[i].offset % CACHE_LINE || records[i].offset > size ||
+            records[i].bytes > size - records[i].offset)
+            return false;
+    return true;
+}
+
+static nnhal_status unfit(nnhal_error *error, const char *reason) {
+    return fail(error, NNHAL_UNFIT, "the exported partition %s", reason);
+}
+
+nnhal_status import_partition(Context *context, const nnhal_graph *source, const void *data,
+                              uint64_t size, Partition **result, nnhal_error *error) {
+    const Header *header = data;
+    if (!is_intact(header, size))
+        return unfit(error, "is damaged");
+    if (header->build != build_digest(context))
+        return unfit(error, "is from another build or instruction set");
+    const Record *records = (const Record *)(header + 1);
+    const int64_t count = header->count;
+    WeightEntry *entries = calloc(count + 1, sizeof *entries);
+    if (!entries)
+        return out_of_memory(error, "an import");
+    for (int64_t i = 0; i < count; i++)
+        entries[i] =
+            (WeightEntry){{.format = records[i].format + LIBRARY, .bytes = records[i].bytes},
+                          (char *)data + records[i].offset};
+    Weights *weights = &context->weights;
+    Partition *partition = NULL;
+    weights->imported = entries;
+    nnhal_status status = prepare(context, source, &partition, error);
+    weights->imported = NULL;
+    free(entries);
+    if (status == NNHAL_OUT_OF_MEMORY ||
+        (partition && (partition->digest != header->graph || partition->weight_count != count)))
+        status = unfit(error, "is for another graph, or other tuning choices");
+    if (status == NNHAL_OK && !weights_adopt(weights, partition->weights, count))
+        status = out_of_memory(error, "an import");
+    if (status == NNHAL_OK)
+        *result = partition;
+    else
+        release_partition(partition);
+    return status;
+}
+
+/* Choices end with a digest of themselves, and of what their timings depended on. */
+static uint64_t tuning_seal(const Context *context, const void *choices, uint64_t size) {
+    return digest_bytes(digest_word(build_digest(context), context->threads), choices, size);
+}
+
+nnhal_status export_tuning(const Context *context, void *data, uint64_t capacity, uint64_t *size,
+                           nnhal_error *error) {
+    const uint64_t bytes = context->choices.count * sizeof(Choice);
+    const uint64_t seal = tuning_seal(context, context->choices.entries, bytes);
+    (void)error;
+    *size = bytes ? bytes + sizeof seal : 0;
+    if (data && bytes && capacity >= *size) {
+        memcpy(data, context->choices.entries, bytes);
+        memcpy((char *)data + bytes, &seal, sizeof seal);
+    }
+    return NNHAL_OK;
+}
+
+void import_tuning(Context *context, const void *data, uint64_t size) {
+    uint64_t seal;
+    if (!data || size % sizeof(Choice) != sizeof seal)
+        return;
+    size -= sizeof seal;
+    memcpy(&seal, (const char *)data + size, sizeof seal);
+    if (seal != tuning_seal(context, data, size))
+        return;
+    for (uint64_t at = 0; at < size; at += sizeof(Choice)) {
+        Choice choice;
+        memcpy(&choice, (const char *)data + at, sizeof choice);
+        choices_add(&context->choices, choice);
+    }
+}

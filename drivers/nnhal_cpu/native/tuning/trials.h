@@ -1,0 +1,7 @@
+#pragma once
+
+#include "operators/operator.h"
+
+/* Sets the decisions that the node's plan is to overturn: from the context's choices, or by timing
+ * the alternatives if it has none for this `operation` and may spend the time. */
+void tune(Node *node, uint64_t operation, Context *context);
