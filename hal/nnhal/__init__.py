@@ -2,7 +2,7 @@
 
 from nnhal.adapter.conversion import convert
 from nnhal.building.builder import Builder
-from nnhal.compilation.options import Options, Precision
+from nnhal.compilation.options import Options, Precision, TuningMode
 from nnhal.compilation.report import Report
 from nnhal.driver.abi import get_include
 from nnhal.driver.registry import Device, devices
@@ -15,11 +15,11 @@ from nnhal.errors import (
     InvalidModelError,
     UnsupportedError,
 )
-from nnhal.execution.compiled import CompiledModel, compile
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Value
 from nnhal.graph.types import Quantization
 from nnhal.model.model import Model, load
+from nnhal.runtime.compiled import CompiledModel, compile
 
 __version__ = "0.1.0"
 
@@ -39,6 +39,7 @@ __all__ = [
     "Quantization",
     "Report",
     "Symbol",
+    "TuningMode",
     "UnsupportedError",
     "Value",
     "compile",

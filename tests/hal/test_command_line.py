@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pytest
@@ -96,3 +97,19 @@ def test_verify_names_the_first_operator_that_diverges(nnhal, device, only_when_
 )
 def test_bad_input_exits_2_with_a_message(nnhal, line, message):
     assert message in nnhal(line, status=2).splitlines()[-1]
+
+
+def test_convert_with_a_device_ships_partitions(nnhal):
+    nnhal("convert m.nnhal ready.nnhal --device cpu")
+    assert nnhal("run ready.nnhal --device cpu")["report"]["cache"] == "hit"
+
+
+def test_inspect_draws_each_operator_in_its_devices_colour_and_escapes_text(
+    nnhal, device, tmp_path
+):
+    device(support=lambda self, _, settings, graph: ["<b>never</b>"] * len(graph.nodes))
+    nnhal("inspect m.nnhal --html m.html --device picky --op-device Sin=reference")
+    page = (tmp_path / "m.html").read_text()
+    fills = dict(pair[::-1] for pair in re.findall(r'fill="(#\w+)"><title>(\w+)', page))
+    assert fills["linear_0"] == fills["tanh_0"] != fills["sin_0"]
+    assert "&lt;b&gt;never" in page and "<b>" not in page

@@ -102,6 +102,11 @@ def distributed(b, x):
     return b.add(b.mul(x, k), b.add(b.mul(b.neg(mean), k), normal(8, seed=1)))
 
 
+def below_maximum(b, x):
+    shifted = b.sub(x, b.reduce_max(x, axes=[1], keep_dims=True))
+    return shifted, b.reduce_sum(b.exp(shifted), axes=[1], keep_dims=True)
+
+
 def root_mean_square(b, x):
     power = b.reduce_mean(b.pow(x, 2), axes=[-1], keep_dims=True)
     return b.mul(normal(8), b.mul(x, b.rsqrt(b.add(power, 1e-6))))
@@ -117,6 +122,8 @@ def root_mean_square(b, x):
         ("HardSwish", lambda b, x: b.div(b.mul(x, b.minimum(b.maximum(b.add(x, 3), 0), 6)), 6)),
         ("LayerNorm", lambda b, x: b.add(b.mul(standardized(b, x), normal(8)), normal(8, seed=1))),
         ("LayerNorm", distributed),
+        ("Softmax", lambda b, x: b.div(b.exp(below_maximum(b, x)[0]), below_maximum(b, x)[1])),
+        ("LogSoftmax", lambda b, x: b.sub(below_maximum(b, x)[0], b.log(below_maximum(b, x)[1]))),
         ("RmsNorm", root_mean_square),
         ("Linear", lambda b, x: b.add(b.mat_mul(x, normal(8, 5)), normal(5))),
     ],
@@ -173,3 +180,28 @@ def test_constants_fold_and_equal_nodes_merge():
         return b.add(b.mul(b.exp(x), b.exp(normal(4))), b.exp(x))
 
     assert simplified(network, x=[4]) == ["Exp", "Mul", "Add"]
+
+
+@pytest.mark.parametrize(
+    ("mask", "inputs", "causal"),
+    [
+        (np.ones((1, 1), bool), 3, False),
+        (np.tri(4, dtype=bool), 3, True),
+        (np.where(np.tri(4), 0, -np.inf).astype("float32"), 3, True),
+        (np.where(np.tri(4), 0, -1e4).astype("float32"), 4, False),
+        (np.tri(4, k=1, dtype=bool), 4, False),
+    ],
+)
+def test_only_a_mask_that_adds_nothing_is_dropped(mask, inputs, causal):
+    model = model_of(lambda b, x: b.attention(x, x, x, mask[None, None], scale=1), x=[1, 2, 4, 3])
+    graph, x = simplify(program_of(model).graph, {}), normal(1, 2, 4, 3)
+    assert [(len(node.inputs), node.op.causal) for node in graph.nodes] == [(inputs, causal)]
+    assert_close(interpret(graph, [x]), as_built(model, x))
+
+
+def test_transposes_that_could_trade_places_settle():
+    def network(b, x, y):
+        turned, other = b.transpose(x, perm=(1, 0)), b.transpose(y, perm=(1, 0))
+        return turned, other, b.add(turned, y)
+
+    assert simplified(network, x=[3, 3], y=[3, 3]).count("Transpose") <= 3

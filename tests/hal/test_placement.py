@@ -108,10 +108,14 @@ def test_an_absent_device_is_skipped_with_fallback_and_an_error_without():
         nnhal.compile(model, options=on("npu"))
 
 
-@pytest.mark.parametrize(("kind", "chosen"), [("accelerator", "picky"), ("tool", "cpu")])
-def test_by_default_accelerators_come_first_and_tools_are_left_out(device, kind, chosen):
+@pytest.mark.parametrize(
+    ("kind", "size", "chosen"),
+    [("accelerator", 512, "picky"), ("accelerator", 8, "cpu"), ("tool", 512, "cpu")],
+)
+def test_by_default_an_accelerator_gets_the_models_that_pay_off(device, kind, size, chosen):
     device(kind=kind)
-    assert [name for name, _ in split(nnhal.compile(model_of(diamond, x=[5])))] == [chosen]
+    model = model_of(lambda b, x: b.mat_mul(x, x), x=[size, size])
+    assert [name for name, _ in split(nnhal.compile(model))] == [chosen]
 
 
 def test_a_broken_driver_does_not_stop_the_others(device):
@@ -183,3 +187,50 @@ def test_a_cgroup_quota_caps_the_threads(tmp_path, monkeypatch, files):
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(text)
     assert usable_cores(tmp_path) == 1
+
+
+def test_fifty_alternating_operators_split_in_order(device):
+    def chain(b, x):
+        for _ in range(25):
+            x = b.cos(b.sin(b.mul(x, 3)))
+        return x
+
+    device(takes=without("Cos"))
+    model = model_of(chain, x=[5])
+    compiled = nnhal.compile(model, options=on("picky", fallback=True))
+    assert [name for name, _ in split(compiled)] == ["picky", "cpu"] * 25
+    assert_close([compiled(normal(5))], as_built(model, normal(5)), 1e-3)
+
+
+@pytest.mark.parametrize("size", [5, "n"])
+@pytest.mark.parametrize("function", ["support", "create_context", "prepare"])
+def test_a_device_that_fails_is_replaced_only_with_fallback(device, function, size):
+    device(**{function: lambda *args: 1 / 0})
+    model = model_of(diamond, x=[size])
+    with pytest.raises(nnhal.DriverError, match=r"'picky'.*ZeroDivisionError"):
+        nnhal.compile(model, options=on("picky", "cpu"))(normal(5))
+    with pytest.warns(UserWarning, match="skipping device 'picky'"):
+        compiled = nnhal.compile(model, options=on("picky", fallback=True))
+        assert_close(compiled(normal(5)), as_built(model, normal(5)))
+    assert [name for name, _ in split(compiled)] == ["cpu"]
+    assert "ZeroDivisionError" in compiled.report.skipped_devices["picky"]
+
+
+def test_driver_options_are_validated_by_the_drivers_own_type(device):
+    class Own(pydantic.BaseModel, extra="forbid"):
+        tile: int = 4
+
+    seen = []
+    device(options_type=Own, create_context=lambda self, _, settings: seen.append(settings.options))
+    model = model_of(diamond, x=[5])
+    for given_options in ({}, {"picky": {"tile": "8"}}, {"picky": Own(tile=2)}):
+        nnhal.compile(model, options=on("picky", driver_options=given_options))
+    assert seen == [{"tile": 4}, {"tile": 8}, {"tile": 2}]
+    for wrong in (
+        {"picky": {"tiles": 1}},
+        {"pikcy": {}},
+        {"reference": {"a": 1}},
+        {"cpu": {"a": 1}},
+    ):
+        with pytest.raises(nnhal.InvalidArgumentError):
+            nnhal.compile(model, options=on("picky", fallback=True, driver_options=wrong))

@@ -9,7 +9,7 @@ from nnhal.adapter.hooks import Request
 from nnhal.adapter.registry import adapters
 from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.model import file
-from nnhal.model.model import Model
+from nnhal.model.model import Model, read
 
 _FORMATS = ".nnhal, .onnx, .tflite, .pt2, .keras, .h5 and frozen .pb files, and SavedModel folders"
 
@@ -48,7 +48,7 @@ def convert(
     stored = isinstance(source, Path | bytes)
     if isinstance(source, Model) or (stored and _is_ours(source)):
         request.forbid("an nnhal model", "dynamic_shapes", "signature", "inputs", "outputs")
-        return source if isinstance(source, Model) else Model(file.read(source))
+        return source if isinstance(source, Model) else read(source)
     for name, adapter in adapters().items():
         if adapter.accepts(source):
             try:

@@ -7,13 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from nnhal.cli import flags
-from nnhal.cli.terminal import progress, show
+from nnhal.cli.drawing import draw
+from nnhal.cli.printing import show
 from nnhal.compilation.options import Options
 from nnhal.compilation.report import table
 from nnhal.driver.registry import survey
 from nnhal.errors import InvalidArgumentError
-from nnhal.execution.compiled import compile
 from nnhal.model.model import Model, TensorInfo, program_of
+from nnhal.progress import progress
+from nnhal.runtime.compiled import compile
 
 
 class Devices:
@@ -32,22 +34,24 @@ class Devices:
 
 
 class Convert:
-    help = "convert a model to a .nnhal file, which runs with no framework"
+    help = "convert a model to a .nnhal file, which runs with no framework; with options, prepared"
 
     def configure(self, parser: argparse.ArgumentParser) -> None:
         flags.add_model(parser)
         where = parser.add_mutually_exclusive_group()
         where.add_argument("target", nargs="?", help="by default the model's name with .nnhal")
         where.add_argument("-o", "--output", metavar="TARGET", help="the same, as a flag")
+        flags.add_options(parser, fallback=True)
         flags.add_json(parser)
 
     def run(self, args: argparse.Namespace) -> int:
+        options = flags.read_options(args)
         model, source = flags.read_model(args), Path(args.model).resolve()
         target = Path(args.output or args.target or f"{source.stem}.nnhal")
         if target.resolve() == source and source.suffix != ".nnhal":
             raise InvalidArgumentError(f"{target} is the source itself; choose another target")
         with progress(f"writing {target}"):
-            model.save(target)
+            (model if options == Options() else compile(model, options=options)).save(target)
         size = target.stat().st_size
         line = f"wrote {target}: {len(model.ops)} operators, {size / 1e6:.1f} MB"
         show(args.json, {"path": target, "bytes": size, "operators": len(model.ops)}, [line])
@@ -60,6 +64,7 @@ class Inspect:
     def configure(self, parser: argparse.ArgumentParser) -> None:
         flags.add_model(parser)
         parser.add_argument("--ops", action="store_true", help="list every operator")
+        parser.add_argument("--html", type=Path, metavar="FILE", help="draw it, coloured by device")
         flags.add_options(parser, fallback=True)
         flags.add_json(parser)
 
@@ -84,10 +89,15 @@ class Inspect:
             )
         else:
             lines += table(["type", "count"], Counter(op.type for op in model.ops).most_common())
-        if options != Options():
+        if args.html or options != Options():
             with progress("compiling"), compile(model, options=options) as compiled:
                 result["report"] = compiled.report.model_dump()
                 lines += ["", str(compiled.report)]
+        if args.html:
+            try:
+                args.html.write_text(draw(Path(args.model).name, model, compiled.report), "utf-8")
+            except OSError as error:
+                raise InvalidArgumentError(f"cannot write {args.html}: {error.strerror}") from None
         show(args.json, result, lines)
         return 0
 

@@ -1,11 +1,14 @@
 """The flags that several commands share, and what they stand for."""
 
 import argparse
+import json
+from contextlib import suppress
+from typing import Any
 
 from nnhal.adapter.conversion import convert
-from nnhal.cli.terminal import progress
 from nnhal.compilation.options import Options
 from nnhal.model.model import Model
+from nnhal.progress import progress
 
 
 def pair(text: str) -> tuple[str, str]:
@@ -23,6 +26,10 @@ def count(text: str) -> int:
 
 def add_json(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
+
+
+def add_trace(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--trace", metavar="FILE", help="profile, and write a trace for Perfetto")
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
@@ -58,12 +65,29 @@ def add_options(parser: argparse.ArgumentParser, *, fallback: bool) -> None:
         help=f"{about['fallback']} (default: {'on' if fallback else 'off'})",
     )
     add("--precision", default="exact", metavar="exact|relaxed", help=about["precision"])
+    add("--tuning-mode", default="off", metavar="off|auto|heterogeneous", help=about["tuning_mode"])
+    add("--tuning-budget", type=float, default=60, metavar="SECONDS", help=about["tuning_budget"])
+    add("--tuning-cache-dir", metavar="FOLDER", help=about["tuning_cache_dir"])
+    add("--cache-dir", metavar="FOLDER", help=about["cache_dir"])
+    add(
+        "--driver-option",
+        action="append",
+        type=pair,
+        metavar="DRIVER.NAME=VALUE",
+        help="a driver's own option; the value is JSON, or else a string",
+    )
     add("--certificate", action="append", metavar="FILE", help=about["certificates"])
     add("--threads", type=int, metavar="N", help=about["threads"])
     add("--profile", action="store_true", help=about["profile"])
 
 
 def read_options(args: argparse.Namespace) -> Options:
+    driver_options: dict[str, dict[str, Any]] = {}
+    for key, value in args.driver_option or ():
+        driver, _, name = key.partition(".")
+        with suppress(ValueError):
+            value = json.loads(value)
+        driver_options.setdefault(driver, {})[name] = value
     return Options(
         devices=args.device and [name for names in args.device for name in names.split(",")],
         op_devices=dict(args.op_device or ()),
@@ -71,5 +95,10 @@ def read_options(args: argparse.Namespace) -> Options:
         precision=args.precision,
         certificates=args.certificate or (),
         threads=args.threads,
-        profile=args.profile,
+        tuning_mode=args.tuning_mode,
+        tuning_budget=args.tuning_budget,
+        tuning_cache_dir=args.tuning_cache_dir,
+        cache_dir=args.cache_dir,
+        driver_options=driver_options,
+        profile=args.profile or bool(getattr(args, "trace", None)),
     )

@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from nnhal.cli import flags, tensors
-from nnhal.cli.terminal import progress, show
+from nnhal.cli.printing import show
 from nnhal.compilation.report import table
 from nnhal.errors import InvalidArgumentError
-from nnhal.execution.compiled import compile
 from nnhal.graph.types import Array
+from nnhal.progress import progress
+from nnhal.runtime.compiled import compile
 
 _SHOWN_ELEMENTS = 6
 _WARM_UP_RUNS = 2
@@ -30,6 +31,7 @@ class Run:
         )
         tensors.add_inputs(parser)
         flags.add_options(parser, fallback=True)
+        flags.add_trace(parser)
         flags.add_json(parser)
 
     def run(self, args: argparse.Namespace) -> int:
@@ -37,6 +39,8 @@ class Run:
         inputs = tensors.read_inputs(args, model)
         with progress("running"), compile(model, options=options) as compiled:
             outputs = compiled.run(inputs)
+        if args.trace:
+            compiled.report.save_trace(args.trace)
         if args.output:
             _save(args.output, outputs)
         result: dict[str, Any] = {"outputs": {}, "report": compiled.report.model_dump()}
@@ -81,6 +85,7 @@ class Bench:
         )
         tensors.add_inputs(parser)
         flags.add_options(parser, fallback=False)
+        flags.add_trace(parser)
         flags.add_json(parser)
 
     def run(self, args: argparse.Namespace) -> int:
@@ -97,6 +102,8 @@ class Bench:
             while len(marks) <= args.runs if args.runs else marks[-1] - marks[0] < args.seconds:
                 compiled.run(inputs)
                 marks.append(time.perf_counter())
+        if args.trace:
+            compiled.report.save_trace(args.trace)
         times = np.percentile(np.diff(marks) * 1e3, [10, 50, 90]).tolist()
         result |= dict(zip(("p10_ms", "median_ms", "p90_ms"), times, strict=True))
         row = [len(marks) - 1, *(f"{value:.3f}" for value in result.values())]

@@ -13,8 +13,9 @@ from nnhal.cli import flags
 from nnhal.errors import InvalidArgumentError, InvalidModelError
 from nnhal.graph import dims
 from nnhal.graph.sizing import solution_order
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import TensorType
 from nnhal.model.model import Model, program_of
+from nnhal.tuning.samples import draw
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -49,7 +50,7 @@ def read_inputs(args: argparse.Namespace, model: Model) -> dict[str, Any]:
     sizes = _sizes(types, given, dict(args.size))
     generator = np.random.default_rng(args.seed)
     try:
-        drawn = {name: _draw(tensor.sized(sizes), generator) for name, tensor in missing.items()}
+        drawn = {name: draw(tensor.sized(sizes), generator) for name, tensor in missing.items()}
     except (InvalidModelError, ValueError) as error:
         raise InvalidArgumentError(f"cannot make inputs for the sizes {sizes}: {error}") from None
     if drawn and given.keys() <= types.keys():
@@ -108,13 +109,3 @@ def _sizes(
             )
         sizes[name] = int(size)
     return sizes
-
-
-def _draw(tensor: TensorType, generator: np.random.Generator) -> Array:
-    shape, dtype = tensor.static_shape, tensor.dtype
-    if dtype.kind == "f":
-        return np.asarray(generator.standard_normal(shape), dtype)
-    if dtype.kind != "b" and (tensor.quantization or dtype.itemsize == 1):
-        return generator.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, True)
-    # Wider integers are indices or masks, and nearly all of those may be 0 or 1.
-    return np.asarray(generator.random(shape) < 0.75, dtype)

@@ -10,15 +10,16 @@ import numpy as np
 
 from nnhal.cli import flags, tensors
 from nnhal.cli.comparison import EXACT, RELAXED, Difference, compare
-from nnhal.cli.terminal import progress, show
+from nnhal.cli.printing import show
 from nnhal.compilation.options import Options, Precision
 from nnhal.compilation.report import table
 from nnhal.compilation.selection import Selection
-from nnhal.execution.compiled import compile
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import FLOAT16, Array
 from nnhal.model.model import Model, program_of
 from nnhal.passes.pipeline import simplify
+from nnhal.progress import progress
+from nnhal.runtime.compiled import compile
 
 _REFERENCE = Options(devices=["reference"], fallback=False)
 
@@ -84,8 +85,9 @@ class _Search:
     def __init__(
         self, model: Model, options: Options, inputs: Mapping[str, Any], tolerance: float | None
     ) -> None:
-        self._program, self._options, self._inputs = program_of(model), options, inputs
-        self._graph = simplify(self._program.graph, Selection(options, model.ops).pins)
+        self._program, self._inputs = program_of(model), inputs
+        self._options = options.model_copy(update={"cache_dir": None, "tuning_cache_dir": None})
+        self._graph = simplify(self._program.graph, Selection(options, model).pins)
         results = [value for node in self._graph.walk() for value in node.outputs]
         coarse = any(value.quantization or value.dtype == FLOAT16 for value in results)
         default = RELAXED if coarse or options.precision is Precision.RELAXED else EXACT

@@ -14,6 +14,12 @@ class Precision(StrEnum):
     RELAXED = "relaxed"
 
 
+class TuningMode(StrEnum):
+    OFF = "off"
+    AUTO = "auto"
+    HETEROGENEOUS = "heterogeneous"
+
+
 class Options(BaseModel):
     """How to compile a model. An enum field also takes its string, in any letter case."""
 
@@ -33,6 +39,19 @@ class Options(BaseModel):
     precision: Precision = Field(
         default=Precision.EXACT, description="relaxed allows 16-bit floats inside a driver"
     )
+    tuning_mode: TuningMode = Field(
+        default=TuningMode.OFF,
+        description="auto: drivers time their own choices; heterogeneous: placement is timed too",
+    )
+    tuning_budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] = Field(
+        default=60.0,
+        description="seconds after which tuning stops, with the best that it has found",
+    )
+    tuning_cache_dir: Path | None = Field(default=None, description="a folder for tuning results")
+    cache_dir: Path | None = Field(default=None, description="a folder for prepared partitions")
+    driver_options: dict[_Name, dict[str, Any]] = Field(
+        default={}, description="each driver's own options, by its name"
+    )
     certificates: tuple[Path, ...] = Field(
         default=(), description="a device that has a certificate gets only what it passed"
     )
@@ -41,7 +60,15 @@ class Options(BaseModel):
     )
     profile: bool = Field(default=False, description="time each operator, for the report")
 
-    @field_validator("precision", mode="before")
+    @field_validator("precision", "tuning_mode", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
+
+    @field_validator("driver_options", mode="before")
+    @classmethod
+    def _plain(cls, value: Any) -> Any:
+        """A driver's options may also come as an instance of its own class."""
+        if not isinstance(value, dict):
+            return value
+        return {k: v.model_dump() if isinstance(v, BaseModel) else v for k, v in value.items()}

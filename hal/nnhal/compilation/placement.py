@@ -1,13 +1,13 @@
 """Gives each node a device, decomposing the nodes that a device takes only in parts."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from enum import Enum
 
-from nnhal.compilation.selection import Selection
+from nnhal.compilation.selection import DeviceFailure, Selection
 from nnhal.compilation.support import NO_SAMPLE, ask
 from nnhal.driver.access import OpenDevice
-from nnhal.errors import UnsupportedError
+from nnhal.errors import Error, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import HostOperator
 from nnhal.model.program import Program
@@ -22,7 +22,6 @@ class Host(Enum):
 
 
 Place = OpenDevice | Host
-Permit = Callable[[Node], str | None]
 
 
 def host_work(graph: Graph) -> dict[Node, Host]:
@@ -38,35 +37,57 @@ def host_work(graph: Graph) -> dict[Node, Host]:
     return work
 
 
+@dataclass(frozen=True)
 class Placement:
     """`graph` is what will run, and `places` says where, for the nodes of its subgraphs too.
 
-    `permits` narrows, by device name, what a device may get. `refusals` has the reasons by operator
-    and device name.
+    `refusals` has the reasons by operator and device name.
     """
 
-    def __init__(
-        self, program: Program, graph: Graph, selection: Selection, permits: Mapping[str, Permit]
-    ) -> None:
-        self._selection, self._permits = selection, permits
+    graph: Graph
+    places: Mapping[Node, Place]
+    refusals: Mapping[tuple[str, str], str]
+
+
+def place(
+    program: Program, graph: Graph, selection: Selection, preferred: Mapping[Node, OpenDevice]
+) -> Placement:
+    """A node, with those of its subgraphs, is offered to its `preferred` device first."""
+    placer = _Placer(selection, preferred)
+    placed = placer.place(graph, None)
+    if placer.unplaced:
+        raise UnsupportedError("\n".join(placer.explain(program)))
+    return Placement(placed, placer.places, placer.refusals)
+
+
+class _Placer:
+    def __init__(self, selection: Selection, preferred: Mapping[Node, OpenDevice]) -> None:
+        self._selection = selection
+        self._preferred = {
+            inner: device
+            for node, device in preferred.items()
+            for inner in Graph((), (node,), ()).walk()
+        }
         self._answers: dict[tuple[OpenDevice, Node], str | None] = {}
         self._alternatives: dict[Node, list[Graph]] = {}
-        self._unplaced: list[tuple[Node, Sequence[OpenDevice]]] = []
+        self.unplaced: list[tuple[Node, Sequence[OpenDevice]]] = []
         self.places: dict[Node, Place] = {}
         self.refusals: dict[tuple[str, str], str] = {}
-        self.graph = self._place(graph, None)
-        if self._unplaced:
-            raise UnsupportedError("\n".join(self._explain(program)))
 
     def _candidates(self, node: Node) -> Sequence[OpenDevice]:
-        pin = self._selection.pins.get(node.origins[0])
-        return self._selection.order if pin is None else [self._selection.devices[pin]]
+        if pin := self._selection.pins.get(node.origins[0]):
+            return [self._selection.devices[pin]]
+        return sorted(self._selection.order, key=lambda d: d is not self._preferred.get(node))
 
     def _answer(self, device: OpenDevice, node: Node, among: Sequence[Node]) -> str | None:
         """Asks about all of `among` at once, since a vendor's compiler judges whole graphs."""
         if (device, node) not in self._answers:
-            permit = self._permits.get(device.info.name)
-            for other, answer in zip(among, ask(device, among), strict=True):
+            permit = self._selection.permits.get(device.info.name)
+            try:
+                answers = ask(device, among)
+            except Error as error:
+                raise DeviceFailure.of(device, error, f"device '{device.info.name}'") from None
+            for other, answer in zip(among, answers, strict=True):
                 if answer == NO_SAMPLE and device is self._candidates(other)[-1]:
                     # The last device gets its chance when the sizes are known.
                     answer = None
@@ -98,15 +119,15 @@ class Placement:
             if reason is None:
                 return device
             if spelling := self._spelling([device], node):
-                return self._place(spelling, [device])
+                return self.place(spelling, [device])
             for name in node.origins:
                 self.refusals.setdefault((name, device.info.name), reason)
         if spelling := self._spelling(devices, node):
-            return self._place(spelling, devices)
-        self._unplaced.append((node, devices))
+            return self.place(spelling, devices)
+        self.unplaced.append((node, devices))
         return None
 
-    def _place(self, graph: Graph, devices: Sequence[OpenDevice] | None) -> Graph:
+    def place(self, graph: Graph, devices: Sequence[OpenDevice] | None) -> Graph:
         work = host_work(graph)
         among = [node for node in graph.nodes if node not in work]
         aliases: dict[Value, Value] = {}
@@ -125,27 +146,27 @@ class Placement:
                 for old, new in zip(node.outputs, choice.outputs, strict=True):
                     aliases[old] = aliases.get(new, new)
             elif subgraphs := node.op.subgraphs:
-                placed = {name: self._place(inner, devices) for name, inner in subgraphs.items()}
+                placed = {name: self.place(inner, devices) for name, inner in subgraphs.items()}
                 add(replace(node, op=node.op.replace(**placed)), Host.DATA)
             elif choice is not None:
                 add(node, choice)
         return Graph(graph.inputs, tuple(nodes), tuple(aliases.get(v, v) for v in graph.outputs))
 
-    def _explain(self, program: Program) -> Iterator[str]:
-        names = {device.info.name: None for _, devices in self._unplaced for device in devices}
-        count = len({name for node, _ in self._unplaced for name in node.origins})
+    def explain(self, program: Program) -> Iterator[str]:
+        names = {device.info.name: None for _, devices in self.unplaced for device in devices}
+        count = len({name for node, _ in self.unplaced for name in node.origins})
         listed = ", ".join(f"'{name}'" for name in names)
         yield (
             f"device{'s' * (len(names) > 1)} {listed} cannot run {count} of "
             f"{len(program.sources)} operators:"
         )
-        for node, devices in self._unplaced:
+        for node, devices in self.unplaced:
             reasons = (
                 f"{device.info.name}: " * (len(names) > 1) + str(self._answers[device, node])
                 for device in devices
             )
             yield f"  {program.describe(node.origins)}: {'; '.join(reasons)}"
-        if any(node.origins[0] in self._selection.pins for node, _ in self._unplaced):
+        if any(node.origins[0] in self._selection.pins for node, _ in self.unplaced):
             yield "Pin them to another device in op_devices, or unpin them."
         else:
             yield "Allow fallback, or add a device that supports them."

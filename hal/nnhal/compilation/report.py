@@ -1,10 +1,15 @@
 """What a compilation decided, and why."""
 
+import json
+import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
+
+from nnhal.errors import InvalidArgumentError
 
 _LONGEST_LIST = 20
 
@@ -16,6 +21,8 @@ class _Entry(BaseModel):
 class PartitionEntry(_Entry):
     device: str
     ops: list[str]
+    # The mean time for each call of the model, copies included, with `Options.profile`.
+    milliseconds: float | None = None
 
 
 class Refusal(_Entry):
@@ -30,6 +37,7 @@ class Timing(_Entry):
     ops: list[str]
     type: str
     device: str
+    partition: int
     milliseconds: float
 
 
@@ -48,16 +56,61 @@ class Report(_Entry):
     deviations: dict[str, list[str]]
     cache: Literal["hit", "miss", "off"] = "off"
     tuning: Literal["hit", "measured", "off"] = "off"
+    # What heterogeneous tuning measured: the whole model on each device, and its best "split".
+    measured_ms: dict[str, float] = {}
+    # Why a cache missed, and what tuning could not do.
+    notes: list[str] = []
     # For each call of the model so far, with `Options.profile`.
     profile: list[Timing] = []
 
     def __str__(self) -> str:
         return "\n".join(self._lines())
 
+    def save_trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the profile of a mean call in Chrome's trace format, which Perfetto opens."""
+        if not self.profile:
+            raise InvalidArgumentError("there is no profile: compile with profile=True, and run")
+        tracks = list(dict.fromkeys(entry.device for entry in self.partitions))
+        events: list[dict[str, object]] = [
+            {"ph": "M", "name": "thread_name", "pid": 1, "tid": tid, "args": {"name": device}}
+            for tid, device in enumerate(tracks, start=1)
+        ]
+
+        def add(name: str, device: str, start: float, length: float, ops: list[str]) -> float:
+            place = {"pid": 1, "tid": tracks.index(device) + 1, "ts": start * 1e3}
+            events.append(
+                {"ph": "X", "name": name, **place, "dur": length * 1e3, "args": {"ops": ops}}
+            )
+            return start + length
+
+        end = 0.0
+        for index, entry in enumerate(self.partitions):
+            start, end = (
+                end,
+                add(f"partition {index}", entry.device, end, entry.milliseconds or 0, []),
+            )
+            for timing in self.profile:
+                if timing.partition == index and timing.milliseconds:
+                    start = add(timing.type, entry.device, start, timing.milliseconds, timing.ops)
+        try:
+            Path(path).write_text(json.dumps({"traceEvents": events}))
+        except OSError as error:
+            raise InvalidArgumentError(f"cannot write {path}: {error.strerror}") from None
+
     def _lines(self) -> Iterator[str]:
+        header = ["partition", "device", "operators", *["ms"] * bool(self.profile), "kinds"]
         yield from table(
-            ["partition", "device", "operators", "kinds"],
-            [(i, p.device, len(p.ops), _tally(p.ops)) for i, p in enumerate(self.partitions)],
+            header,
+            [
+                (
+                    i,
+                    p.device,
+                    len(p.ops),
+                    *[f"{p.milliseconds or 0:.3f}"] * bool(self.profile),
+                    _tally(p.ops),
+                )
+                for i, p in enumerate(self.partitions)
+            ],
         )
         for title, names in (("folded", self.folded), ("on the host", self.host)):
             if names:
@@ -73,6 +126,9 @@ class Report(_Entry):
         for device, deviations in self.deviations.items():
             yield f"{device} declares: {', '.join(deviations)}"
         yield f"cache: {self.cache}, tuning: {self.tuning}"
+        if self.measured_ms:
+            yield "measured: " + ", ".join(f"{n} {t:.3g} ms" for n, t in self.measured_ms.items())
+        yield from self.notes
         if self.profile:
             yield ""
             slowest = sorted(self.profile, key=lambda timing: -timing.milliseconds)

@@ -1,57 +1,124 @@
 """Turns the device names in the options into open devices."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Any
+
+import pydantic
 
 from nnhal.compilation.cores import usable_cores
-from nnhal.compilation.options import Options, Precision
+from nnhal.compilation.options import Options, Precision, TuningMode
+from nnhal.compilation.workload import operations
 from nnhal.driver import registry
 from nnhal.driver.access import OpenDevice
-from nnhal.driver.contract import Settings, Traits
-from nnhal.errors import DeviceUnavailableError, InvalidArgumentError
-from nnhal.model.model import OpInfo
+from nnhal.driver.contract import Driver, Settings, Traits
+from nnhal.driver.permission import permits
+from nnhal.errors import (
+    DeviceUnavailableError,
+    DriverError,
+    Error,
+    InvalidArgumentError,
+    InvalidModelError,
+)
+from nnhal.graph.nodes import Node
+from nnhal.model.model import Model, OpInfo, program_of
 
 _FALLBACK = ("cpu", "reference")
+# A CPU does this much in well under a millisecond, which is what a launch and its copies cost.
+_WORTH_A_TRANSFER = 50_000_000
+
+Permit = Callable[[Node], str | None]
+
+
+class DeviceFailure(Exception):
+    """A device could not answer or prepare. With fallback, the others may take its place."""
+
+    def __init__(self, device: OpenDevice, error: Error) -> None:
+        self.device, self.error = device, error
+
+    @staticmethod
+    def of(device: OpenDevice, error: Error, where: str) -> Exception:
+        """What to raise for a driver's `error`: a wrong argument is not the device's failure."""
+        located = locate(error, where)
+        return (
+            located if isinstance(error, InvalidArgumentError) else DeviceFailure(device, located)
+        )
+
+
+def locate(error: Error, where: str) -> Error:
+    """A driver's `error`, with the place at which it arose."""
+    # The host has checked the graph, so a driver that calls it malformed is at fault.
+    kind = DriverError if isinstance(error, InvalidModelError) else type(error)
+    located = kind(str(error) if str(error).startswith(where) else f"{where}: {error}")
+    located.__cause__ = error.__cause__
+    return located
 
 
 class Selection:
-    """`order` has the devices to try. `pins` gives device names by operator name."""
+    """`order` has the devices to try, and `pins` gives device names by operator name.
 
-    def __init__(self, options: Options, ops: Sequence[OpInfo]) -> None:
+    `permits` narrows, by device name, what a certified device may get.
+    """
+
+    def __init__(self, options: Options, model: Model) -> None:
         cores = usable_cores()
-        self.settings = Settings(
-            "relaxed" if options.precision is Precision.RELAXED else "exact",
-            min(options.threads or cores, cores),
-        )
+        self.options = options
+        self.threads = min(options.threads or cores, cores)
         self.devices: dict[str, OpenDevice] = {}
         self.traits: dict[str, Traits] = {}
+        self.permits: dict[str, Permit] = {}
         self.skipped: dict[str, str] = {}
         self.order: list[OpenDevice] = []
-        for name in dict.fromkeys(
-            [*(options.devices or _default()), *_FALLBACK * options.fallback]
-        ):
+        if unknown := options.driver_options.keys() - registry.driver_names():
+            raise InvalidArgumentError(
+                f"driver_options: there is no driver {', '.join(sorted(unknown))}; "
+                f"the installed ones are {', '.join(registry.driver_names())}"
+            )
+        names = [*(options.devices or _default(options, model)), *_FALLBACK * options.fallback]
+        for name in dict.fromkeys(names):
             try:
                 device = self._open(name)
-            except DeviceUnavailableError as error:
+            except (DeviceUnavailableError, DriverError) as error:
                 if not options.fallback:
                     raise
-                warnings.warn(f"skipping device '{name}': {error}", stacklevel=4)
-                self.skipped[name] = str(error)
+                self._skip(name, error)
             else:
                 self.order += [device] * (device not in self.order)
-        self.pins = self._pins(options, ops)
+        self.pins = self._pins(model.ops)
+
+    def drop(self, failure: DeviceFailure) -> None:
+        """Leaves out a device that failed, or raises its error if nothing may take its place."""
+        name = failure.device.info.name
+        others = [device for device in self.order if device is not failure.device]
+        replaceable = self.options.fallback and 0 < len(others) < len(self.order)
+        if not replaceable or name in self.pins.values():
+            raise failure.error from failure.error.__cause__
+        self.order = others
+        self._skip(name, failure.error)
+
+    def _skip(self, name: str, error: Error) -> None:
+        warnings.warn(f"skipping device '{name}': {error}", stacklevel=5)
+        self.skipped[name] = str(error)
 
     def _open(self, name: str) -> OpenDevice:
-        device = OpenDevice(name, self.settings)
-        if device.info.name not in self.devices:
-            self.traits[device.info.name] = device.traits()
-        return self.devices.setdefault(device.info.name, device)
+        relaxed = self.options.precision is Precision.RELAXED
+        device = OpenDevice(name, Settings("relaxed" if relaxed else "exact", self.threads))
+        name = device.info.name
+        if name not in self.devices:
+            own = self.options.driver_options.get(device.info.driver, {})
+            device.settings = replace(device.settings, options=_validated(device.driver, own))
+            self.traits[name] = device.traits()
+            if permit := permits(self.options.certificates, device):
+                self.permits[name] = permit
+            self.devices[name] = device
+        return self.devices[name]
 
-    def _pins(self, options: Options, ops: Sequence[OpInfo]) -> dict[str, str]:
+    def _pins(self, ops: Sequence[OpInfo]) -> dict[str, str]:
         """An operator's own name wins over a glob, and a glob over a type."""
         ranked = []
-        for key, name in options.op_devices.items():
+        for key, name in self.options.op_devices.items():
             device = self._open(name).info.name
             matches = [
                 (2 if key == op.name else 0 if key == op.type else 1, op.name, device)
@@ -67,6 +134,26 @@ class Selection:
         return {name: device for _, name, device in sorted(ranked, key=lambda match: match[0])}
 
 
-def _default() -> list[str]:
+def _default(options: Options, model: Model) -> list[str]:
+    measured = options.tuning_mode is TuningMode.HETEROGENEOUS
+    if not measured and operations(program_of(model).graph) < _WORTH_A_TRANSFER:
+        return ["cpu"]
     fast = [device.name for device in registry.devices() if device.kind in ("gpu", "accelerator")]
     return [*fast, "cpu"]
+
+
+def _validated(driver: Driver, options: dict[str, Any]) -> dict[str, Any]:
+    where = f"driver_options['{driver.name}']"
+    if driver.options_type is not None:
+        try:
+            return driver.options_type.model_validate(options).model_dump()
+        except pydantic.ValidationError as error:
+            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise InvalidArgumentError(f"{where}: {'; '.join(problems)}") from None
+    if options and driver.library is None:
+        raise InvalidArgumentError(f"{where}: this driver has no options")
+    for name, value in options.items():
+        items = value if isinstance(value, list | tuple) else [value]
+        if not (isinstance(value, str) or all(isinstance(item, int | float) for item in items)):
+            raise InvalidArgumentError(f"{where}: {name} must be a string, or numbers")
+    return options

@@ -1,27 +1,31 @@
 """Asks a device about symbolic nodes, by showing it sample sizes."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 
 from nnhal.driver.access import OpenDevice
-from nnhal.graph.dims import Sizes, Symbol
-from nnhal.graph.nodes import Graph, Node
+from nnhal.graph.dims import Sizes
+from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.size_check import SizeCheck
-from nnhal.graph.sizing import SizedGraph
+from nnhal.graph.sizing import SizedGraph, typical_sizes, within_bounds
 
 NO_SAMPLE = "its sizes depend on the data in a way that leaves no sample to ask the device about"
 _TYPICAL = (64, 224, 4, 1)
 _MOST_TRIES = 3000
 
 
-def enclose(nodes: Sequence[Node], wanted: set[object] | None = None) -> Graph:
-    """`nodes` as a graph. Its outputs are the results in `wanted`, and those that nothing reads."""
+def enclose(nodes: Sequence[Node], readers: Mapping[Value, int] | None = None) -> Graph:
+    """`nodes` as a graph, whose outputs are the results that they are not alone in reading.
+
+    `readers` counts each value's uses in the graph that the nodes come from.
+    """
     made = dict.fromkeys(value for node in nodes for value in node.outputs)
-    read = dict.fromkeys(value for node in nodes for value in node.inputs)
+    read = Counter(value for node in nodes for value in node.inputs)
     return Graph(
         tuple(value for value in read if value.data is None and value not in made),
         tuple(nodes),
-        tuple(value for value in made if value not in read or value in (wanted or ())),
+        tuple(v for v in made if v not in read or (readers or read)[v] > read[v]),
     )
 
 
@@ -42,15 +46,19 @@ def ask(device: OpenDevice, nodes: Sequence[Node]) -> list[str | None]:
     return ask(device, nodes[:half]) + ask(device, nodes[half:])
 
 
-def _within(symbol: Symbol, size: int) -> int:
-    low, high = symbol.bounds
-    return int(min(max(size, low), high))
+def sample_sizes(graph: Graph) -> dict[str, int]:
+    """Sizes at which to prepare or time a model. An input's leading symbol is a batch, of 1."""
+    batches = {value.shape[0] for value in graph.inputs if value.rank > 1}
+    ones = typical_sizes(graph.symbols.intersection(batches), 1)
+    guesses = [typical_sizes(graph.symbols, size) | ones for size in _TYPICAL]
+    check = SizeCheck(node for node in graph.nodes if node.symbols <= graph.symbols)
+    return next((sizes for sizes in guesses if not check.problem(sizes)), guesses[-1])
 
 
 def _samples(graph: Graph) -> Iterator[Sizes]:
     symbols = sorted(graph.symbols, key=str)
     for size in _TYPICAL:
-        yield {s.name: _within(s, size if s.example is None else s.example) for s in symbols}
+        yield typical_sizes(symbols, size)
     if len(graph.nodes) == 1:
         (node,) = graph.nodes
         types = [value.type for value in node.inputs + node.outputs]
@@ -65,4 +73,4 @@ def _samples(graph: Graph) -> Iterator[Sizes]:
         )
         choices = itertools.chain(sparse, itertools.product(sizes, repeat=len(symbols)))
         for choice in itertools.islice(choices, _MOST_TRIES):
-            yield {s.name: _within(s, size) for s, size in zip(symbols, choice, strict=True)}
+            yield {s.name: within_bounds(s, size) for s, size in zip(symbols, choice, strict=True)}

@@ -31,6 +31,14 @@ class OpenDevice:
         self.driver, self._index, self.info = registry.find(name)
         self.settings = settings or Settings()
 
+    @property
+    def exports(self) -> bool:
+        return self.driver.offers("export_partition") and self.driver.offers("import_partition")
+
+    @property
+    def tunes(self) -> bool:
+        return self.driver.offers("export_tuning")
+
     def guarded(self, function: Callable[..., _Result], *args: Any) -> _Result:
         """Calls into the driver, so that whatever goes wrong is an `nnhal.Error`."""
         try:
@@ -56,8 +64,9 @@ class OpenDevice:
             )
         return answers
 
-    def context(self) -> "Context":
-        return Context(self, self.guarded(self.driver.create_context, self._index, self.settings))
+    def context(self, settings: Settings | None = None) -> "Context":
+        arguments = (self._index, settings or self.settings)
+        return Context(self, self.guarded(self.driver.create_context, *arguments))
 
 
 class Context:
@@ -73,11 +82,17 @@ class Context:
             handle = self.device.guarded(self.device.driver.prepare, self.handle, graph)
         return Partition(self, graph, handle)
 
-    def import_partition(self, graph: Graph, data: bytes) -> "Partition | None":
-        """None if the driver finds the data unfit."""
-        padded = np.empty(len(data) + _IMPORT_ALIGNMENT, np.uint8)
-        aligned = padded[-padded.ctypes.data % _IMPORT_ALIGNMENT :][: len(data)]
-        aligned[:] = np.frombuffer(data, np.uint8)
+    def export_tuning(self) -> bytes | None:
+        with self.lock:
+            return self.device.guarded(self.device.driver.export_tuning, self.handle)
+
+    def import_partition(self, graph: Graph, data: bytes | Array) -> "Partition | None":
+        """None if the driver finds the data unfit. Aligned data is used in place."""
+        aligned = given = np.frombuffer(data, np.uint8)
+        if given.ctypes.data % _IMPORT_ALIGNMENT:
+            padded = np.empty(given.size + _IMPORT_ALIGNMENT, np.uint8)
+            aligned = padded[-padded.ctypes.data % _IMPORT_ALIGNMENT :][: given.size]
+            aligned[:] = given
         with self.lock:
             function = self.device.driver.import_partition
             handle = self.device.guarded(function, self.handle, graph, aligned)

@@ -145,3 +145,7 @@ class Driver(ABC):
         Equal choices give equal bytes.
         """
         return None
+
+    def offers(self, function: str) -> bool:
+        """Whether the driver has its own version of an optional function."""
+        return getattr(type(self), function) is not getattr(Driver, function)

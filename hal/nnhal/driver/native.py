@@ -103,15 +103,15 @@ class NativeDriver(Driver):
                 f"{self.library} has ABI version {self._table.abi_version}, and this nnhal has "
                 f"{self._c.NNHAL_ABI_VERSION}. Rebuild it against this nnhal's header."
             )
-        if missing := [name for name in ("name", "version", *_REQUIRED) if not self._has(name)]:
+        if missing := [name for name in ("name", "version", *_REQUIRED) if not self.offers(name)]:
             raise errors.DriverError(f"the table of {self.library} lacks {', '.join(missing)}")
         self.name, self.version = self._text(self._table.name), self._text(self._table.version)
         self.feature_level = self._table.feature_level
         self._execute = self._table.execute
 
-    def _has(self, entry: str) -> bool:
-        end = self._ffi.offsetof("nnhal_driver", entry) + self._ffi.sizeof("void *")
-        return bool(self._table.struct_size >= end and getattr(self._table, entry))
+    def offers(self, function: str) -> bool:
+        end = self._ffi.offsetof("nnhal_driver", function) + self._ffi.sizeof("void *")
+        return bool(self._table.struct_size >= end and getattr(self._table, function))
 
     def _text(self, characters: Any) -> str:
         return str(self._ffi.string(characters).decode(errors="replace")) if characters else ""
@@ -222,12 +222,14 @@ class NativeDriver(Driver):
         partition.frames.append(frame)
 
     def export_partition(self, partition: _Partition) -> bytes | None:
-        if not (self._has("export_partition") and self._has("import_partition")):
+        if not (self.offers("export_partition") and self.offers("import_partition")):
             return None
         return self._export("export_partition", partition.handle)
 
     def export_tuning(self, context: _Context) -> bytes | None:
-        return self._export("export_tuning", context.handle) if self._has("export_tuning") else None
+        return (
+            self._export("export_tuning", context.handle) if self.offers("export_tuning") else None
+        )
 
     def _export(self, entry: str, handle: Any) -> bytes:
         size = self._ffi.new("uint64_t *")
@@ -237,7 +239,7 @@ class NativeDriver(Driver):
         return bytes(self._ffi.buffer(data)[: size[0]])
 
     def import_partition(self, context: _Context, graph: Graph, data: Array) -> _Partition | None:
-        if not self._has("import_partition"):
+        if not self.offers("import_partition"):
             return None
         flat, handle = self._flatten(context, graph), self._ffi.new("nnhal_partition **")
         arguments = (context.handle, flat.pointer, self._ffi.from_buffer(data), data.nbytes, handle)

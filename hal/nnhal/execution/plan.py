@@ -27,9 +27,7 @@ class Plan:
         readers.update(graph.outputs)
         for place, nodes in partition(graph, places):
             for group in [[node] for node in nodes] if place is Host.DATA else [nodes]:
-                inside = Counter(value for node in group for value in node.inputs)
-                part = enclose(group, {v for v, count in inside.items() if readers[v] > count})
-                self.steps.append(self._step(workspace, part, place, places))
+                self.steps.append(self._step(workspace, enclose(group, readers), place, places))
         last = {v: step for step in self.steps for v in step.graph.inputs + step.graph.outputs}
         spent: dict[Step, list[Value]] = {step: [] for step in self.steps}
         for value in last.keys() - graph.outputs:
@@ -47,6 +45,10 @@ class Plan:
         if op.subgraphs:
             return (_If if isinstance(op, ops.If) else _While)(workspace, graph, places)
         return HostStep(workspace, graph)
+
+    def prepare(self, sizes: Sizes) -> None:
+        for step in self.steps:
+            step.prepare(sizes)
 
     def run(self, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
         """The outputs, which may be inputs, constants or each other: see `shared_outputs`."""

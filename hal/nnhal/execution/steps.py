@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import threading
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from nnhal.compilation.selection import DeviceFailure, locate
 from nnhal.driver.access import Context, OpenDevice, Partition
-from nnhal.driver.contract import Execution
-from nnhal.errors import DriverError, Error, InvalidArgumentError, InvalidModelError
+from nnhal.driver.contract import Execution, Settings
+from nnhal.errors import Error, InvalidArgumentError
 from nnhal.execution.recent import Recent
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.evaluation import evaluate
@@ -23,21 +25,35 @@ from nnhal.graph.types import Array
 from nnhal.model.program import Program
 
 Frame = dict[Value, Array]
+# A shape that a call brings is stored only while a step has fewer stored ones than this.
+_SHAPES_STORED = 2
 
 
 class Workspace:
-    """What the steps of one compiled model share. Contexts belong to one process."""
+    """What the steps of one compiled model share. Contexts belong to one process.
 
-    def __init__(self, program: Program, profile: bool) -> None:
-        self.program, self.profile = program, profile
+    `stored` prepares a partition by way of the caches; its flag says whether to store a new one.
+    """
+
+    def __init__(
+        self,
+        program: Program,
+        profile: bool = False,
+        stored: Callable[[Context, Graph, bool], Partition] | None = None,
+    ) -> None:
+        self.program, self.profile, self.stored = program, profile, stored
         self.steps: list[Step] = []
         self._contexts: dict[OpenDevice, Context] = {}
         self._lock = threading.Lock()
 
-    def context(self, device: OpenDevice) -> Context:
+    @property
+    def device_steps(self) -> list[DeviceStep]:
+        return [step for step in self.steps if isinstance(step, DeviceStep)]
+
+    def context(self, device: OpenDevice, settings: Settings | None = None) -> Context:
         with self._lock:
             if device not in self._contexts:
-                self._contexts[device] = device.context()
+                self._contexts[device] = device.context(settings)
             return self._contexts[device]
 
     def forget(self) -> None:
@@ -117,42 +133,60 @@ def bind(sizes: dict[str, int], symbol: Symbol, size: int, where: str) -> None:
 
 
 class DeviceStep(Step):
-    """One partition. `nanoseconds` has the time of each node so far, if the model is profiled."""
+    """One partition. In a profiled model, `total_ns` and `node_ns` add up its runs' times."""
 
     def __init__(self, workspace: Workspace, graph: Graph, device: OpenDevice) -> None:
         super().__init__(workspace, graph)
-        self.device = device
-        self._context = workspace.context
-        self.nanoseconds = np.zeros(len(graph.nodes), np.uint64) if workspace.profile else None
+        self.device, self._workspace = device, workspace
+        self.total_ns = 0
+        self.node_ns = np.zeros(len(graph.nodes), np.uint64) if workspace.profile else None
+        self._stored_sizes: list[Sizes] = []
+
+    def prepare(self, sizes: Sizes) -> None:
+        if all(name in sizes for name in self._symbols) and not self._check.problem(sizes):
+            self._mark_stored({name: sizes[name] for name in self._symbols})
+        super().prepare(sizes)
+
+    def _mark_stored(self, sizes: Sizes) -> None:
+        self._stored_sizes += [sizes] * (sizes not in self._stored_sizes)
+
+    def shippable(self) -> list[tuple[Sizes, Partition]]:
+        """The partitions that are worth storing, prepared again if they were forgotten."""
+        return [(sizes, self._prepared(sizes)) for sizes in self._stored_sizes]
 
     def _make(self, sizes: Sizes) -> Partition:
+        # Each stored partition holds the weights, so a decoder's every length cannot be stored.
+        if len(self._stored_sizes) < _SHAPES_STORED:
+            self._mark_stored(sizes)
         try:
             graph = SizedGraph(self.graph, sizes) if sizes else self.graph
-            return self._context(self.device).prepare(graph)
+            context, stored = self._workspace.context(self.device), self._workspace.stored
+            if stored is None:
+                return context.prepare(graph)
+            return stored(context, graph, sizes in self._stored_sizes)
         except Error as error:
-            raise self._named(error) from error.__cause__
+            raise DeviceFailure.of(self.device, error, self._where(error)) from error.__cause__
 
     def run(self, frame: Frame, sizes: dict[str, int]) -> None:
         partition = self._prepared(sizes)
         inputs = [frame[value] for value in self.graph.inputs]
         try:
-            if self.nanoseconds is None:
+            if self.node_ns is None:
                 outputs = partition.run(inputs)
             else:
-                timings = np.zeros_like(self.nanoseconds)
+                timings, start = np.zeros_like(self.node_ns), time.perf_counter_ns()
                 outputs = partition.run(inputs, Execution(timings_ns=timings))
-                self.nanoseconds += timings
+                self.total_ns += time.perf_counter_ns() - start
+                self.node_ns += timings
         except Error as error:
-            raise self._named(error) from error.__cause__
+            raise locate(error, self._where(error)) from error.__cause__
         frame.update(zip(self.graph.outputs, outputs, strict=True))
 
-    def _named(self, error: Error) -> Error:
+    def _where(self, error: Error) -> str:
         where = f"device '{self.device.info.name}'"
         if error.operation is not None and 0 <= error.operation < len(self.graph.nodes):
-            where = f"{self._name(self.graph.nodes[error.operation])} on {where}"
-        # The host has checked the graph, so a driver that calls it malformed is at fault.
-        kind = DriverError if isinstance(error, InvalidModelError) else type(error)
-        return kind(str(error) if str(error).startswith(where) else f"{where}: {error}")
+            return f"{self._name(self.graph.nodes[error.operation])} on {where}"
+        return where
 
 
 class ShapeStep(Step):

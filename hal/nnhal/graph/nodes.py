@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -95,6 +95,16 @@ class Graph:
             yield node
             for subgraph in node.op.subgraphs.values():
                 yield from subgraph.walk()
+
+    def mapped(self, change: Callable[[Node, Node], Node]) -> Graph:
+        """`change(node, original)` replaces each node; `node` has its subgraphs changed already."""
+        nodes = []
+        for node in self.nodes:
+            inner = {name: graph.mapped(change) for name, graph in node.op.subgraphs.items()}
+            nodes.append(
+                change(replace(node, op=node.op.replace(**inner)) if inner else node, node)
+            )
+        return Graph(self.inputs, tuple(nodes), self.outputs)
 
     def pruned(self) -> Graph:
         """The graph without the nodes that neither an output nor a check depends on."""

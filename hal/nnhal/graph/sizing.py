@@ -37,6 +37,16 @@ def solution_order(shape: Iterable[Dim]) -> list[tuple[Symbol, int, int, Dim]]:
             return order
 
 
+def within_bounds(symbol: Symbol, size: int) -> int:
+    low, high = symbol.bounds
+    return int(min(max(size, low), high))
+
+
+def typical_sizes(symbols: Iterable[Symbol], guess: int = 64) -> dict[str, int]:
+    """Each symbol's example, or else `guess`."""
+    return {s.name: within_bounds(s, guess if s.example is None else s.example) for s in symbols}
+
+
 class SizedGraph(Graph):
     """`template` with numbers for its symbols.
 

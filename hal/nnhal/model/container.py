@@ -12,6 +12,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
+import xxhash
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
 from nnhal.errors import InvalidModelError
@@ -21,6 +22,9 @@ _CODES = {d: "BOOL" if d.kind == "b" else f"{d.kind.upper()}{d.itemsize * 8}" fo
 _DTYPES = {code: dtype for dtype, code in _CODES.items()}
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
+PARTIAL = ".nnhal-partial"
+# What reading a damaged file can raise, beside InvalidModelError.
+DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
 
 
 class _Entry(BaseModel):
@@ -33,8 +37,21 @@ def raw_bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def write(path: Path, metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> None:
-    """Writes atomically: the file at `path` is always the old one or the new one, whole."""
+def mapped(path: Path) -> bytes | mmap.mmap:
+    with path.open("rb") as file:
+        if not os.fstat(file.fileno()).st_size:
+            return b""
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+def checksum(array: Array) -> str:
+    return xxhash.xxh3_64_hexdigest(raw_bytes(array))
+
+
+def write(
+    path: Path, metadata: Mapping[str, str], tensors: Mapping[str, Array], durable: bool = True
+) -> None:
+    """Writes atomically. Unless it is `durable`, a power cut may still damage the new file."""
     header: dict[str, object] = {"__metadata__": dict(metadata)}
     # The layout allows no gaps, so wide elements go first to keep every tensor aligned.
     ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)
@@ -44,14 +61,15 @@ def write(path: Path, metadata: Mapping[str, str], tensors: Mapping[str, Array])
         header[name] = {"dtype": _CODES[array.dtype], "shape": array.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
     try:
         with partial.open("xb") as file:
             file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
             for _, array in ordered:
                 file.write(raw_bytes(array))
-            file.flush()
-            os.fsync(file.fileno())
+            if durable:
+                file.flush()
+                os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

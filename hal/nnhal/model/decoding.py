@@ -3,16 +3,13 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import xxhash
-
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph import dims
 from nnhal.graph.attributes import Kind, as_dim
 from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import BOOL, Array, Quantization, TensorType, as_dtype
-from nnhal.model import schema, structure
-from nnhal.model.container import raw_bytes
+from nnhal.model import container, schema, structure
 from nnhal.model.program import Program
 from nnhal.ops import OPERATORS
 
@@ -24,7 +21,7 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = dims.FUNCTIONS | {
 
 def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
     for name, checksum in record.checksums.items():
-        if xxhash.xxh3_64_hexdigest(raw_bytes(tensors[name])) != checksum:
+        if container.checksum(tensors[name]) != checksum:
             raise InvalidModelError("its weights do not match their checksum")
     decoder = _Decoder(record, {name: tensors[name] for name in record.checksums})
     graph = decoder.graph(record.graph)

@@ -6,14 +6,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import Any
 
-import xxhash
+import numpy as np
 
 from nnhal.graph.attributes import Kind
 from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, TensorType
-from nnhal.model import schema, structure
-from nnhal.model.container import raw_bytes
+from nnhal.model import container, schema, structure
 from nnhal.model.program import Program
 
 
@@ -70,12 +69,12 @@ class _Encoder:
 
     def tensor(self, array: Array) -> str:
         """Names a tensor by its content, so that tied weights are stored once."""
-        content = raw_bytes(array)
+        dense = np.asarray(array, order="C")
         digest = hashlib.sha256(f"{array.dtype}{list(array.shape)}".encode())
-        digest.update(content)
+        digest.update(container.raw_bytes(dense))
         name = digest.hexdigest()
         self.tensors[name] = array
-        self.checksums[name] = xxhash.xxh3_64_hexdigest(content)
+        self.checksums[name] = container.checksum(dense)
         return name
 
     def indices(self, values: Sequence[Value]) -> list[int]:

@@ -2,9 +2,12 @@
 
 import hashlib
 import mmap
+from collections.abc import Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
+from nnhal.graph.types import Array
 from nnhal.model import container
 from nnhal.model.decoding import decode
 from nnhal.model.encoding import encode
@@ -13,6 +16,16 @@ from nnhal.model.schema import ModelRecord
 
 FORMAT_VERSION = 1
 _SIGNATURE = b'{"__metadata__":{"nnhal.format":'
+_ATTACHED = "nnhal.attached."
+
+
+@dataclass(frozen=True)
+class Stored:
+    """What a file holds. `attached` has bytes that a model can do without, with their checksums."""
+
+    program: Program
+    digest: str
+    attached: Mapping[str, tuple[Array, str]]
 
 
 def recognizes(head: bytes) -> bool:
@@ -20,7 +33,8 @@ def recognizes(head: bytes) -> bool:
     return head[8:].startswith(_SIGNATURE)
 
 
-def write(program: Program, path: Path) -> None:
+def serialize(program: Program) -> tuple[dict[str, str], dict[str, Array]]:
+    """The container's metadata and tensors."""
     record, tensors = encode(program)
     text = record.model_dump_json(exclude_defaults=True)
     metadata = {
@@ -28,37 +42,10 @@ def write(program: Program, path: Path) -> None:
         "nnhal.digest": hashlib.sha256(text.encode()).hexdigest(),
         "nnhal.model": text,
     }
-    try:
-        container.write(path, metadata, tensors)
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not a file's name"
-        raise InvalidArgumentError(f"cannot write {path}: {reason}") from None
+    return metadata, tensors
 
 
-def read(source: Path | bytes) -> Program:
-    name = source if isinstance(source, Path) else "the given bytes"
-    try:
-        return _parse(_map(source) if isinstance(source, Path) else source)
-    except OSError as error:
-        raise InvalidModelError(f"cannot read {name}: {error.strerror}") from None
-    except InvalidModelError as error:
-        raise InvalidModelError(f"cannot load {name}: {error}") from None
-    except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
-        cause = " ".join(str(error).split())[:200]
-        raise InvalidModelError(f"cannot load {name}: it is damaged ({cause})") from None
-
-
-def _map(path: Path) -> bytes | mmap.mmap:
-    with path.open("rb") as file:
-        if not path.stat().st_size:
-            return b""
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
-def _parse(content: bytes | mmap.mmap) -> Program:
-    if not recognizes(content[:64]):
-        raise InvalidModelError("it is not a .nnhal file; nnhal.convert reads other formats")
-    metadata, tensors = container.read(content)
+def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> Stored:
     version, text = int(metadata["nnhal.format"]), metadata["nnhal.model"]
     if version != FORMAT_VERSION:
         raise UnsupportedError(
@@ -67,4 +54,40 @@ def _parse(content: bytes | mmap.mmap) -> Program:
         )
     if hashlib.sha256(text.encode()).hexdigest() != metadata["nnhal.digest"]:
         raise InvalidModelError("its graph does not match its digest")
-    return decode(ModelRecord.model_validate_json(text), tensors)
+    attached = {
+        name.removeprefix(_ATTACHED): (tensors[name], checksum)
+        for name, checksum in metadata.items()
+        if name.startswith(_ATTACHED)
+    }
+    program = decode(ModelRecord.model_validate_json(text), tensors)
+    return Stored(program, metadata["nnhal.digest"], attached)
+
+
+def write(program: Program, path: Path, attached: Mapping[str, Array]) -> None:
+    metadata, tensors = serialize(program)
+    for name, data in attached.items():
+        metadata[_ATTACHED + name], tensors[_ATTACHED + name] = container.checksum(data), data
+    try:
+        container.write(path, metadata, tensors)
+    except (OSError, ValueError) as error:
+        reason = error.strerror if isinstance(error, OSError) else "it is not a file's name"
+        raise InvalidArgumentError(f"cannot write {path}: {reason}") from None
+
+
+def read(source: Path | bytes) -> Stored:
+    name = source if isinstance(source, Path) else "the given bytes"
+    try:
+        return _parse(container.mapped(source) if isinstance(source, Path) else source)
+    except OSError as error:
+        raise InvalidModelError(f"cannot read {name}: {error.strerror}") from None
+    except InvalidModelError as error:
+        raise InvalidModelError(f"cannot load {name}: {error}") from None
+    except container.DAMAGE as error:
+        cause = " ".join(str(error).split())[:200]
+        raise InvalidModelError(f"cannot load {name}: it is damaged ({cause})") from None
+
+
+def _parse(content: bytes | mmap.mmap) -> Stored:
+    if not recognizes(content[:64]):
+        raise InvalidModelError("it is not a .nnhal file; nnhal.convert reads other formats")
+    return deserialize(*container.read(content))

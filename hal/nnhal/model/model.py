@@ -1,12 +1,13 @@
 """The public face of a model."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 from nnhal.graph.nodes import Value
-from nnhal.graph.types import DType, Quantization
+from nnhal.graph.types import Array, DType, Quantization
 from nnhal.model import file
 from nnhal.model.program import Program
 from nnhal.model.structure import Caller
@@ -40,6 +41,7 @@ class Model:
     def __init__(self, program: Program, caller: Caller | None = None) -> None:
         self._program = program
         self._caller = caller
+        self._stored: file.Stored | None = None
 
     @cached_property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -59,7 +61,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.nnhal` file, atomically."""
-        file.write(self._program, Path(path))
+        file.write(self._program, Path(path), {})
 
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
@@ -68,7 +70,26 @@ class Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Maps a `.nnhal` file and checks it. Nothing in the file is run or imported."""
-    return Model(file.read(Path(path)))
+    return read(Path(path))
+
+
+def read(source: Path | bytes) -> Model:
+    stored = file.read(source)
+    model = Model(stored.program)
+    model._stored = stored
+    return model
+
+
+def digest_of(model: Model) -> str:
+    """The digest of the graph and the weights: the file's own, or else computed once."""
+    if model._stored is None:
+        digest = file.serialize(model._program)[0]["nnhal.digest"]
+        model._stored = file.Stored(model._program, digest, {})
+    return model._stored.digest
+
+
+def attached_to(model: Model) -> Mapping[str, tuple[Array, str]]:
+    return model._stored.attached if model._stored else {}
 
 
 def program_of(model: Model) -> Program:

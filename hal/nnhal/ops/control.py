@@ -21,13 +21,6 @@ if TYPE_CHECKING:
     pass
 
 
-def _require_like(given: Sequence[TensorType], declared: Sequence[TensorType], role: str) -> None:
-    require(len(given) == len(declared), f"{role}: expected {len(declared)}, got {len(given)}")
-    for a, b in zip(given, declared, strict=True):
-        alike = (a.dtype, a.rank, a.quantization) == (b.dtype, b.rank, b.quantization)
-        require(alike and not any(map(dims.differ, a.shape, b.shape)), f"{role}: {a} is not {b}")
-
-
 def _types(values: Sequence[Value]) -> list[TensorType]:
     return [value.type for value in values]
 
@@ -41,6 +34,17 @@ class ControlFlow(HostOperator):
     """`sizes` are the symbols that stand for the sizes which depend on the path taken."""
 
     sizes: tuple[Symbol, ...]
+
+    def _require_like(
+        self, given: Sequence[TensorType], declared: Sequence[TensorType], role: str
+    ) -> None:
+        require(len(given) == len(declared), f"{role}: expected {len(declared)}, got {len(given)}")
+        for a, b in zip(given, declared, strict=True):
+            alike = (a.dtype, a.rank, a.quantization) == (b.dtype, b.rank, b.quantization)
+            fixed = (
+                pair for pair in zip(a.shape, b.shape, strict=False) if pair[1] not in self.sizes
+            )
+            require(alike and not any(dims.differ(*p) for p in fixed), f"{role}: {a} is not {b}")
 
     def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         # Quantized tensors pass through as they are.
@@ -63,8 +67,8 @@ class If(ControlFlow):
     def infer(self, condition: TensorType, *operands: TensorType) -> tuple[TensorType, ...]:
         _require_flag(condition)
         for branch in (self.then, self.otherwise):
-            _require_like(operands, _types(branch.inputs), "a branch's inputs")
-            _require_like(_types(branch.outputs), self.results, "a branch's results")
+            self._require_like(operands, _types(branch.inputs), "a branch's inputs")
+            self._require_like(_types(branch.outputs), self.results, "a branch's results")
         return self.results
 
 
@@ -80,9 +84,9 @@ class While(ControlFlow):
 
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         for graph in (self.condition, self.body):
-            _require_like(operands, _types(graph.inputs), "the loop's inputs")
+            self._require_like(operands, _types(graph.inputs), "the loop's inputs")
         require(len(self.condition.outputs) == 1, "the condition must have one result")
         _require_flag(self.condition.outputs[0].type)
         carried = _types(self.body.inputs[: len(self.body.outputs)])
-        _require_like(_types(self.body.outputs), carried, "the body's results")
+        self._require_like(_types(self.body.outputs), carried, "the body's results")
         return tuple(carried)

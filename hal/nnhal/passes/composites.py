@@ -146,11 +146,11 @@ def _scores(b: Rewriter, value: Value) -> tuple[float, Value, Value] | None:
 @rule(ops.MatMul)
 def attention(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
     weights, value = node.inputs
-    softmax = b.sole_maker(weights, ops.Softmax)
-    if not softmax or softmax.op.axis != weights.rank - 1 or weights.rank not in (3, 4):
+    normalized = b.sole_maker(weights, ops.Softmax)
+    if not normalized or normalized.op.axis != weights.rank - 1 or weights.rank not in (3, 4):
         return None
-    masking = b.sole_maker(softmax.inputs[0], ops.Add)
-    for scores, *mask in (masking.inputs, masking.inputs[::-1]) if masking else [softmax.inputs]:
+    masking = b.sole_maker(normalized.inputs[0], ops.Add)
+    for scores, *mask in (masking.inputs, masking.inputs[::-1]) if masking else [normalized.inputs]:
         found = _scores(b, scores)
         if not found or not all(map(_no_wider, weights.shape, scores.shape)):
             continue
@@ -173,4 +173,47 @@ def _no_wider(masked: dims.Dim, plain: dims.Dim) -> bool:
     return masked == plain or not (isinstance(masked, int) or isinstance(plain, int))
 
 
-RULES = (gated_activation, normalization, distributed_layer_norm, attention)
+@rule(ops.Attention)
+def plain_mask(b: Rewriter, node: Node, op: ops.Attention) -> Value | None:
+    """Drops a constant mask that allows everything, or just what `causal` does."""
+    query, key, value, *masks = node.inputs
+    mask = b.data(masks[0]) if masks else None
+    if mask is None:
+        return None
+    allowed, barred = (mask, ~mask) if mask.dtype == bool else (mask == 0, mask == -np.inf)
+    if allowed.all():
+        return b.apply(op, query, key, value)[0]
+    whole = mask.shape[2:] == (query.shape[2], key.shape[2])
+    if whole and np.where(np.tri(*mask.shape[2:], dtype=np.bool_), allowed, barred).all():
+        return b.apply(op.replace(causal=True), query, key, value)[0]
+    return None
+
+
+def _reduced(b: Rewriter, value: Value, kind: type[ops.Operator]) -> tuple[Value, int] | None:
+    node = b.maker(value, kind)
+    fits = node and node.op.keep_dims and len(node.op.axes) == 1
+    return (node.inputs[0], node.op.axes[0]) if fits else None
+
+
+@rule(ops.Div, ops.Sub)
+def softmax(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
+    """`exp(s) / sum(exp(s))` or `s - log(sum(exp(s)))`, where `s` is `x - max(x)`."""
+    left, total = node.inputs
+    if isinstance(op, ops.Sub):
+        logarithm = b.maker(total, ops.Log)
+        if not logarithm:
+            return None
+        (total,) = logarithm.inputs
+    summed = _reduced(b, total, ops.ReduceSum)
+    powers = b.maker(summed[0], ops.Exp) if summed else None
+    shift = b.maker(powers.inputs[0], ops.Sub) if powers else None
+    if not (summed and shift) or left is not (shift if isinstance(op, ops.Sub) else powers).output:
+        return None
+    x, top = shift.inputs
+    if _reduced(b, top, ops.ReduceMax) != (x, summed[1]):
+        return None
+    b.fuse()
+    return (b.log_softmax if isinstance(op, ops.Sub) else b.softmax)(x, axis=summed[1])
+
+
+RULES = (gated_activation, normalization, distributed_layer_norm, softmax, attention, plain_mask)

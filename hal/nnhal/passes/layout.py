@@ -36,7 +36,8 @@ def _undo_all(b: Rewriter, inputs: Sequence[Value], transpose: Node) -> list[Val
     """`inputs` with `transpose` undone, if that costs nothing for any of them."""
     perm = transpose.op.attributes["perm"]
     back = ops.Transpose(perm=_inverse(perm))
-    undone = []
+    # A transpose that this adds must not be pushed through the same node in turn.
+    fresh, undone = b.generation == 0, []
     for x in inputs:
         shape = (1,) * (len(perm) - x.rank) + x.shape
         maker = b.maker(x, ops.Transpose)
@@ -47,7 +48,7 @@ def _undo_all(b: Rewriter, inputs: Sequence[Value], transpose: Node) -> list[Val
                 undone.append(maker.inputs[0])
             elif x.rank == 0:
                 undone.append(x)
-            elif constant or _is_reshape(shape, back.perm) or b.exists(back, x):
+            elif constant or (fresh and (_is_reshape(shape, back.perm) or b.exists(back, x))):
                 undone += b.apply(back, b.reshape(x, shape=shape))
             else:
                 return None

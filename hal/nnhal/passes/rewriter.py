@@ -17,6 +17,8 @@ from nnhal.graph.types import Array
 
 # Equal constants up to this size are merged, so that the nodes which read them can be too.
 _SMALL_BYTES = 64
+# Rules that undo each other must not make a compilation endless.
+_MOST_GENERATIONS = 12
 _symbol_numbers = itertools.count()
 
 
@@ -80,6 +82,8 @@ class Rewriter(Rebuilder):
         self._seen: dict[Hashable, Node] = {}
         self._small: dict[Hashable, Value] = {}
         self._fusing = False
+        # How many rewrites lie between the graph as it came and the node at hand.
+        self.generation = 0
 
     def maker(self, value: Value, *kinds: type[Operator], quantized: bool = False) -> Any:
         """The node that computes `value`, if its operator is one of `kinds`."""
@@ -114,9 +118,11 @@ class Rewriter(Rebuilder):
         self._uses.update(graph.outputs)
         for old, new in (constants or {}).items():
             self._redirect(old, new)
-        pending = deque(graph.nodes)
+        pending = deque((node, 0) for node in graph.nodes)
         while pending:
-            pending.extendleft(reversed(self._visit(self._updated(pending.popleft()))))
+            node, self.generation = pending.popleft()
+            added = self._visit(self._updated(node))
+            pending.extendleft((new, self.generation + 1) for new in reversed(added))
         outputs = tuple(map(self._current, graph.outputs))
         return Graph(graph.inputs, tuple(self._kept), outputs).pruned()
 
@@ -145,7 +151,7 @@ class Rewriter(Rebuilder):
     def _visit(self, node: Node) -> Sequence[Node]:
         """Keeps `node`, or gives the nodes that take its place."""
         self._pin, quantized = self._pin_of(node), node.quantized
-        for candidate in self._rules:
+        for candidate in self._rules if self.generation < _MOST_GENERATIONS else ():
             if isinstance(node.op, candidate.operators) and (candidate.quantized or not quantized):
                 self.origins, self._fusing = node.origins, False
                 results = candidate.apply(self, node, node.op)

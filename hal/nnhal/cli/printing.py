@@ -2,23 +2,8 @@
 
 import json
 import math
-import sys
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
-
-
-@contextmanager
-def progress(activity: str) -> Iterator[None]:
-    """Shows what is going on for as long as it does, on a terminal only."""
-    shown = sys.stderr.isatty()
-    if shown:
-        print(f"\r{activity}...\x1b[K", end="", file=sys.stderr, flush=True)
-    try:
-        yield
-    finally:
-        if shown:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def show(as_json: bool, result: Any, lines: Sequence[str]) -> None:

@@ -7,6 +7,7 @@ import os
 import threading
 import weakref
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +17,11 @@ from nnhal.adapter.registry import adapter_of_tensor
 from nnhal.compilation.options import Options
 from nnhal.compilation.report import Report
 from nnhal.errors import InvalidArgumentError
-from nnhal.execution.engine import Engine
 from nnhal.graph.types import Array
 from nnhal.model.model import Model, caller_of
 from nnhal.model.structure import fill
+from nnhal.runtime.engine import Engine
+from nnhal.runtime.reporting import report_of
 
 _stateful: weakref.WeakSet[CompiledModel] = weakref.WeakSet()
 
@@ -42,7 +44,7 @@ class CompiledModel:
 
     @property
     def report(self) -> Report:
-        return self._last_report or self._open().report()
+        return self._last_report or report_of(self._open())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         """Called like the source. Gives the caller's kind of tensor in the source's structure."""
@@ -78,6 +80,10 @@ class CompiledModel:
             raise InvalidArgumentError(f"expected a shape for each input, got {shapes!r}") from None
         engine.prepare(engine.binder.sizes(numbers))
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the model with its prepared partitions. Where they are unfit, it prepares again."""
+        self._open().save(Path(path))
+
     def instance(self) -> CompiledModel:
         """The same model with a fresh state of its own. It shares the prepared weights."""
         return CompiledModel(self._model, self._open())
@@ -89,7 +95,7 @@ class CompiledModel:
     def close(self) -> None:
         """Frees the devices' memory, once running calls end and every instance is closed too."""
         if engine := self._engine:
-            self._last_report, self._engine = engine.report(), None
+            self._last_report, self._engine = report_of(engine), None
 
     def __enter__(self) -> Self:
         return self

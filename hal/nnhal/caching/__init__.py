@@ -1,0 +1,1 @@
+"""What a compilation keeps for the next one: placed graphs, partitions and tuning."""

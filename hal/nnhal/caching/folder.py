@@ -1,0 +1,136 @@
+"""A folder of cache entries that many processes may share. It never raises for its own faults."""
+
+import hashlib
+import json
+import os
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from nnhal.errors import Error, InvalidModelError
+from nnhal.graph.types import Array
+from nnhal.model import container
+
+_Found = TypeVar("_Found")
+Key = Mapping[str, object]
+
+_SUFFIX = ".nnhal-cache"
+_DEFAULT_BYTES = 4 << 30
+# An unfinished file that is older than this belongs to a process that died.
+_ABANDONED_SECONDS = 3600
+
+
+def fingerprint(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
+
+
+class Folder:
+    """An entry has a `kind`, a `subject` such as a model's digest, and a key of named parts.
+
+    `notes` says why an entry was missed or could not be written.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path.expanduser().absolute()
+        self.notes: list[str] = []
+
+    def _file(self, kind: str, subject: str, key: Key | None) -> Path:
+        variant = "*" if key is None else fingerprint(key)[:32]
+        return self._path / f"{kind}-{subject[:32]}-{variant}{_SUFFIX}"
+
+    def note(self, text: str) -> None:
+        self.notes += [text] * (text not in self.notes)
+
+    def get(
+        self,
+        kind: str,
+        subject: str,
+        key: Key,
+        parse: Callable[[dict[str, str], dict[str, Array]], _Found],
+    ) -> _Found | None:
+        """`parse` gets the entry's metadata and its mapped tensors, and checks them."""
+        file = self._file(kind, subject, key)
+        try:
+            metadata, tensors = container.read(container.mapped(file))
+            if metadata["key"] != _parts(subject, key):
+                raise InvalidModelError("it holds another key")
+            found = parse(metadata, tensors)
+        except FileNotFoundError:
+            self.note(f"{kind} cache: {self._difference(kind, subject, key)}")
+        except OSError as error:
+            self.note(f"{kind} cache: cannot read {self._path}: {error.strerror}")
+        except (Error, *container.DAMAGE):
+            self.note(f"{kind} cache: the entry {file.name} was damaged")
+        else:
+            with suppress(OSError):
+                os.utime(file)
+            return found
+        return None
+
+    def put(
+        self, kind: str, subject: str, key: Key, metadata: Key, tensors: Mapping[str, Array]
+    ) -> None:
+        limit = os.environ.get("NNHAL_CACHE_BYTES", "")
+        room = int(limit) if limit.isdecimal() else _DEFAULT_BYTES
+        room -= sum(array.nbytes for array in tensors.values())
+        if room < 0:
+            self.note(f"{kind} cache: the entry is larger than NNHAL_CACHE_BYTES allows")
+            return
+        texts = {name: str(value) for name, value in metadata.items()} | {
+            "key": _parts(subject, key)
+        }
+        try:
+            self._path.mkdir(parents=True, exist_ok=True)
+            self._evict(room)
+            container.write(self._file(kind, subject, key), texts, tensors, durable=False)
+        except OSError as error:
+            self.note(f"{kind} cache: cannot write to {self._path}: {error.strerror}")
+
+    def get_bytes(self, kind: str, subject: str, key: Key) -> Array | None:
+        def parse(metadata: dict[str, str], tensors: dict[str, Array]) -> Array:
+            if container.checksum(tensors["data"]) != metadata["checksum"]:
+                raise InvalidModelError("its checksum differs")
+            return tensors["data"].view(np.uint8)
+
+        return self.get(kind, subject, key, parse)
+
+    def put_bytes(self, kind: str, subject: str, key: Key, data: bytes) -> None:
+        array = np.frombuffer(data, np.uint8)
+        self.put(kind, subject, key, {"checksum": container.checksum(array)}, {"data": array})
+
+    def _difference(self, kind: str, subject: str, key: Key) -> str:
+        wanted, closest = json.loads(_parts(subject, key)), None
+        for file in self._path.glob(self._file(kind, subject, None).name):
+            with suppress(OSError, Error, *container.DAMAGE):
+                other = json.loads(container.read(container.mapped(file))[0]["key"])
+                differing = [name for name in wanted if other[name] != wanted[name]]
+                closest = min(differing, closest or differing, key=len)
+        if closest:
+            return f"the closest entry differs in its {' and '.join(closest)}"
+        return "no entry for this graph and these weights"
+
+    def _evict(self, room: int) -> None:
+        """Removes the least recently used entries. A process that has one mapped keeps its data."""
+        entries, abandoned = [], time.time() - _ABANDONED_SECONDS
+        for file in self._path.iterdir():
+            with suppress(OSError):
+                status = file.stat()
+                if file.suffix == _SUFFIX:
+                    entries.append((status.st_mtime, status.st_size, file))
+                elif file.suffix == container.PARTIAL and status.st_mtime < abandoned:
+                    file.unlink()
+        for _, size, file in sorted(entries, reverse=True):
+            room -= size
+            if room < 0:
+                with suppress(OSError):
+                    file.unlink()
+
+
+def _parts(subject: str, key: Key) -> str:
+    return json.dumps(
+        {"subject": subject} | {name: fingerprint(part) for name, part in key.items()}
+    )

@@ -1,0 +1,50 @@
+"""All that a cached result depends on, beside the model."""
+
+from collections.abc import Iterable
+
+from nnhal.caching.folder import Key, fingerprint
+from nnhal.compilation.selection import Selection
+from nnhal.driver.access import OpenDevice
+from nnhal.driver.identity import code_digest, package_digest
+from nnhal.graph.nodes import Graph, Value
+from nnhal.model import container
+
+
+def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str, object]:
+    named = [(device.info.name, device) for device in devices]
+    return {
+        "devices": [name for name, _ in named],
+        "driver build": [(d.driver.version, code_digest(d.driver)) for _, d in named],
+        "hardware or libraries": [selection.traits[name].fingerprint for name, _ in named],
+        "driver options": [device.settings.options for _, device in named],
+        "precision": selection.options.precision,
+        "threads": selection.threads,
+    }
+
+
+def placement_key(selection: Selection) -> Key:
+    certificates = [path.read_bytes().hex() for path in selection.options.certificates]
+    pinned = [device for device in selection.devices.values() if device not in selection.order]
+    return device_key(selection, [*selection.order, *pinned]) | {
+        "devices": [device.info.name for device in selection.order],
+        "nnhal build": package_digest("nnhal"),
+        "pins": selection.pins,
+        "certificates": certificates,
+    }
+
+
+def content_of(graph: Graph) -> str:
+    """A digest of a partition's operators, types and constants, the same on every machine."""
+    numbers: dict[Value, int] = {}
+    described: list[tuple[str, str | None]] = []
+
+    def refer(values: tuple[Value, ...]) -> list[int]:
+        for value in values:
+            if value not in numbers:
+                numbers[value] = len(numbers)
+                data = None if value.data is None else container.checksum(value.data)
+                described.append((repr(value.type), data))
+        return [numbers[value] for value in values]
+
+    nodes = [(repr(node.op), refer(node.inputs), refer(node.outputs)) for node in graph.nodes]
+    return fingerprint(nodes, refer(graph.inputs), refer(graph.outputs), described)

@@ -1,0 +1,36 @@
+"""Tells one build of a driver, or of nnhal, from another."""
+
+import hashlib
+import sys
+from functools import cache
+from pathlib import Path
+
+from nnhal.driver.contract import Driver
+
+
+def code_digest(driver: Driver) -> str:
+    """SHA-256 of a C driver's library, and of the packages that define the driver's classes."""
+    modules = {cls.__module__ for cls in type(driver).__mro__}
+    packages = sorted({name.partition(".")[0] for name in modules} - {"nnhal", "abc", "builtins"})
+    digests = [_path_digest(driver.library)] if driver.library else []
+    digests += map(package_digest, packages)
+    return hashlib.sha256(" ".join(digests).encode()).hexdigest()
+
+
+def package_digest(name: str) -> str:
+    """SHA-256 of the files of an imported package or module, as they were when first asked."""
+    module = sys.modules.get(name)
+    file = getattr(module, "__file__", None)
+    if file is None:
+        return name
+    return _path_digest(Path(file).parent if hasattr(module, "__path__") else Path(file))
+
+
+@cache
+def _path_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        if file.suffix != ".pyc" and file.is_file():
+            content = file.read_bytes()
+            digest.update(f"{file.relative_to(path)} {len(content)}\n".encode() + content)
+    return digest.hexdigest()

@@ -1,0 +1,1 @@
+"""Measures, and chooses by what it measured."""
