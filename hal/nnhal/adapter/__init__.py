@@ -1,6 +1,6 @@
 """For the authors of adapters: the hooks to implement, and what lowerings have in common."""
 
-from nnhal.adapter.einsum import einsum
+from nnhal.adapter.contraction import einsum
 from nnhal.adapter.hooks import Adapter, Request
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
