@@ -36,7 +36,7 @@ def sweep():
     [
         *[(name, {}, 0) for name in ("exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "tanh")],
         *[(name, {}, 0) for name in ("erf", "sigmoid", "softplus", "hard_swish", "neg", "abs")],
-        ("silu", {}, 1e-40),
+        ("silu", {}, 1e-36),
         ("gelu", {}, 5e-8),
         ("gelu", {"approximate": True}, 5e-8),
         ("hard_sigmoid", {"alpha": 0.2}, 5e-8),

@@ -24,6 +24,7 @@ def test_reductions_over_any_axes(bench, isa, data, shape, dtype, keep_dims):
     bench.agrees(
         lambda b, x: [getattr(b, name)(x, axes=axes, keep_dims=keep_dims) for name in names],
         whole_numbers(bench, shape, dtype),
+        tolerance=1e-7 * (dtype == "float32"),
     )
 
 
@@ -72,3 +73,10 @@ def test_normalisation_far_from_zero(bench, isa, shape, offset):
 
     x = bench.normal(*shape) + np.float32(offset)
     bench.agrees(build, x, bench.normal(shape[-1]), bench.normal(shape[-1]), tolerance=1e-6)
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_log_probability_near_zero_keeps_its_digits(bench, isa, axis):
+    x = np.float32([[0, -40, -40], [-40, 0, -40], [-40, -40, 0]])
+    [y] = bench.run(bench.graph(lambda b, x: b.log_softmax(x, axis=axis), x), [x])
+    np.testing.assert_allclose(np.diag(y), -2 * np.exp(-40.0), rtol=1e-6)

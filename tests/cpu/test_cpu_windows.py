@@ -94,7 +94,7 @@ def test_resizing(bench, isa, mode, axes, coordinates, rounding, channels, stepp
     bench.agrees(lambda b, x: b.resize(x, shape=shape, mode=mode, **attributes), x, tolerance=2e-6)
 
 
-@pytest.mark.parametrize("shape", [(1, 14, 14, 16), (2, 9, 31, 35), (1, 50, 45, 20)])
+@pytest.mark.parametrize("shape", [(1, 7, 8, 17), (1, 14, 14, 16), (2, 9, 31, 35), (1, 50, 45, 20)])
 @pytest.mark.parametrize("padding", [0, 1, 2])
 @pytest.mark.parametrize("outlier", [0, np.inf, np.nan])
 def test_winograd_spreads_no_infinity_or_nan(bench, isa, shape, padding, outlier):

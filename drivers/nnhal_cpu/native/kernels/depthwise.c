@@ -40,7 +40,7 @@ INLINE void slide(const Depthwise *d, int64_t x, int count, uint32_t inside, int
         uintptr_t pixel = (uintptr_t)d->rows[row] + first * FLOAT_BYTES;
         UNROLL for (int column = 0; column < (RUN - 1) * stride + window; column++) {
             if (__builtin_expect(inside >> column & 1, 1)) {
-                const Vec value = v_load_part((const float *)pixel, n);
+                const Vec value = v_kept(v_load_part((const float *)pixel, n));
                 UNROLL for (int t = column % stride; t < window; t += stride) {
                     const int o = (column - t) / stride;
                     if (t <= column && o < RUN)

@@ -28,7 +28,7 @@ void KERNEL(fill)(float *out, const float *value, int64_t count) {
 #define EACH_FUNCTION(X)                                                                           \
     X(CLAMP, v_clamp(x, a, b))                                                                     \
     X(SIGMOID, v_sigmoid(x))                                                                       \
-    X(SILU, v_sigmoid(x) * x)                                                                      \
+    X(SILU, x / (v_exp(-x) + 1))                                                                   \
     X(GELU, v_gelu(x))                                                                             \
     X(GELU_TANH, v_gelu_tanh(x))                                                                   \
     X(HARD_SIGMOID, v_clamp(v_fma(x, a, b), v_zero(), v_set(1)))                                   \

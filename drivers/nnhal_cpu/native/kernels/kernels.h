@@ -73,8 +73,8 @@ typedef struct Head {
 
 enum { KEY_BLOCK = 96 };
 
-/* A tile of Winograd's method has SIDE by SIDE outputs, from SPAN by SPAN inputs. */
-enum { WINOGRAD_SIDE = 4, WINOGRAD_SPAN = 6 };
+/* A tile of Winograd's method has a `side` of 2 or 4 outputs, and spans two more inputs. */
+enum { WINOGRAD_MOST_SPAN = 6 };
 
 typedef struct WinogradTile {
     const float *products; /* for each of the tile's points, whole vectors */
@@ -111,12 +111,12 @@ typedef struct WinogradTile {
     X(void, depthwise, (const Depthwise *row))                                                     \
     /* From weights[columns, 3, 3, channels], one panel for each point. */                         \
     X(void, winograd_weights,                                                                      \
-      (float *panels, const float *weights, int64_t columns, int64_t channels))                    \
+      (int side, float *panels, const float *weights, int64_t columns, int64_t channels))          \
     /* Writes whole vectors, `stride` apart for each point. */                                     \
     X(void, winograd_input,                                                                        \
-      (float *out, int64_t stride, const float *const *pixels, int64_t channels))                  \
+      (int side, float *out, int64_t stride, const float *const *pixels, int64_t channels))        \
     /* Whether all sums were finite. */                                                            \
-    X(bool, winograd_output, (const WinogradTile *tile))                                           \
+    X(bool, winograd_output, (int side, const WinogradTile *tile))                                 \
     X(void, max_pool, (float *out, const Taps *taps))                                              \
     X(void, average_pool, (float *out, const Taps *taps, float divisor))                           \
     X(void, attend, (const Head *head))                                                            \

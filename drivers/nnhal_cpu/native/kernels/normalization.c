@@ -4,44 +4,58 @@
 /* How many terms a lane adds up in float before they join the total. */
 enum { SUM_BLOCK = 64 };
 
+/* The terms of exactly 1 are counted apart, so that a logarithm near 0 keeps its precision. */
+INLINE Vec add_power(Vec shifted, Vec *sum, Vec *ones) {
+    const Vec power = v_exp(shifted);
+    const Mask is_peak = v_equal(shifted, v_zero());
+    *sum += v_select(is_peak, v_zero(), power);
+    *ones += v_select(is_peak, power, v_zero());
+    return power;
+}
+
 void KERNEL(softmax_row)(bool logarithm, float *out, const float *x, int64_t count) {
     /* A NaN that the maximum drops still reaches the total. */
     Vec peaks = v_set(-INFINITY);
     EACH_VECTOR(count, peaks = v_max(v_load_filled(x + i, n, -INFINITY), peaks));
     const float peak = v_greatest(peaks);
-    double total = 0;
+    double rest = 0, extra_ones = -1;
     for (int64_t start = 0; start < count; start += SUM_BLOCK * LANES) {
         const int64_t length = lesser(SUM_BLOCK * LANES, count - start);
-        Vec sum = v_zero();
-        EACH_VECTOR(length, Vec power = v_exp(v_load_filled(x + start + i, n, -INFINITY) - peak);
-                    sum += power; if (!logarithm) v_store_part(out + start + i, power, n));
-        total += v_total(sum);
+        Vec sum = v_zero(), ones = v_zero();
+        EACH_VECTOR(length, {
+            const Vec power =
+                add_power(v_load_filled(x + start + i, n, -INFINITY) - peak, &sum, &ones);
+            if (!logarithm)
+                v_store_part(out + start + i, power, n);
+        });
+        rest += v_total(sum);
+        extra_ones += v_total(ones);
     }
     if (logarithm) {
-        const float shift = (float)log(total);
+        const float shift = (float)log1p(rest + extra_ones);
         EACH_VECTOR(count, v_store_part(out + i, (v_load_part(x + i, n) - peak) - shift, n));
     } else {
-        const float factor = (float)(1 / total);
+        const float factor = (float)(1 / (rest + extra_ones + 1));
         EACH_VECTOR(count, v_store_part(out + i, v_load_part(out + i, n) * factor, n));
     }
 }
 
 void KERNEL(softmax_columns)(bool logarithm, float *out, const float *x, int64_t rows, int columns,
                              int64_t stride) {
-    Vec peak = v_set(-INFINITY), total = v_zero();
+    Vec peak = v_set(-INFINITY), rest = v_zero(), extra_ones = v_set(-1);
     for (int64_t row = 0; row < rows; row++)
         peak = v_max(v_load_part(x + row * stride, columns), peak);
     for (int64_t start = 0; start < rows; start += SUM_BLOCK) {
-        Vec sum = v_zero();
+        Vec sum = v_zero(), ones = v_zero();
         for (int64_t row = start; row < lesser(start + SUM_BLOCK, rows); row++) {
             const Vec shifted = v_load_part(x + row * stride, columns) - peak;
-            const Vec power = v_exp(shifted);
-            sum += power;
+            const Vec power = add_power(shifted, &sum, &ones);
             v_store_part(out + row * stride, logarithm ? shifted : power, columns);
         }
-        total += sum;
+        rest += sum;
+        extra_ones += ones;
     }
-    const Vec term = logarithm ? v_log(total) : 1 / total;
+    const Vec term = logarithm ? v_log1p(rest + extra_ones) : 1 / (rest + extra_ones + 1);
     for (int64_t row = 0; row < rows; row++, out += stride) {
         const Vec kept = v_load_part(out, columns);
         v_store_part(out, logarithm ? kept - term : kept * term, columns);

@@ -12,7 +12,7 @@ typedef Vec Tile[TILE_ROWS][TILE_VECTORS];
 INLINE void tile_step(Tile sums, const float *const *a, int64_t k, const float *panel_row, int rows,
                       int vectors) {
     Vec b[TILE_VECTORS];
-    UNROLL for (int v = 0; v < vectors; v++) b[v] = v_load(panel_row + v * LANES);
+    UNROLL for (int v = 0; v < vectors; v++) b[v] = v_kept(v_load(panel_row + v * LANES));
     EACH_CELL sums[r][v] = v_fma(v_set(a[r][k]), b[v], sums[r][v]);
 }
 

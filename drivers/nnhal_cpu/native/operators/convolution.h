@@ -9,12 +9,12 @@ typedef struct Convolution {
     const struct Method *method;
     Bands bands;
     Product product;
-    const float *packed; /* a method's own form of constant weights */
-    int64_t segments;    /* the runs of input that one output reads */
-    bool merged;         /* each is a whole row of the window, and not one tap */
-    bool copies_input;   /* to the start of scratch, with its channels repeated */
-    int64_t spare;       /* the offset in scratch of what else a method needs */
-    int64_t tile_blocks; /* for Winograd's method */
+    const float *packed;              /* a method's own form of constant weights */
+    int64_t segments;                 /* the runs of input that one output reads */
+    bool merged;                      /* each is a whole row of the window, and not one tap */
+    bool copies_input;                /* to the start of scratch, with its channels repeated */
+    int64_t spare;                    /* the offset in scratch of what else a method needs */
+    int64_t side, tiles, tile_blocks; /* for Winograd's method */
 } Convolution;
 
 typedef struct Method {

@@ -7,7 +7,7 @@
 
 /* An operand that is not dense is gathered, this many elements at a time. Short rows are gathered
  * several at once, which spares a call for each. */
-enum { BUFFER_ELEMENTS = 512, SHORT_ROW = 32 };
+enum { BUFFER_ELEMENTS = 512, SHORT_ROW = 128 };
 
 nnhal_status check_mapping(Check *check, nnhal_dtype dtype) {
     Node *node = check->node;
@@ -63,7 +63,7 @@ static void map_tile(const void *argument, const Walk *walk, const int64_t *offs
         buffers[i - 1].source = NULL;
         most_columns = column_stride(walk, i) == 1 ? most_columns : BUFFER_ELEMENTS;
     }
-    const int64_t most_rows = columns < SHORT_ROW ? BUFFER_ELEMENTS / columns : 1;
+    const int64_t most_rows = columns <= SHORT_ROW ? BUFFER_ELEMENTS / columns : 1;
     for (int64_t row = 0; row < rows; row += most_rows) {
         for (int64_t column = 0; column < columns; column += most_columns) {
             const int64_t height = lesser(most_rows, rows - row);

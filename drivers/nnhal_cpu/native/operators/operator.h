@@ -106,7 +106,12 @@ static inline const float *residual(const Call *call) {
 }
 
 /* The decisions that tuning may overturn. Each is timed given the outcome of those before it. */
-enum { DECIDE_WINOGRAD = 1, DECIDE_SHARED_ROWS = 2, DECIDE_SHORT_BLOCKS = 4 };
+enum {
+    DECIDE_WINOGRAD = 1,
+    DECIDE_LARGE_TILES = 2,
+    DECIDE_SHARED_ROWS = 4,
+    DECIDE_SHORT_BLOCKS = 8
+};
 
 static inline bool decide(Node *node, uint32_t decision, bool usual) {
     node->decisions |= decision;

@@ -4,7 +4,13 @@
 #include "operators/families.h"
 #include "operators/walk.h"
 
-enum { STRIP = 64 };
+enum {
+    STRIP = 64,
+    /* A few long reductions are cut along their length: threads then read what they wrote. */
+    PARTS = 16,
+    LEAST_CUT_ELEMENTS = 32 << 10,
+    LEAST_CUT_LENGTH = 8 * PARTS
+};
 
 static void measure(Reduction *reduction, const Tensor *x) {
     Around *sizes = &reduction->sizes;
@@ -112,15 +118,55 @@ static void fold_elements(const void *argument, int64_t begin, int64_t end, int 
     }
 }
 
+static bool is_cut(const Node *node) {
+    const Around sizes = ((const Reduction *)node->state)->sizes;
+    return node->inputs[0]->dtype == NNHAL_FLOAT32 && node->number != NNHAL_OP_REDUCE_PROD &&
+           sizes.outer < PARTS && sizes.length >= LEAST_CUT_LENGTH &&
+           sizes.length * sizes.inner >= LEAST_CUT_ELEMENTS;
+}
+
+static nnhal_status plan_reduction(Node *node, Context *context, nnhal_error *error) {
+    Reduction *reduction = node->state;
+    (void)context, (void)error;
+    if (is_cut(node))
+        reduction->parts = reserve_scratch(node, node->outputs[0]->count * PARTS * FLOAT_BYTES);
+    return NNHAL_OK;
+}
+
+/* Leaves [outer, PARTS, inner] partial results. A mean divides here, where it cannot overflow. */
+static void fold_parts(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Job *job = argument;
+    const Kernels *kernels = job->call->kernels;
+    const int64_t length = job->sizes.length, inner = job->sizes.inner;
+    float *parts =
+        (float *)(job->call->scratch + ((const Reduction *)job->call->node->state)->parts);
+    (void)worker;
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t first = length * i / PARTS, rows = length * (i + 1) / PARTS - first;
+        const float *x = (const float *)job->x + first * inner;
+        if (inner == 1)
+            parts[i] = kernels->fold_row(job->combine, x, rows) / job->divisor;
+        else
+            kernels->fold_columns(job->combine, job->divisor, parts + i * inner, x, rows, inner,
+                                  inner);
+    }
+}
+
 static nnhal_status run_reduction(const Call *call) {
     const Node *node = call->node;
     const Reduction *reduction = node->state;
-    const Around sizes = reduction->sizes;
-    const Job job = {call, sizes, *(const Combine *)node->op->detail,
-                     node->number == NNHAL_OP_REDUCE_MEAN ? (double)sizes.length : 1,
-                     reduction->scattered ? call->scratch : input(call, 0)};
+    Around sizes = reduction->sizes;
+    Job job = {call, sizes, *(const Combine *)node->op->detail,
+               node->number == NNHAL_OP_REDUCE_MEAN ? (double)sizes.length : 1,
+               reduction->scattered ? call->scratch : input(call, 0)};
     if (reduction->scattered)
         move_reduced_axes_last(call);
+    if (is_cut(node)) {
+        parallel_for(call->threads, sizes.outer * PARTS, sizes.length * sizes.inner / PARTS / 2,
+                     fold_parts, &job);
+        sizes.length = PARTS;
+        job = (Job){call, sizes, job.combine, 1, call->scratch + reduction->parts};
+    }
     if (node->inputs[0]->dtype != NNHAL_FLOAT32 || job.combine == COMBINE_MUL)
         parallel_for(call->threads, sizes.outer * sizes.inner, 20 + 2 * sizes.length, fold_elements,
                      &job);
@@ -142,6 +188,7 @@ static nnhal_status run_reduction(const Call *call) {
      .state_size = sizeof(Reduction),                                                              \
      .detail = &(const Combine){combine},                                                          \
      .check = check_reduction,                                                                     \
+     .plan = plan_reduction,                                                                       \
      .run = run_reduction}
 
 const Operator reduction_operators[] = {REDUCTION(NNHAL_OP_REDUCE_SUM, NUMBERS, COMBINE_ADD),

@@ -7,6 +7,7 @@ typedef struct Reduction {
     uint32_t axes; /* a bit for each */
     Around sizes;
     bool scattered; /* kept axes lie between reduced ones; `sizes` is as if those came last */
+    int64_t parts;  /* the offset in scratch of partial results */
 } Reduction;
 
 nnhal_status check_reduction(Check *check);

@@ -1,6 +1,6 @@
-/* 3x3 convolution by Winograd's method, with a quarter of the multiplications. A thread takes a
- * block of tiles through the input transform, 36 matrix products and the output transform, so
- * that what lies between them stays in its cache. */
+/* 3x3 convolution by Winograd's method, with as little as a quarter of the multiplications. A
+ * thread takes a block of tiles through the input transform, a matrix product for each of a tile's
+ * points, and the output transform, so that what lies between them stays in its cache. */
 #include <math.h>
 #include <stdatomic.h>
 #include <string.h>
@@ -8,21 +8,30 @@
 #include "operators/convolution.h"
 
 enum {
-    SIDE = WINOGRAD_SIDE,
-    SPAN = WINOGRAD_SPAN,
-    POINTS = SPAN * SPAN,
     /* With fewer channels, the transforms cost more than they save. */
     LEAST_CHANNELS = 16,
-    /* With fewer tiles, so does reading weights that are four times as large. */
+    /* Transformed weights are up to four times as large. Fewer tiles do not repay reading them:
+     * from the cache if they are light, else from memory. */
     LEAST_TILES = 9,
+    LEAST_HEAVY_TILES = 16,
+    LIGHT_FILTERS = 128 * 128,
     BLOCK_FLOATS = 112 << 10,
-    /* Keeps the 36 matrices out of each other's cache sets. */
+    /* Keeps the points' matrices out of each other's cache sets. */
     SKEW = CACHE_LINE / FLOAT_BYTES
 };
 
-static int64_t tile_count(const Window *w) {
-    return w->batch * ceil_div(w->out_sizes[HEIGHT], SIDE) * ceil_div(w->out_sizes[WIDTH], SIDE);
+static int64_t tile_count(const Window *w, int64_t side) {
+    return w->batch * ceil_div(w->out_sizes[HEIGHT], side) * ceil_div(w->out_sizes[WIDTH], side);
 }
+
+static bool pays_off(const Window *w, int64_t side) {
+    const int64_t tiles = tile_count(w, side);
+    const bool light = w->channels * w->out_channels <= LIGHT_FILTERS;
+    return tiles >= (light ? LEAST_TILES : LEAST_HEAVY_TILES * side / 2) &&
+           3 * out_pixels(w) >= 2 * tiles * side * side;
+}
+
+static int64_t points(const Convolution *conv) { return (conv->side + 2) * (conv->side + 2); }
 
 static bool suits(Node *node) {
     const Window *w = &((const Convolution *)node->state)->window;
@@ -32,27 +41,27 @@ static bool suits(Node *node) {
     if (node->inputs[0]->rank != 4 || !node->inputs[1]->constant_id || w->groups != 1 ||
         lesser(w->channels, w->out_channels) < LEAST_CHANNELS)
         return false;
-    const int64_t tiles = tile_count(w);
-    return decide(node, DECIDE_WINOGRAD,
-                  tiles >= LEAST_TILES && 2 * out_pixels(w) >= tiles * SIDE * SIDE);
+    return decide(node, DECIDE_WINOGRAD, pays_off(w, 4) || pays_off(w, 2));
 }
 
 typedef struct Packing {
     const Kernels *kernels;
-    const Window *window;
+    const Convolution *conv;
     const float *weights;
     float *packed;
 } Packing;
 
-/* For each panel of output channels, its 36 matrices, in the order in which they are read. */
+/* For each panel of output channels, its matrices, in the order in which they are read. */
 static void pack_panels(const void *argument, int64_t begin, int64_t end, int worker) {
     const Packing *job = argument;
-    const int64_t panel = job->kernels->panel, channels = job->window->channels;
+    const Window *w = &job->conv->window;
+    const int64_t panel = job->kernels->panel;
     (void)worker;
     for (int64_t column = begin * panel; column < end * panel; column += panel)
-        job->kernels->winograd_weights(job->packed + column * POINTS * channels,
-                                       job->weights + column * 9 * channels,
-                                       lesser(panel, job->window->out_channels - column), channels);
+        job->kernels->winograd_weights(job->conv->side,
+                                       job->packed + column * points(job->conv) * w->channels,
+                                       job->weights + column * 9 * w->channels,
+                                       lesser(panel, w->out_channels - column), w->channels);
 }
 
 /* In a worker's scratch: the block that it has transformed, its inputs, then its products. */
@@ -62,7 +71,7 @@ typedef struct Layers {
 
 static Layers layers_of(const Convolution *conv, const Kernels *kernels) {
     const int64_t depth = round_up(conv->window.channels, kernels->lanes);
-    const int64_t tiles = ceil_div(tile_count(&conv->window), conv->tile_blocks);
+    const int64_t tiles = ceil_div(conv->tiles, conv->tile_blocks);
     return (Layers){depth, tiles * depth + SKEW, tiles * kernels->panel + SKEW};
 }
 
@@ -73,34 +82,38 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     const Tensor *weights = node->inputs[1];
     const int64_t panels = ceil_div(w->out_channels, kernels->panel);
     const int64_t columns = round_up(w->out_channels, kernels->lanes);
+    conv->side = decide(node, DECIDE_LARGE_TILES, pays_off(w, 4)) ? 4 : 2;
+    conv->tiles = tile_count(w, conv->side);
     const WeightKey key = {weights->constant_id, (uintptr_t)pack_panels,
-                           .bytes = POINTS * w->channels * columns * FLOAT_BYTES};
+                           .bytes = points(conv) * w->channels * columns * FLOAT_BYTES};
     bool fresh;
     float *packed = weights_reserve(&context->weights, key, &fresh);
     if (!packed)
         return out_of_memory(error, "packed weights");
     if (fresh)
-        parallel_for(context->threads, panels, POINTS * w->channels * kernels->panel, pack_panels,
-                     &(Packing){kernels, w, weights->constant, packed});
+        parallel_for(context->threads, panels, points(conv) * w->channels * kernels->panel,
+                     pack_panels, &(Packing){kernels, conv, weights->constant, packed});
     conv->packed = packed;
-    const int64_t fitting = BLOCK_FLOATS / (POINTS * (w->channels + kernels->panel));
-    conv->tile_blocks = ceil_div(tile_count(w), clamped(fitting, 5 * kernels->tile_rows, 96));
+    const int64_t fitting = BLOCK_FLOATS / (points(conv) * (w->channels + kernels->panel));
+    conv->tile_blocks =
+        ceil_div(conv->tiles, clamped(fitting, (conv->side == 2 ? 9 : 5) * kernels->tile_rows, 96));
     if (conv->tile_blocks * panels % context->threads &&
-        tile_count(w) / round_up(conv->tile_blocks, context->threads) >= kernels->tile_rows)
+        conv->tiles / round_up(conv->tile_blocks, context->threads) >= kernels->tile_rows)
         conv->tile_blocks = round_up(conv->tile_blocks, context->threads);
     /* The run may have to start over, so the residual must survive it. */
     node->overwrites = 0;
     TRY(plan_indirect(node, NULL, context, error));
     conv->spare = reserve_scratch(node, w->channels * FLOAT_BYTES);
     const Layers layers = layers_of(conv, kernels);
-    node->worker_scratch =
-        greater(node->worker_scratch,
-                CACHE_LINE + POINTS * (layers.input_stride + layers.product_stride) * FLOAT_BYTES);
+    node->worker_scratch = greater(
+        node->worker_scratch,
+        CACHE_LINE + points(conv) * (layers.input_stride + layers.product_stride) * FLOAT_BYTES);
     return NNHAL_OK;
 }
 
 typedef struct Job {
     const Call *call;
+    const Convolution *conv;
     const Window *window;
     Layers layers;
     int64_t grid[SPATIAL], panels;
@@ -109,21 +122,21 @@ typedef struct Job {
 
 static void transform_inputs(const Job *job, Range tiles, float *inputs) {
     const Window *w = job->window;
-    const Convolution *conv = job->call->node->state;
+    const int64_t side = job->conv->side;
     const float *x = input(job->call, 0),
-                *zeros = (const float *)(job->call->scratch + conv->spare);
+                *zeros = (const float *)(job->call->scratch + job->conv->spare);
     const int64_t height = w->sizes[HEIGHT], width = w->sizes[WIDTH];
     Pixel tile = pixel_at(job->grid, tiles.begin);
     for (int64_t i = tiles.begin; i < tiles.end; i++, next_pixel(job->grid, &tile)) {
-        const int64_t top = tile.at[HEIGHT] * SIDE - w->before[HEIGHT];
-        const int64_t left = tile.at[WIDTH] * SIDE - w->before[WIDTH];
-        const float *pixels[POINTS], **pixel = pixels;
-        for (int64_t row = top; row < top + SPAN; row++)
-            for (int64_t column = left; column < left + SPAN; column++)
+        const int64_t top = tile.at[HEIGHT] * side - w->before[HEIGHT];
+        const int64_t left = tile.at[WIDTH] * side - w->before[WIDTH];
+        const float *pixels[WINOGRAD_MOST_SPAN * WINOGRAD_MOST_SPAN], **pixel = pixels;
+        for (int64_t row = top; row < top + side + 2; row++)
+            for (int64_t column = left; column < left + side + 2; column++)
                 *pixel++ = (uint64_t)row < (uint64_t)height && (uint64_t)column < (uint64_t)width
                                ? x + ((tile.sample * height + row) * width + column) * w->channels
                                : zeros;
-        job->call->kernels->winograd_input(inputs + (i - tiles.begin) * job->layers.depth,
+        job->call->kernels->winograd_input(side, inputs + (i - tiles.begin) * job->layers.depth,
                                            job->layers.input_stride, pixels, w->channels);
     }
 }
@@ -131,16 +144,16 @@ static void transform_inputs(const Job *job, Range tiles, float *inputs) {
 static void multiply(const Job *job, Range tiles, Range columns, const float *inputs,
                      float *products) {
     const Kernels *kernels = job->call->kernels;
-    const float *packed = ((const Convolution *)job->call->node->state)->packed;
+    const float *packed = job->conv->packed;
     const int64_t channels = job->window->channels;
     Gemm gemm = {
         .rows = tiles.end - tiles.begin,
         .segments = 1,
         .a_stride = job->layers.depth,
         .b = {.depth = channels, .columns = round_up(columns.end - columns.begin, kernels->lanes)},
-        .packed = packed + columns.begin * POINTS * channels,
+        .packed = packed + columns.begin * points(job->conv) * channels,
         .c_stride = kernels->panel};
-    for (int point = 0; point < POINTS; point++, gemm.packed = gemm.upcoming) {
+    for (int point = 0; point < points(job->conv); point++, gemm.packed = gemm.upcoming) {
         gemm.a = inputs + point * job->layers.input_stride;
         gemm.c = products + point * job->layers.product_stride;
         gemm.upcoming = gemm.packed + channels * gemm.b.columns;
@@ -152,6 +165,7 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
     const Call *call = job->call;
     const Window *w = job->window;
     const Activation *activation = &call->node->activation;
+    const int64_t side = job->conv->side;
     const bool clamps = activation->function == FUNCTION_CLAMP;
     WinogradTile out = {.product_stride = job->layers.product_stride,
                         .row_stride = w->out_sizes[WIDTH] * w->out_channels,
@@ -162,15 +176,15 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
                         .high = clamps ? activation->b : INFINITY};
     Pixel tile = pixel_at(job->grid, tiles.begin);
     for (int64_t i = tiles.begin; i < tiles.end; i++, next_pixel(job->grid, &tile)) {
-        const int64_t top = tile.at[HEIGHT] * SIDE, left = tile.at[WIDTH] * SIDE;
+        const int64_t top = tile.at[HEIGHT] * side, left = tile.at[WIDTH] * side;
         const int64_t corner = (tile.sample * w->out_sizes[HEIGHT] + top) * out.row_stride +
                                left * out.pixel_stride + columns.begin;
         out.products = products + (i - tiles.begin) * call->kernels->panel;
         out.out = (float *)output(call, 0) + corner;
         out.residual = advanced(residual(call), corner);
-        out.height = lesser(SIDE, w->out_sizes[HEIGHT] - top);
-        out.width = lesser(SIDE, w->out_sizes[WIDTH] - left);
-        if (!call->kernels->winograd_output(&out))
+        out.height = lesser(side, w->out_sizes[HEIGHT] - top);
+        out.width = lesser(side, w->out_sizes[WIDTH] - left);
+        if (!call->kernels->winograd_output(side, &out))
             *job->overflowed = true;
         for (int64_t row = 0; activation->function > FUNCTION_CLAMP && row < out.height; row++)
             call->kernels->activate(activation, out.out + row * out.row_stride,
@@ -181,11 +195,11 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
 
 static void convolve_blocks(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
-    const int64_t blocks = ((const Convolution *)job->call->node->state)->tile_blocks;
-    const int64_t count = tile_count(job->window), panel = job->call->kernels->panel;
+    const int64_t blocks = job->conv->tile_blocks;
+    const int64_t count = job->conv->tiles, panel = job->call->kernels->panel;
     int64_t *transformed = worker_scratch(job->call, worker);
     float *inputs = (float *)((char *)transformed + CACHE_LINE);
-    float *products = inputs + POINTS * job->layers.input_stride;
+    float *products = inputs + points(job->conv) * job->layers.input_stride;
     for (int64_t i = begin; i < end; i++) {
         const int64_t block = i / job->panels, column = i % job->panels * panel;
         const Range tiles = {count * block / blocks, count * (block + 1) / blocks};
@@ -202,17 +216,19 @@ static void run(const Call *call) {
     const Convolution *conv = call->node->state;
     const Window *w = &conv->window;
     atomic_bool overflowed = false;
-    const Job job = {call,
-                     w,
-                     layers_of(conv, call->kernels),
-                     {1, ceil_div(w->out_sizes[HEIGHT], SIDE), ceil_div(w->out_sizes[WIDTH], SIDE)},
-                     ceil_div(w->out_channels, call->kernels->panel),
-                     &overflowed};
+    const Job job = {
+        call,
+        conv,
+        w,
+        layers_of(conv, call->kernels),
+        {1, ceil_div(w->out_sizes[HEIGHT], conv->side), ceil_div(w->out_sizes[WIDTH], conv->side)},
+        ceil_div(w->out_channels, call->kernels->panel),
+        &overflowed};
     memset(call->scratch + conv->spare, 0, w->channels * FLOAT_BYTES);
     for (int worker = 0; worker < call->threads; worker++)
         *(int64_t *)worker_scratch(call, worker) = -1;
     parallel_for(call->threads, conv->tile_blocks * job.panels,
-                 2 * POINTS * job.layers.input_stride, convolve_blocks, &job);
+                 2 * points(conv) * job.layers.input_stride, convolve_blocks, &job);
     /* The transforms would spread one infinity or NaN over a whole tile. */
     if (overflowed)
         indirect_method.run(call);

@@ -30,6 +30,11 @@ INLINE void v_store_part(float *p, Vec x, int count) {
         _mm256_maskstore_ps(p, first_lanes(count), x);
 }
 
+INLINE Vec v_kept(Vec x) {
+    __asm__("" : "+v"(x));
+    return x;
+}
+
 INLINE Vec v_fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Vec v_max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 INLINE Vec v_min(Vec a, Vec b) { return _mm256_min_ps(a, b); }

@@ -116,5 +116,5 @@ INLINE Vec v_gelu(Vec x) {
 }
 
 INLINE Vec v_gelu_tanh(Vec x) {
-    return x * v_sigmoid(x * POLYNOMIAL(x * x, 0.0713548163f, 1.59576912f));
+    return x / (v_exp(x * POLYNOMIAL(x * x, -0.0713548163f, -1.59576912f)) + 1);
 }

@@ -49,6 +49,8 @@ INLINE void v_store_part(float *p, Vec x, int count) {
         store_few(p, x, count);
 }
 
+INLINE Vec v_kept(Vec x) { return x; }
+
 INLINE Vec v_fma(Vec a, Vec b, Vec c) {
 #ifdef __aarch64__
     return vfmaq_f32(c, a, b);

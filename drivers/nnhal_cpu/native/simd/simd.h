@@ -4,7 +4,8 @@
  * v_max and v_min give their second
  * operand if either is NaN. A partial load or store touches only its first `count` elements, from 1
  * to LANES, and the load gives zeros for the others. A matrix tile is TILE_ROWS by TILE_VECTORS
- * accumulators, as many as the registers allow. */
+ * accumulators, as many as the registers allow. v_kept holds a value in a register, where the
+ * compiler would load it again for each use. */
 #pragma once
 
 #include <string.h>
@@ -41,6 +42,8 @@ INLINE Vec v_minimum(Vec a, Vec b) { return v_select(v_equal(a, a), v_min(a, b),
 /* A partial load that gives `filler` for the missing elements. */
 INLINE Vec v_load_filled(const float *p, int count, float filler) {
     static const float indices[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    if (__builtin_constant_p(count) && count == LANES)
+        return v_load(p);
     return v_select(v_less(v_load(indices), v_set(count)), v_load_part(p, count), v_set(filler));
 }
 
