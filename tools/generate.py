@@ -1,8 +1,13 @@
-"""Writes the files that derive from the operator definitions. With `--check`, only compares."""
+"""Writes the files that derive from the operator definitions and the C header.
+
+With `--check`, it only compares.
+"""
 
 import ast
+import contextlib
 import dataclasses
 import inspect
+import io
 import re
 import subprocess
 import sys
@@ -69,6 +74,23 @@ def header() -> str:
         f"typedef int32_t nnhal_operator;\nenum {{\n    NNHAL_OP_CUSTOM = 0{entries}\n}};\n\n"
         "#endif\n"
     )
+
+
+def declarations() -> str:
+    """The headers as cffi's tables, which load a hundred times faster than C parses."""
+    import cffi
+
+    text = header() + (PACKAGE / "include/nnhal/driver.h").read_text()
+    # cffi has no preprocessor, and the headers use it only for guards and macros.
+    text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
+    text = re.sub(r"^#(.*\\\n)*.*$|^NNHAL_EXPORT", "", text, flags=re.MULTILINE)
+    ffi, code = cffi.FFI(), io.StringIO()
+    ffi.cdef(text)
+    ffi.set_source("nnhal.driver.declarations", None)
+    with contextlib.redirect_stdout(None):
+        ffi.emit_python_code(code)
+    notice = "Generated from the C headers by `make docs`. Do not edit."
+    return formatted(f'"""{notice}"""\n# ruff: noqa: E501\n' + code.getvalue().partition("\n")[2])
 
 
 def parameter(attribute: Any) -> str:
@@ -158,6 +180,7 @@ def main() -> int:
         PACKAGE / "ops/index.py": index,
         PACKAGE / "building/methods.py": methods,
         PACKAGE / "include/nnhal/operators.h": header,
+        PACKAGE / "driver/declarations.py": declarations,
         ROOT / "docs/operators.md": reference,
     }.items():
         text = generate()

@@ -157,14 +157,15 @@ def test_a_decoder_does_not_store_every_length(tmp_path):
 def test_eight_processes_share_one_folder(tmp_path):
     network().save(tmp_path / "m.nnhal")
     np.save(tmp_path / "x.npy", normal(2, 32))
-    line = "-m nnhal run m.nnhal --input x.npy --device cpu --cache-dir cache --json"
+    line = "-m nnhal run m.nnhal --input x.npy --device cpu --no-fallback --cache-dir cache --json"
     command = [sys.executable, *line.split()]
     processes = [subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) for _ in range(8)]
     for process in processes:
         values = json.loads(process.communicate()[0])["outputs"]["y0"]["values"]
         assert_close([np.float32(values)], as_built(network(), normal(2, 32)))
     assert len(list((tmp_path / "cache").iterdir())) == 2
-    assert checked(network(), on("cpu", cache_dir=tmp_path / "cache")).cache == "hit"
+    report = checked(network(), on("cpu", cache_dir=tmp_path / "cache"))
+    assert (report.cache, report.notes) == ("hit", [])
 
 
 @pytest.mark.parametrize("name", ["picky", "cpu"])

@@ -160,13 +160,13 @@ def test_quantize_pairs_fold_into_types_across_transposes(zero_point, clamps):
         return b.dequantize(b.quantize(x, "int8", Quantization([scale], [point])))
 
     def network(b, x):
+        x = b.move_axis(pair(b, x, 0.03, 5), 1, -1)
+        x = b.move_axis(pair(b, b.pad_axis(x, 2, 1, 0), 0.03, 5), -1, 1)
         stored = np.rint(normal(4, 3, 2, 2) * 30).astype(np.int8)
         weights = b.constant(
             stored, quantization=Quantization([0.01, 0.02, 0.03, 0.04], [0] * 4, 0)
         )
-        y = b.conv(
-            b.move_axis(pair(b, x, 0.03, 5), 1, -1), b.move_axis(b.dequantize(weights), 1, -1)
-        )
+        y = b.conv(b.move_axis(x, 1, -1), b.move_axis(b.dequantize(weights), 1, -1))
         y = pair(b, b.clamp(b.move_axis(y, -1, 1), low=0), 0.05, zero_point)
         return pair(b, b.add(y, y), 0.1, 0)
 

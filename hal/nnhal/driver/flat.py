@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from nnhal.driver.abi import ffi, new_struct
+from nnhal.driver.abi import new_struct
+from nnhal.driver.declarations import ffi
 from nnhal.graph.dims import Dim, Expr, Sizes
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import DTYPES, DType
@@ -27,10 +28,10 @@ class FlatMemory:
         return self.keep(new_struct(struct, **fields))
 
     def array(self, element: str, items: Sequence[Any]) -> Any:
-        return self.keep(ffi().new(f"{element}[]", items))
+        return self.keep(ffi.new(f"{element}[]", items))
 
     def string(self, text: str) -> Any:
-        return self.keep(ffi().new("char[]", text.encode()))
+        return self.keep(ffi.new("char[]", text.encode()))
 
     def ints(self, items: Sequence[Any]) -> Any:
         return self.array("int64_t", [int(item) for item in items])
@@ -108,7 +109,7 @@ class FlatGraph(FlatMemory):
             data.flags.writeable = False
             self.constants.append(value)
             tensor.constant_id = value.id
-            tensor.data = ffi().cast("void *", data.ctypes.data)
+            tensor.data = ffi.cast("void *", data.ctypes.data)
             tensor.data_size = data.nbytes
         return tensor
 

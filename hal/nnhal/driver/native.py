@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from nnhal import errors
-from nnhal.driver.abi import ffi, new_struct
+from nnhal.driver.abi import new_struct
 from nnhal.driver.contract import (
     Deviation,
     DeviceInfo,
@@ -17,6 +17,7 @@ from nnhal.driver.contract import (
     Settings,
     Traits,
 )
+from nnhal.driver.declarations import ffi
 from nnhal.driver.flat import FlatGraph, FlatMemory
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
@@ -67,7 +68,7 @@ class _Frame(FlatMemory):
 
     def describe(self, execution: Execution) -> None:
         def address(kind: str, array: Array | None) -> Any:
-            return ffi().cast(kind, 0 if array is None else array.ctypes.data)
+            return ffi.cast(kind, 0 if array is None else array.ctypes.data)
 
         self.execution.priority = execution.priority
         self.execution.deadline_ns = execution.deadline_ns
@@ -87,10 +88,9 @@ class NativeDriver(Driver):
 
     def __init__(self, library: str | os.PathLike[str]) -> None:
         self.library = Path(library).absolute()
-        self._ffi = ffi()
         try:
             # Never unloaded: a driver's threads may outlive this object.
-            self._c = self._ffi.dlopen(str(self.library), os.RTLD_NOW | os.RTLD_NODELETE)
+            self._c = ffi.dlopen(str(self.library), os.RTLD_NOW | os.RTLD_NODELETE)
             self._table = self._c.nnhal_get_driver()
         except OSError as error:
             raise errors.DeviceUnavailableError(f"cannot load {self.library}: {error}") from None
@@ -110,11 +110,11 @@ class NativeDriver(Driver):
         self._execute = self._table.execute
 
     def offers(self, function: str) -> bool:
-        end = self._ffi.offsetof("nnhal_driver", function) + self._ffi.sizeof("void *")
+        end = ffi.offsetof("nnhal_driver", function) + ffi.sizeof("void *")
         return bool(self._table.struct_size >= end and getattr(self._table, function))
 
     def _text(self, characters: Any) -> str:
-        return str(self._ffi.string(characters).decode(errors="replace")) if characters else ""
+        return str(ffi.string(characters).decode(errors="replace")) if characters else ""
 
     def _failure(self, status: int, error: Any) -> errors.Error:
         kinds = {getattr(self._c, name): kind for name, kind in _ERRORS.items()}
@@ -146,7 +146,7 @@ class NativeDriver(Driver):
         )
 
     def devices(self) -> Sequence[DeviceInfo]:
-        found, count = self._ffi.new("nnhal_device ***"), self._ffi.new("uint32_t *")
+        found, count = ffi.new("nnhal_device ***"), ffi.new("uint32_t *")
         self._call("get_devices", found, count)
         kinds = dict(enumerate(get_args(DeviceKind), start=1))
         return [
@@ -173,7 +173,7 @@ class NativeDriver(Driver):
         return [None if a.supported else self._text(a.reason) or "not supported" for a in answers]
 
     def create_context(self, device: int, settings: Settings) -> _Context:
-        memory, handle = FlatMemory(), self._ffi.new("nnhal_context **")
+        memory, handle = FlatMemory(), ffi.new("nnhal_context **")
         self._call("create_context", device, self._settings(memory, settings), handle)
         return _Context(handle[0])
 
@@ -192,7 +192,7 @@ class NativeDriver(Driver):
         return flat
 
     def prepare(self, context: _Context, graph: Graph) -> _Partition:
-        flat, handle = self._flatten(context, graph), self._ffi.new("nnhal_partition **")
+        flat, handle = self._flatten(context, graph), ffi.new("nnhal_partition **")
         self._call("prepare", context.handle, flat.pointer, handle)
         return _Partition(handle[0])
 
@@ -212,7 +212,7 @@ class NativeDriver(Driver):
             frame = _Frame(len(inputs), len(outputs))
         if frame.last is not execution:
             frame.describe(execution)
-        address = self._ffi.from_buffer
+        address = ffi.from_buffer
         for buffer, array in zip(frame.buffers, (*inputs, *outputs), strict=True):
             buffer.data = address(array)
             buffer.size = array.nbytes
@@ -232,17 +232,17 @@ class NativeDriver(Driver):
         )
 
     def _export(self, entry: str, handle: Any) -> bytes:
-        size = self._ffi.new("uint64_t *")
-        self._call(entry, handle, self._ffi.NULL, 0, size)
-        data = self._ffi.new("char[]", size[0])
+        size = ffi.new("uint64_t *")
+        self._call(entry, handle, ffi.NULL, 0, size)
+        data = ffi.new("char[]", size[0])
         self._call(entry, handle, data, size[0], size)
-        return bytes(self._ffi.buffer(data)[: size[0]])
+        return bytes(ffi.buffer(data)[: size[0]])
 
     def import_partition(self, context: _Context, graph: Graph, data: Array) -> _Partition | None:
         if not self.offers("import_partition"):
             return None
-        flat, handle = self._flatten(context, graph), self._ffi.new("nnhal_partition **")
-        arguments = (context.handle, flat.pointer, self._ffi.from_buffer(data), data.nbytes, handle)
+        flat, handle = self._flatten(context, graph), ffi.new("nnhal_partition **")
+        arguments = (context.handle, flat.pointer, ffi.from_buffer(data), data.nbytes, handle)
         if self._call("import_partition", *arguments, allowed=self._c.NNHAL_UNFIT):
             return None
         context.borrowed[id(data)] = data

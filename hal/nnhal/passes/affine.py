@@ -88,19 +88,22 @@ def as_linear(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
     return b.linear(x, b.transpose(b.reshape(weights, shape=weights.shape[-2:]), perm=(1, 0)))
 
 
+def with_padding(conv: ops.Conv, pad: ops.Pad) -> ops.Conv | None:
+    """`conv` doing the work of `pad` too, if that adds only zeros along spatial axes."""
+    others = {pad.before[0], pad.before[-1], pad.after[0], pad.after[-1]}
+    if (pad.mode, pad.value, others) != ("constant", 0, {0}):
+        return None
+    return conv.replace(
+        before=[own + more for own, more in zip(conv.before, pad.before[1:-1], strict=True)],
+        after=[own + more for own, more in zip(conv.after, pad.after[1:-1], strict=True)],
+    )
+
+
 @rule(ops.Conv)
 def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
     pad = b.maker(node.inputs[0], ops.Pad)
-    if not pad or (pad.op.mode, pad.op.value) != ("constant", 0):
-        return None
-    before, after = pad.op.before, pad.op.after
-    if {before[0], before[-1], after[0], after[-1]} != {0}:
-        return None
-    wider = op.replace(
-        before=[own + more for own, more in zip(op.before, before[1:-1], strict=True)],
-        after=[own + more for own, more in zip(op.after, after[1:-1], strict=True)],
-    )
-    return b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
+    wider = with_padding(op, pad.op) if pad else None
+    return wider and b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
 
 
 RULES = (as_linear, scale_or_shift, batch_norm, zero_padding)

@@ -133,6 +133,24 @@ def through_quantization(b: Rewriter, node: Node, op: ops.Operator) -> Value | N
     return _redo(b, transpose, b.apply(op, transpose.inputs[0], quantized=target)[0])
 
 
+@rule(ops.Transpose, quantized=True)
+def before_padding(b: Rewriter, node: Node, op: ops.Transpose) -> Value | None:
+    """A transpose that did not cancel must not keep padding from the convolution after it."""
+    pad = b.sole_maker(node.inputs[0], ops.Pad, quantized=True)
+    if (
+        not pad
+        or len({(v.dtype, v.quantization) for v in (*pad.inputs, pad.output, node.output)}) > 1
+    ):
+        return None
+    if node.output.quantization and node.output.quantization.axis is not None:
+        return None
+    x = _redo(b, node, pad.inputs[0])
+    before, after = ([side[axis] for axis in op.perm] for side in (pad.op.before, pad.op.after))
+    with b.standing_for(pad):
+        moved = pad.op.replace(before=before, after=after)
+        return b.apply(moved, x, quantized=x.type if x.quantization else None)[0]
+
+
 @rule(ops.Transpose)
 def as_reshape(b: Rewriter, node: Node, op: ops.Transpose) -> Value | None:
     """Comes last: as a transpose it might still have cancelled another."""

@@ -18,7 +18,12 @@ PASSES: dict[str, tuple[Rule, ...]] = {
         affine.as_linear,
         affine.zero_padding,
     ),
-    "quantization": (fold_but_keep_quantized, *identities.BASIC, *quantization.RULES),
+    "quantization": (
+        fold_but_keep_quantized,
+        *identities.BASIC,
+        *quantization.RULES,
+        layout.before_padding,
+    ),
     "fusion": (fold, *identities.RULES, layout.merge, *composites.RULES, *affine.RULES),
     "reshapes": (*identities.BASIC, layout.as_reshape),
 }

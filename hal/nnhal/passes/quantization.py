@@ -8,6 +8,7 @@ from nnhal import ops
 from nnhal.graph import dims
 from nnhal.graph.nodes import Node, Value, constant
 from nnhal.graph.types import FLOAT32, Quantization, TensorType
+from nnhal.passes.affine import with_padding
 from nnhal.passes.rewriter import Rewriter, rule
 
 
@@ -83,4 +84,18 @@ def quantize_earlier(b: Rewriter, node: Node, op: ops.Quantize) -> Value | None:
     return _quantized(b, x, target) if per_tensor else None
 
 
-RULES = (dequantize_later, quantize_earlier)
+@rule(ops.Conv, quantized=True)
+def quantized_zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
+    pad = b.maker(node.inputs[0], ops.Pad, quantized=True)
+    if not (pad and node.output.quantization):
+        return None
+    if (pad.inputs[0].dtype, pad.inputs[0].quantization) != (
+        pad.output.dtype,
+        pad.output.quantization,
+    ):
+        return None
+    wider = with_padding(op, pad.op)
+    return wider and b.apply(wider, pad.inputs[0], *node.inputs[1:], quantized=node.output.type)[0]
+
+
+RULES = (dequantize_later, quantize_earlier, quantized_zero_padding)
