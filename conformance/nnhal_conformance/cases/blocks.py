@@ -15,6 +15,7 @@ _ACTIVATIONS = (
     ops.Clamp(low=0),
     ops.Clamp(low=0),
     ops.Clamp(low=0, high=6),
+    ops.Clamp(low=0, high=6),
     ops.Clamp(low=-0.5, high=0.75),
     ops.Silu(),
     ops.HardSwish(),
@@ -34,13 +35,15 @@ class Layers(Net):
     def __init__(self, draw: Draw) -> None:
         super().__init__(draw)
         self.made: list[Operand] = []
+        # Large enough, at times, for activations to reach their upper bounds.
+        self._gain = draw.pick(1, 1, 5)
 
     def __call__(self, op: ops.Operator, *operands: Operand | None, **options: Any) -> Operand:
         self.made.append(super().__call__(op, *operands, **options))
         return self.made[-1]
 
     def data(self, *shape: int) -> Operand:
-        return self.draw.of(self.draw.rng.standard_normal(shape))
+        return self.draw.of(self._gain * self.draw.rng.standard_normal(shape))
 
     def fixed(self, *shape: int, low: float = -1.5, high: float = 1.5) -> Operand:
         return self.draw.of(self.draw.rng.uniform(low, high, shape), constant=True)

@@ -58,6 +58,11 @@ class Spec:
     def __str__(self) -> str:
         return f"{self.subject}/{self.type}/{self.index}" + f"/{self.mode}" * bool(self.mode)
 
+    @classmethod
+    def parse(cls, name: str) -> Spec:
+        subject, type, index, *mode = name.split("/")
+        return cls(subject, type, int(index), "".join(mode))
+
     @property
     def single(self) -> bool:
         return self.subject in ops.OPERATORS

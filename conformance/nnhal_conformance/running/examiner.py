@@ -9,7 +9,6 @@ from dataclasses import replace
 import nnhal
 from nnhal import ops
 from nnhal.driver import (
-    Certificate,
     Deviation,
     Driver,
     Graph,
@@ -17,6 +16,7 @@ from nnhal.driver import (
     Node,
     OpenDevice,
     Settings,
+    code_digest,
     decompose,
     element_type,
     register,
@@ -57,7 +57,7 @@ class Examiner:
         self.tainted = False
         device = self._device("exact", 1)
         traits = {precision: self._device(precision, 1).traits() for precision in _PRECISIONS}
-        self.facts = Facts(device.info, Certificate.digest_of(device.driver), traits)
+        self.facts = Facts(device.info, code_digest(device.driver), traits)
 
     def _device(self, precision: Precision, threads: int) -> OpenDevice:
         if (precision, threads) not in self._devices:

@@ -12,7 +12,7 @@ import numpy as np
 import nnhal
 from nnhal.driver import Value, graph_of
 from nnhal_conformance.cases.case import Case, Manner
-from nnhal_conformance.cases.catalog import CHECKS
+from nnhal_conformance.cases.catalog import CHECKS, Spec
 from nnhal_conformance.running.results import Target
 
 
@@ -21,7 +21,7 @@ def command(target: Target, *selection: str) -> str:
     words = ["nnhal", "conform", "--device", target.device]
     words += ["--driver", target.driver] if target.driver else []
     for name, value in target.options.items():
-        words += ["--option", f"{name}={json.dumps(value)}"]
+        words += ["--driver-option", f"{name}={json.dumps(value)}"]
     return shlex.join([*words, *selection])
 
 
@@ -51,11 +51,11 @@ def save(case: Case, folder: Path, notes: dict[str, str]) -> None:
         raise nnhal.InvalidArgumentError(f"cannot write {folder}: {error.strerror}") from None
 
 
-def load(folder: Path) -> tuple[str, Case]:
-    """The name of the case that this one was shrunk from, and the case."""
+def load(folder: Path) -> tuple[Spec, Case]:
+    """The case that this one was shrunk from, and this one."""
     try:
         record = json.loads((folder / "case.json").read_text())
-        name, manner = str(record["name"]), Manner(**record["manner"])
+        spec, manner = Spec.parse(str(record["name"])), Manner(**record["manner"])
         graph = graph_of(nnhal.load(folder / "model.nnhal"))
         with np.load(folder / "inputs.npz") as arrays:
             inputs = tuple(arrays[f"x{i}"] for i in range(len(graph.inputs)))
@@ -66,4 +66,4 @@ def load(folder: Path) -> tuple[str, Case]:
             raise ValueError(f"{manner} is not a way to run a case")
     except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise nnhal.InvalidArgumentError(f"{folder} does not hold a saved case: {error}") from None
-    return name, Case(graph, inputs, manner)
+    return spec, Case(graph, inputs, manner)

@@ -18,6 +18,7 @@ from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.results import Facts, Result, Target
 
+_BATCH = 256
 _TICK = 0.25
 _STARTUP_SECONDS = 300
 _LAST_WORDS = 600
@@ -120,8 +121,9 @@ class Supervisor:
         try:
             while done < len(items):
                 worker = self._ready()
-                worker.send(items[done:])
-                while done < len(items) and worker is self._worker:
+                end = min(done + _BATCH, len(items))
+                worker.send(items[done:end])
+                while done < end and worker is self._worker:
                     try:
                         result, spoilt = worker.receive(self.timeout)
                     except _Lost as lost:

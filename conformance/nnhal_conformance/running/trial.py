@@ -24,7 +24,7 @@ _PLAIN = Execution()
 def varied(data: Array, turn: int = 1) -> Array:
     """Other data from the same distribution."""
     if data.size == 1 and data.dtype.kind == "f":
-        return np.asarray(data * (1 + turn / 4), data.dtype)
+        return np.asarray(data / (1 + turn / 4), data.dtype)
     return np.roll(data.reshape(-1)[::-1], turn - 1).reshape(data.shape)
 
 

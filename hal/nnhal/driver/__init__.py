@@ -5,6 +5,7 @@ from nnhal.driver.certificate import Certificate
 from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Traits
 from nnhal.driver.flat import FlatGraph
 from nnhal.driver.graphs import graph_of
+from nnhal.driver.identity import code_digest
 from nnhal.driver.native import NativeDriver
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
@@ -34,6 +35,7 @@ __all__ = [
     "TensorType",
     "Traits",
     "Value",
+    "code_digest",
     "decompose",
     "element_type",
     "evaluate",

@@ -5,14 +5,11 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import sys
-from importlib.machinery import all_suffixes
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from nnhal.driver.contract import Driver
 from nnhal.errors import InvalidArgumentError, UnsupportedError
 
 _FORMAT = "nnhal-certificate"
@@ -56,20 +53,6 @@ class Certificate(_Record):
     breaches: tuple[str, ...]
     operators: tuple[_Entry, ...]
 
-    @staticmethod
-    def digest_of(driver: Driver) -> str:
-        """A digest of the driver's library, and of the packages that define its class."""
-        files = [driver.library] if driver.library else []
-        modules = {cls.__module__ for cls in type(driver).__mro__ if issubclass(cls, Driver)}
-        for name in sorted(modules):
-            if name.partition(".")[0] != "nnhal":
-                files += _code_of(name)
-        digest = hashlib.sha256()
-        for path in dict.fromkeys(files):
-            with path.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        return digest.hexdigest()
-
     def save(self, path: str | os.PathLike[str]) -> None:
         content = self.model_dump(mode="json")
         whole = {"format": _FORMAT, "version": _VERSION, "checksum": _checksum(content), **content}
@@ -108,15 +91,3 @@ class Certificate(_Record):
 
 def _checksum(content: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
-
-
-def _code_of(module: str) -> list[Path]:
-    """The module's file, or all code in the outermost package around it."""
-    location = getattr(sys.modules.get(module), "__file__", None)
-    if location is None:
-        return []
-    root = Path(location)
-    while (root.parent / "__init__.py").exists():
-        root = root.parent
-    suffixes = (*(suffix for suffix in all_suffixes() if suffix != ".pyc"), ".cl")
-    return sorted(p for p in root.rglob("*") if p.name.endswith(suffixes)) or [root]

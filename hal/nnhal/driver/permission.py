@@ -6,6 +6,7 @@ from pathlib import Path
 
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.certificate import Certificate
+from nnhal.driver.identity import code_digest
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.nodes import Node
 from nnhal.sampling.calibration import type_name
@@ -51,7 +52,7 @@ def _difference(certificate: Certificate, device: OpenDevice) -> str | None:
         "the driver's version": (certificate.driver_version, device.driver.version),
         "the digest of the driver's code": (
             certificate.driver_digest,
-            Certificate.digest_of(device.driver),
+            code_digest(device.driver),
         ),
         "the driver's options": (
             certificate.options,

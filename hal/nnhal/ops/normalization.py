@@ -87,12 +87,20 @@ class LogSoftmax(_Exponential, Composite):
 
     def reference(self, x: Array) -> Array:
         shifted = _below_maximum(x, self.axis)
-        return np.asarray(shifted - np.log(np.exp(shifted).sum(self.axis, keepdims=True)))
+        # The maximum's own term of 1 stays out of the sum, where it would swallow tiny ones.
+        rest = np.where(shifted == 0, 0, np.exp(shifted)).sum(self.axis, keepdims=True)
+        return np.asarray(
+            shifted - np.log1p(rest + ((shifted == 0).sum(self.axis, keepdims=True) - 1))
+        )
 
     def decompose(self, b: Builder, x: Value) -> Value:
         shifted = b.sub(x, b.reduce_max(x, axes=[self.axis], keep_dims=True))
-        total = b.reduce_sum(b.exp(shifted), axes=[self.axis], keep_dims=True)
-        return b.sub(shifted, b.log(total))
+        top = b.equal(shifted, 0)
+        rest, ones = (
+            b.reduce_sum(terms, axes=[self.axis], keep_dims=True)
+            for terms in (b.select(top, 0, b.exp(shifted)), b.cast(top, dtype=x.dtype))
+        )
+        return b.sub(shifted, b.log1p(b.add(rest, b.sub(ones, 1))))
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
         return Tolerance(8, 1, terms=1, length=y.shape[self.axis], functions=1 - y)

@@ -1,0 +1,92 @@
+"""What `nnhal conform` does."""
+
+import argparse
+import json
+import os
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from pathlib import Path
+
+import nnhal
+from nnhal_conformance.cases.catalog import Spec
+from nnhal_conformance.reports import terminal
+from nnhal_conformance.reports.junit import junit
+from nnhal_conformance.reports.page import page
+from nnhal_conformance.reports.report import Report
+from nnhal_conformance.reports.summary import Summary
+from nnhal_conformance.request import Request
+from nnhal_conformance.running import saving
+from nnhal_conformance.running.results import Result
+from nnhal_conformance.running.session import Session
+from nnhal_conformance.running.supervisor import Supervisor
+
+
+def conform(args: argparse.Namespace) -> int:
+    request = Request(vars(args))
+    specs = request.specs()
+    if args.list:
+        print("\n".join(map(str, specs)))
+        return 0
+    devices = [name for names in args.device for name in names.split(",")]
+    _check(args, request, devices)
+    reports = []
+    with ExitStack() as stack:
+        # A device that is absent shows before another has taken minutes.
+        targets = map(request.target, devices)
+        supervisors = [stack.enter_context(Supervisor(t, args.timeout)) for t in targets]
+        for supervisor in supervisors:
+            start, target = time.monotonic(), supervisor.target
+            if args.repeat:
+                results = list(_repeat(supervisor, args.repeat))
+            else:
+                stream = Session(supervisor, args.failures).run(specs)
+                results = list(terminal.with_progress(stream, len(specs), target.device))
+            supervisor.close()
+            seconds = time.monotonic() - start
+            reports.append(
+                Report(target, supervisor.facts, Summary(results), request.profiles, seconds)
+            )
+            if not args.json:
+                terminal.show(reports[-1], profiles=not (request.selective or args.repeat))
+    _publish(args, reports)
+    return int(any(report.shortfalls for report in reports))
+
+
+def _check(args: argparse.Namespace, request: Request, devices: list[str]) -> None:
+    if not devices:
+        raise nnhal.InvalidArgumentError("name a device with --device; `nnhal devices` lists them")
+    if args.certificate and (args.repeat or not request.full or len(devices) > 1):
+        raise nnhal.InvalidArgumentError(
+            "only a full run on one device yields a certificate: "
+            "leave out --quick, --op, --dtype, --case and --repeat"
+        )
+    for path in filter(None, (args.junit, args.html, args.certificate)):
+        if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
+            raise nnhal.InvalidArgumentError(
+                f"cannot write {path}: not a file in a writable folder"
+            )
+
+
+def _repeat(supervisor: Supervisor, folder: Path) -> Iterator[tuple[Spec, Result]]:
+    spec, case = saving.load(folder)
+    result = supervisor.run_one(case)
+    result.graph = case.describe()
+    result.command = saving.command(supervisor.target, "--repeat", str(folder))
+    yield spec, result
+
+
+def _publish(args: argparse.Namespace, reports: list[Report]) -> None:
+    if args.json:
+        records = [report.as_json() for report in reports]
+        totals = {name: sum(r[name] for r in records) for name in reports[0].summary.counts}
+        several = {"ok": all(r["ok"] for r in records), **totals, "devices": records}
+        print(json.dumps(records[0] if len(records) == 1 else several, indent=1))
+    if args.certificate:
+        reports[0].certificate().save(args.certificate)
+    for path, render in ((args.junit, junit), (args.html, page)):
+        try:
+            if path:
+                path.write_text(render(reports), encoding="utf-8")
+        except OSError as error:
+            raise nnhal.InvalidArgumentError(f"cannot write {path}: {error.strerror}") from None

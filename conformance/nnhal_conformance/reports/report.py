@@ -1,0 +1,99 @@
+"""One device's run, as JSON and as a certificate."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import nnhal
+from nnhal.driver import Certificate
+from nnhal_conformance.reports.profiles import PROFILES
+from nnhal_conformance.reports.summary import Summary
+from nnhal_conformance.running.results import Facts, Target
+
+# The cases come from the operator definitions, so the suite's version is nnhal's.
+SUITE_VERSION = nnhal.__version__
+
+_UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def printable(text: object) -> str:
+    """A driver's text without what would steer a terminal or break an XML file."""
+    return _UNPRINTABLE.sub("\ufffd", str(text))
+
+
+@dataclass(frozen=True)
+class Report:
+    """`demanded` names the profiles that the device must meet."""
+
+    target: Target
+    facts: Facts
+    summary: Summary
+    demanded: tuple[str, ...]
+    seconds: float
+
+    @property
+    def shortfalls(self) -> list[str]:
+        return self.summary.shortfalls(self.demanded)
+
+    def _identity(self) -> dict[str, Any]:
+        facts = self.facts
+        return {
+            "device": facts.device.name,
+            "driver_version": facts.device.version,
+            "driver_digest": facts.digest,
+            "options": self.target.options,
+            "precisions": {
+                name: {"fingerprint": traits.fingerprint, "deviations": facts.deviations(name)}
+                for name, traits in facts.traits.items()
+            },
+            "suite_version": SUITE_VERSION,
+            "seed": self.target.seed,
+        }
+
+    def as_json(self) -> dict[str, Any]:
+        summary = self.summary
+        return {
+            **self._identity(),
+            "ok": not self.shortfalls,
+            **summary.counts,
+            "seconds": round(self.seconds, 1),
+            "profiles": {
+                name: {"met": summary.meets(name), **summary.profile(name)} for name in PROFILES
+            },
+            "failures": [
+                {
+                    "case": str(spec),
+                    "outcome": result.outcome,
+                    "message": result.message,
+                    "graph": result.graph,
+                    "command": result.command,
+                }
+                for spec, result in summary.faults
+            ],
+        }
+
+    def certificate(self) -> Certificate:
+        summary = self.summary
+        entries = [
+            {
+                "operator": operator,
+                "type": type,
+                "passed": tally.passed,
+                "relaxed": tally.relaxed,
+                "refused": len(tally.refusals),
+                "failed": tally.failed,
+                "tensor_types": sorted(tally.types),
+            }
+            for (operator, type), tally in summary.operators.items()
+        ]
+        return Certificate.model_validate(
+            {
+                **self._identity(),
+                "counts": summary.counts,
+                "profiles": [name for name in PROFILES if summary.meets(name)],
+                "breaches": summary.breaches,
+                "operators": entries,
+            }
+        )

@@ -1,0 +1,1 @@
+"""Faulty drivers that the conformance suite must catch. `python -m tests.mutants` tries them."""

@@ -1,0 +1,68 @@
+"""Finds the mutants, and for each the first case that catches it."""
+
+import importlib
+import inspect
+import pkgutil
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+from nnhal_conformance.cases.catalog import CHECKS, catalog
+from nnhal_conformance.running.results import Target
+from nnhal_conformance.running.supervisor import Supervisor
+from tests.mutants.base import Mutant
+
+TIMEOUT = 10
+
+
+def mutants():
+    """Each mutant under its `module.Class`, from every module in this folder."""
+    found = {}
+    for module in pkgutil.iter_modules([str(Path(__file__).parent)]):
+        if not module.name.startswith("_"):
+            loaded = importlib.import_module(f"{__package__}.{module.name}")
+            for name, cls in inspect.getmembers(loaded, inspect.isclass):
+                own = cls.__module__ == loaded.__name__ and not name.startswith("_")
+                if own and issubclass(cls, Mutant) and cls is not Mutant:
+                    found[f"{module.name}.{name}"] = cls
+    return found
+
+
+def source(mutant):
+    return f"{mutant.__module__}:{mutant.__name__}"
+
+
+@cache
+def _specs():
+    return list(catalog())
+
+
+def _in_order(mutant):
+    """The whole suite, with the likeliest cases first."""
+    kernel = mutant.compute is not Mutant.compute
+    fusion = mutant.run_node is not Mutant.run_node
+
+    def rank(spec):
+        typed = spec.type in mutant.types if mutant.types else True
+        if kernel:
+            likely = spec.subject in mutant.operators if mutant.operators else spec.single
+        else:
+            likely = not spec.single if fusion else spec.mode in CHECKS
+        near = spec.subject in mutant.operators or not spec.single
+        plain = not (kernel or fusion) or (not spec.mode and (not fusion or spec.type == "float32"))
+        return not (likely and typed), not near, spec.index + 10 * (not plain)
+
+    return sorted(_specs(), key=rank)
+
+
+def catch(mutant, seed=0):
+    """The first case that the mutant fails, its result, and how many ran. None if it fails none."""
+    specs = _in_order(mutant)
+    with (
+        Supervisor(Target(mutant.name, source(mutant), seed=seed), TIMEOUT) as supervisor,
+        closing(supervisor.run(specs)) as results,
+    ):
+        for count, (spec, result) in enumerate(zip(specs, results, strict=True), start=1):
+            if result.faulty:
+                return spec, result, count
+    return None
