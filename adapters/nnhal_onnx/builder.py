@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -15,6 +15,7 @@ from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal.adapter import Array, Dim, Expr, Operand, normalize_axis, product
 
 _T = TypeVar("_T")
+Branch: TypeAlias = Callable[[], Sequence[Any]]
 
 
 def require(condition: bool, problem: str) -> None:
@@ -54,10 +55,11 @@ class Site:
 
 @dataclass(frozen=True)
 class Body:
-    """A graph attribute. `lower(*inputs)` gives its outputs."""
+    """A graph attribute. `lower(*inputs)` gives its outputs; `inline` too, unless they diverge."""
 
     graph: onnx.GraphProto
     lower: Callable[..., Sequence[Any]]
+    inline: Callable[..., Sequence[Any]]
     # The symbols in the shapes of the tensors around it.
     outer_symbols: Callable[[], set[nnhal.Symbol]]
 
@@ -68,13 +70,8 @@ class Divergence(Exception):
     No tensor can stand for both outcomes, so what follows the node is lowered once for each.
     """
 
-    def __init__(
-        self,
-        condition: Value,
-        then: Callable[[], Sequence[Any]],
-        otherwise: Callable[[], Sequence[Any]],
-    ) -> None:
-        self.condition, self.then, self.otherwise = condition, then, otherwise
+    def __init__(self, condition: Value, then: Branch, otherwise: Branch, source: str = "") -> None:
+        self.condition, self.then, self.otherwise, self.source = condition, then, otherwise, source
 
 
 class Builder(nnhal.Builder):
@@ -83,7 +80,13 @@ class Builder(nnhal.Builder):
     def __init__(self) -> None:
         super().__init__()
         # For a tensor of raw integers, the quantized tensor that it was taken from.
-        self.quantized: dict[Value, Value] = {}
+        self.origins: dict[Value, Value] = {}
+
+    def raw(self, quantized: Value) -> Value:
+        """The integers that a quantized tensor stores, which is how ONNX passes it on."""
+        integers = self.reinterpret(quantized, None)
+        self.origins[integers] = quantized
+        return integers
 
     def numbers(self, value: Value) -> Array | None:
         """The content of `value`, if no run can change it."""

@@ -7,46 +7,47 @@ condition becomes a check.
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any, TypeAlias
+from typing import Any
 
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal_onnx.builder import Builder, Divergence
+from nnhal_onnx.builder import Branch, Builder, Divergence
 
-Branch: TypeAlias = Callable[[], Sequence[Any]]
-
-# Each fork that is valid both ways doubles what follows it. After this many, the first way holds.
-_MOST_FORKS = 6
+# Each trial lowers the rest of the model once more. After this many, the first branch holds.
+_MOST_TRIALS = 16
 
 
 class Forks:
     def __init__(self, b: Builder, trial: Callable[[], AbstractContextManager[None]]) -> None:
         self._b, self._trial = b, trial
-        self._left = _MOST_FORKS
+        self._left = _MOST_TRIALS
 
-    def settle(
-        self,
-        divergence: Divergence,
-        rest: Callable[[Branch], Sequence[Any]],
-        ranks: Sequence[int | None],
-        source: str,
-    ) -> Sequence[Any] | Branch:
-        """The graph's outputs under both outcomes; or else the one branch to go on with.
+    def settle(self, lower: Branch, ranks: Sequence[int | None]) -> Sequence[Any]:
+        """The outputs of a graph that may diverge. `ranks` are those declared for them."""
+        while True:
+            try:
+                return lower()
+            except Divergence as divergence:
+                with self._b.source(divergence.source):
+                    outcome = self._fork(divergence, ranks)
+            if not callable(outcome):
+                return outcome
+            lower = outcome
 
-        `rest(branch)` lowers the remaining nodes. `ranks` are those declared for the outputs.
-        """
+    def _fork(self, divergence: Divergence, ranks: Sequence[int | None]) -> Sequence[Any] | Branch:
+        """The outputs under both outcomes; or else the one branch to go on with."""
         b, fits = self._b, dict[bool, bool]()
 
         def trace(outcome: bool) -> Sequence[Value]:
-            results = rest(divergence.then if outcome else divergence.otherwise)
+            results = self.settle(divergence.then if outcome else divergence.otherwise, ranks)
             if not all(isinstance(result, Value) for result in results):
                 raise UnsupportedError("a result is not a tensor")
             fits[outcome] = all(r in (None, v.rank) for r, v in zip(ranks, results, strict=True))
-            self._left -= not outcome
             return results
 
         negated = b.bitwise_not(divergence.condition)
         reason = "the ranks of the model's tensors would change"
         if self._left > 0:
+            self._left -= 1
             try:
                 with self._trial():
                     # The unlikely branch comes first: when it fails, nothing is lowered twice.
@@ -56,6 +57,6 @@ class Forks:
         outcome = False not in fits or (True in fits and fits[True] >= fits[False])
         b.check(
             divergence.condition if outcome else negated,
-            message=f"these inputs lead to a path that cannot run, at {source}: {reason}",
+            message=f"these inputs lead to a path that cannot run at {divergence.source}: {reason}",
         )
         return divergence.then if outcome else divergence.otherwise

@@ -1,7 +1,7 @@
 """Walks graphs and functions, and hands each node to its lowering."""
 
 from collections import ChainMap
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
@@ -12,7 +12,7 @@ from onnx import AttributeProto, helper
 
 from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal.adapter import Refusals
-from nnhal_onnx.builder import Body, Builder, Divergence, Site, require
+from nnhal_onnx.builder import Body, Branch, Builder, Divergence, Site, require
 from nnhal_onnx.divergence import Forks
 from nnhal_onnx.ordering import needed, reads, subgraphs
 from nnhal_onnx.registry import Lowering
@@ -48,7 +48,7 @@ class Translator:
         results: Sequence[Any] = ()
         with suppress(_Refused):
             try:
-                results = self._graph(self._model.graph, scope)
+                results = self._closed(self._model.graph, scope)
             except _Located as error:
                 raise InvalidModelError(str(error)) from error.__cause__
         assert self._refusals is not None
@@ -79,10 +79,14 @@ class Translator:
             scope.values[sparse.values.name] = self._constant(sparse)
         require(len(inputs) <= len(graph.input), f"its body takes {len(graph.input)} inputs")
         scope.bind([info.name for info in graph.input[: len(inputs)]], inputs)
+        outputs = [info.name for info in graph.output]
+        return self._nodes(needed(graph.node, outputs), scope, outputs)
+
+    def _closed(self, graph: onnx.GraphProto, outer: Scope, *inputs: Any) -> Sequence[Any]:
+        """As `_graph`, for one whose outputs must have fixed ranks: no divergence leaves it."""
         types = [info.type.tensor_type for info in graph.output]
         ranks = [len(t.shape.dim) if t.HasField("shape") else None for t in types]
-        outputs = [info.name for info in graph.output]
-        return self._nodes(needed(graph.node, outputs), scope, outputs, ranks)
+        return self._forks.settle(partial(self._graph, graph, outer, *inputs), ranks)
 
     def _function(
         self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope
@@ -101,38 +105,38 @@ class Translator:
         outputs = [
             name if used else "" for name, used in zip(function.output, node.output, strict=False)
         ]
-        return self._nodes(needed(function.node, outputs), scope, outputs, [None] * len(outputs))
+        return self._nodes(needed(function.node, outputs), scope, outputs)
 
     def _nodes(
         self,
         nodes: Sequence[onnx.NodeProto],
         scope: Scope,
         outputs: Sequence[str],
-        ranks: Sequence[int | None],
+        first: Branch | None = None,
     ) -> Sequence[Any]:
-        def rest(index: int, branch: Callable[[], Sequence[Any]]) -> Sequence[Any]:
-            inner = scope.child()
-            self._attempt(nodes[index], inner, branch)
-            return self._nodes(nodes[index + 1 :], inner, outputs, ranks)
-
+        """`first` stands in for the lowering of the first node."""
         for index, node in enumerate(nodes):
+            lower = first if first and not index else partial(self._lower, node, scope)
             try:
-                self._attempt(node, scope, partial(self._lower, node, scope))
-            except Divergence as divergence:
-                source = scope.source_of(node)
-                with self._b.source(source):
-                    outcome = self._forks.settle(divergence, partial(rest, index), ranks, source)
-                if not callable(outcome):
-                    return outcome
-                self._attempt(node, scope, outcome)
+                self._attempt(node, scope, lower)
+            except Divergence as fork:
+                then, otherwise = (
+                    partial(self._resume, nodes[index:], scope, outputs, branch)
+                    for branch in (fork.then, fork.otherwise)
+                )
+                source = fork.source or scope.source_of(node)
+                raise Divergence(fork.condition, then, otherwise, source) from None
         results = [scope[name] for name in outputs]
         if any(result is REFUSED for result in results):
             raise _Refused
         return results
 
-    def _attempt(
-        self, node: onnx.NodeProto, scope: Scope, lower: Callable[[], Sequence[Any]]
-    ) -> None:
+    def _resume(
+        self, nodes: Sequence[onnx.NodeProto], scope: Scope, outputs: Sequence[str], first: Branch
+    ) -> Sequence[Any]:
+        return self._nodes(nodes, scope.child(), outputs, first)
+
+    def _attempt(self, node: onnx.NodeProto, scope: Scope, lower: Branch) -> None:
         """Binds the node's outputs to what `lower` gives, or records why it cannot."""
         operator = f"{node.domain}.{node.op_type}" if domain_of(node) else str(node.op_type)
         source = scope.source_of(node)
@@ -227,7 +231,8 @@ class Translator:
     def _decode(self, attribute: AttributeProto, scope: Scope) -> Any:
         value = helper.get_attribute_value(attribute)
         if attribute.type == AttributeProto.GRAPH:
-            return Body(value, partial(self._graph, value, scope), scope.symbols)
+            lower, inline = (partial(how, value, scope) for how in (self._closed, self._graph))
+            return Body(value, lower, inline, scope.symbols)
         if attribute.type in (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR):
             return self._constant(value)
         if attribute.type == AttributeProto.STRINGS:

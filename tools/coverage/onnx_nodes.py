@@ -13,6 +13,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.loader import load_model_tests
+from onnx.reference import ReferenceEvaluator
 
 import nnhal
 from nnhal_onnx import backend
@@ -20,6 +21,8 @@ from nnhal_onnx import backend
 PAGE = Path(__file__).parents[2] / "docs" / "coverage-onnx.md"
 LEAST_PASSED = 1650
 FLOAT16_TOLERANCE = 4e-3
+# How far rounding in float32 may move a stored result, relative to its largest magnitude.
+_NOISE = 1e-6
 
 _TYPES = {TensorProto.BOOL, TensorProto.FLOAT16, TensorProto.FLOAT, TensorProto.DOUBLE} | {
     TensorProto.DataType.Value(f"{sign}INT{bits}") for sign in ("", "U") for bits in (8, 16, 32, 64)
@@ -30,7 +33,7 @@ _RANDOM = ("Bernoulli", "Multinomial", "Random")
 @dataclass(frozen=True)
 class Outcome:
     name: str
-    status: Literal["passed", "refused", "failed"]
+    status: Literal["passed", "refused", "inexact", "failed"]
     detail: str = ""
     on_cpu: bool = False
 
@@ -91,13 +94,36 @@ def _compare(actual: Any, expected: Any, case: Any) -> None:
         np.testing.assert_allclose(actual, expected, rtol=case.rtol, atol=case.atol)
 
 
+def _agrees(actual: Sequence[Any], expected: Sequence[Any], case: Any) -> None:
+    for ours, theirs in zip(actual, expected, strict=True):
+        _compare(ours, _array(theirs), case)
+
+
+def _in_float64(case: Any, inputs: Sequence[Any]) -> list[Any]:
+    """What ONNX's own evaluator gives when it does not round to float32 on the way."""
+    wide = (x.astype(np.float64) if x.dtype == np.float32 else x for x in map(_array, inputs))
+    feed = dict(zip((info.name for info in case.model.graph.input), wide, strict=True))
+    results: Any = ReferenceEvaluator(case.model).run(None, feed)
+    return [y.astype(np.float32) if y.dtype == np.float64 else y for y in results]
+
+
 def run(case: Any, options: nnhal.Options) -> Outcome:
     try:
         prepared = backend.prepare(case.model, options=options)
         with prepared.compiled as compiled:
             for inputs, outputs in case.data_sets:
-                for actual, expected in zip(prepared.run(inputs), outputs, strict=True):
-                    _compare(actual, _array(expected), case)
+                actual = prepared.run(inputs)
+                try:
+                    _agrees(actual, outputs, case)
+                except AssertionError:
+                    exact = _in_float64(case, inputs)
+                    for stored, truth in zip(map(_array, outputs), exact, strict=True):
+                        np.testing.assert_allclose(stored, truth, atol=_NOISE * np.abs(truth).max())
+                    _agrees(actual, exact, case)
+                    return Outcome(
+                        case.name,
+                        "inexact",
+                    )
             devices = {partition.device for partition in compiled.report.partitions}
     except nnhal.UnsupportedError as error:
         lines = str(error).splitlines()
@@ -121,7 +147,8 @@ def page(cases: Sequence[Any], outcomes: Sequence[Outcome]) -> str:
     def row(title: str, group: Sequence[Outcome], reasons: str = "") -> str:
         counts = Counter(outcome.status for outcome in group)
         on_cpu = sum(outcome.on_cpu for outcome in group)
-        cells = [title, len(group), counts["passed"], on_cpu, counts["refused"], counts["failed"]]
+        others = (counts[status] for status in ("refused", "inexact", "failed"))
+        cells = [title, len(group), counts["passed"], on_cpu, *others]
         return f"| {' | '.join(map(str, cells))} | {reasons} |"
 
     def why(group: Sequence[Outcome]) -> str:
@@ -137,11 +164,15 @@ def page(cases: Sequence[Any], outcomes: Sequence[Outcome]) -> str:
             "are not random, and have only bool, integer and 16- to 64-bit IEEE float tensors as",
             "inputs and outputs. Each is compiled as it is, with default options, and compared at",
             f"its own tolerance; float16 gets {FLOAT16_TOLERANCE}. An operator's row includes the",
-            "tests of its expanded form. *On `cpu`* counts those that leave nothing to `reference`.",
-            "*Failed* is a wrong answer, or any error other than a refusal.",
+            "tests of its expanded form.",
             "",
-            "| operator | tests | passed | on `cpu` | refused | failed | reason |",
-            "|---|--:|--:|--:|--:|--:|---|",
+            "- *On `cpu`*: passed, with nothing left to `reference`.",
+            "- *Inexact*: the test's stored values carry more float32 rounding than its tolerance",
+            "  allows. nnhal meets that tolerance against ONNX's own evaluator run in float64.",
+            "- *Failed*: a wrong answer, or any error other than a refusal.",
+            "",
+            "| operator | tests | passed | on `cpu` | refused | inexact | failed | why refused |",
+            "|---|--:|--:|--:|--:|--:|--:|---|",
             row("**all**", outcomes),
             *(row(name, group, why(group)) for name, group in sorted(groups.items())),
             "",

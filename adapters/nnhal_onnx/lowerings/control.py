@@ -19,19 +19,19 @@ def branch(b: Builder, condition: Value, *, then_branch: Body, else_branch: Body
     require(condition.dtype == bool, f"its condition must be a boolean, not {condition.dtype}")
     known = b.numbers(condition)
     if known is not None:
-        return (then_branch if known else else_branch).lower()
+        return (then_branch if known else else_branch).inline()
     kinds: list[Any] = []
 
     def trace(body: Body) -> list[Value]:
-        results = body.lower()
+        results = body.inline()
         kinds[:] = kinds or results
         return as_tensors(b, results, kinds)
 
     try:
         tensors = b.cond(condition, lambda: trace(then_branch), lambda: trace(else_branch))
-    except (InvalidModelError, UnsupportedError):
+    except (Divergence, InvalidModelError, UnsupportedError):
         # The branches disagree, or one of them is never taken with inputs of these shapes.
-        raise Divergence(condition, then_branch.lower, else_branch.lower) from None
+        raise Divergence(condition, then_branch.inline, else_branch.inline) from None
     return from_tensors(tensors, kinds)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from nnhal import Value
 from nnhal.adapter import normalize_axis, product
 from nnhal_onnx.builder import Builder, choose, fixed, require
+from nnhal_onnx.lowerings.quantization import keeps_scale
 from nnhal_onnx.registry import lowers
 
 _REDUCTIONS = {"none": "replace", "mean": "add"} | {r: r for r in ("add", "mul", "max", "min")}
@@ -16,6 +17,7 @@ _BOOLEAN_REDUCTIONS = {"add": "max", "mul": "min"}
 
 
 @lowers("Gather")
+@keeps_scale
 def gather(b: Builder, x: Value, indices: Value, *, axis: int = 0) -> Value:
     return b.gather(x, indices, axis=axis)
 

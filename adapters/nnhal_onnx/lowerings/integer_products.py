@@ -9,10 +9,12 @@ from nnhal.adapter import product
 from nnhal_onnx.builder import Builder
 from nnhal_onnx.lowerings.convolution import conv, geometry, kernel_of
 from nnhal_onnx.lowerings.matrices import mat_mul
-from nnhal_onnx.lowerings.quantization import dequantized, quantized, typed
+from nnhal_onnx.lowerings.quantization import dequantized, quantized
 from nnhal_onnx.registry import lowers
 
 _UNIT = Quantization((1.0,), (0,))
+# A quantized tensor's real values are float32, which holds the integers below this.
+_MOST_EXACT = 2**24
 
 
 def _centred(b: Builder, x: Value, zero_point: Value | None, axis: int) -> Value:
@@ -28,10 +30,13 @@ def _centred(b: Builder, x: Value, zero_point: Value | None, axis: int) -> Value
 
 
 def _stored_weights(b: Builder, weights: Value, zero_point: Value | None) -> Value | None:
-    """Weights `[O, ...]` as a quantized constant with a scale of 1, if they are constant."""
+    """Weights `[O, ...]` as a quantized constant of scale 1, if that keeps the sums exact."""
     data = b.numbers(weights)
     points = [0] if zero_point is None else b.integers(zero_point)
     if data is None or points is None:
+        return None
+    rows = data.reshape(len(data), -1).astype(np.int16) - np.array(points, np.int16)[:, None]
+    if 255 * int(np.abs(rows).sum(1, np.int64).max(initial=0)) >= _MOST_EXACT:
         return None
     points = points[:1] if len(set(points)) == 1 else points
     unit = Quantization((1.0,) * len(points), tuple(points), 0 if len(points) > 1 else None)
@@ -39,9 +44,10 @@ def _stored_weights(b: Builder, weights: Value, zero_point: Value | None) -> Val
 
 
 def _accumulate(b: Builder, op: ops.Operator, x: Value, weights: Value) -> Value:
-    """The exact sums of products, which float32 between two conversions would round."""
+    """The sums of products of the raw integers, by an integer kernel."""
     total = b.constant(0, np.int32, _UNIT).type
-    return b.reinterpret(b.apply(op, typed(b, x, _UNIT), weights, quantized=total)[0], None)
+    (sums,) = b.apply(op, b.quantize(b.to(x, np.float32), x.dtype, _UNIT), weights, quantized=total)
+    return b.to(b.dequantize(sums), np.int32)
 
 
 def _without_zero_point(b: Builder, sums: Value, zero_point: Value | None, weights: Value) -> Value:
@@ -84,8 +90,8 @@ def conv_integer(
     x, w = b.move_axis(x, 1, -1), b.move_axis(w, 1, -1)
     op, weights = ops.Conv(groups=group, **vars(moves)), _stored_weights(b, w, w_zero)
     if weights is None:
-        weights = typed(b, _centred(b, w, w_zero, 0), _UNIT)
-        return b.move_axis(_accumulate(b, op, _centred(b, x, x_zero, 0), weights), -1, 1)
+        exact = (b.to(_centred(b, *pair, 0), np.float64) for pair in ((x, x_zero), (w, w_zero)))
+        return b.move_axis(b.to(b.apply(op, *exact)[0], np.int32), -1, 1)
     if x_zero is not None and any(amount != 0 for amount in (*moves.before, *moves.after)):
         # The padding must hold the zero point. The integers wrap around there and back.
         shifted = b.sub(x, b.single(x_zero))

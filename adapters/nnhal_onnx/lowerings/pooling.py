@@ -5,11 +5,12 @@ from functools import partial
 
 import numpy as np
 
-from nnhal import Value
+from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, ceil_mode_padding, minimum, product
 from nnhal_onnx.builder import Builder, choose
 from nnhal_onnx.lowerings.convolution import Geometry, geometry
 from nnhal_onnx.lowerings.normalization import norm
+from nnhal_onnx.lowerings.quantization import keeps_scale
 from nnhal_onnx.registry import lowers
 
 
@@ -32,6 +33,12 @@ def average_pool(
 ) -> Value:
     given = geometry(x, kernel_shape, auto_pad, pads, strides, dilations)
     moves = _rounded_up(x, kernel_shape, given) if ceil_mode else given
+    overhangs = count_include_pad and not pads and moves.after != given.after
+    if overhangs and max(moves.dilations) > 1:
+        raise UnsupportedError(
+            "with dilations, `ceil_mode` and `count_include_pad` but no `pads`, ONNX and ONNX "
+            "Runtime disagree on the divisor of the last window; state `pads`"
+        )
     result = b.average_pool(
         b.move_axis(x, 1, -1),
         window=kernel_shape,
@@ -70,6 +77,7 @@ def lp_pool(
 
 
 @lowers("MaxPool")
+@keeps_scale
 def max_pool(
     b: Builder,
     x: Value,

@@ -4,6 +4,8 @@ An ONNX tensor is raw integers whose scale each operator states anew. Where that
 tensor gets a quantized type, and the host folds the conversions around an operator into it.
 """
 
+from collections.abc import Callable
+from functools import wraps
 from typing import Any
 
 import numpy as np
@@ -41,16 +43,6 @@ def _aligned(b: Builder, parameter: Value, x: Value, axis: int, block_size: int)
     return b.along(parameter, axis, x.rank) if parameter.rank == 1 else parameter
 
 
-def typed(b: Builder, raw: Value, quantization: Quantization) -> Value:
-    """Raw integers as a quantized tensor."""
-    if raw.data is not None:
-        return b.constant(raw.data, quantization=quantization, copy=False)
-    origin = b.quantized.get(raw)
-    if origin is not None and origin.quantization == quantization:
-        return origin
-    return b.reinterpret(raw, quantization)
-
-
 def dequantized(
     b: Builder,
     x: Value,
@@ -62,7 +54,7 @@ def dequantized(
     """The real values, as float32."""
     plain = x.dtype.kind in "iu" and not block_size
     if plain and (quantization := _static(b, x, scale, zero_point, axis)):
-        return b.dequantize(typed(b, x, quantization))
+        return b.dequantize(b.reinterpret(x, quantization))
     real = b.to(x, np.float32)
     if zero_point is not None:
         real = b.sub(real, _aligned(b, b.to(zero_point, np.float32), x, axis, block_size))
@@ -82,15 +74,31 @@ def quantized(
     require(dtype.kind in "iu", f"it cannot quantize to {dtype}")
     plain = x.dtype == np.float32 and not block_size
     if plain and (quantization := _static(b, x, scale, zero_point, axis)):
-        result = b.quantize(x, dtype, quantization)
-        raw = b.reinterpret(result, None)
-        b.quantized[raw] = result
-        return raw
+        return b.raw(b.quantize(x, dtype, quantization))
     steps = b.round(b.div(x, _aligned(b, b.to(scale, x.dtype), x, axis, block_size)))
     steps = b.to(steps, np.float32)
     if zero_point is not None:
         steps = b.add(steps, _aligned(b, b.to(zero_point, np.float32), x, axis, block_size))
     return b.to(b.clamp(steps, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max), dtype)
+
+
+def keeps_scale(lowering: Callable[..., Any]) -> Callable[..., Any]:
+    """For operators that only pick among the elements of their first input.
+
+    Between two quantized operators they meet raw integers. Working on the quantized tensor instead
+    gives the same ones, and spares two conversions.
+    """
+
+    @wraps(lowering)
+    def lower(b: Builder, x: Value, *others: Any, **attributes: Any) -> Any:
+        origin = b.origins.get(x)
+        if origin is None or origin.quantization is None or origin.quantization.axis is not None:
+            return lowering(b, x, *others, **attributes)
+        results = lowering(b, b.dequantize(origin), *others, **attributes)
+        first, *rest = results if isinstance(results, list) else [results]
+        return [b.raw(b.quantize(first, x.dtype, origin.quantization)), *rest]
+
+    return lower
 
 
 def widened(b: Builder, x: Any) -> Any:

@@ -57,7 +57,7 @@ def _ragged(b: Builder, sequence: Listed | Ragged, like: Listed | Ragged | None 
 
 
 def as_tensors(b: Builder, values: Sequence[Any], kinds: Sequence[Any]) -> list[Value]:
-    """The tensors that carry `values`, which are of the same kinds as `kinds`, through control flow."""
+    """The tensors that carry `values`, of the same kinds as `kinds`, through control flow."""
     tensors = []
     for value, kind in zip(values, kinds, strict=True):
         if isinstance(value, Listed | Ragged) and isinstance(kind, Listed | Ragged):

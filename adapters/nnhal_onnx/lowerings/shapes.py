@@ -8,6 +8,7 @@ from nnhal import Symbol, Value
 from nnhal.adapter import Dim, broadcast_shapes, differ, normalize_axis, product
 from nnhal_onnx.builder import Builder, Divergence, choose, require
 from nnhal_onnx.lowerings.axes import with_ones, without
+from nnhal_onnx.lowerings.quantization import keeps_scale
 from nnhal_onnx.registry import lowers
 
 
@@ -17,6 +18,7 @@ def identity(b: Builder, x: Any | None) -> tuple[Any]:
 
 
 @lowers("Reshape")
+@keeps_scale
 def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
     sizes = b.dims(shape)
     copied: Sequence[Dim] = [0 if allowzero else size for size in x.shape]
@@ -35,6 +37,7 @@ def reshape(b: Builder, x: Value, shape: Value, *, allowzero: int = 0) -> Value:
 
 
 @lowers("Flatten")
+@keeps_scale
 def flatten(b: Builder, x: Value, *, axis: int = 1) -> Value:
     require(-x.rank <= axis <= x.rank, f"axis {axis} is out of range for rank {x.rank}")
     return b.shaped(x, product(x.shape[:axis]), product(x.shape[axis:]))
@@ -54,12 +57,14 @@ def squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
 
 
 @lowers("Unsqueeze")
+@keeps_scale
 def unsqueeze(b: Builder, x: Value, axes: Value) -> Value:
     known = b.integers(axes)
     return b.shaped(x, *with_ones(b, x.shape, axes)) if known is None else b.unsqueeze(x, *known)
 
 
 @lowers("Transpose")
+@keeps_scale
 def transpose(b: Builder, x: Value, *, perm: list[int] | None = None) -> Value:
     return b.transpose(x, perm=range(x.rank)[::-1] if perm is None else perm)
 

@@ -8,6 +8,7 @@ from nnhal import Value
 from nnhal.adapter import Dim, bounds, differ, maximum, normalize_axis
 from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.lowerings.axes import spread
+from nnhal_onnx.lowerings.quantization import keeps_scale
 from nnhal_onnx.registry import lowers
 
 _PAD_MODES: dict[str, Literal["constant", "edge", "reflect", "wrap"]] = {
@@ -19,6 +20,7 @@ _PAD_MODES: dict[str, Literal["constant", "edge", "reflect", "wrap"]] = {
 
 
 @lowers("Slice")
+@keeps_scale
 def slice_tensor(
     b: Builder,
     x: Value,
@@ -38,7 +40,7 @@ def slice_tensor(
     ):
         size = x.shape[normalize_axis(axis, x.rank)]
         if step < 0 and bounds(start)[0] < -1:
-            # Unlike Python, ONNX moves a backward start from before the tensor onto its first element.
+            # Unlike Python, ONNX moves a start from before the tensor onto its first element.
             start = maximum(start, -size)
         x = b.slice_axis(x, axis, start, end, step)
     return x
@@ -97,14 +99,25 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Value:
-    before, after = _amounts(b, x.rank, pads, axes)
+    amounts = _amounts(b, x.rank, pads, axes)
+    before, after = ([maximum(amount, 0) for amount in side] for side in amounts)
+    if mode != "constant":
+        # What is cropped is not there to be copied.
+        copied = choose("mode", mode, _PAD_MODES)
+        return b.pad(_cropped(b, x, *amounts), before=before, after=after, mode=copied)
+    value = b.constant(0) if value is None or 0 in value.shape else value
+    return _cropped(b, _filled(b, x, before, after, value), *amounts)
+
+
+def _cropped(b: Builder, x: Value, before: list[Dim], after: list[Dim]) -> Value:
     for axis, (front, back) in enumerate(zip(before, after, strict=True)):
         if min(bounds(front)[0], bounds(back)[0]) < 0:
             start, trim = maximum(-front, 0), maximum(-back, 0)
             x = b.narrow(x, axis, start, x.shape[axis] - start - trim)
-    before, after = ([maximum(amount, 0) for amount in side] for side in (before, after))
-    if mode != "constant" or value is None or 0 in value.shape:
-        return b.pad(x, before=before, after=after, mode=choose("mode", mode, _PAD_MODES))
+    return x
+
+
+def _filled(b: Builder, x: Value, before: list[Dim], after: list[Dim], value: Value) -> Value:
     value = b.to(b.single(value), x.dtype)
     known = b.numbers(value)
     # The attribute is a float, which would round a large integer.

@@ -1,0 +1,68 @@
+"""ONNX's own node tests, and the backend interface."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from onnx import helper
+
+import nnhal
+from nnhal_onnx import backend
+from tests.onnx_adapter.oracle import OPTIONS, normal, parse
+from tools.coverage import onnx_nodes
+
+
+@pytest.fixture(scope="module")
+def cases():
+    return onnx_nodes.eligible_cases()
+
+
+def test_node_tests_pass_or_are_refused(cases):
+    outcomes = [onnx_nodes.run(case, OPTIONS) for case in cases]
+    assert [(o.name, o.detail) for o in outcomes if o.status == "failed"] == []
+    assert sum(o.status == "passed" for o in outcomes) >= len(cases) - 35
+    assert sum(o.on_cpu for o in outcomes) >= onnx_nodes.LEAST_PASSED
+
+
+def test_a_wrong_answer_counts_as_failed(cases):
+    case = next(case for case in cases if case.name == "test_add")
+    ((inputs, (output,)),) = case.data_sets
+    spoiled = type(case)(**vars(case) | {"data_sets": [(inputs, [output + 0.01])]})
+    assert onnx_nodes.run(spoiled, OPTIONS).status == "failed"
+
+
+TWO_WAYS = "g (float[n] x, float[n] y) => (z, a) { z = Sub(x, y) a = Add(x, y) }"
+
+
+def test_the_backend_takes_lists_and_dicts_and_gives_names():
+    x, y = normal(3), normal(3, seed=1)
+    prepared = backend.prepare(parse(TWO_WAYS))
+    for results in (prepared.run([x, y]), prepared.run({"y": y, "x": x})):
+        np.testing.assert_array_equal(results[0], x - y)
+        np.testing.assert_array_equal(results["a"], x + y)
+    with pytest.raises(nnhal.InvalidArgumentError, match="expected the inputs"):
+        prepared.run([x])
+
+
+def test_the_backend_runs_a_node_in_a_chosen_opset():
+    x, node = normal(2, 3, 4), helper.make_node("Softmax", ["x"], ["y"], axis=1)
+    np.testing.assert_allclose(backend.run_node(node, [x])[0].sum(1), 1, rtol=1e-6)
+    old = backend.run_node(node, [x], opset_version=11)[0]
+    np.testing.assert_allclose(old.sum((1, 2)), 1, rtol=1e-6)
+
+
+def test_the_backend_says_what_it_supports():
+    assert backend.supports_device("CPU")
+    assert not backend.supports_device("CUDA:0")
+    assert backend.is_compatible(parse(TWO_WAYS))
+    assert not backend.is_compatible(parse("g (float[2] x) => (y) { y = local.Odd(x) }"))
+    with pytest.raises(nnhal.DeviceUnavailableError):
+        backend.prepare(parse(TWO_WAYS), "CUDA")
+
+
+def test_asking_the_adapter_does_not_import_onnx():
+    script = (
+        "import sys, nnhal_onnx; nnhal_onnx.OnnxAdapter().accepts(1); exit('onnx' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], check=False).returncode == 0

@@ -1,0 +1,229 @@
+"""Quantized operators, and whole models from ONNX Runtime's quantizer and optimiser."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper
+from onnxruntime import quantization
+
+import nnhal
+from tests.onnx_adapter.oracle import (
+    OPTIONS,
+    assert_close,
+    assert_heavy_on_cpu,
+    check,
+    expected,
+    integers,
+    normal,
+    parse,
+    single,
+)
+
+
+def scale(value):
+    return np.float32(value)
+
+
+@pytest.mark.parametrize("stored", [[], [1, 2]])
+@pytest.mark.parametrize("zero", [np.uint8(3), np.int8(-3)])
+def test_halves_round_to_even_and_the_ends_saturate(zero, stored):
+    x = np.float32([-1e9, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 1e9]) / 4
+    check(*single("QuantizeLinear", [x, scale(0.25), zero], stored=stored))
+
+
+@pytest.mark.parametrize("stored", [[], [1], [1, 2, 3]])
+@pytest.mark.parametrize("depth", [64, 4097])
+def test_integer_products_are_exact(depth, stored):
+    x, w = np.full((2, depth), 255, np.uint8), np.full((depth, 3), 127, np.int8)
+    x[1], w[:, 1] = integers(depth), integers(depth, dtype=np.int8)
+    model, feed = single("MatMulInteger", [x, w, np.uint8(2), np.int8([0, 5, -4])], stored=stored)
+    wanted = (x.astype(np.int32) - 2) @ (w - np.int32([0, 5, -4]))
+    assert_close(nnhal.compile(model).run(feed)["y0"], wanted)
+
+
+@pytest.mark.parametrize("stored", [[], [1, 3]])
+@pytest.mark.parametrize("channels", [4, 512])
+def test_integer_convolution_pads_with_the_zero_point(channels, stored):
+    inputs = [
+        integers(1, channels, 5, 6),
+        integers(6, channels // 2, 3, 3),
+        np.uint8(200),
+        np.uint8(7),
+    ]
+    check(*single("ConvInteger", inputs, stored=stored, pads=[1, 2, 0, 1], group=2))
+
+
+@pytest.mark.parametrize("stored", [[], range(1, 9)])
+def test_depthwise_per_channel_with_a_multiplier_and_an_empty_channel(stored):
+    w = integers(6, 1, 3, 3, dtype=np.int8)
+    w[2] = 0
+    inputs = [integers(1, 3, 6, 6), scale(0.02), np.uint8(100), w, np.float32(range(1, 7)) / 900]
+    inputs += [np.zeros(6, np.int8), scale(0.05), np.uint8(120), np.int32(range(-300, 300, 100))]
+    check(*single("QLinearConv", inputs, stored=stored, pads=[1] * 4, group=3), steps=1)
+
+
+X, Y = (
+    [integers(1, 2, 32, 32) ^ k, scale(s), np.uint8(z)]
+    for k, s, z in ((0, 0.03, 90), (77, 0.05, 140))
+)
+OUT = [scale(0.04), np.uint8(110)]
+
+
+@pytest.mark.parametrize(
+    ("operator", "inputs", "attributes"),
+    [
+        ("QLinearAdd", X + Y + OUT, {}),
+        ("QLinearMul", X + Y + OUT, {}),
+        ("QLinearConcat", OUT + X + Y, {"axis": 1}),
+        ("QLinearWhere", [X[0] > 99, *X, *Y, *OUT], {}),
+        ("QLinearSigmoid", [*X, scale(1 / 256), np.uint8(0)], {}),
+        ("QLinearLeakyRelu", X + OUT, {"alpha": 0.2}),
+        ("QLinearSoftmax", [*X, scale(1 / 256), np.uint8(0)], {"axis": 1, "opset_": 13}),
+        ("QLinearGlobalAveragePool", X + OUT, {"channels_last": 0}),
+        ("QLinearGlobalAveragePool", X + OUT, {"channels_last": 1}),
+        ("QLinearAveragePool", X + OUT, {"kernel_shape": [3, 3], "pads": [1] * 4}),
+    ],
+)
+def test_microsoft_operators(operator, inputs, attributes):
+    stored = [i for i, x in enumerate(inputs) if not x.ndim]
+    model, feed = single(f"com.microsoft.{operator}", inputs, stored=stored, **attributes)
+    for attribute in model.graph.node[0].attribute:
+        attribute.name = attribute.name.rstrip("_")
+    assert np.ptp(check(model, feed, steps=1).run(feed)["y0"]) > 0
+
+
+@pytest.mark.parametrize("zeros", [None, integers(5, 2)])
+def test_weights_of_four_bits(zeros):
+    inputs = [normal(2, 40), integers(5, 3, 8), normal(5, 3), zeros]
+    attributes = {"K": 40, "N": 5, "bits": 4, "block_size": 16}
+    check(*single("com.microsoft.MatMulNBits", inputs, stored=[1, 2, 3], **attributes))
+
+
+def test_int4_can_be_dequantized_but_not_produced():
+    text = "g (float[2, 4] x) => (y) {{ {} y = Add(x, v) }}"
+    model = parse(text.format("v = DequantizeLinear<block_size=2>(w, s)"), s=normal(2, 2))
+    model.graph.initializer.append(
+        helper.make_tensor("w", TensorProto.INT4, [2, 4], range(-8, 8, 2))
+    )
+    check(model, {"x": normal(2, 4)})
+    model.graph.node[0].CopyFrom(helper.make_node("QuantizeLinear", ["x", "s", "w"], ["v"]))
+    with pytest.raises(nnhal.UnsupportedError, match="int4"):
+        nnhal.convert(model)
+
+
+NETWORK = """g (float[n, 3, 16, 16] x) => (float[n, 5] y) {
+    a = Conv<pads=[1, 1, 1, 1]>(x, w1, b1)
+    r = Relu(a)
+    p = MaxPool<kernel_shape=[2, 2], strides=[2, 2]>(r)
+    d = Conv<pads=[1, 1, 1, 1], group=8>(p, w2)
+    s = Sigmoid(d)
+    m = Mul(d, s)
+    t = Add(m, p)
+    c = Concat<axis=1>(t, p)
+    v = AveragePool<kernel_shape=[4, 4], strides=[4, 4]>(c)
+    f = Flatten(v)
+    h = MatMul(f, w3)
+    y = Gemm<transB=1>(h, w4, b4)
+}"""
+
+
+@pytest.fixture
+def network(tmp_path):
+    shapes = {
+        "w1": (8, 3, 3, 3),
+        "b1": (8,),
+        "w2": (8, 1, 3, 3),
+        "w3": (64, 12),
+        "w4": (5, 12),
+        "b4": (5,),
+    }
+    onnx.save(parse(NETWORK, **{k: normal(*v) / 4 for k, v in shapes.items()}), tmp_path / "f.onnx")
+    return tmp_path / "f.onnx"
+
+
+class Calibration(quantization.CalibrationDataReader):
+    def __init__(self):
+        self.feeds = iter([{"x": normal(16, 3, 16, 16)}])
+
+    def get_next(self):
+        return next(self.feeds, None)
+
+
+def assert_like_onnx_runtime(path, feed, steps=0.5):
+    """The mean error is at most twice that between ONNX Runtime's own kernels, plus `steps`."""
+    compiled = nnhal.compile(path, options=OPTIONS)
+    (wanted,), (fused,) = expected(path, feed), expected(path, feed, optimize=True)
+    allowed = 2 * np.abs(fused - wanted).mean() + steps * np.ptp(wanted) / 255
+    assert np.abs(compiled(**feed) - wanted).mean() <= allowed
+    assert_heavy_on_cpu(compiled)
+
+
+@pytest.mark.parametrize("per_channel", [False, True])
+@pytest.mark.parametrize(
+    ("form", "activations"), [("QDQ", "QInt8"), ("QDQ", "QUInt8"), ("QOperator", "QUInt8")]
+)
+def test_statically_quantized_models(network, form, activations, per_channel):
+    path = network.with_name("q.onnx")
+    quantization.quantize_static(
+        network,
+        path,
+        Calibration(),
+        quantization.QuantFormat[form],
+        per_channel=per_channel,
+        activation_type=quantization.QuantType[activations],
+        # Without this, ONNX Runtime's own kernels saturate on CPUs that lack VNNI.
+        reduce_range=True,
+    )
+    assert_like_onnx_runtime(path, {"x": normal(8, 3, 16, 16)})
+
+
+def test_dynamically_quantized_models(network):
+    path = network.with_name("q.onnx")
+    quantization.quantize_dynamic(network, path, weight_type=quantization.QuantType.QUInt8)
+    assert_like_onnx_runtime(path, {"x": normal(8, 3, 16, 16)})
+
+
+def test_a_dynamically_quantized_lstm_stays_close(tmp_path):
+    text = "g (float[5, 2, 8] x) => (float[5, 1, 2, 6] y) { y = LSTM<hidden_size=6>(x, w, r) }"
+    onnx.save(parse(text, w=normal(1, 24, 8) / 3, r=normal(1, 24, 6) / 3), tmp_path / "f.onnx")
+    quantization.quantize_dynamic(tmp_path / "f.onnx", tmp_path / "q.onnx", reduce_range=True)
+    assert onnx.load(tmp_path / "q.onnx").graph.node[0].op_type == "DynamicQuantizeLSTM"
+    assert_like_onnx_runtime(tmp_path / "q.onnx", {"x": normal(5, 2, 8)}, steps=1)
+
+
+def test_float16_models(network):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(onnx.load(network), keep_io_types=True)
+    assert_heavy_on_cpu(check(model, {"x": normal(2, 3, 16, 16)}, tolerance=4e-3))
+
+
+def test_models_that_onnx_runtime_has_optimised(network):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(network.with_name("o.onnx"))
+    onnxruntime.InferenceSession(network, options)
+    model = onnx.load(options.optimized_model_filepath)
+    assert any(node.domain for node in model.graph.node)
+    check(model, {"x": normal(2, 3, 16, 16)})
+
+
+@pytest.mark.parametrize(
+    ("operator", "shapes", "attributes"),
+    [
+        ("BiasGelu", [(2, 3, 4), (4,)], {}),
+        ("FastGelu", [(2, 3, 4), (4,)], {}),
+        ("FusedMatMul", [(3, 2, 4), (2, 5, 4)], {"transBatchA": 1, "transB": 1, "alpha": 0.5}),
+        (
+            "FusedGemm",
+            [(4, 3), (4, 5), (1, 5)],
+            {"transA": 1, "activation": "LeakyRelu", "activation_alpha": 0.2},
+        ),
+        ("SkipLayerNormalization", [(2, 3, 4), (1, 3, 4), (4,), (4,), (4,)], {}),
+        ("SkipSimplifiedLayerNormalization", [(2, 3, 4), (2, 3, 4), (4,)], {"epsilon": 0.1}),
+    ],
+)
+def test_fused_operators(operator, shapes, attributes):
+    inputs = [normal(*shape, seed=i) for i, shape in enumerate(shapes)]
+    check(*single(f"com.microsoft.{operator}", inputs, **attributes))
