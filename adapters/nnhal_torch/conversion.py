@@ -11,7 +11,8 @@ from nnhal import InvalidArgumentError, Model, UnsupportedError
 from nnhal.adapter import Request
 from nnhal_torch import archive
 from nnhal_torch.assembly import assemble
-from nnhal_torch.capture import programs
+from nnhal_torch.capture import programs, trees
+from nnhal_torch.capture.attributes import Contents
 from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.coverage import Path, cover
 from nnhal_torch.capture.declarations import declare
@@ -33,6 +34,13 @@ def _from_module(module: torch.nn.Module, request: Request) -> Model:
     if isinstance(module, torch.jit.ScriptModule):
         raise UnsupportedError("TorchScript is not supported; convert the module that it came from")
     arguments = Arguments(inspect.signature(module.forward), request.args, request.kwargs)
+    for end in trees.ends(arguments.tree):
+        hidden = Contents({"": end.value}).items if isinstance(end, trees.Constant) else {}
+        if any(map(torch.is_tensor, hidden.values())):
+            raise UnsupportedError(
+                "an argument holds tensors in an object that is not a tuple, list, mapping or "
+                "dataclass. Wrap the module to take the tensors themselves."
+            )
     arguments.examples = list(map(_example, arguments.names, arguments.examples))
     dynamic_shapes = request.dynamic_shapes
     if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):

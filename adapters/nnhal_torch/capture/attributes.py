@@ -1,6 +1,9 @@
-"""Notices what `forward` assigns to plain attributes, which an exported graph leaves out."""
+"""Notices what `forward` assigns to, which an exported graph leaves out."""
 
+import copy
+from collections import Counter, deque
 from collections.abc import Hashable, Iterator
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -10,8 +13,41 @@ from nnhal_torch.tensors import identity
 
 # A recurrent layer's list of its own parameters changes when export swaps those.
 _BOOKKEEPING = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
-_PLAIN = (torch.Tensor, torch.SymInt, torch.SymFloat, int, float, str, type(None))
-_DEEPEST = 4
+_SCALARS = (torch.SymInt, torch.SymFloat, int, float, str)
+_DEEPEST = 5
+
+
+class Contents:
+    """The tensors, numbers and strings in nested containers and objects, by their paths."""
+
+    def __init__(self, roots: dict[str, Any]) -> None:
+        self.items: dict[str, Any] = {}
+        self.containers: dict[int, Any] = {}
+        for path, root in roots.items():
+            self._visit(path, root, _DEEPEST, scalars=True)
+
+    def _visit(self, path: str, item: Any, depth: int, scalars: bool) -> None:
+        if isinstance(item, torch.Tensor) or (scalars and isinstance(item, _SCALARS)):
+            self.items[path] = item
+        elif depth and isinstance(item, dict | list | tuple | deque):
+            if not isinstance(item, tuple):
+                self.containers[id(item)] = item
+            for key, child in item.items() if isinstance(item, dict) else enumerate(item):
+                self._visit(f"{path}[{key!r}]", child, depth - 1, scalars)
+        elif (
+            depth and hasattr(item, "__dict__") and not (callable(item) or type(item) is ModuleType)
+        ):
+            # An object's numbers are settings, such as a configuration that fills in its defaults.
+            if id(vars(item)) not in self.containers:
+                self._visit(path, vars(item), depth, scalars=False)
+
+    def changed_in(self, later: "Contents") -> list[str]:
+        def differs(old: Any, new: Any) -> bool:
+            plain = isinstance(old, int | float | str) and type(old) is type(new)
+            return old is not new and not (plain and old == new)
+
+        paths = self.items | later.items
+        return [path for path in paths if differs(self.items.get(path), later.items.get(path))]
 
 
 class Attributes:
@@ -19,40 +55,49 @@ class Attributes:
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
-        self._before = dict(self._walk())
-        self._own = [(child, set(vars(child))) for child in module.modules()]
-        self._contents = [
+        self._before = self._contents()
+        holders = [*self._before.containers.values(), *map(vars, module.modules())]
+        self._copies = [
+            (holder, copy.copy(holder)) for holder in holders if type(holder) in (dict, list, deque)
+        ]
+        self._tensors = [
             (x, x.detach().clone(), x._version)
-            for x in self._before.values()
+            for x in self._before.items.values()
             if isinstance(x, torch.Tensor) and not x.is_inference()
         ]
         self._assigned: list[str] = []
 
-    def _walk(self) -> Iterator[tuple[str, Any]]:
-        for path, child in self._module.named_modules():
-            for name, item in vars(child).items():
-                if name not in _BOOKKEEPING:
-                    yield from _plain_items(f"{path}.{name}".lstrip("."), item, _DEEPEST)
+    def _contents(self) -> Contents:
+        return Contents(
+            {
+                f"{path}.{name}".lstrip("."): item
+                for path, child in self._module.named_modules()
+                for name, item in vars(child).items()
+                if name not in _BOOKKEEPING
+            }
+        )
 
     def observe(self) -> None:
-        """Call this right after `forward`, before export puts the attributes back."""
-        for path, new in self._walk():
-            old = self._before.get(path)
-            if new is not old and (not isinstance(new, int | float | str) or _differs(old, new)):
-                self._assigned.append(path)
+        """Call this right after `forward`, before export puts some of the attributes back."""
+        self._assigned = self._before.changed_in(self._contents())
 
     def restore(self) -> None:
-        """Undoes what export leaves behind: new attributes, and writes to plain tensors."""
-        for child, names in self._own:
-            for name in vars(child).keys() - names:
-                del vars(child)[name]
-        for tensor, content, version in self._contents:
+        """Undoes what export leaves behind: tensors without data, and writes to plain tensors."""
+        for holder, content in self._copies:
+            if isinstance(holder, dict):
+                holder.update(content)
+                for key in holder.keys() - content.keys():
+                    del holder[key]
+            elif list(map(id, holder)) != list(map(id, content)):
+                holder.clear()
+                holder.extend(content)
+        for tensor, content, version in self._tensors:
             if tensor._version != version:
                 tensor.detach().copy_(content)
 
     def check(self, read: set[Hashable]) -> None:
         """Refuses assignments, unless they replace a tensor that is not among those `read`."""
-        old = {path: self._before.get(path) for path in self._assigned}
+        old = {path: self._before.items.get(path) for path in self._assigned}
         lost = [p for p, x in old.items() if not isinstance(x, torch.Tensor) or identity(x) in read]
         if lost:
             raise UnsupportedError(
@@ -62,13 +107,39 @@ class Attributes:
             )
 
 
-def _differs(old: Any, new: Any) -> bool:
-    return type(old) is not type(new) or bool(old != new)
+class Buffers:
+    """Turns `self.buffer = value` into a write in place. Export does so for the root module only."""
+
+    def __init__(self, module: torch.nn.Module) -> None:
+        self._module = module
+        self._before = {path: table[name] for path, table, name in self._entries()}
+
+    def _entries(self) -> Iterator[tuple[str, dict[str, Any], str]]:
+        for path, child in self._module.named_modules():
+            for table in (child._buffers, child._parameters):
+                yield from ((f"{path}.{name}".lstrip("."), table, name) for name in list(table))
+
+    def write_back(self, outputs: list[Any]) -> list[Any]:
+        """Gives `outputs`, or copies of them, since one may be a buffer's old content."""
+        assigned = {}
+        for path, table, name in self._entries():
+            if table[name] is not self._before.get(path):
+                assigned[path], table[name] = table[name], self._before.get(path)
+        if not assigned:
+            return outputs
+        uses = Counter(map(id, self._before.values()))
+        for path, new in assigned.items():
+            old = self._before.get(path)
+            if _kind(old) != _kind(new) or uses[id(old)] > 1:
+                raise UnsupportedError(
+                    f"forward replaces the buffer {path} ({_kind(old)}) by {_kind(new)}, but a "
+                    "model's state is unshared and keeps its shape and type. Pass it in and out."
+                )
+        outputs = [x.clone() if isinstance(x, torch.Tensor) else x for x in outputs]
+        for path, new in [(path, new.clone()) for path, new in assigned.items()]:
+            self._before[path].copy_(new)
+        return outputs
 
 
-def _plain_items(path: str, item: Any, depth: int) -> Iterator[tuple[str, Any]]:
-    if isinstance(item, _PLAIN):
-        yield path, item
-    elif depth and isinstance(item, dict | list | tuple):
-        for key, child in item.items() if isinstance(item, dict) else enumerate(item):
-            yield from _plain_items(f"{path}[{key!r}]", child, depth - 1)
+def _kind(tensor: torch.Tensor | None) -> str:
+    return "None" if tensor is None else f"{tensor.dtype}{list(tensor.shape)}"

@@ -1,16 +1,16 @@
 """Traces a module for all the sizes that `dynamic_shapes` allows.
 
-One trace, at sizes of 2 or more, covers most. Where the module asks whether a size is 0 or 1, it is
-traced again at that size.
+One trace, at sizes of 2 or more, covers most. The module is traced again for a size of 1 if its
+code asks about that, and for a size of 0, where asking leaves no sign.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import sympy
 import torch
 
-from nnhal import Builder, InvalidArgumentError, Symbol
+from nnhal import Builder, InvalidArgumentError, Symbol, UnsupportedError
 from nnhal.adapter import Dim, Expr, Shape
 from nnhal_torch.capture import trees
 from nnhal_torch.capture.calling import Arguments
@@ -20,7 +20,7 @@ from nnhal_torch.capture.export import ExportError, blame, export
 from nnhal_torch.capture.trace import Trace
 from nnhal_torch.translation.sizes import Sizes
 
-_MOST_TRACES = 8
+_MOST_TRACES = 12
 
 
 @dataclass
@@ -42,28 +42,29 @@ def cover(
     def covered(sizes: Mapping[str, int]) -> bool:
         return any(trace.covers(_at(shapes, sizes)) for trace in traces)
 
-    pending = [declared.example, *_neighbours(general, shapes, sizes, symbols)]
-    tried = 1
-    while pending and tried < _MOST_TRACES:
+    pending = [declared.example, *_neighbours(sizes, symbols)]
+    failed: list[set[tuple[str, int]]] = []
+    while pending and len(traces) + len(failed) < _MOST_TRACES:
         sizes = pending.pop(0)
-        if covered(sizes):
+        small = {name: sizes[name] for name in symbols if sizes[name] < 2}
+        if covered(sizes) or any(cause <= small.items() for cause in failed):
             continue
-        tried += 1
-        small = {name for name in symbols if sizes[name] < 2}
         try:
             trace = export(module, arguments, _at(shapes, sizes), _dynamic(shapes, small))
-        except ExportError:
-            continue
-        if trees.slots(trace.results) != trees.slots(general.results):
+        except UnsupportedError:
+            failed.append(set(small.items()))
             continue
         traces.append(trace)
-        wide = {n: sizes[n] if n in small else _wider(sizes[n], s) for n, s in symbols.items()}
+        if not _joinable(general, trace):
+            continue
+        wide = {name: _wider(sizes[name], symbol) for name, symbol in symbols.items()} | small
         points = [_at(shapes, sizes), _at(shapes, wide)]
         if same := next((path for path in paths if agree(path.trace, trace, points)), None):
             same.twins.append(trace)
-        elif _joinable(general, trace):
+        elif not _is_empty(trace):
             paths.append(Path(trace))
-        pending += _neighbours(trace, shapes, sizes, symbols)
+        if not _is_empty(trace):
+            pending += _neighbours(sizes, symbols)
     return shapes, paths
 
 
@@ -158,15 +159,18 @@ def _upper_bounds(trace: Trace) -> dict[sympy.Symbol, int]:
     return {symbol: limit for symbol, limit in limits.items() if limit is not None}
 
 
-def _neighbours(
-    trace: Trace, shapes: Sequence[Shape], sizes: dict[str, int], symbols: Mapping[str, Symbol]
-) -> Iterator[dict[str, int]]:
-    """`sizes` with one of them made 1, or 0 where it is only 0 that the trace rules out."""
-    for name, symbol in symbols.items():
-        if sizes[name] > 1:
-            low = 0 if trace.covers(_at(shapes, sizes | {name: 1})) else 1
-            if low >= (symbol.min or 0):
+def _neighbours(sizes: dict[str, int], symbols: Mapping[str, Symbol]) -> Iterator[dict[str, int]]:
+    """`sizes` with one of them made 1 or 0."""
+    for low in (1, 0):
+        for name, symbol in symbols.items():
+            if sizes[name] > 1 and low >= (symbol.min or 0):
                 yield sizes | {name: low}
+
+
+def _is_empty(trace: Trace) -> bool:
+    """Whether no result has any element, which is not worth a condition in the model."""
+    results = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
+    return all(any(isinstance(n, int) and n == 0 for n in getattr(x, "shape", ())) for x in results)
 
 
 def _joinable(general: Trace, other: Trace) -> bool:
@@ -176,7 +180,8 @@ def _joinable(general: Trace, other: Trace) -> bool:
         results = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
         return [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else type(x) for x in results]
 
-    return kinds(general) == kinds(other)
+    same_structure = trees.slots(general.results) == trees.slots(other.results)
+    return bool(same_structure and kinds(general) == kinds(other))
 
 
 def _wider(size: int, symbol: Symbol) -> int:
@@ -187,7 +192,7 @@ def _at(shapes: Sequence[Shape], sizes: Mapping[str, int]) -> list[tuple[int, ..
     return [tuple(evaluate(dim, sizes) for dim in shape) for shape in shapes]
 
 
-def _dynamic(shapes: Sequence[Shape], fixed: set[str]) -> list[list[bool]]:
+def _dynamic(shapes: Sequence[Shape], fixed: Container[str]) -> list[list[bool]]:
     return [
         [any(s.name not in fixed for s in getattr(dim, "symbols", ())) for dim in shape]
         for shape in shapes

@@ -5,16 +5,17 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import sympy
 import torch
 from torch.fx.experimental import _config as symbolic_config
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from nnhal import Error, InvalidArgumentError, UnsupportedError
 from nnhal_torch.capture import trees
-from nnhal_torch.capture.attributes import Attributes
+from nnhal_torch.capture.attributes import Attributes, Buffers, Contents
 from nnhal_torch.capture.calling import Arguments
-from nnhal_torch.capture.trace import Trace, guards_of
-from nnhal_torch.lowerings.recurrent import WholeSequences
+from nnhal_torch.capture.substitutes import Substitutes
+from nnhal_torch.capture.trace import Trace, expression, guards_of
 from nnhal_torch.tensors import identity
 from nnhal_torch.translation.interpreter import ROOT
 
@@ -36,11 +37,17 @@ def export(
     class Flat(torch.nn.Module):  # type: ignore[misc]
         def forward(self, inputs: list[torch.Tensor]) -> list[Any]:
             args, kwargs = arguments.call_with(inputs)
-            with WholeSequences():
+            buffers, given = Buffers(module), Contents({"args": args, "kwargs": kwargs})
+            with Substitutes():
                 tree, outputs = trees.flatten(getattr(self, ROOT)(*args, **kwargs))
             attributes.observe()
+            if changed := given.changed_in(Contents({"args": args, "kwargs": kwargs})):
+                raise UnsupportedError(
+                    f"forward assigns to {changed[0]}, but the caller's arguments are only read. "
+                    "Wrap the module to take tensors and to return the new ones."
+                )
             results.append(tree)
-            return outputs
+            return buffers.write_back(outputs)
 
     flat = Flat()
     flat.add_module(ROOT, module)
@@ -53,19 +60,23 @@ def export(
             warnings.catch_warnings(),
             torch.inference_mode(False),
             torch.no_grad(),
-            # Otherwise a branch on a size of 0 or 1 is taken for granted, and leaves no guard.
+            # Otherwise a branch on a size of 1 is taken for granted, and leaves no guard.
             symbolic_config.patch(backed_size_oblivious=True),
         ):
             warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
             program = torch.export.export(
                 flat, (inputs,), dynamic_shapes=(auto,) if any(map(any, dynamic)) else None
             )
+    except Error:
+        raise
     except Exception as error:
         raise ExportError(_explanation(error)) from error
     finally:
         attributes.restore()
     trace = Trace(program, results[-1], ())
-    trace.guards = guards_of(trace.inputs)
+    # SymPy knows the symbols as positive, so comparing one with 0 leaves no guard of its own.
+    symbols = {s: None for x in trace.inputs for n in x.shape for s in expression(n).free_symbols}
+    trace.guards = [*guards_of(trace.inputs), *(sympy.Gt(s, 0, evaluate=False) for s in symbols)]
     used = [spec.target for node, spec in trace.placeholders if node.users]
     attributes.check({identity(trace.weights[path]) for path in used if path in trace.weights})
     return trace

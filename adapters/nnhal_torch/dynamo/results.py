@@ -1,4 +1,4 @@
-"""Gives a graph's results the ties that PyTorch would: to memory that they share, and to autograd."""
+"""Ties a graph's results, as PyTorch would, to memory that they share and to autograd."""
 
 from collections import Counter
 from collections.abc import Sequence

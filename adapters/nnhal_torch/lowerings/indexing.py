@@ -206,3 +206,45 @@ def repeat_interleave(b: Site, repeats: Value, output_size: Any) -> Value:
         b.filled([output_size + 1], 0), ends, b.filled(ends.shape, 1), axis=0, combine="add"
     )
     return b.narrow(b.cumulative(marks, axis=0), 0, 0, output_size)
+
+
+@rewrites(aten.take)
+def take(x: Any, indices: Any) -> Any:
+    return x.reshape(-1)[indices.reshape(-1)].reshape(indices.shape)
+
+
+@rewrites(aten.nonzero_static)
+def nonzero_static(x: Any, *, size: Any, fill_value: int = -1) -> Any:
+    found = x.nonzero()
+    padded = aten.cat([found, found.new_full((size, x.ndim), fill_value)])
+    return padded.index_select(0, aten.arange(size))
+
+
+@rewrites(aten.embedding_bag, aten._embedding_bag, aten._embedding_bag_forward_only)
+def embedding_bag(
+    table: Any,
+    indices: Any,
+    offsets: Any,
+    scale_gradient: bool = False,
+    mode: int = 0,
+    sparse: bool = False,
+    weights: Any = None,
+    include_last_offset: bool = False,
+    padding_index: int | None = None,
+) -> Any:
+    """The three results after the first serve only `backward`, and are left empty."""
+    count, width = offsets.shape[0] - include_last_offset, table.shape[1]
+    starts = offsets.new_zeros(indices.shape[0] + 1).index_put(
+        [offsets], offsets.new_ones(()), True
+    )
+    bags = starts.cumsum(0)[:-1] - 1
+    if padding_index is not None and padding_index >= 0:
+        # Padding goes into one more bag, which is dropped.
+        bags = aten.where(indices == padding_index, count, bags)
+    rows = aten.embedding(table, indices)
+    rows = rows if weights is None else rows * weights[:, None]
+    places, reduce = bags.clamp(max=count)[:, None].expand_as(rows), ("sum", "mean", "amax")[mode]
+    y = table.new_zeros(count + 1, width).scatter_reduce(
+        0, places, rows, reduce, include_self=False
+    )
+    return y[:count], *(indices.new_zeros(0) for _ in range(3))

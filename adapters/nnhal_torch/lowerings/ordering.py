@@ -105,3 +105,28 @@ def unique_dim(
 ) -> list[Value]:
     values, _, inverse, counts = b.unique(b.move_axis(x, dim, 0), count=b.new_symbol(), sorted=True)
     return [b.move_axis(values, 0, dim), inverse, counts]
+
+
+@rewrites(aten.unique_consecutive.default)
+def unique_consecutive(
+    x: Any, with_inverse: bool = False, with_counts: bool = False, dim: int | None = None
+) -> Any:
+    rows = x.reshape(-1) if dim is None else x.movedim(dim, 0)
+    differs = (rows != rows.roll(1, 0)).any(list(range(1, rows.ndim)))
+    begins = differs | (torch.arange(rows.shape[0]) == 0)
+    starts, runs = begins.nonzero()[:, 0], begins.cumsum(0) - 1
+    counts = torch.zeros_like(starts).scatter_add(0, runs, torch.ones_like(runs))
+    if dim is not None:
+        return rows[starts].movedim(0, dim), runs, counts
+    unwanted = runs.new_zeros(0)
+    inverse = runs.reshape(x.shape) if with_inverse else unwanted
+    return rows[starts], inverse, counts if with_counts else unwanted
+
+
+@lowers(aten.bincount)
+def bincount(b: Site, x: Value, weights: Value | None, least: Dim) -> Value:
+    x = b.typed(x, "int64")
+    (count,) = b.dims(b.maximum(b.add(b.reduce_max(x, axes=[0]), 1), least), min=0)
+    amounts = b.filled(x.shape, weights or 1)
+    zeros = b.filled([count], 0)
+    return b.scatter_elements(zeros, x, amounts, axis=0, combine="add", wrap_negative=False)

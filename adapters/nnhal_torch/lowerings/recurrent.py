@@ -4,7 +4,7 @@ PyTorch traces these by unrolling them, which fixes the sequence's length. An op
 stands in for each, whose shapes need no unrolling.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from nnhal import UnsupportedError, Value
 from nnhal_torch.lowerings.activations import TRAINING
 from nnhal_torch.lowerings.registry import Site, aten, lowers, rewrites
 
-_KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
+KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 torch.library.define(
     "nnhal::recurrent",
     "(str kind, Tensor x, Tensor[] states, Tensor[] parameters, bool biased, int layers, "
@@ -30,7 +30,7 @@ def _shapes(kind: str, x: Any, states: Any, *attributes: Any) -> list[Any]:
 torch.library.register_fake("nnhal::recurrent", _shapes)
 
 
-def _whole_sequence(
+def whole_sequence(
     kind: str,
     x: Any,
     states: Any,
@@ -55,21 +55,8 @@ def _whole_sequence(
     return y.transpose(0, 1) if batch_first else y, *last
 
 
-for _kind in _KINDS:
-    rewrites(getattr(aten, _kind).input)(partial(_whole_sequence, _kind))
-
-
-class WholeSequences(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
-    """Puts our operator in place of PyTorch's while a module is exported."""
-
-    def __torch_function__(
-        self, function: Any, types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
-    ) -> Any:
-        kind = getattr(function, "__name__", "")
-        # The overload for packed sequences has the flag for biases one place later.
-        if kind in _KINDS and function is getattr(torch, kind) and isinstance(args[3], bool):
-            return _whole_sequence(kind, *args)
-        return function(*args, **kwargs or {})
+for _kind in KINDS:
+    rewrites(getattr(aten, _kind).input)(partial(whole_sequence, _kind))
 
 
 @lowers(torch.ops.nnhal.recurrent)

@@ -1,5 +1,6 @@
-"""`torch.nn.functional.interpolate`."""
+"""`interpolate` and `grid_sample`."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -7,11 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, Expr
-from nnhal_torch.lowerings.registry import Site, aten, fixed, lowers
+from nnhal_torch.lowerings.registry import Site, aten, fixed, lowers, rewrites
 
+_ZEROS, _REFLECTION = 0, 2
 _NEAREST = {"mode": "nearest", "coordinates": "asymmetric", "rounding": "floor"}
 _KINDS: dict[str, dict[str, Any]] = {
     **{f"upsample_nearest{count}d": _NEAREST for count in (1, 2, 3)},
@@ -51,6 +54,11 @@ def _interpolate(kind: dict[str, Any], b: Site, x: Value, shape: Any, *rest: Any
         steps = [
             1 if n == size else step for size, n, step in zip(sizes, shape, steps, strict=True)
         ]
+    small = all(isinstance(n, int) for n in shape) and len(shape) == 2 and sum(shape) <= 128
+    if steps and kind is _NEAREST and small:
+        # PyTorch's kernel for small images ignores the scale of an axis that stays or doubles.
+        pairs = zip(sizes, shape, steps, strict=True)
+        steps = [1 if n == size else 0.5 if n == 2 * size else step for size, n, step in pairs]
     attributes = kind | {"coordinates": "align_corners"} if aligned else kind
     last = b.move_axis(x if x.dtype.kind == "f" else b.typed(x, np.float32), 1, -1)
     return b.move_axis(b.resize(last, shape=shape, steps=steps, **attributes), -1, 1)
@@ -84,3 +92,30 @@ def _cubic(b: Site, t: Value) -> Value:
 
 for _name, _kind in _KINDS.items():
     lowers(getattr(aten, _name))(partial(_interpolate, _kind))
+
+
+@rewrites(aten.grid_sampler_3d)
+def grid_sample_volume(x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> Any:
+    """PyTorch has a decomposition for images only."""
+    nearest, batch = mode == 1, torch.arange(x.shape[0]).reshape(-1, 1, 1, 1)
+    taps = []
+    for size, position in zip(x.shape[2:], reversed(grid.unbind(-1)), strict=True):
+        low, span = (0, size - 1) if aligned else (-0.5, size)
+        position = (position + 1) / 2 * span
+        if padding == _REFLECTION and span:
+            position = span - (position % (2 * span) - span).abs()
+        position = position + low if padding == _ZEROS else (position + low).clamp(0, size - 1)
+        corners = [position.round()] if nearest else [position.floor(), position.floor() + 1]
+        shares = [torch.ones_like(c) if nearest else 1 - (position - c).abs() for c in corners]
+        taps.append(
+            [
+                (c.long().clamp(0, size - 1), (c >= 0) & (c < size), s)
+                for c, s in zip(corners, shares, strict=True)
+            ]
+        )
+    y = 0
+    for corner in itertools.product(*taps):
+        (depth, row, column), inside, shares = zip(*corner, strict=True)
+        term = x[batch, :, depth, row, column] * math.prod(shares).unsqueeze(-1)
+        y = y + torch.where(math.prod(inside).bool().unsqueeze(-1), term, 0)
+    return torch.movedim(y, -1, 1)

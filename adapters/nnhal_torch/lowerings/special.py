@@ -38,3 +38,62 @@ def erfc(x: Any) -> Any:
         fraction = tail + term / 2 / fraction
     tail = (-tail * tail).exp() / (fraction * math.sqrt(math.pi))
     return torch.where(wide > 3, tail, 1 - wide.erf()).to(_floating(x).dtype)
+
+
+@rewrites(aten.angle.default)
+def angle(x: Any) -> Any:
+    x = _floating(x)
+    return torch.where(x < 0, math.pi, torch.where(x != x, x, 0))
+
+
+# The functions below work in float64. They move the argument up by this much with a recurrence,
+# to where a few terms of Stirling's series are exact, and reflect negative arguments.
+_SHIFT = 10
+# The Bernoulli numbers B2, B4, B6 and so on.
+_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730)
+
+
+def _half_turns(x: Any) -> Any:
+    """`pi * x` less whole turns, which is exactly 0 at the poles."""
+    return math.pi * (x - x.round())
+
+
+@rewrites(aten.lgamma.default)
+def lgamma(x: Any) -> Any:
+    wide = x.double()
+    z = torch.where(wide < 0, 1 - wide, wide)
+    far = z + _SHIFT
+    y = (far - 0.5) * far.log() - far + math.log(2 * math.pi) / 2
+    y = y + sum(n / (2 * k * (2 * k - 1)) * far ** (1 - 2 * k) for k, n in enumerate(_BERNOULLI, 1))
+    y = torch.where((z == 1) | (z == 2), 0, y - sum((z + k).log() for k in range(_SHIFT)))
+    y = torch.where(wide < 0, (math.pi / _half_turns(wide).sin().abs()).log() - y, y)
+    return torch.where(wide.isinf(), math.inf, y).to(_floating(x).dtype)
+
+
+@rewrites(aten.digamma.default)
+def digamma(x: Any) -> Any:
+    wide = x.double()
+    z = torch.where(wide < 0, 1 - wide, wide)
+    far = z + _SHIFT
+    y = (
+        far.log()
+        - 0.5 / far
+        - sum(n / (2 * k) * far ** (-2 * k) for k, n in enumerate(_BERNOULLI, 1))
+    )
+    y = y - sum(1 / (z + k) for k in range(_SHIFT))
+    reflected = torch.where(wide == wide.round(), math.nan, y - math.pi / _half_turns(wide).tan())
+    return torch.where(wide < 0, reflected, y).to(_floating(x).dtype)
+
+
+@rewrites(aten.erfinv.default)
+def erfinv(x: Any) -> Any:
+    """Winitzki's approximation, then Halley's method."""
+    size = x.double().abs()
+    logarithm = (-size * size).log1p()
+    offset = 2 / (math.pi * 0.147) + logarithm / 2
+    y = ((offset * offset - logarithm / 0.147).sqrt() - offset).sqrt()
+    for _ in range(3):
+        excess = torch.where(y > 3, 1 - size - y.erfc(), y.erf() - size)
+        step = excess * (y * y).exp() * (math.sqrt(math.pi) / 2)
+        y = y - step / (1 + y * step)
+    return (torch.where(size == 1, math.inf, y) * x.sign()).to(_floating(x).dtype)

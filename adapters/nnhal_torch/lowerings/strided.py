@@ -1,10 +1,11 @@
 """Views whose elements are picked by arithmetic on their positions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, maximum, minimum, product
-from nnhal_torch.lowerings.registry import Site, aten, axis_of, lowers
+from nnhal_torch.lowerings.registry import Site, aten, axis_of, lowers, rewrites
 
 
 def grid(b: Site, sizes: Sequence[Dim], steps: Sequence[Dim], offset: Dim = 0) -> Value:
@@ -70,3 +71,10 @@ def triu(b: Site, x: Value, offset: Dim) -> Value:
 @lowers(aten.tril)
 def tril(b: Site, x: Value, offset: Dim) -> Value:
     return _triangle(b, x, -1, offset)
+
+
+@rewrites(aten.as_strided_scatter)
+def as_strided_scatter(x: Any, source: Any, *layout: Any) -> Any:
+    result = x.clone()
+    result.as_strided(*layout).copy_(source)
+    return result

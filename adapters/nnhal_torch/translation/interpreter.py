@@ -93,7 +93,9 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
             enforce(b, condition, f"an assertion failed: {message}")
             return
         expr = condition.node.expr
-        enforce(b, sizes.truth(expr), f"the model needs sizes with {sizes.spell(expr)}")
+        # The symbols that stand for nothing here are strides and offsets of views.
+        if expr.free_symbols <= {*sizes.dims, *sizes.floats}:
+            enforce(b, sizes.truth(expr), f"the model needs sizes with {sizes.spell(expr)}")
         with self._dispatcher.fakes.env.suppress_guards():
             torch._check(condition)
 

@@ -136,8 +136,8 @@ class Sizes:
         if name not in _ON_FLOATS:
             raise UnsupportedError(f"the symbolic number {expr} cannot be computed")
         method, parts = getattr(b, _ON_FLOATS[name]), [self.real(arg) for arg in expr.args]
-        result = method(*parts) if len(parts) == 1 else reduce(method, parts)
-        return result
+        computed: Value = method(*parts) if len(parts) == 1 else reduce(method, parts)
+        return computed
 
     def truth(self, expr: sympy.Basic) -> bool | Value:
         """A condition: a bool if the bounds of the sizes decide it, else a 0-d tensor."""
