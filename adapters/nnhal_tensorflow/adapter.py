@@ -32,8 +32,7 @@ class TensorFlowAdapter(Adapter):
         tf, keras = sys.modules.get("tensorflow"), sys.modules.get("keras")
         if tf is None:
             return False
-        kinds = [tf.Tensor, tf.Variable] + ([keras.Variable] if hasattr(keras, "Variable") else [])
-        return issubclass(tensor_type, tuple(kinds))
+        return issubclass(tensor_type, (tf.Tensor, tf.Variable, getattr(keras, "Variable", ())))
 
     def to_numpy(self, tensor: Any) -> Array:
         try:

@@ -24,7 +24,7 @@ _READERS = {
     "a TensorFlow graph": "frozen",
 }
 # What a file with each suffix may be. Keras 2 wrote HDF5 under the suffix `.keras` too.
-_SUFFIXES = {
+_SUFFIXES: dict[str, list[str | None]] = {
     ".h5": ["a Keras HDF5 file"],
     ".hdf5": ["a Keras HDF5 file"],
     ".keras": ["a Keras archive", "a Keras HDF5 file", "a zip archive"],

@@ -7,6 +7,7 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import nnhal
 from tests.tensorflow_adapter.comparing import (
@@ -123,6 +124,16 @@ def test_a_frozen_graph_is_cut_where_asked(saved):
         nnhal.convert(path, kwargs={"training": True})
 
 
+def test_a_frozen_function_is_cut_despite_its_control_edges():
+    weight = tf.Variable(X[0])
+    inner = tf.function(lambda x: tf.nn.relu(tf.multiply(x, weight, "scaled")) + weight)
+    concrete = tf.function(lambda x: inner(x)).get_concrete_function(tf.TensorSpec([None, 3]))
+    graph = convert_variables_to_constants_v2(concrete).graph.as_graph_def()
+    assert_matches(compiled(graph)(X), inner(X))
+    (scaled,) = (node.name for node in graph.node if node.name.endswith("/scaled"))
+    assert_matches(compiled(graph, inputs=[scaled])(X), np.maximum(X, 0) + X[0])
+
+
 def test_unknown_operators_and_attributes_and_old_loops_are_refused():
     v1.disable_control_flow_v2()
     try:
@@ -134,6 +145,7 @@ def test_unknown_operators_and_attributes_and_old_loops_are_refused():
     message = graph.as_graph_def()
     message.node.add(name="custom", op="Warp", input=["x"])
     message.node.add(name="newer", op="Relu", input=["x"], attr={"slope": v1.AttrValue(f=2)})
+    message.node[-1].attr["T"].type = tf.float32.as_datatype_enum
     with pytest.raises(nnhal.UnsupportedError) as caught:
         nnhal.convert(message)
     for words in ("TensorFlow 1's loops", "Warp (custom)", "Relu (newer): the attribute slope"):
@@ -149,7 +161,7 @@ def test_truncated_and_mislabelled_files_are_invalid(saved, name, tmp_path):
             nnhal.convert(tmp_path / name)
     wrong = tmp_path / ("wrong.h5" if name == "model.pb" else "wrong.pb")
     wrong.write_bytes(data)
-    with pytest.raises(nnhal.InvalidModelError, match="is named like .* but it looks like"):
+    with pytest.raises(nnhal.InvalidModelError, match=r"is named like .* but it looks like"):
         nnhal.convert(wrong)
 
 
@@ -184,7 +196,7 @@ def test_a_class_of_ones_own_must_be_registered(tmp_path):
             return x * 2
 
     keras.Sequential([keras.Input((3,)), Doubling()]).save(tmp_path / "model.keras")
-    with pytest.raises(nnhal.UnsupportedError, match="Doubling .* not registered"):
+    with pytest.raises(nnhal.UnsupportedError, match=r"Doubling .* not registered"):
         nnhal.convert(tmp_path / "model.keras")
     with keras.saving.custom_object_scope({"Doubling": Doubling}):
         assert_matches(compiled(tmp_path / "model.keras")(X), X * 2)

@@ -36,8 +36,8 @@ def merges(x):
 
 
 ACTIVATIONS = """
-    celu elu exponential gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu log_sigmoid
-    log_softmax mish relu6 selu silu soft_shrink softmax softplus softsign squareplus tanh_shrink
+    celu elu exponential gelu glu hard_shrink hard_sigmoid hard_silu hard_tanh leaky_relu mish selu
+    log_sigmoid log_softmax relu6 silu soft_shrink softmax softplus softsign squareplus tanh_shrink
 """
 IMAGE, SEQUENCE = (None, None, 4), (None, 6)
 NETWORKS = {
@@ -96,7 +96,7 @@ NETWORKS = {
         lambda: stack(
             layers.Conv1D(4, 3, padding="causal", dilation_rate=2),
             layers.SeparableConv1D(4, 2),
-            layers.AveragePooling1D(),
+            layers.AveragePooling1D(2),
             layers.Conv1DTranspose(3, 3, 2),
             layers.UpSampling1D(),
             layers.EinsumDense("abc,cde->abde", (None, 2, 3), bias_axes="de"),
@@ -125,7 +125,7 @@ def calls(shape):
 def test_layers_match_at_several_sizes(name):
     shape, make = NETWORKS[name]
     model = functional(shape, make())
-    check_on_cpu(model, model, *calls(shape))
+    check_on_cpu(model, lambda x: model(x, training=False), *calls(shape))
 
 
 RECURRENT = {
@@ -147,6 +147,14 @@ def test_recurrent_layers_match(name):
     model = functional(SEQUENCE, make())
     ours = check_on_cpu(model, model, *calls(SEQUENCE))
     assert operator_types(ours) & {"Lstm", "Gru", "While"} == {operator}
+
+
+def test_recurrent_layers_convert_where_keras_would_use_cudnn(monkeypatch):
+    model, x = functional(SEQUENCE, layers.Bidirectional(layers.LSTM(3))), floats(2, 4, 6)
+    expected = model(x)
+    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    assert_matches(compiled(model)(x), expected)
+    assert model.layers[-1].forward_layer.use_cudnn == "auto"
 
 
 def test_masks_of_padded_tokens_are_honoured():

@@ -32,7 +32,9 @@ def run(folder, name):
     return model
 
 
-@pytest.mark.parametrize("name", ["sequential.h5", "nested.h5", "operations.h5", "recurrent.h5"])
+@pytest.mark.parametrize(
+    "name", ["sequential.h5", "local.h5", "nested.h5", "operations.h5", "recurrent.h5"]
+)
 def test_files_match_keras_2(folder, name):
     run(folder, name)
 

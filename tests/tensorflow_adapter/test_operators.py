@@ -6,7 +6,14 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.tensorflow_adapter.comparing import assert_matches, check, compiled, floats, integers
+from tests.tensorflow_adapter.comparing import (
+    assert_matches,
+    check,
+    compiled,
+    floats,
+    integers,
+    operator_types,
+)
 
 raw = tf.raw_ops
 X, Y, UNIT = floats(3, 4), floats(3, 4, seed=1), floats(3, 4, low=0.1, high=0.9)
@@ -33,8 +40,8 @@ def on(functions, *args, **kwargs):
 CASES = {
     "functions": (
         each(
-            "Abs Acos Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Inv Log Log1p Neg "
-            "Reciprocal Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh"
+            "Abs Acos Asin Asinh Atan Atanh Ceil Cos Cosh Erf Erfc Exp Expm1 Floor Inv Log "
+            "Log1p Neg Reciprocal Rsqrt Sigmoid Sign Sin Sinh Sqrt Square Tan Tanh"
         ),
         UNIT,
     ),
@@ -455,6 +462,25 @@ CASES = {
         BOXES,
         SCORES,
     ),
+    "suppression by class": (
+        lambda boxes, scores: [
+            list(tf.image.combined_non_max_suppression(own, scores, 3, total, 0.4, 0.6, pad, pad))
+            for own, total, pad in (
+                (boxes[:, :, :1], 5, False),
+                (boxes, 9, True),
+                (boxes, 9, False),
+            )
+        ],
+        BOXES.reshape(2, 5, 2, 4),
+        SCORES.reshape(2, 5, 2),
+    ),
+    "pooling with places": (
+        lambda x: [
+            list(tf.nn.max_pool_with_argmax(x, 3, 2, "SAME", include_batch_in_index=batch))
+            for batch in (False, True)
+        ],
+        IMAGE,
+    ),
     "spectra": (
         lambda x: [
             tf.abs(tf.signal.stft(x, 12, 5)),
@@ -493,3 +519,13 @@ def test_channels_first_equals_channels_last():
     x = floats(2, 2, 6, 7)
     got = compiled(tf.function(lambda x: network(x, "NCHW"), autograph=False), x)(x)
     assert_matches(got, tf.transpose(network(x.transpose(0, 2, 3, 1), "NHWC"), [0, 3, 1, 2]))
+
+
+@pytest.mark.parametrize("symbolic", [False, True])
+def test_a_dilation_spelled_with_the_batch_is_one_convolution(symbolic):
+    def dilated(x):
+        x = tf.ensure_shape(x, [None, None, None, 4])
+        y = tf.nn.depthwise_conv2d(x, floats(3, 2, 4, 1), [1] * 4, "SAME", dilations=[2, 3])
+        return tf.nn.convolution(y[:, 0], floats(3, 4, 2), padding="VALID", dilations=2)
+
+    assert "Pad" not in operator_types(check(dilated, IMAGE, symbolic=symbolic))

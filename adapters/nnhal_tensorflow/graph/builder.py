@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import nnhal
 from nnhal import Value, ops
-from nnhal.adapter import Array, Dim, DType, Expr, Operand
+from nnhal.adapter import Array, Dim, DType, Expr, Operand, Shape
 from nnhal_tensorflow.graph.operands import Refusal, Refused, Variable
 
 _Op = TypeVar("_Op", bound=ops.Operator)
+
+
+class Spread(NamedTuple):
+    """The operands of a SpaceToBatchND."""
+
+    source: Value
+    blocks: list[int]
+    padding: Shape
 
 
 class GraphBuilder(nnhal.Builder):
@@ -18,6 +26,8 @@ class GraphBuilder(nnhal.Builder):
         """The `assigned` variables become states, and all others constants."""
         super().__init__()
         self._made: dict[Value, tuple[ops.Operator, tuple[Any, ...]]] = {}
+        self.symbols: list[nnhal.Symbol] = []
+        self.spreads: dict[Value, Spread] = {}
         self._constants: dict[Variable, Value] = {}
         self.states: dict[Variable, Value] = {}
         names: set[str] = set()
@@ -36,6 +46,10 @@ class GraphBuilder(nnhal.Builder):
         outputs = super().apply(op, *operands, **options)
         self._made.update(dict.fromkeys(outputs[:1], (op, operands)))
         return outputs
+
+    def new_symbol(self, min: int | None = 0, max: int | None = None) -> nnhal.Symbol:
+        self.symbols.append(super().new_symbol(min, max))
+        return self.symbols[-1]
 
     def made_by(self, value: Any, kind: type[_Op]) -> tuple[_Op, tuple[Any, ...]] | None:
         """The operator and operands that gave `value`, if it is of this kind."""

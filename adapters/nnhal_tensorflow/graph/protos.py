@@ -34,7 +34,7 @@ def definition_of(operator: str) -> Any:
     """TensorFlow's `OpDef`, or None for an operator that it does not have."""
     try:
         return tf.Graph().op_def_for_type(operator)
-    except tf.errors.NotFoundError:
+    except (RuntimeError, tf.errors.NotFoundError):
         return None
 
 
@@ -42,7 +42,7 @@ def numpy_dtype(dtype: Any) -> DType:
     dtype = tf.as_dtype(dtype).base_dtype
     if not (dtype.is_bool or dtype.is_integer or dtype in (tf.float16, tf.float32, tf.float64)):
         raise UnsupportedError(f"tensors of type {dtype.name} are not supported")
-    return np.dtype(dtype.as_numpy_dtype)
+    return np.dtype(str(dtype.name))
 
 
 def declared_shape(message: Any) -> tuple[int | None, ...] | None:
@@ -132,11 +132,13 @@ class Body:
     def schedule(self) -> list[Node]:
         return self.needed([*self.results, *map(Port, self.effects)], set(self.arguments))
 
-    def needed(self, targets: Iterable[Port], given: Collection[Port] = ()) -> list[Node]:
+    def needed(
+        self, targets: Iterable[Port], given: Collection[Port], *, data_only: bool = False
+    ) -> list[Node]:
         """The nodes that `targets` depend on, each after its inputs. A cycle is cut anywhere."""
         order: list[Node] = []
         seen: set[str] = set()
-        pending: list[Port | Node] = [*targets][::-1]
+        pending: list[Port | Node] = [*reversed([*targets])]
         while pending:
             item = pending.pop()
             if isinstance(item, Node):
@@ -146,14 +148,20 @@ class Body:
                     raise InvalidModelError(f"the graph lacks its node '{item.node}'")
                 seen.add(item.node)
                 node = self.nodes[item.node]
-                pending += [node, *reversed(node.inputs), *map(Port, node.after)]
+                pending += [
+                    node,
+                    *reversed(node.inputs),
+                    *map(Port, () if data_only else node.after),
+                ]
         return order
 
 
 def graph_nodes(graph: Any) -> dict[str, Node]:
     nodes = {message.name: Node(message) for message in graph.node}
     for node in nodes.values():
-        node.inputs = [Port.parse(name) for name in node.message.input if name[:1] != "^"]
+        # Without its input, the turn of a TensorFlow 1 loop makes no cycle, and is simply refused.
+        if not node.operator.endswith("NextIteration"):
+            node.inputs = [Port.parse(name) for name in node.message.input if name[:1] != "^"]
     return nodes
 
 

@@ -8,6 +8,7 @@ import keras
 import tensorflow as tf
 
 from nnhal import UnsupportedError
+from nnhal_tensorflow.keras2.removed import LocallyConnected
 
 CODE_REFUSED = "it holds Python code, which nnhal never runs"
 
@@ -18,7 +19,15 @@ _IDLE_ENTRIES = """
     renorm_clipping renorm_momentum synchronized value_shape virtual_batch_size
 """
 # Entries that Keras 3 has dropped, with the one value that needs no code.
-_NEUTRAL_ENTRIES = {"causal": False, "groups": 1, "renorm": False, "time_major": False}
+_NEUTRAL_ENTRIES = {
+    "causal": False,
+    "groups": 1,
+    "renorm": False,
+    "robust_masking": False,
+    "softmax_robust_masking": False,
+    "time_major": False,
+    "unroll": False,
+}
 _RENAMED_ENTRIES = {
     "LeakyReLU": {"alpha": "negative_slope"},
     "ThresholdedReLU": {"theta": "threshold"},
@@ -27,11 +36,13 @@ _RENAMED_CLASSES = {"SyncBatchNormalization": "BatchNormalization", "Thresholded
 _ACTIVATIONS: dict[str, Any] = {
     # Keras 3 gave this name to a line of another slope.
     "hard_sigmoid": lambda x: tf.clip_by_value(x * 0.2 + 0.5, 0, 1),
+    "log_softmax_v2": "log_softmax",
     "softmax_v2": "softmax",
 }
 # Keras 3's layers that run or load whatever their configuration names.
 _UNSAFE_CLASSES = ("FlaxLayer", "JaxLayer", "Lambda", "TFSMLayer", "TorchModuleWrapper")
-_VOCABULARY_CLASSES = ("IntegerLookup", "StringLookup", "TextVectorization")
+# These read files, or mean something else in Keras 3.
+_REFUSED_CLASSES = ("IntegerLookup", "RandomCrop", "StringLookup", "TextVectorization")
 
 
 def make(description: Mapping[str, Any]) -> Any:
@@ -41,8 +52,10 @@ def make(description: Mapping[str, Any]) -> Any:
         return custom.from_config(config)
     if kind in _UNSAFE_CLASSES:
         raise UnsupportedError(CODE_REFUSED)
-    layer_class = getattr(keras.layers, _RENAMED_CLASSES.get(kind, kind), None)
-    if not inspect.isclass(layer_class) or kind in _VOCABULARY_CLASSES:
+    layer_class: Any = getattr(keras.layers, _RENAMED_CLASSES.get(kind, kind), None)
+    if kind in ("LocallyConnected1D", "LocallyConnected2D") and config["implementation"] == 1:
+        layer_class = LocallyConnected
+    if not inspect.isclass(layer_class) or kind in _REFUSED_CLASSES:
         raise UnsupportedError("this layer is not supported")
 
     accepted = inspect.signature(layer_class).parameters.keys() | {"dtype", "name", "trainable"}
@@ -64,7 +77,11 @@ def make(description: Mapping[str, Any]) -> Any:
     if "name" in arguments:
         # Keras 3 keeps the slash for itself.
         arguments["name"] = arguments["name"].replace("/", "_")
-    return layer_class(**arguments)
+    trainable = arguments.pop("trainable", True)
+    layer: Any = layer_class(**arguments)
+    if not trainable:
+        layer.trainable = False
+    return layer
 
 
 def _unchanged(value: Any) -> Any:
@@ -90,10 +107,8 @@ def dtype_name(value: Any) -> Any:
 
 _DECODERS: dict[str, Callable[[Any], Any]] = {
     "activation": _activation,
-    "backward_layer": make,
     "cell": make,
     "cells": lambda cells: list(map(make, cells)),
     "dtype": dtype_name,
-    "layer": make,
     "recurrent_activation": _activation,
 }

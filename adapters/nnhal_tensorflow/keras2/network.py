@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from typing import Any
 
@@ -12,7 +12,13 @@ import tensorflow as tf
 from nnhal import InvalidModelError, UnsupportedError
 from nnhal.adapter import Refusals
 from nnhal_tensorflow.keras2 import layers, operations
-from nnhal_tensorflow.keras2.steps import Augmentation, LayerStep, Step, TimeDistributed
+from nnhal_tensorflow.keras2.steps import (
+    Augmentation,
+    Bidirectional,
+    LayerStep,
+    Step,
+    TimeDistributed,
+)
 
 NETWORKS = ("Functional", "Model", "Sequential")
 
@@ -62,6 +68,8 @@ def _step(description: Mapping[str, Any], refusals: Refusals) -> Step:
         return Network(description, refusals)
     if kind == "TimeDistributed":
         return TimeDistributed(_step(config["layer"], refusals))
+    if kind == "Bidirectional":
+        return _bidirectional(config, refusals)
     if _AUGMENTATIONS.fullmatch(kind):
         return Augmentation(layers.dtype_name(config.get("dtype")) or "float32")
     try:
@@ -71,6 +79,20 @@ def _step(description: Mapping[str, Any], refusals: Refusals) -> Step:
     except UnsupportedError as error:
         refusals.add(kind, config.get("name", ""), str(error))
         return Step(tf.identity)
+
+
+def _bidirectional(config: Mapping[str, Any], refusals: Refusals) -> Step:
+    def direction(layer: Mapping[str, Any], **changes: Any) -> Step:
+        settings = {**layer["config"], "zero_output_for_mask": whole, **changes}
+        return _step({**layer, "config": settings}, refusals)
+
+    forward = config["layer"]
+    whole = forward["config"]["return_sequences"]
+    if config.get("backward_layer"):
+        backward = direction(config["backward_layer"])
+    else:
+        backward = direction(forward, go_backwards=not forward["config"]["go_backwards"])
+    return Bidirectional(direction(forward), backward, config["merge_mode"], whole)
 
 
 class Network(Step):
@@ -166,12 +188,10 @@ class Network(Step):
             pending = waiting
         return _unwrapped(_map_references(fetch, self._config["output_layers"]))
 
-    def leaves(self) -> list[Any]:
-        return [layer for step in self.steps.values() for layer in step.leaves()]
+    def parts(self) -> Sequence[Step]:
+        return [*self.steps.values()]
 
     def weights(self) -> tuple[list[Any], list[Any]]:
-        pairs = [step.weights() for step in self.steps.values()]
-        trainable, others = ([w for pair in pairs for w in pair[side]] for side in (0, 1))
-        return (
-            (trainable, others) if self._config.get("trainable", True) else ([], trainable + others)
-        )
+        trainable, others = super().weights()
+        frozen = not self._config.get("trainable", True)
+        return ([], trainable + others) if frozen else (trainable, others)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import tensorflow as tf
@@ -32,8 +32,15 @@ def function_layer(config: Mapping[str, Any]) -> Callable[..., Any]:
     if raw or _PURE_NAMESPACE.fullmatch(bare) or bare in _PURE_FUNCTIONS.split():
         function: Any = reduce(lambda x, part: getattr(x, part, None), name.split("."), tf)
         if callable(function):
-            return lambda *args, name=None, **kwargs: function(*args, **kwargs)
+            return partial(_call, function)
     raise UnsupportedError(f"the function tf.{name} is not supported")
+
+
+def _call(function: Callable[..., Any], first: Any, /, name: Any = None, **kwargs: Any) -> Any:
+    # In `2 / y`, the file has lost the constant's type.
+    if not any(map(tf.is_tensor, tf.nest.flatten(first))) and tf.is_tensor(kwargs.get("y")):
+        first = tf.constant(first, kwargs["y"].dtype)
+    return function(first, **kwargs)
 
 
 def slicing_layer(config: Mapping[str, Any]) -> Callable[..., Any]:

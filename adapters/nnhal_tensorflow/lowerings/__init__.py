@@ -1,6 +1,7 @@
 """TensorFlow's operators in nnhal's, one family to a module. Importing one registers it."""
 
 from nnhal_tensorflow.lowerings import (  # noqa: F401
+    blocks,
     control,
     elementwise,
     images,

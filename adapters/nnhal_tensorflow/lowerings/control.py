@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Shape, product
+from nnhal.adapter import Expr, Shape, product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import (
     Complex,
@@ -101,6 +101,7 @@ class _Crossing:
         variables = dict.fromkeys(edge for edge in operands if isinstance(edge, Variable))
         self._states = [variable for variable in variables if variable in b.states]
         self._outside = dict(b.contents)
+        self._first_symbol = len(b.symbols)
         self._kinds: dict[int, Edge] = {}
         self._item_shapes: dict[int, Shape] = {}
 
@@ -125,6 +126,10 @@ class _Crossing:
         if not edge.blank and position not in self._item_shapes:
             self._item_shapes[position] = edge.items.shape[1:]
             if edge is not earlier:
+                inner = self._b.symbols[self._first_symbol :]
+                sizes = [size for size in edge.items.shape[1:] if isinstance(size, Expr)]
+                if any(not size.symbols.isdisjoint(inner) for size in sizes):
+                    raise UnsupportedError("the data decides the shape of the items of a list")
                 raise _Retrace
         shape = self._item_shapes.get(position)
         return items_of(self._b, edge, shape) if edge.blank and shape is not None else edge.items

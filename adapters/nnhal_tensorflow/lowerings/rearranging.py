@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from itertools import accumulate, chain
 from typing import Literal
 
-from nnhal import UnsupportedError, Value
+from nnhal import Value
 from nnhal.adapter import Dim, Expr, if_negative, normalize_axis, product, strided_slice
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
@@ -184,63 +184,3 @@ def mirror_pad(b: GraphBuilder, x: Value, paddings: Value, *, mode: str) -> Valu
     amounts = b.dims(paddings, min=0)
     kind: Literal["reflect", "symmetric"] = "reflect" if mode == "REFLECT" else "symmetric"
     return b.pad(x, before=amounts[::2], after=amounts[1::2], mode=kind)
-
-
-def _regroup(
-    b: GraphBuilder, x: Value, parts: Sequence[Dim], perm: Sequence[int], shape: Sequence[Dim]
-) -> Value:
-    return b.reshape(b.transpose(b.reshape(x, shape=parts), perm=perm), shape=shape)
-
-
-def _channel_axis(data_format: str) -> int:
-    if data_format not in ("NHWC", "NCHW"):
-        raise UnsupportedError(f"data_format={data_format} is not supported")
-    return data_format.index("C")
-
-
-@lowers("SpaceToDepth")
-def space_to_depth(b: GraphBuilder, x: Value, *, block_size: int, data_format: str) -> Value:
-    x, k = b.move_axis(x, _channel_axis(data_format), -1), block_size
-    n, h, w, c = x.shape
-    parts = [n, h // k, k, w // k, k, c]
-    y = _regroup(b, x, parts, [0, 1, 3, 2, 4, 5], [n, h // k, w // k, k * k * c])
-    return b.move_axis(y, -1, _channel_axis(data_format))
-
-
-@lowers("DepthToSpace")
-def depth_to_space(b: GraphBuilder, x: Value, *, block_size: int, data_format: str) -> Value:
-    x, k = b.move_axis(x, _channel_axis(data_format), -1), block_size
-    n, h, w, c = x.shape
-    parts = [n, h, w, k, k, c // (k * k)]
-    y = _regroup(b, x, parts, [0, 1, 3, 2, 4, 5], [n, h * k, w * k, c // (k * k)])
-    return b.move_axis(y, -1, _channel_axis(data_format))
-
-
-@lowers("SpaceToBatchND")
-def space_to_batch(b: GraphBuilder, x: Value, block_shape: Value, paddings: Value) -> Value:
-    blocks, amounts = b.ints(block_shape, "the block shape"), b.dims(paddings, min=0)
-    count = len(blocks)
-    rest = x.shape[count + 1 :]
-    before, after = ([0, *amounts[side::2], *[0] * len(rest)] for side in (0, 1))
-    x = b.pad(x, before=before, after=after)
-    coarse = [size // block for size, block in zip(x.shape[1:], blocks, strict=False)]
-    parts = [x.shape[0], *chain(*zip(coarse, blocks, strict=True)), *rest]
-    end = 2 * count + 1
-    perm = [*range(2, end, 2), 0, *range(1, end, 2), *range(end, len(parts))]
-    return _regroup(b, x, parts, perm, [x.shape[0] * product(blocks), *coarse, *rest])
-
-
-@lowers("BatchToSpaceND")
-def batch_to_space(b: GraphBuilder, x: Value, block_shape: Value, crops: Value) -> Value:
-    blocks, amounts = b.ints(block_shape, "the block shape"), b.dims(crops, min=0)
-    count, batch = len(blocks), x.shape[0] // product(blocks)
-    parts = [*blocks, batch, *x.shape[1:]]
-    pairs = ((count + 1 + axis, axis) for axis in range(count))
-    perm = [count, *chain(*pairs), *range(2 * count + 1, len(parts))]
-    fine = [size * block for size, block in zip(x.shape[1:], blocks, strict=False)]
-    y = _regroup(b, x, parts, perm, [batch, *fine, *x.shape[count + 1 :]])
-    for axis, (size, front, back) in enumerate(
-        zip(fine, amounts[::2], amounts[1::2], strict=True), start=1
-    ):
-        y = y if front == back == 0 else b.narrow(y, axis, front, size - front - back)
-    return y

@@ -102,8 +102,8 @@ def _rounds(b: GraphBuilder, test: Value | None, counters: Sequence[Value]) -> D
         limits = [limit for part in parts if (limit := _rounds(b, part, counters)) is not None]
         return reduce(minimum, limits) if len(limits) == len(parts) else None
     match b.operands(test, ops.Less):
-        case (counter, Value() as limit) if counter in counters and b.known(limit) is not None:
-            return b.dims(limit)[0]
+        case (counter, Value() as end) if counter in counters and b.known(end) is not None:
+            return b.dims(end)[0]
     return None
 
 
@@ -208,8 +208,9 @@ def _gru(b: GraphBuilder, hidden: Value, new_hidden: Value) -> _Cell | None:
         for parts in _gru_candidates(b, inner, hidden)
     )
     for update, reset, candidate, recurrent_bias in found:
-        gates = [_gate(b, reset, ops.Sigmoid), _gate(b, update, ops.Sigmoid), candidate]
-        if all(gates) and (x := _step_input(gates, hidden)):
+        parts = _gate(b, reset, ops.Sigmoid), _gate(b, update, ops.Sigmoid), candidate
+        gates = [gate for gate in parts if gate]
+        if len(gates) == 3 and (x := _step_input(gates, hidden)):
             bias = np.concatenate([gate.bias for gate in gates])
             inner_bias = np.zeros_like(bias)
             if recurrent_bias is not None:

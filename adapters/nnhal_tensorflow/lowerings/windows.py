@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, differ, same_padding
+from nnhal.adapter import Dim, differ, product, same_padding
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -203,3 +203,28 @@ def morphological_dilation(
         raise UnsupportedError(f"an input of type {x.dtype} is not supported")
     patches = _patches(b, x, kernel.shape[:2], strides, rates, padding, -math.inf)
     return b.reduce_max(b.add(patches, kernel), axes=[3, 4])
+
+
+@lowers("MaxPoolWithArgmax")
+def max_pool_with_places(
+    b: GraphBuilder,
+    x: Value,
+    *,
+    ksize: list[int],
+    strides: list[int],
+    padding: str,
+    include_batch_in_index: bool,
+) -> list[Value]:
+    if x.dtype.kind != "f":
+        raise UnsupportedError(f"an input of type {x.dtype} is not supported")
+    window = _Layout("NHWC", 4).spatial(ksize, "pooling")
+    shape = x.shape if include_batch_in_index else (1, *x.shape[1:])
+    places = b.broadcast(b.reshape(b.count(product(shape)), shape=shape), shape=x.shape)
+
+    def taps(tensor: Value, fill: float) -> Value:
+        patches = _patches(b, tensor, window, strides, (), padding, fill)
+        return b.reshape(patches, shape=[*patches.shape[:3], math.prod(window), x.shape[3]])
+
+    both = taps(x, -math.inf), taps(places, 0)
+    best = b.arg_max(both[0], axis=3, keep_dims=True)
+    return [b.squeeze(b.gather_elements(tensor, best, axis=3), 3) for tensor in both]

@@ -16,7 +16,7 @@ from nnhal_tensorflow.sources import trees
 def by_name(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
     """One entry for each input: the first from `args`, the others from `kwargs`."""
     if len(args) == 1 and isinstance(args[0], Mapping):
-        args, kwargs = (), {**args[0], **kwargs}
+        return by_name(names, (), {**args[0], **kwargs})
     if len(args) > len(names) or set(kwargs) != set(names[len(args) :]):
         raise InvalidArgumentError(
             f"the model takes the inputs {list(names)}, but got {len(args)} by position "

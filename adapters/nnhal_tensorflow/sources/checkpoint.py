@@ -41,7 +41,7 @@ def variables(
     def load(entry: _Entry) -> Array:
         try:
             numpy_dtype(reader().get_variable_to_dtype_map()[entry.key])
-            return np.asarray(reader().get_tensor(entry.key))[(*_slices(entry.part), ...)]
+            return np.asarray(reader().get_tensor(entry.key)[tuple(_slices(entry.part))])
         except (tf.errors.OpError, LookupError, RuntimeError, ValueError) as error:
             for file in folder.glob("variables/variables.*"):
                 with file.open("rb") as opened:

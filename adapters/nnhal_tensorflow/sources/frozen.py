@@ -34,7 +34,7 @@ def convert(request: Request) -> Model:
     # A placeholder with a default is an input only where the caller speaks of it.
     spoken_of = [name for name in request.kwargs if Port.parse(name).node in nodes]
     cuts = _ports(nodes, [*(request.inputs or ()), *spoken_of], "inputs")
-    needed = Body(nodes, [*cuts.values()], [*outputs.values()]).schedule
+    needed = Body(nodes, [], []).needed(outputs.values(), {*cuts.values()}, data_only=True)
     open_ = {node.name for node in needed if node.operator in _PLACEHOLDERS}
     if request.inputs is None:
         named = {port: name for name, port in cuts.items()}

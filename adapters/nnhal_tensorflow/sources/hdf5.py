@@ -1,4 +1,4 @@
-"""Keras's `.h5` files. Those of Keras 2 are not handed to Keras 3, which misreads or rejects many."""
+"""Keras's `.h5` files. Keras 3 is not given those of Keras 2: it misreads or rejects many."""
 
 import inspect
 import io

@@ -1,4 +1,4 @@
-"""The files that Keras 3 writes. It loads them, once their configuration is known to hold no code."""
+"""The files that Keras 3 writes. It loads them, once they are known to hold no code."""
 
 import io
 import json
@@ -53,13 +53,20 @@ def convert(request: Request) -> Model:
                 source if isinstance(source, Path) else io.BytesIO(source)
             ) as file:
                 config, metadata = map(file.read, _DESCRIBING)
-        if json.loads(metadata)["keras_version"].startswith("2") and b'"hard_sigmoid"' in config:
-            raise UnsupportedError(
-                f"{label(source)} is from Keras 2 and uses hard_sigmoid, which Keras 3 computes "
-                "differently. Save the model as a .h5 file or as a SavedModel."
-            )
-        description = json.loads(config)
-    return convert_file(request, description, ".keras")
+        description, old = json.loads(config), json.loads(metadata)["keras_version"][:2] == "2."
+    too_old = UnsupportedError(
+        f"{label(source)} is an archive from Keras 2 that Keras 3 does not read rightly. "
+        "Save the model as a .h5 file or as a SavedModel."
+    )
+    # Keras 3 gave this name to a line of another slope.
+    if old and b'"hard_sigmoid"' in config:
+        raise too_old
+    try:
+        return convert_file(request, description, ".keras")
+    except (InvalidModelError, UnsupportedError) as error:
+        if old:
+            raise UnsupportedError(f"{too_old} {error}") from error
+        raise
 
 
 def convert_file(request: Request, description: Any, suffix: str) -> Model:

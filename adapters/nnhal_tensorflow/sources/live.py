@@ -1,7 +1,8 @@
 """Keras models, functions and modules that are in memory."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -64,9 +65,18 @@ def _concrete(function: Any) -> Traceable:
 def _keras(model: Any, has_examples: bool) -> Traceable:
     if not isinstance(model, tf.Module | tf.__internal__.tracking.Trackable):
         raise UnsupportedError(
-            "this Keras model runs on another backend; set KERAS_BACKEND=tensorflow and load it again"
+            "this Keras model has another backend; load it again with KERAS_BACKEND=tensorflow"
         )
-    source = Traceable(model, inspect.signature(model.call), casts=True)
+    signature = inspect.signature(model.call)
+
+    def infer(*args: Any, **kwargs: Any) -> Any:
+        """As `predict` does: left to their defaults, the augmentation layers would train."""
+        if "training" not in signature.bind(*args, **kwargs).arguments:
+            kwargs.setdefault("training", False)
+        with _without_cudnn(model):
+            return model(*args, **kwargs)
+
+    source = Traceable(infer, signature, casts=True)
     inputs = _keras_inputs(model, has_examples)
     if inputs is not None:
         specs = trees.map_leaves(lambda _, x: tf.TensorSpec(x.shape, x.dtype, x.name), inputs)
@@ -79,6 +89,17 @@ def _keras(model: Any, has_examples: bool) -> Traceable:
     else:
         return source
     return replace(source, declared={next(iter(source.signature.parameters)): specs})
+
+
+@contextmanager
+def _without_cudnn(model: Any) -> Iterator[None]:
+    """On a machine with a GPU, recurrent layers would trace into cuDNN's opaque operator."""
+    layers = [layer for layer in model._flatten_layers() if getattr(layer, "use_cudnn", False)]
+    with ExitStack() as restore:
+        for layer in layers:
+            restore.callback(setattr, layer, "use_cudnn", layer.use_cudnn)
+            layer.use_cudnn = False
+        yield
 
 
 def _keras_inputs(model: Any, has_examples: bool) -> Any:

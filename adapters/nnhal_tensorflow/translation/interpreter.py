@@ -77,8 +77,6 @@ class Frame:
         if port in self.given:
             return self.given[port]
         if port.node not in self.outputs:
-            if self.body.nodes[port.node].operator.endswith("NextIteration"):
-                return self._refused(port.node, "TensorFlow 1's loops are not supported")
             raise InvalidModelError(f"the graph has a cycle through '{port.node}'")
         outputs = self.outputs[port.node]
         if isinstance(outputs, Refused | _Dormant):
@@ -147,7 +145,7 @@ class Frame:
             return branch(self.b, predicate, next(sides), next(sides), variables)
 
     def _assuming(self, merge: Node, predicate: Value, side: bool) -> list[Edge]:
-        """The outputs of `merge` when the dormant nodes before it run on one side of a condition."""
+        """The outputs of `merge` once the dormant nodes before it have run on one side."""
 
         def dormant(node: Node) -> bool:
             outputs = self.outputs.get(node.name, _Dormant())

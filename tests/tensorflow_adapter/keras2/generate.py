@@ -25,6 +25,7 @@ def sequential():
         [
             layers.RandomFlip(input_shape=(8, 9, 2)),
             layers.Normalization(),
+            layers.Normalization(mean=[0.1, 0.2], variance=[2, 3]),
             layers.SeparableConv2D(3, 2, padding="same", activation="hard_sigmoid"),
             layers.DepthwiseConv2D(2, 2, "same", activation=layers.LeakyReLU(0.1)),
             layers.Conv2DTranspose(2, 3, 2, "same", output_padding=1, name="up/conv"),
@@ -39,7 +40,16 @@ def sequential():
             layers.Flatten(),
             layers.Dense(3, tf.nn.softmax),
         ]
-    ), [floats(2, 8, 9, 2)]
+    ), [floats(2, 8, 9, 2) * 5]
+
+
+def local():
+    parts = [
+        layers.LocallyConnected2D(2, (2, 3), (1, 2), activation="tanh"),
+        layers.ConvLSTM1D(2, 1),
+        layers.LocallyConnected1D(3, 2, use_bias=False),
+    ]
+    return keras.Sequential([keras.Input((4, 7, 2)), *parts]), [floats(2, 4, 7, 2)]
 
 
 def nested():
@@ -71,7 +81,9 @@ def operations():
 def recurrent():
     tokens, signal = keras.Input((None,), dtype="int32"), keras.Input((None, 3))
     x = layers.Embedding(4, 3, mask_zero=True)(tokens)
-    x = layers.Bidirectional(layers.GRU(2, return_sequences=True))(layers.Add()([x, signal]))
+    x = layers.Bidirectional(layers.GRU(2, "hard_sigmoid", return_sequences=True))(
+        layers.Add()([x, signal])
+    )
     _, *state = layers.LSTM(3, return_state=True)(layers.Concatenate()([x, signal]))
     y = layers.LSTM(3, return_sequences=True)(signal, initial_state=state)
     y = layers.GRU(2, return_sequences=True, recurrent_activation="hard_sigmoid")(y)
@@ -87,14 +99,14 @@ def cells():
 
 def write(archive, make, folder):
     model, inputs = make()
-    model.set_weights([w + random.uniform(0, 0.4, w.shape) for w in model.get_weights()])
+    model.set_weights([w + random.uniform(-0.1, 0.2, w.shape) for w in model.get_weights()])
     for layer in model.layers:
         layer.finalize_state()
     path = folder / (make.__name__ if make is cells else f"{make.__name__}.h5")
-    model.save(path, **{"save_traces": False} if make is cells else {})
+    model.save(path)
     for file in filter(Path.is_file, [path, *path.rglob("*")]):
         archive.write(file, file.relative_to(folder))
-    outputs = tf.nest.flatten(model(inputs if len(inputs) > 1 else inputs[0]))
+    outputs = tf.nest.flatten(model(inputs if len(inputs) > 1 else inputs[0], training=False))
     for role, arrays in (("inputs", inputs), ("outputs", outputs)):
         np.savez(data := io.BytesIO(), *arrays)
         archive.writestr(f"{make.__name__}.{role}.npz", data.getvalue())
@@ -107,5 +119,5 @@ if __name__ == "__main__":
         zipfile.ZipFile(target, "w", zipfile.ZIP_LZMA) as zipped,
         tempfile.TemporaryDirectory() as tmp,
     ):
-        for maker in (sequential, nested, operations, recurrent, cells):
+        for maker in (sequential, local, nested, operations, recurrent, cells):
             write(zipped, maker, Path(tmp))
