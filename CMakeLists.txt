@@ -66,6 +66,10 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx2 -DFOR_AVX2 ${avx2})
   add_kernels(avx512 -DFOR_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprfchw
               -mprefer-vector-width=512)
+  # Processors with AVX-512 but no VNNI use the AVX2 kernels for quantized tensors.
+  file(GLOB quantized ${native}/kernels/quantized/*.c)
+  set_property(SOURCE ${quantized} APPEND PROPERTY COMPILE_OPTIONS
+               $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_avx512>:-mavx512vnni>)
 endif()
 
 find_package(Threads REQUIRED)

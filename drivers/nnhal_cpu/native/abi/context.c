@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "abi/entries.h"
+#include "kernels/quantized/kernels.h"
 
 static const struct {
     const char *name;
@@ -27,6 +28,15 @@ static Isa best_isa(void) {
                                                                                        : ISA_AVX2;
 #endif
     return ISA_SCALAR;
+}
+
+static const QuantizedKernels *quantized_kernels(Isa isa) {
+#ifdef __x86_64__
+    if (isa != ISA_SCALAR)
+        return isa == ISA_AVX512 && HAS("avx512vnni") ? &quantized_avx512 : &quantized_avx2;
+#endif
+    (void)isa;
+    return &quantized_scalar;
 }
 
 static nnhal_status choose_isa(Isa *isa, nnhal_error *error) {
@@ -64,8 +74,8 @@ nnhal_status get_traits(uint32_t device, const nnhal_settings *settings, nnhal_t
     traits->deviations = NNHAL_DEVIATION_WINOGRAD;
     traits->ignored_settings =
         settings->precision == NNHAL_PRECISION_EXACT ? 0 : NNHAL_SETTING_PRECISION;
-    snprintf(traits->fingerprint, sizeof traits->fingerprint, "%s %s", DRIVER_PROCESSOR,
-             isas[isa].name);
+    snprintf(traits->fingerprint, sizeof traits->fingerprint, "%s %s%s", DRIVER_PROCESSOR,
+             isas[isa].name, quantized_kernels(isa)->multiplies_bytes ? " vnni" : "");
     return NNHAL_OK;
 }
 
@@ -79,6 +89,7 @@ nnhal_status create_context(uint32_t device, const nnhal_settings *settings, Con
     context->threads = (int)lesser(settings->threads, MAX_THREADS);
     context->isa = isa;
     context->kernels = isas[isa].kernels;
+    context->quantized = quantized_kernels(isa);
     if (NNHAL_HAS(nnhal_settings, settings, tuning_size)) {
         context->choices.budget_ns = (int64_t)(fmin(fmax(settings->tuning_seconds, 0), 1e6) * 1e9);
         import_tuning(context, settings->tuning, settings->tuning_size);

@@ -68,6 +68,8 @@ static nnhal_status build(Partition *partition, const nnhal_graph *source, nnhal
         TRY(blame(error, i, check_node(graph, &graph->nodes[i], source->operations[i], error)));
     partition->digest = graph_digest(source);
     fuse_epilogues(graph);
+    fuse_quantized_epilogues(graph);
+    TRY(drop_signs(graph, error));
     TRY(form_views(graph, error));
     drop_idle_steps(graph);
     const int threads = partition->context->threads;

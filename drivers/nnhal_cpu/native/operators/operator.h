@@ -14,6 +14,7 @@ typedef struct nnhal_context {
     int threads;
     Isa isa;
     const Kernels *kernels;
+    const struct QuantizedKernels *quantized;
     Weights weights;
     Arenas arenas;
     Choices choices;

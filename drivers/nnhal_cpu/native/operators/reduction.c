@@ -54,7 +54,7 @@ nnhal_status check_reduction(Check *check) {
     return require_result(check, rank, shape);
 }
 
-static void move_reduced_axes_last(const Call *call) {
+void move_reduced_axes_last(const Call *call) {
     const Tensor *x = call->node->inputs[0];
     const Reduction *reduction = call->node->state;
     int64_t dense[MAX_RANK], shape[MAX_RANK], strides[MAX_RANK];

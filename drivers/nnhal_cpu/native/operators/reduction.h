@@ -11,3 +11,5 @@ typedef struct Reduction {
 } Reduction;
 
 nnhal_status check_reduction(Check *check);
+/* Copies a scattered input to the start of scratch. */
+void move_reduced_axes_last(const Call *call);

@@ -1,26 +1,13 @@
+#include "operators/resizing.h"
+
 #include <math.h>
 
 #include "loops/loops.h"
 #include "operators/families.h"
-#include "operators/windows.h"
 
-enum { NEAREST, LINEAR, CUBIC };
 enum { HALF_PIXEL, ALIGN_CORNERS, ASYMMETRIC };
 enum { FLOOR, CEIL, HALF_UP, HALF_DOWN };
 enum { MOST_TAPS = 4 };
-
-typedef struct Axis {
-    int64_t size, count; /* of the input, and of the output */
-    float step;
-    int taps;
-    int64_t offsets, weights; /* where in scratch its tables are, each [count][taps] */
-} Axis;
-
-typedef struct Resize {
-    int mode, coordinates, rounding;
-    double cubic_a;
-    Axis axes[SPATIAL];
-} Resize;
 
 static nnhal_status read_attributes(Check *check, Resize *resize) {
     static const char *const modes[] = {"nearest", "linear", "cubic", NULL};
@@ -58,7 +45,7 @@ static nnhal_status check_resize(Check *check) {
                                : (float)(size - corners) / (float)greater(count - corners, 1);
         resize->axes[missing + i] = (Axis){size, count, step, .taps = 1 << resize->mode};
     }
-    SUPPORT_ONLY(resize->mode == NEAREST || x->dtype == NNHAL_FLOAT32,
+    SUPPORT_ONLY(resize->mode == RESIZE_NEAREST || real_dtype(x) == NNHAL_FLOAT32,
                  "no kernel to interpolate %s", dtype_name(x->dtype));
     return NNHAL_OK;
 }
@@ -70,14 +57,14 @@ static nnhal_status plan_resize(Node *node, Context *context, nnhal_error *error
         axis->offsets = reserve_scratch(node, axis->count * axis->taps * sizeof(int64_t));
         axis->weights = reserve_scratch(node, axis->count * axis->taps * FLOAT_BYTES);
     }
-    if (resize->mode != NEAREST)
+    if (resize->mode != RESIZE_NEAREST)
         node->worker_scratch = resize->axes[WIDTH].size * last_size(node->inputs[0]) * FLOAT_BYTES;
     return NNHAL_OK;
 }
 
 static double tap_weight(const Resize *resize, double distance) {
     const double a = resize->cubic_a, d = distance;
-    if (resize->mode == LINEAR)
+    if (resize->mode == RESIZE_LINEAR)
         return 1 - d;
     return d <= 1 ? ((a + 2) * d - (a + 3)) * d * d + 1 : ((a * d - 5 * a) * d + 8 * a) * d - 4 * a;
 }
@@ -103,48 +90,58 @@ static void fill_tables(const Call *call, const Axis *axis, int64_t pitch) {
     }
 }
 
-static void resize_rows(const void *argument, int64_t begin, int64_t end, int worker) {
-    const Call *call = argument;
+void resize_row(const Call *call, void *out, const void *x, int64_t size, int64_t row, int worker) {
     const Resize *resize = call->node->state;
     const Axis *deep = &resize->axes[DEPTH], *high = deep + 1, *wide = high + 1;
-    const Tensor *x = call->node->inputs[0];
-    const int64_t size = dtype_size(x->dtype), channels = last_size(x);
+    const int64_t channels = last_size(call->node->inputs[0]);
 #define OFFSETS(axis) ((const int64_t *)(call->scratch + (axis)->offsets))
 #define WEIGHTS(axis) ((const float *)(call->scratch + (axis)->weights))
-    for (int64_t row = begin; row < end; row++) {
-        const int64_t y = row % high->count * high->taps;
-        const int64_t z = row / high->count % deep->count * deep->taps;
-        const char *sample = (const char *)input(call, 0) +
-                             row / high->count / deep->count * (x->count / x->shape[0]) * size;
-        void *out = (char *)output(call, 0) + row * wide->count * channels * size;
-        int64_t offsets[MOST_TAPS * MOST_TAPS] = {0};
-        float weights[MOST_TAPS * MOST_TAPS];
-        const int taps = deep->taps * high->taps;
-        for (int i = 0; i < taps; i++) {
-            offsets[i] = OFFSETS(deep)[z + i / high->taps] + OFFSETS(high)[y + i % high->taps];
-            weights[i] = WEIGHTS(deep)[z + i / high->taps] * WEIGHTS(high)[y + i % high->taps];
-        }
-        if (resize->mode == NEAREST) {
-            copy_picked(channels * size, wide->count, out, sample + offsets[0] * size,
-                        OFFSETS(wide));
-            continue;
-        }
-        float *blended = worker_scratch(call, worker);
-        call->kernels->blend(blended, (const float *)sample, offsets, weights, taps, 1,
-                             wide->size * channels);
-        call->kernels->blend(out, blended, OFFSETS(wide), WEIGHTS(wide), wide->taps, wide->count,
-                             channels);
+    const int64_t y = row % high->count * high->taps;
+    const int64_t z = row / high->count % deep->count * deep->taps;
+    const int64_t sample_bytes = deep->size * high->size * wide->size * channels * size;
+    const char *sample = (const char *)x + row / high->count / deep->count * sample_bytes;
+    int64_t offsets[MOST_TAPS * MOST_TAPS] = {0};
+    float weights[MOST_TAPS * MOST_TAPS];
+    const int taps = deep->taps * high->taps;
+    for (int i = 0; i < taps; i++) {
+        offsets[i] = OFFSETS(deep)[z + i / high->taps] + OFFSETS(high)[y + i % high->taps];
+        weights[i] = WEIGHTS(deep)[z + i / high->taps] * WEIGHTS(high)[y + i % high->taps];
     }
+    if (resize->mode == RESIZE_NEAREST) {
+        copy_picked(channels * size, wide->count, out, sample + offsets[0] * size, OFFSETS(wide));
+        return;
+    }
+    float *blended = worker_scratch(call, worker);
+    call->kernels->blend(blended, (const float *)sample, offsets, weights, taps, 1,
+                         wide->size * channels);
+    call->kernels->blend(out, blended, OFFSETS(wide), WEIGHTS(wide), wide->taps, wide->count,
+                         channels);
+}
+
+static void resize_rows(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Call *call = argument;
+    const Tensor *x = call->node->inputs[0];
+    const int64_t size = dtype_size(x->dtype);
+    const int64_t length = ((const Resize *)call->node->state)->axes[WIDTH].count * last_size(x);
+    for (int64_t row = begin; row < end; row++)
+        resize_row(call, (char *)output(call, 0) + row * length * size, input(call, 0), size, row,
+                   worker);
+}
+
+void fill_resize_tables(const Call *call) {
+    const Resize *resize = call->node->state;
+    const Axis *axes = resize->axes;
+    const int64_t channels = last_size(call->node->inputs[0]), row = axes[WIDTH].size * channels;
+    fill_tables(call, &axes[WIDTH], resize->mode == RESIZE_NEAREST ? 1 : channels);
+    fill_tables(call, &axes[HEIGHT], row);
+    fill_tables(call, &axes[DEPTH], row * axes[HEIGHT].size);
 }
 
 static nnhal_status run_resize(const Call *call) {
-    const Resize *resize = call->node->state;
-    const Axis *axes = resize->axes;
+    const Axis *axes = ((const Resize *)call->node->state)->axes;
     const Tensor *x = call->node->inputs[0];
-    const int64_t channels = last_size(x), row = axes[WIDTH].size * channels;
-    fill_tables(call, &axes[WIDTH], resize->mode == NEAREST ? 1 : channels);
-    fill_tables(call, &axes[HEIGHT], row);
-    fill_tables(call, &axes[DEPTH], row * axes[HEIGHT].size);
+    const int64_t channels = last_size(x);
+    fill_resize_tables(call);
     parallel_for(call->threads, x->shape[0] * axes[DEPTH].count * axes[HEIGHT].count,
                  50 + axes[WIDTH].count * (4 + channels / 4) * axes[WIDTH].taps, resize_rows, call);
     return NNHAL_OK;

@@ -1,4 +1,5 @@
 #include "operators/families.h"
+#include "operators/quantized/families.h"
 
 static const Operator *const plain_families[] = {
     view_operators,        matrix_operators,
@@ -11,7 +12,16 @@ static const Operator *const plain_families[] = {
     recurrent_operators,   NULL};
 
 /* For nodes that have a quantized input or output. */
-static const Operator *const quantized_families[] = {NULL};
+static const Operator *const quantized_families[] = {quantized_convolution_operators,
+                                                     quantized_matrix_operators,
+                                                     quantized_pointwise_operators,
+                                                     quantized_conversion_operators,
+                                                     quantized_joining_operators,
+                                                     quantized_folding_operators,
+                                                     quantized_softmax_operators,
+                                                     quantized_resizing_operators,
+                                                     quantized_transposed_convolution_operators,
+                                                     NULL};
 
 static bool any_quantized(Tensor *const *tensors, uint32_t count) {
     for (uint32_t i = 0; i < count; i++)
@@ -21,8 +31,9 @@ static bool any_quantized(Tensor *const *tensors, uint32_t count) {
 }
 
 const Operator *find_operator(const Node *node) {
-    const bool quantized = any_quantized(node->inputs, node->input_count) ||
-                           any_quantized(node->outputs, node->output_count);
+    const bool quantized = (any_quantized(node->inputs, node->input_count) ||
+                            any_quantized(node->outputs, node->output_count)) &&
+                           !ignores_quantization(node);
     for (const Operator *const *family = quantized ? quantized_families : plain_families; *family;
          family++)
         for (const Operator *op = *family; op->number; op++)

@@ -5,6 +5,10 @@
 
 /* Moves additions and activations into the operators that produce their operands. */
 void fuse_epilogues(Graph *graph);
+void fuse_quantized_epilogues(Graph *graph);
+
+/* Makes uint8 of the quantized int8 tensors that stay inside the partition, as products read it. */
+nnhal_status drop_signs(Graph *graph, nnhal_error *error);
 
 /* Removes the movement operators whose readers can work on a view of their input. */
 nnhal_status form_views(Graph *graph, nnhal_error *error);

@@ -1,0 +1,106 @@
+/* Sums and extremes of levels. The least is found as the greatest of their complements. */
+#include <math.h>
+
+#include "kernels/quantized/coding.h"
+
+/* So many levels of a word still fit int32. */
+enum { SAFE_COUNT = 1 << 15, STRIP = 4 };
+
+INLINE int32_t complement(const Folding *folding) {
+    return folding->combine != COMBINE_MIN         ? 0
+           : folding->from.storage == STORAGE_BYTE ? 255
+                                                   : 65535;
+}
+
+/* `greatest` is negative where there was nothing to compare. */
+INLINE Vec extreme_steps(const Folding *folding, Ints greatest) {
+    const Vec steps = to_floats((greatest ^ complement(folding)) - folding->from.zero);
+    return v_select(v_less(to_floats(greatest), v_zero()),
+                    v_set(folding->combine == COMBINE_MIN ? INFINITY : -INFINITY), steps);
+}
+
+/* Dividing last keeps a mean that lies halfway between two steps there. */
+INLINE void store_fold(const Folding *folding, char *out, int64_t index, Vec steps, int count) {
+    steps *= scale_ratio(&folding->from, &folding->to);
+    if (folding->combine == COMBINE_ADD)
+        steps /= folding->divisor;
+    store_steps(folding->to.storage, &folding->to, out, index, steps, count);
+}
+
+/* `vectors` vectors of channels from `first` on, the last of which holds `count`. */
+INLINE void fold_strip(const Folding *folding, Storage storage, bool adds, char *out,
+                       const Taps *taps, int64_t first, int vectors, int count) {
+#define EACH UNROLL for (int v = 0; v < vectors; v++)
+#define COUNT (v < vectors - 1 ? LANES : count)
+    const int32_t flip = folding->from.flip ^ complement(folding);
+    Vec totals[STRIP];
+    Ints partial[STRIP];
+    EACH totals[v] = v_zero(), partial[v] = i_set(adds ? 0 : -1);
+    for (int64_t z = 0; z < taps->counts[0]; z++) {
+        for (int64_t y = 0; y < taps->counts[1]; y++) {
+            int64_t at = first + z * taps->strides[0] + y * taps->strides[1];
+            for (int64_t left = taps->counts[2]; left > 0; left -= SAFE_COUNT) {
+                const int32_t run = (int32_t)lesser(left, SAFE_COUNT);
+                for (int32_t i = 0; i < run; i++, at += taps->strides[2]) {
+                    EACH {
+                        const Ints x =
+                            load_bits(storage, taps->first, at + v * LANES, COUNT) ^ flip;
+                        partial[v] = adds ? partial[v] + x : i_max(partial[v], x);
+                    }
+                }
+                if (adds)
+                    EACH totals[v] += to_floats(partial[v] - run * folding->from.zero),
+                        partial[v] = i_set(0);
+            }
+        }
+    }
+    EACH store_fold(folding, out, first + v * LANES,
+                    adds ? totals[v] : extreme_steps(folding, partial[v]), COUNT);
+}
+
+INLINE void fold_channels(Folding folding, Storage storage, bool adds, char *out,
+                          const Taps *taps) {
+    int64_t first = 0;
+    for (; first + STRIP * LANES <= taps->channels; first += STRIP * LANES)
+        fold_strip(&folding, storage, adds, out, taps, first, STRIP, LANES);
+    for (; first + 2 * LANES <= taps->channels; first += 2 * LANES)
+        fold_strip(&folding, storage, adds, out, taps, first, 2, LANES);
+    for (; first < taps->channels; first += LANES)
+        fold_strip(&folding, storage, adds, out, taps, first, 1,
+                   (int)lesser(LANES, taps->channels - first));
+}
+
+void KERNEL(fold_taps)(const Folding *folding, void *out, const Taps *taps) {
+    const bool adds = folding->combine == COMBINE_ADD;
+    if (folding->from.storage == STORAGE_WORD)
+        fold_channels(*folding, STORAGE_WORD, adds, out, taps);
+    else if (adds)
+        fold_channels(*folding, STORAGE_BYTE, true, out, taps);
+    else
+        fold_channels(*folding, STORAGE_BYTE, false, out, taps);
+}
+
+void KERNEL(fold_run)(const Folding *folding, void *out, const void *x, int64_t count) {
+    const int32_t flip = folding->from.flip ^ complement(folding);
+    int64_t total = -count * folding->from.zero;
+    int32_t greatest = -1;
+    for (int64_t first = 0; first < count; first += SAFE_COUNT) {
+        const int run = (int)lesser(SAFE_COUNT, count - first);
+        int32_t sum = 0;
+#define FOLD(type)                                                                                 \
+    for (int i = 0; i < run; i++) {                                                                \
+        const int32_t level = ((const type *)x)[first + i] ^ flip;                                 \
+        sum += level;                                                                              \
+        greatest = level > greatest ? level : greatest;                                            \
+    }
+        if (folding->from.storage == STORAGE_BYTE) {
+            FOLD(uint8_t)
+        } else {
+            FOLD(uint16_t)
+        }
+        total += sum;
+    }
+    const bool adds = folding->combine == COMBINE_ADD;
+    store_fold(folding, out, 0,
+               adds ? v_set((float)total) : extreme_steps(folding, i_set(greatest)), 1);
+}

@@ -1,0 +1,10 @@
+#include "kernels/quantized/declarations.h"
+
+#define ENTRY(result, name, parameters) .name = KERNEL(name),
+
+const QuantizedKernels KERNEL(quantized) = {.lanes = LANES,
+                                            .panel = PANEL,
+#ifdef HAS_DOT_BYTES
+                                            .multiplies_bytes = true,
+#endif
+                                            EACH_QUANTIZED_KERNEL(ENTRY)};

@@ -1,0 +1,88 @@
+#include "operators/quantized/convolution.h"
+
+#include "operators/quantized/families.h"
+
+static nnhal_status check_convolution(Check *check) {
+    QuantizedConvolution *conv = check->node->state;
+    Window *w = &conv->window;
+    TRY(check_convolution_window(check, w, false));
+    TRY(check_factors(check, 0, product(w->taps, SPATIAL) * (w->channels / w->groups)));
+    conv->depthwise = w->groups > 1 && w->groups == w->channels;
+    conv->product.factors.epilogue.takes_residual &= !conv->depthwise;
+    int64_t borders[SPATIAL];
+    for (int axis = 0; axis < SPATIAL; axis++)
+        borders[axis] = w->before[axis] + w->after[axis];
+    return support_borders(check, borders);
+}
+
+static void locate(const Node *node, Rows *rows) {
+    const QuantizedConvolution *conv = node->state;
+    const Product *p = &conv->product;
+    const Window *w = &conv->window;
+    const int64_t group = rows->instance ? rows->instance * p->pitches[WIDTH] / w->groups : 0;
+    const int64_t hop = w->strides[WIDTH] * p->pitches[WIDTH];
+    Pixel pixel = pixel_at(w->out_sizes, rows->first);
+    for (int64_t *out = rows->offsets, *end = out + rows->count; out < end;) {
+        int64_t offset = group + pixel.sample * p->sample_pitch;
+        for (int axis = 0; axis < SPATIAL; axis++)
+            offset += pixel.at[axis] * w->strides[axis] * p->pitches[axis];
+        const int64_t count = lesser(end - out, w->out_sizes[WIDTH] - pixel.at[WIDTH]);
+        for (int64_t i = 0; i < count; i++, offset += hop)
+            *out++ = offset;
+        pixel.at[WIDTH] += count - 1;
+        next_pixel(w->out_sizes, &pixel);
+    }
+    rows->part = rows->instance;
+    rows->out_stride = w->out_channels;
+    rows->at = rows->first * w->out_channels;
+}
+
+static Source source(const Node *node, int64_t part, int64_t segment) {
+    const int64_t run = ((const Factors *)node->state)->run;
+    (void)part;
+    return (Source){segment * run, run};
+}
+
+static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *error) {
+    QuantizedConvolution *conv = node->state;
+    if (conv->depthwise)
+        return plan_quantized_depthwise(node, context, error);
+    const Window *w = &conv->window;
+    Product *p = &conv->product;
+    Factors *f = &p->factors;
+    f->parts = f->groups = p->instances = w->groups;
+    f->columns = w->out_channels / w->groups;
+    f->run = w->channels / w->groups;
+    f->column_stride = f->depth;
+    f->depth_stride = 1;
+    f->source = source;
+    p->batch = w->batch;
+    p->channels = w->channels;
+    for (int axis = 0; axis < SPATIAL; axis++) {
+        p->sizes[axis] = w->sizes[axis];
+        p->before[axis] = w->before[axis];
+        p->padded[axis] = w->before[axis] + w->sizes[axis] + w->after[axis];
+        p->taps[axis] = w->taps[axis];
+        p->gaps[axis] = w->dilations[axis];
+    }
+    /* Neighbouring taps make one run, which fills its steps even with three channels. */
+    if (w->groups == 1 && w->dilations[WIDTH] == 1) {
+        f->run *= w->taps[WIDTH];
+        p->taps[WIDTH] = 1;
+    }
+    p->rows = out_pixels(w);
+    p->shares_rows = true;
+    p->locate = locate;
+    return plan_integer_product(node, context, error);
+}
+
+static nnhal_status run_convolution(const Call *call) {
+    const QuantizedConvolution *conv = call->node->state;
+    return (conv->depthwise ? run_quantized_depthwise : run_integer_product)(call);
+}
+
+const Operator quantized_convolution_operators[] = {
+    {NNHAL_OP_CONV, 2, 3, 1, FLOATS, .flags = MIXES_SIGNS | HAS_EPILOGUE,
+     .state_size = sizeof(QuantizedConvolution), .check = check_convolution,
+     .plan = plan_convolution, .run = run_convolution},
+    {0}};

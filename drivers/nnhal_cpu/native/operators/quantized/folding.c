@@ -1,0 +1,102 @@
+/* Pooling and reductions, which add or compare integers and then scale the result once. */
+#include "operators/pooling.h"
+#include "operators/quantized/families.h"
+#include "operators/reduction.h"
+
+enum { STRIP = 64 };
+
+static nnhal_status check_folding(Check *check) {
+    const Node *node = check->node;
+    TRY(plain_operator(node->number)->check(check));
+    TRY(support_coded(check, node->inputs[0], NARROW_TYPES, "the input"));
+    return support_coded(check, node->outputs[0], WRITTEN_TYPES, "the output");
+}
+
+static Folding folding_of(const Node *node) {
+    return (Folding){*(const Combine *)node->op->detail, 1, coding_of(node->inputs[0]),
+                     coding_of(node->outputs[0])};
+}
+
+static void pool_pixels(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Call *call = argument;
+    const Pool *pool = call->node->state;
+    const Window *w = &pool->window;
+    Folding folding = folding_of(call->node);
+    const int64_t pitch = w->channels * storage_size(folding.to.storage);
+    const void *x = input(call, 0);
+    char *out = output(call, 0);
+    (void)worker;
+    Pixel pixel = pixel_at(w->out_sizes, begin);
+    for (; begin < end; begin++, next_pixel(w->out_sizes, &pixel)) {
+        const Taps taps = pool_taps(w, &pixel, x, storage_size(folding.from.storage));
+        if (folding.combine == COMBINE_ADD)
+            folding.divisor = (float)counted_taps(pool, &pixel);
+        call->context->quantized->fold_taps(&folding, out + begin * pitch, &taps);
+    }
+}
+
+static nnhal_status run_pool(const Call *call) {
+    const Window *w = &((const Pool *)call->node->state)->window;
+    const int64_t taps = times(w->taps[DEPTH] * w->taps[HEIGHT], w->taps[WIDTH]);
+    parallel_for(call->threads, out_pixels(w), 60 + times(taps + 4, 1 + w->channels / 16),
+                 pool_pixels, call);
+    return NNHAL_OK;
+}
+
+static void reduce_strips(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Call *call = argument;
+    const Reduction *reduction = call->node->state;
+    const QuantizedKernels *kernels = call->context->quantized;
+    const int64_t length = reduction->sizes.length, inner = reduction->sizes.inner;
+    const int64_t strips = ceil_div(inner, STRIP);
+    const char *x = reduction->scattered ? call->scratch : input(call, 0);
+    Folding folding = folding_of(call->node);
+    if (call->node->number == NNHAL_OP_REDUCE_MEAN)
+        folding.divisor = (float)length;
+    (void)worker;
+    for (int64_t i = begin; i < end; i++) {
+        const int64_t outer = i / strips, column = i % strips * STRIP;
+        const int64_t first =
+            (outer * length * inner + column) * storage_size(folding.from.storage);
+        const Taps taps = {length ? x + first : NULL,
+                           {1, 1, length},
+                           {0, 0, inner},
+                           lesser(STRIP, inner - column)};
+        char *out =
+            (char *)output(call, 0) + (outer * inner + column) * storage_size(folding.to.storage);
+        if (inner == 1)
+            kernels->fold_run(&folding, out, taps.first, length);
+        else
+            kernels->fold_taps(&folding, out, &taps);
+    }
+}
+
+static nnhal_status run_reduction(const Call *call) {
+    const Reduction *reduction = call->node->state;
+    const Around sizes = reduction->sizes;
+    if (reduction->scattered)
+        move_reduced_axes_last(call);
+    parallel_for(call->threads, sizes.outer * ceil_div(sizes.inner, STRIP),
+                 60 + sizes.length * lesser(sizes.inner, STRIP) / 12, reduce_strips, call);
+    return NNHAL_OK;
+}
+
+#define FOLDING(name, combine, state, runner)                                                      \
+    {NNHAL_OP_##name,                                                                              \
+     1,                                                                                            \
+     1,                                                                                            \
+     1,                                                                                            \
+     FLOATS,                                                                                       \
+     .flags = MIXES_SIGNS,                                                                         \
+     .state_size = sizeof(state),                                                                  \
+     .detail = &(const Combine){COMBINE_##combine},                                                \
+     .check = check_folding,                                                                       \
+     .run = runner}
+
+const Operator quantized_folding_operators[] = {FOLDING(MAX_POOL, MAX, Pool, run_pool),
+                                                FOLDING(AVERAGE_POOL, ADD, Pool, run_pool),
+                                                FOLDING(REDUCE_SUM, ADD, Reduction, run_reduction),
+                                                FOLDING(REDUCE_MEAN, ADD, Reduction, run_reduction),
+                                                FOLDING(REDUCE_MAX, MAX, Reduction, run_reduction),
+                                                FOLDING(REDUCE_MIN, MIN, Reduction, run_reduction),
+                                                {0}};

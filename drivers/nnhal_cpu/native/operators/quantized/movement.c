@@ -1,0 +1,78 @@
+/* Operators that move elements. Only Concat can also give them another quantization. */
+#include "operators/joining.h"
+#include "operators/quantized/families.h"
+#include "operators/walk.h"
+
+bool ignores_quantization(const Node *node) {
+    if (!node->input_count || !node->output_count)
+        return false;
+    const Tensor *x = node->inputs[0];
+    switch (node->number) {
+    case NNHAL_OP_RESHAPE:
+    case NNHAL_OP_TRANSPOSE:
+    case NNHAL_OP_BROADCAST:
+    case NNHAL_OP_SLICE:
+    case NNHAL_OP_GATHER:
+    case NNHAL_OP_GATHER_ELEMENTS:
+    case NNHAL_OP_GATHER_ND:
+        return same_coding(x, node->outputs[0]);
+    case NNHAL_OP_ARG_MAX:
+    case NNHAL_OP_ARG_MIN:
+        return is_coded(x, CODED_TYPES);
+    default:
+        return false;
+    }
+}
+
+static nnhal_status check_concat(Check *check) {
+    const Node *node = check->node;
+    TRY(plain_operator(NNHAL_OP_CONCAT)->check(check));
+    for (uint32_t i = 0; i < node->input_count; i++)
+        TRY(support_coded(check, node->inputs[i], WRITTEN_TYPES, "a part"));
+    return support_coded(check, node->outputs[0], WRITTEN_TYPES, "the output");
+}
+
+static nnhal_status run_concat(const Call *call) {
+    const Node *node = call->node;
+    const Tensor *y = node->outputs[0];
+    const int axis = *(const int *)node->state;
+    const Around sizes = around(y, axis);
+    const int64_t size = dtype_size(y->dtype), stride = sizes.length * sizes.inner;
+    char *to = output(call, 0);
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        const Tensor *part = node->inputs[i];
+        const int64_t columns = part->shape[axis] * sizes.inner;
+        if (same_coding(part, y))
+            copy_strided(call, size, 2, (int64_t[]){sizes.outer, columns}, to,
+                         (int64_t[]){stride, 1}, input(call, i), NULL);
+        else if (columns)
+            recode_rows(call, plane_of(y, to, stride), plane_of(part, input(call, i), columns),
+                        sizes.outer, columns);
+        to += columns * size;
+    }
+    return NNHAL_OK;
+}
+
+static nnhal_status check_pad(Check *check) {
+    const Node *node = check->node;
+    TRY(plain_operator(NNHAL_OP_PAD)->check(check));
+    SUPPORT_ONLY(same_coding(node->inputs[0], node->outputs[0]),
+                 "the input and the output must have the same one scale and zero point");
+    return NNHAL_OK;
+}
+
+static nnhal_status plan_pad(Node *node, Context *context, nnhal_error *error) {
+    Padding *padding = node->state;
+    (void)context, (void)error;
+    store_real(node->outputs[0], &padding->element, 0, 0, padding->value);
+    return NNHAL_OK;
+}
+
+static nnhal_status run_pad(const Call *call) { return plain_operator(NNHAL_OP_PAD)->run(call); }
+
+const Operator quantized_joining_operators[] = {
+    {NNHAL_OP_CONCAT, 1, MANY, 1, FLOATS, .flags = MIXES_SIGNS, .state_size = sizeof(int),
+     .check = check_concat, .run = run_concat},
+    {NNHAL_OP_PAD, 1, 1, 1, FLOATS, .state_size = sizeof(Padding), .check = check_pad,
+     .plan = plan_pad, .run = run_pad},
+    {0}};

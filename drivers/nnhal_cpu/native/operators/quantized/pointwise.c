@@ -1,0 +1,214 @@
+/* Elementwise operators. A function of one tensor of bytes becomes a table before it runs. */
+#include "operators/quantized/pointwise.h"
+
+#include <stdalign.h>
+
+#include "operators/quantized/families.h"
+#include "operators/walk.h"
+
+enum { BUFFER = 1024, TABLE_CHUNK = 4096 };
+
+/* Has the plain operator check the node as one of float32 tensors, and choose its function. */
+static nnhal_status check_as_real(Check *check) {
+    Node *node = check->node;
+    Tensor tensors[3], *inputs[] = {&tensors[1], &tensors[2]};
+    for (uint32_t i = 0; i <= node->input_count; i++) {
+        const Tensor *given = i ? node->inputs[i - 1] : node->outputs[0];
+        tensors[i] = (Tensor){real_dtype(given), given->rank, given->shape, .count = given->count};
+    }
+    Node real = {.op = plain_operator(node->number),
+                 .number = node->number,
+                 .input_count = node->input_count,
+                 .output_count = 1,
+                 .inputs = inputs,
+                 .outputs = (Tensor *[]){tensors},
+                 .state = node->state};
+    Check inner = {&real, check->operation, 0, check->error};
+    TRY(real.op->check(&inner));
+    check->read = inner.read;
+    node->overwrites = real.overwrites;
+    ((Pointwise *)node->state)->activation = real.activation;
+    return NNHAL_OK;
+}
+
+static nnhal_status check_pointwise(Check *check) {
+    const Node *node = check->node;
+    TRY(check_as_real(check));
+    for (uint32_t i = 0; i < node->input_count; i++)
+        TRY(support_coded(check, node->inputs[i], WRITTEN_TYPES, "an input"));
+    return support_coded(check, node->outputs[0], WRITTEN_TYPES, "the output");
+}
+
+static Plane plane_at(Plane plane, int64_t row, int64_t column) {
+    plane.data +=
+        (row * plane.stride + (plane.repeats ? 0 : column)) * storage_size(plane.coding.storage);
+    return plane;
+}
+
+static void map_unary(const Pointwise *state, const Kernels *floats,
+                      const QuantizedKernels *kernels, const Plane *planes, int64_t rows,
+                      int64_t columns) {
+    alignas(CACHE_LINE) float reals[BUFFER];
+    const Plane buffer = float_plane(reals, 0);
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t column = 0; column < columns; column += BUFFER) {
+            const int64_t count = lesser(BUFFER, columns - column);
+            const Plane out = plane_at(planes[0], row, column),
+                        x = plane_at(planes[1], row, column);
+            kernels->recode(&buffer, &x, 1, count);
+            if (state->mapping.loop)
+                state->mapping.loop(count, reals, (const void *[]){reals});
+            floats->activate(&state->activation, reals, reals, 1, count, count);
+            kernels->recode(&out, &buffer, 1, count);
+        }
+    }
+}
+
+void map_planes(const Node *node, const Kernels *floats, const QuantizedKernels *kernels,
+                const Plane *planes, int64_t rows, int64_t columns) {
+    if (node->number == NNHAL_OP_QUANTIZE)
+        kernels->recode(&planes[0], &planes[1], rows, columns);
+    else if (node->input_count == 1)
+        map_unary(node->state, floats, kernels, planes, rows, columns);
+    else
+        kernels->combine_planes(*(const Binary *)node->op->detail, &planes[0], &planes[1],
+                                &planes[2], rows, columns);
+}
+
+typedef struct Job {
+    const Call *call;
+    Plane planes[3];
+} Job;
+
+static void map_tile(const void *argument, const Walk *walk, const int64_t *offsets, int64_t rows,
+                     int64_t columns) {
+    Job job = *(const Job *)argument;
+    bool runs = true;
+    for (int i = 0; i < walk->operands; i++) {
+        Plane *plane = &job.planes[i];
+        plane->data += offsets[i] * storage_size(plane->coding.storage);
+        plane->stride = row_stride(walk, i);
+        plane->repeats = !column_stride(walk, i);
+        runs &= plane->repeats || column_stride(walk, i) == 1;
+    }
+    const Call *call = job.call;
+    if (runs) {
+        map_planes(call->node, call->kernels, call->context->quantized, job.planes, rows, columns);
+        return;
+    }
+    /* A view whose last axis has one element leaves a strided one last. */
+    for (int64_t row = 0; row < rows; row++) {
+        Plane planes[3];
+        for (int i = 0; i < walk->operands; i++) {
+            planes[i] = plane_at(job.planes[i], row, 0);
+            planes[i].stride = column_stride(walk, i);
+        }
+        map_planes(call->node, call->kernels, call->context->quantized, planes, columns, 1);
+    }
+}
+
+static nnhal_status run_pointwise(const Call *call) {
+    const Node *node = call->node;
+    const Mapping *mapping = node->state;
+    Job job = {call, {plane_of(node->outputs[0], output(call, 0), 0)}};
+    Walk walk;
+    walk.operands = 1 + (int)node->input_count;
+    dense_strides(mapping->rank, mapping->shape, walk.strides[0]);
+    for (uint32_t i = 0; i < node->input_count; i++) {
+        job.planes[1 + i] = plane_of(node->inputs[i], input(call, i), 0);
+        broadcast_strides(node->inputs[i], mapping->rank, walk.strides[1 + i]);
+    }
+    walk_shape(&walk, mapping->rank, mapping->shape);
+    walk_tiles(&walk, call->threads, mapping->cost + (node->input_count == 1 ? 16 : 2), map_tile,
+               &job);
+    return NNHAL_OK;
+}
+
+static Layout demands(const Node *node, uint32_t input) {
+    (void)node, (void)input;
+    return LAYOUT_RUNS;
+}
+
+static nnhal_status plan_table(Node *node, Context *context, nnhal_error *error) {
+    (void)context, (void)error;
+    settle_table(&((Pointwise *)node->state)->table, coding_of(node->inputs[0]).flip,
+                 coding_of(node->outputs[0]).flip);
+    return NNHAL_OK;
+}
+
+static void look_up_chunks(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Call *call = argument;
+    const int64_t first = begin * TABLE_CHUNK;
+    const int64_t count = lesser(end * TABLE_CHUNK, call->node->outputs[0]->count) - first;
+    (void)worker;
+    call->context->quantized->look_up(((const Pointwise *)call->node->state)->table.stored,
+                                      (uint8_t *)output(call, 0) + first,
+                                      (const uint8_t *)input(call, 0) + first, 1, count, count);
+}
+
+static nnhal_status run_table(const Call *call) {
+    parallel_for(call->threads, ceil_div(call->node->outputs[0]->count, TABLE_CHUNK),
+                 TABLE_CHUNK / 8, look_up_chunks, call);
+    return NNHAL_OK;
+}
+
+const Operator table_operator = {.flags = MIXES_SIGNS, .plan = plan_table, .run = run_table};
+
+#define POINTWISE(name, arity, binary)                                                             \
+    {NNHAL_OP_##name,                                                                              \
+     arity,                                                                                        \
+     arity,                                                                                        \
+     1,                                                                                            \
+     FLOATS,                                                                                       \
+     .flags = MIXES_SIGNS | IS_POINTWISE,                                                          \
+     .state_size = sizeof(Pointwise),                                                              \
+     .detail = binary,                                                                             \
+     .check = check_pointwise,                                                                     \
+     .run = run_pointwise,                                                                         \
+     .demands = demands}
+#define UNARY(name) POINTWISE(name, 1, NULL)
+#define BINARY(name) POINTWISE(name, 2, &(const Binary){BINARY_##name})
+
+const Operator quantized_pointwise_operators[] = {BINARY(ADD),
+                                                  BINARY(SUB),
+                                                  BINARY(MUL),
+                                                  BINARY(DIV),
+                                                  BINARY(MAXIMUM),
+                                                  BINARY(MINIMUM),
+                                                  BINARY(PRELU),
+                                                  UNARY(NEG),
+                                                  UNARY(ABS),
+                                                  UNARY(SIGN),
+                                                  UNARY(FLOOR),
+                                                  UNARY(CEIL),
+                                                  UNARY(ROUND),
+                                                  UNARY(TRUNC),
+                                                  UNARY(EXP),
+                                                  UNARY(EXPM1),
+                                                  UNARY(LOG),
+                                                  UNARY(LOG1P),
+                                                  UNARY(SQRT),
+                                                  UNARY(RSQRT),
+                                                  UNARY(TANH),
+                                                  UNARY(ERF),
+                                                  UNARY(SIN),
+                                                  UNARY(COS),
+                                                  UNARY(TAN),
+                                                  UNARY(ASIN),
+                                                  UNARY(ACOS),
+                                                  UNARY(ATAN),
+                                                  UNARY(SINH),
+                                                  UNARY(COSH),
+                                                  UNARY(ASINH),
+                                                  UNARY(ACOSH),
+                                                  UNARY(ATANH),
+                                                  UNARY(CLAMP),
+                                                  UNARY(HARD_SIGMOID),
+                                                  UNARY(LEAKY_RELU),
+                                                  UNARY(ELU),
+                                                  UNARY(SIGMOID),
+                                                  UNARY(SILU),
+                                                  UNARY(HARD_SWISH),
+                                                  UNARY(SOFTPLUS),
+                                                  UNARY(GELU),
+                                                  {0}};

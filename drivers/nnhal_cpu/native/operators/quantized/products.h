@@ -1,0 +1,39 @@
+/* Shares out products in which every column reads the same input.
+ *
+ * The input is read in place if it has the form of a step and needs no padding. Otherwise it is
+ * staged, with its padding, so that every row of the product has its segments at the same offsets.
+ */
+#pragma once
+
+#include "operators/quantized/factors.h"
+#include "operators/windows.h"
+
+/* Some rows of one of the products that a node consists of. */
+typedef struct Rows {
+    int64_t instance, first, count; /* `locate` may lower the count */
+    int64_t *offsets;               /* of each row in the staged input, in bytes */
+    int64_t part, at, out_stride;   /* as for multiply_part */
+} Rows;
+
+typedef struct Product {
+    Factors factors;
+
+    /* The operator sets these too before it calls plan_integer_product. */
+    int64_t batch, channels, sizes[SPATIAL]; /* of the input */
+    int64_t before[SPATIAL], padded[SPATIAL];
+    int64_t taps[SPATIAL], gaps[SPATIAL]; /* a segment for each tap, and the pixels between them */
+    int64_t instances, rows;
+    bool shares_rows; /* the instances read and write the same pixels */
+    void (*locate)(const Node *node, Rows *rows);
+
+    bool stages;
+    int64_t staged, segment_offsets;        /* in scratch */
+    int64_t pitches[SPATIAL], sample_pitch; /* of the staged input, in bytes */
+    int64_t row_block, column_block;
+} Product;
+
+nnhal_status plan_integer_product(Node *node, Context *context, nnhal_error *error);
+nnhal_status run_integer_product(const Call *call);
+
+/* Refuses borders that would make the staged input vastly larger than the input itself. */
+nnhal_status support_borders(Check *check, const int64_t *borders);

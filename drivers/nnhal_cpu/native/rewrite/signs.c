@@ -1,0 +1,43 @@
+#include "operators/quantized/codings.h"
+#include "rewrite/rewrite.h"
+
+static bool is_signed_bytes(const Tensor *tensor) {
+    return is_coded(tensor, DTYPE_BIT(NNHAL_INT8));
+}
+
+/* An operator that moves bytes as they are ties the signs of its first input and its output. */
+static bool spread_fixed_signs(const Graph *graph, bool *fixed) {
+    bool spread = false;
+    for (uint32_t step = 0; step < graph->step_count; step++) {
+        const Node *node = graph->steps[step];
+        if (!node || node->op->flags & MIXES_SIGNS || !is_signed_bytes(node->inputs[0]))
+            continue;
+        bool *from = &fixed[node->inputs[0] - graph->tensors];
+        bool *to = &fixed[node->outputs[0] - graph->tensors];
+        if (*from != *to)
+            *from = *to = spread = true;
+    }
+    return spread;
+}
+
+nnhal_status drop_signs(Graph *graph, nnhal_error *error) {
+    bool *fixed = region_take(&graph->region, graph->tensor_count, sizeof *fixed);
+    if (!fixed)
+        return out_of_memory(error, "the graph");
+    for (uint32_t i = 0; i < graph->tensor_count; i++)
+        fixed[i] = graph->tensors[i].slot != SLOT_ARENA;
+    while (spread_fixed_signs(graph, fixed))
+        continue;
+    for (uint32_t i = 0; i < graph->tensor_count; i++) {
+        Tensor *tensor = &graph->tensors[i];
+        if (fixed[i] || !is_signed_bytes(tensor))
+            continue;
+        const int32_t zero = coding_of(tensor).zero;
+        nnhal_quantization *q = region_copy(&graph->region, tensor->quantization, 1, sizeof *q);
+        if (!q || !(q->zero_points = region_copy(&graph->region, &zero, 1, sizeof zero)))
+            return out_of_memory(error, "the graph");
+        tensor->dtype = NNHAL_UINT8;
+        tensor->quantization = q;
+    }
+    return NNHAL_OK;
+}

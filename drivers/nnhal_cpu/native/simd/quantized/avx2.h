@@ -1,0 +1,61 @@
+/* AVX2 multiplies bytes only into sums that saturate, so all its products are of words. */
+#pragma once
+
+#include "simd/quantized/copying.h"
+
+INLINE Ints i_max(Ints a, Ints b) { return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+INLINE Ints to_nearest(Vec x) { return (Ints)_mm256_cvtps_epi32(x); }
+
+/* As one statement, so that the compiler cannot gather products until the registers run out. */
+INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
+    Ints products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sums), "=&x"(products)
+            : "x"(a), "x"(b));
+    return sums;
+}
+
+INLINE Ints i_load_bytes(const void *p, int count) {
+    return (Ints)_mm256_cvtepu8_epi32(
+        count == LANES ? _mm_loadl_epi64(p) : _mm256_castsi256_si128((__m256i)b_load(p, count)));
+}
+
+INLINE Ints i_load_words(const void *p, int count) {
+    return (Ints)_mm256_cvtepu16_epi32(count == LANES
+                                           ? _mm_loadu_si128(p)
+                                           : _mm256_castsi256_si128((__m256i)b_load(p, 2 * count)));
+}
+
+INLINE __m128i to_words(Ints x) {
+    return _mm_packus_epi32(_mm256_castsi256_si128((__m256i)x),
+                            _mm256_extracti128_si256((__m256i)x, 1));
+}
+
+INLINE void i_store_bytes(void *p, Ints x, int count) {
+    const __m128i words = to_words(x & 0xff);
+    b_store(p, (Bytes)_mm256_castsi128_si256(_mm_packus_epi16(words, words)), 0, 1, count);
+}
+
+INLINE void i_store_words(void *p, Ints x, int count) {
+    b_store(p, (Bytes)_mm256_castsi128_si256(to_words(x & 0xffff)), 0, 2, 2 * count);
+}
+
+INLINE Bytes narrow(const Vec x[4], int zero, int low) {
+    __m256i words[2];
+    UNROLL for (int i = 0; i < 2; i++) words[i] = _mm256_adds_epi16(
+        _mm256_packs_epi32(_mm256_cvtps_epi32(x[2 * i]), _mm256_cvtps_epi32(x[2 * i + 1])),
+        _mm256_set1_epi16((short)zero));
+    const __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words[0], words[1]),
+                                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    return (Bytes)_mm256_max_epu8(bytes, _mm256_set1_epi8((char)low));
+}
+
+#define HAS_B_PICK
+INLINE Bytes b_pick(const uint8_t *table, Bytes x) {
+    return (Bytes)_mm256_shuffle_epi8(
+        _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)x);
+}
+
+INLINE Bytes b_add_saturating(Bytes x, uint8_t y) {
+    return (Bytes)_mm256_adds_epu8((__m256i)x, _mm256_set1_epi8((char)y));
+}

@@ -1,0 +1,34 @@
+/* Integer vectors, beside those of simd/simd.h.
+ *
+ * Ints holds LANES elements and Bytes four times as many. Narrow elements are loaded with zeros
+ * above them and stored by their low bits. dot_words adds to each lane the two products of the
+ * int16 in it, which cannot saturate; dot_bytes, where there is one, the four of uint8 and int8.
+ * Sums wrap around. */
+#pragma once
+
+#include "simd/simd.h"
+
+typedef uint8_t Bytes __attribute__((vector_size(sizeof(Vec))));
+
+/* Adding this pushes a small number's fraction out of the float, rounding half to even. */
+#define WHOLE 0x1.8p23f
+
+INLINE Ints i_set(int32_t x) { return (Ints){0} + x; }
+INLINE Ints i_load(const void *p) { return (Ints)v_load(p); }
+INLINE void i_store(void *p, Ints x) { v_store(p, (Vec)x); }
+INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
+
+/* The four bytes at `p`, however it is aligned, in every lane. */
+INLINE Ints i_repeat(const void *p) {
+    int32_t x;
+    memcpy(&x, p, sizeof x);
+    return i_set(x);
+}
+
+#if defined(FOR_AVX512)
+#include "simd/quantized/avx512.h"
+#elif defined(FOR_AVX2)
+#include "simd/quantized/avx2.h"
+#else
+#include "simd/quantized/portable.h"
+#endif

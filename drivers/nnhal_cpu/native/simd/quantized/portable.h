@@ -1,0 +1,51 @@
+#pragma once
+
+#include "simd/quantized/copying.h"
+
+typedef int16_t Words __attribute__((vector_size(sizeof(Vec))));
+
+INLINE Ints i_max(Ints a, Ints b) { return (Ints)v_select(a > b, (Vec)a, (Vec)b); }
+
+/* For magnitudes below 2^22. */
+INLINE Ints to_nearest(Vec x) { return (Ints)((Bits)(x + WHOLE) - (Bits)v_set(WHOLE)); }
+
+INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
+#if defined(__aarch64__)
+    const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
+    const Bits pairs =
+        (Bits)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#else
+    const Ints low = ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16);
+    const Bits pairs = (Bits)low + (Bits)((a >> 16) * (b >> 16));
+#endif
+    return (Ints)((Bits)sums + pairs);
+}
+
+INLINE Ints i_load_bytes(const void *p, int count) {
+    const Bytes x = load_front(p, count, LANES);
+    return (Ints){x[0], x[1], x[2], x[3]};
+}
+
+INLINE Ints i_load_words(const void *p, int count) {
+    const Words x = (Words)load_front(p, 2 * count, 2 * LANES);
+    return (Ints){x[0], x[1], x[2], x[3]} & 0xffff;
+}
+
+INLINE void i_store_bytes(void *p, Ints x, int count) {
+    b_store(p, (Bytes){x[0], x[1], x[2], x[3]}, 0, 1, count);
+}
+
+INLINE void i_store_words(void *p, Ints x, int count) {
+    b_store(p, (Bytes)(Words){x[0], x[1], x[2], x[3]}, 0, 2, 2 * count);
+}
+
+static __attribute__((noinline, unused)) Bytes narrow(const Vec x[4], int zero, int low) {
+    typedef int32_t Sixteen __attribute__((vector_size(4 * sizeof(Vec))));
+    union {
+        Ints quarters[4];
+        Sixteen all;
+    } levels;
+    UNROLL for (int i = 0; i < 4; i++) levels.quarters[i] =
+        to_nearest(v_max(x[i], v_set(low - zero))) + zero;
+    return __builtin_convertvector(levels.all, Bytes);
+}
