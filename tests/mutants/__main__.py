@@ -8,6 +8,7 @@ def main():
     parser = argparse.ArgumentParser(prog="python -m tests.mutants")
     parser.add_argument("names", nargs="*", help="modules or mutants; all by default")
     parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--most", type=int, help="give up after so many cases")
     args = parser.parse_args()
     chosen = {
         name: mutant
@@ -18,13 +19,13 @@ def main():
         parser.error(f"no mutant is named {', '.join(args.names)}")
     caught = 0
     for name, mutant in chosen.items():
-        found = catch(mutant, args.seed)
+        found = catch(mutant, args.seed, args.most)
         if found is None:
             print(f"MISSED {name}", flush=True)
             continue
         spec, result, count = found
         # An exception in a mutant's own code is not the fault that it stands for.
-        broken = " failed in " in result.message or "Traceback" in result.message
+        broken = " failed in " in result.message or 'File "' in result.message
         caught += not broken
         message = result.message.splitlines()[0][:110]
         print(

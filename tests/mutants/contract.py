@@ -230,3 +230,15 @@ class RemembersEachRun(Mutant):
     def execute(self, partition, inputs, outputs, execution):
         super().execute(partition, inputs, outputs, execution)
         partition.context.setdefault("runs", []).append([x.copy() for x in outputs])
+
+
+class TunedKernelIsWrong(Mutant):
+    """A kernel that only tuning chooses loses precision."""
+
+    def export_tuning(self, context):
+        return b"fast"
+
+    def execute(self, partition, inputs, outputs, execution):
+        super().execute(partition, inputs, outputs, execution)
+        if partition.context["settings"].tuning_seconds and outputs[0].dtype == np.float32:
+            outputs[0] *= np.float32(1.001)

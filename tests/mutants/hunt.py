@@ -55,9 +55,9 @@ def _in_order(mutant):
     return sorted(_specs(), key=rank)
 
 
-def catch(mutant, seed=0):
+def catch(mutant, seed=0, most=None):
     """The first case that the mutant fails, its result, and how many ran. None if it fails none."""
-    specs = _in_order(mutant)
+    specs = _in_order(mutant)[:most]
     with (
         Supervisor(Target(mutant.name, source(mutant), seed=seed), TIMEOUT) as supervisor,
         closing(supervisor.run(specs)) as results,

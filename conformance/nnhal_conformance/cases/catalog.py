@@ -19,7 +19,7 @@ from nnhal_conformance.cases.net import Net
 
 GRAPH = "graph"
 RELAXED = "relaxed"
-CHECKS = ("concurrency", "export", "context", "execution", "malformed", "leaks")
+CHECKS = ("concurrency", "export", "context", "execution", "tuning", "malformed", "leaks")
 
 # The themes of an operator's cases after the first, which is a sweep.
 _THEMES: tuple[Any, ...] = (
@@ -29,8 +29,8 @@ _THEMES: tuple[Any, ...] = (
 _HUGE = 26
 # Cases in a quick and in a full run, before an operator's or a block's own factor.
 _PER_OPERATOR = {
-    "float32": (9, 36),
-    **dict.fromkeys(("int32", "int64", "qint8", "quint8"), (3, 14)),
+    "float32": (9, 45),
+    **dict.fromkeys(("int32", "int64", "qint8", "quint8"), (3, 18)),
     "quint16": (1, 3),
 }
 _PER_OTHER_TYPE = (2, 9)
@@ -71,12 +71,17 @@ class Spec:
     def group(self) -> tuple[str, str, str]:
         return self.subject, self.type, self.mode if self.mode in CHECKS else ""
 
+    @property
+    def theme(self) -> str:
+        return str(self._theme()[0])
+
     def _theme(self) -> tuple[Any, int]:
         if not self.single:
             return "linked", self.index
         if self.mode in CHECKS:
-            # Runs overlap only if they take a while.
-            return "large" if self.mode == "concurrency" and not self.index else "edge", self.index
+            # Runs overlap, and are worth tuning, only if they take a while.
+            slow = self.mode in ("concurrency", "tuning") and not self.index % 2
+            return "large" if slow else "edge", self.index
         if not self.index or (self.index, self.type) == (_HUGE, "float32"):
             return "huge" if self.index else "sweep", 0
         rounds, place = divmod(self.index - 1, len(_THEMES))

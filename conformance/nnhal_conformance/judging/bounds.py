@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -53,11 +53,12 @@ def is_exact(tolerance: Tolerance) -> bool:
 class Arithmetic:
     """The numbers that a driver computes with.
 
-    `rounding` and `accumulation` are the greatest relative errors of one rounding, and of one
-    addition in a sum. `tiny` is the least normal number.
+    The greatest relative errors are `rounding` for a result, `products` for a step towards one
+    term of a sum, and `accumulation` for one addition in it. `tiny` is the least normal number.
     """
 
     rounding: float
+    products: float
     accumulation: float
     tiny: float
     greatest: float
@@ -79,7 +80,7 @@ class Arithmetic:
             # The worst case grows with the length. Rounding errors that do not conspire grow with
             # its root, and exceed four times that with a probability below 1e-50.
             additions = min(length, 4 * math.sqrt(length))
-            bound = bound + (4 * self.rounding + additions * self.accumulation) * terms
+            bound = bound + (4 * self.products + additions * self.accumulation) * terms
             ulps = ulps + 1
         if Deviation.HALF_FLOATS in self.deviations:
             # Attributes round too, and so does a result on its way through two formats.
@@ -95,7 +96,7 @@ class Arithmetic:
     def spread(self, real: Array, tolerance: Tolerance) -> Array:
         """What the root mean square of the errors of independent sums stays below."""
         terms, root, size = self.terms(tolerance), math.sqrt(max(tolerance.length, 1)), np.abs(real)
-        operands = self.rounding * (size + terms * min(1, 4 / root))
+        operands = self.rounding * size + self.products * terms * min(1, 4 / root)
         flushes = self.deviations & (Deviation.DENORMALS_FLUSHED | Deviation.HALF_FLOATS)
         least = self.tiny * (1 if flushes else self.rounding)
         return np.asarray(operands + self.accumulation * (terms + root * size) + least)
@@ -108,17 +109,15 @@ class Arithmetic:
 
 @cache
 def arithmetic(dtype: DType, deviations: Deviation) -> Arithmetic:
-    info = np.finfo(dtype)
-    unit = float(info.eps) / 2
-    # Sums of float16 are kept in float32.
-    own = Arithmetic(unit, min(unit, 2.0**-24), float(info.tiny), float(info.max), deviations)
     if Deviation.HALF_FLOATS in deviations:
         # The worse of the two formats in each respect, and sums in float16.
-        return Arithmetic(2.0**-8, 2.0**-11, 2.0**-14, 65504.0, deviations)
-    if dtype == np.float64:
-        # The reference errs as much as the driver.
-        return replace(own, rounding=2 * unit, accumulation=2 * unit)
-    return own
+        return Arithmetic(2.0**-8, 2.0**-8, 2.0**-11, 2.0**-14, 65504.0, deviations)
+    info = np.finfo(dtype)
+    # In float64, the reference errs as much as the driver.
+    unit = float(info.eps) / (1 if dtype == np.float64 else 2)
+    # Sums of float16 are made in float32, and rounded once.
+    inner = min(unit, 2.0**-24)
+    return Arithmetic(unit, inner, inner, float(info.tiny), float(info.max), deviations)
 
 
 FLOAT32 = arithmetic(np.dtype(np.float32), Deviation.NONE)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -43,7 +44,7 @@ class Report:
             "device": facts.device.name,
             "driver_version": facts.device.version,
             "driver_digest": facts.digest,
-            "options": self.target.options,
+            "options": json.loads(json.dumps(facts.options, default=str)),
             "precisions": {
                 name: {"fingerprint": traits.fingerprint, "deviations": facts.deviations(name)}
                 for name, traits in facts.traits.items()

@@ -8,11 +8,12 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Execution, Value
+from nnhal.driver import Array, Execution, OpenDevice, Value
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.judging.comparison import Fault
 from nnhal_conformance.running.leaks import leaks
@@ -20,6 +21,7 @@ from nnhal_conformance.running.malformed import malformed
 from nnhal_conformance.running.trial import Trial, same, varied
 
 _THREADS, _ROUNDS = 3, 4
+_TUNING_SECONDS = 0.2
 
 
 def _require_same(got: Sequence[Array], wanted: Sequence[Array], when: str) -> None:
@@ -134,6 +136,27 @@ def execution(trial: Trial) -> None:
         _require_same(partition.run(inputs), separate, "when two inputs are one buffer")
 
 
+def tuning(trial: Trial) -> None:
+    """Whichever kernels a driver chooses by timing, or from another's choices, are right."""
+    device, case = trial.device, trial.case
+    if not device.tunes:
+        return
+
+    def choices_after(seconds: float, given: bytes) -> bytes | None:
+        settings = replace(device.settings, tuning_seconds=seconds, tuning=given)
+        tuned = OpenDevice(device.info.name, settings).context()
+        trial.verify(tuned, case)
+        return tuned.export_tuning()
+
+    choices = choices_after(_TUNING_SECONDS, b"")
+    if choices:
+        if choices_after(0, choices) != choices:
+            raise Fault("a context that was given tuning choices exported other ones")
+        with suppress(nnhal.InvalidArgumentError):
+            choices_after(0, choices[: len(choices) // 2 + 1])
+
+
 CHECKS: dict[str, Callable[[Trial], None]] = {
-    check.__name__: check for check in (concurrency, export, context, execution, malformed, leaks)
+    check.__name__: check
+    for check in (concurrency, export, context, execution, tuning, malformed, leaks)
 }

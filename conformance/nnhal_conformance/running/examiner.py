@@ -5,6 +5,9 @@ from __future__ import annotations
 import pkgutil
 import time
 from dataclasses import replace
+from typing import Any
+
+import pydantic
 
 import nnhal
 from nnhal import ops
@@ -46,23 +49,39 @@ def _load(source: str) -> Driver:
     return driver
 
 
+def _validated(driver: Driver, options: dict[str, Any]) -> dict[str, Any]:
+    """The options as the host would pass them, with the defaults filled in."""
+    if driver.options_type is None:
+        if options and driver.library is None:
+            raise nnhal.InvalidArgumentError(f"driver '{driver.name}' has no options")
+        return options
+    try:
+        return driver.options_type.model_validate(options).model_dump()
+    except pydantic.ValidationError as error:
+        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+        raise nnhal.InvalidArgumentError(
+            f"bad options for driver '{driver.name}': {'; '.join(problems)}"
+        ) from None
+
+
 class Examiner:
     """`tainted` is set once a driver has spoilt the process."""
 
     def __init__(self, target: Target) -> None:
         if target.driver:
             register(_load(target.driver))
-        self._target = target
+        self._name = target.device
+        self._options = _validated(OpenDevice(target.device).driver, target.options)
         self._devices: dict[tuple[Precision, int], OpenDevice] = {}
         self.tainted = False
         device = self._device("exact", 1)
         traits = {precision: self._device(precision, 1).traits() for precision in _PRECISIONS}
-        self.facts = Facts(device.info, code_digest(device.driver), traits)
+        self.facts = Facts(device.info, code_digest(device.driver), self._options, traits)
 
     def _device(self, precision: Precision, threads: int) -> OpenDevice:
         if (precision, threads) not in self._devices:
-            settings = Settings(precision, threads, self._target.options)
-            self._devices[precision, threads] = OpenDevice(self._target.device, settings)
+            settings = Settings(precision, threads, self._options)
+            self._devices[precision, threads] = OpenDevice(self._name, settings)
         return self._devices[precision, threads]
 
     def examine(self, case: Case) -> Result:

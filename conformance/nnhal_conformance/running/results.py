@@ -31,6 +31,7 @@ class Facts:
 
     device: nnhal.Device
     digest: str
+    options: dict[str, Any]
     traits: dict[Precision, Traits]
 
     def deviations(self, precision: Precision) -> list[str]:

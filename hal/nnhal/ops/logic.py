@@ -23,7 +23,7 @@ from nnhal.ops.checks import (
     require_same_dtype,
 )
 from nnhal.ops.elementwise import Binary, Elementwise, Unary
-from nnhal.sampling.draw import Draw, Sample
+from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
     from nnhal.building.builder import Builder
@@ -145,17 +145,28 @@ class BitwiseNot(Unary, Composite):
         return b.bitwise_xor(x, b.constant(~np.zeros((), x.dtype)))
 
 
+class _Shift(Binary):
+    dtypes = INTEGERS
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        sample = super().cases(draw)
+        x, y = sample.operands
+        if draw.theme in ("sweep", "special"):
+            return sample
+        counts = np.asarray(y.data % (8 * y.data.itemsize))
+        return Sample(sample.op, x, Operand(counts, constant=y.constant))
+
+
 @operator(number=69, since=1)
-class ShiftLeft(Binary):
+class ShiftLeft(_Shift):
     """`x << y`. A negative count, or one of the type's width or more, gives 0."""
 
-    dtypes = INTEGERS
     function = np.left_shift
 
 
 @operator(number=70, since=1)
-class ShiftRight(Binary):
+class ShiftRight(_Shift):
     """`x >> y`, keeping the sign. A negative count, or one of the width or more, leaves only it."""
 
-    dtypes = INTEGERS
     function = np.right_shift

@@ -51,7 +51,7 @@ class _Exponential(AlongAxis):
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
-        x = draw.first(draw.shape(1), "summable")
+        x = draw.first(draw.rows(), "summable")
         if draw.stored is None and not draw.given and draw.chance(0.2):
             masked = draw.rng.random(x.shape) < 0.4
             x.data[masked] = draw.pick(-math.inf, -1e4, 1e4)
@@ -144,11 +144,13 @@ class Normalization(Composite):
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
-        x = draw.first(draw.shape(1), "summable")
-        return cls.with_parameters(draw, x)
+        return cls.with_parameters(draw, draw.first(draw.rows(), "summable"))
 
     @classmethod
     def with_parameters(cls, draw: Draw, x: Operand, **attributes: int) -> Sample:
+        if draw.stored is None and not draw.given and x.data.size < 20_000 and draw.chance(0.25):
+            # Far from zero, a variance that comes from the mean square has no digits left.
+            x = draw.of(draw.rng.standard_normal(x.shape) + draw.pick(1000, -300))
         ranges = {"variance": (0.001, 2.0)}
         names = [parameter.name for parameter in cls.operands()[1:]]
         parameters = [draw.parameter(x.shape[-1:], *ranges.get(name, ())) for name in names]

@@ -86,7 +86,7 @@ class Recurrent(Composite):
         # No gate has a slope above 1, and a step passes on about half of the error before it.
         terms = 2 * max(gates, state)
         length = x.shape[2] + recurrent.shape[1]
-        return Tolerance(16, state, terms, length, functions=8 * state)
+        return Tolerance(4, state, terms, length, functions=8 * state)
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:

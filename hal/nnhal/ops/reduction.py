@@ -75,7 +75,9 @@ class Reduction(Operator):
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
-        shape = draw.given.shape if draw.given else draw.shape()
+        shape = (
+            draw.given.shape if draw.given else draw.rows() if draw.chance(0.3) else draw.shape()
+        )
         every = tuple(range(len(shape)))
         some = tuple(axis for axis in every if draw.chance(0.5))
         op = draw.operator(cls, axes=draw.pick(every[-1:], some, some, every, every[1:-1] or every))
@@ -168,7 +170,7 @@ class _ArgExtreme(AlongAxis):
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
-        x = draw.first(draw.shape(1))
+        x = draw.first(draw.rows())
         return Sample(draw.operator(cls, x.rank), x)
 
 
@@ -253,7 +255,7 @@ class TopK(AlongAxis):
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
-        x = draw.first(draw.shape(1))
+        x = draw.first(draw.rows())
         op = draw.operator(cls, x.rank, k=0).canonical(x.type)
         size = x.shape[op.axis]
         return Sample(

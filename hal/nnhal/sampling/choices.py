@@ -110,6 +110,12 @@ class Choices:
         most = max(fewest, min(high, 5 if self.theme == "small" else 4))
         return tuple(self._sizes(self._fresh_sizes(self.integer(fewest, most))))
 
+    def rows(self) -> tuple[int, ...]:
+        """A shape whose last axis is most often the long one."""
+        if self.theme in ("edge", "long", "special") and self.chance(0.6):
+            return (*[self.pick(1, 2)] * self.pick(0, 1), self.size(9), self.depth(257))
+        return self.shape(1)
+
     def _fresh_sizes(self, rank: int) -> list[int]:
         sizes = [self._random.randint(1, 5 if self.theme == "small" else 3) for _ in range(rank)]
         if not rank or self.theme == "small":

@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+
+from nnhal.driver import Deviation
+from nnhal_conformance.cases.catalog import CHECKS, select
+from nnhal_conformance.cases.graphs import driver_operators
+from nnhal_conformance.judging.comparison import Fault, compare
+from nnhal_conformance.judging.expectation import expect
+from tests.conformance import drivers
+
+ALL = [spec for spec in select() if spec.mode not in CHECKS and spec.theme != "huge"]
+
+
+def chosen(subjects, type="float32", mode="", most=20):
+    names = subjects.split()
+    return [
+        s
+        for s in ALL
+        if (s.type, s.mode) == (type, mode) and s.index < most and (s.subject in names or not names)
+    ]
+
+
+def faults(results):
+    return [f"{spec}: {result.message}" for spec, result in results if result.faulty]
+
+
+DEVIATING = {
+    drivers.Winograd: chosen("Conv", most=120) + chosen("residual"),
+    drivers.Float16: chosen("", mode="relaxed", most=4),
+    drivers.Bfloat16: chosen("", mode="relaxed", most=4),
+    drivers.Flushing: chosen("", most=3),
+    drivers.OneZero: chosen("Neg Mul Sqrt Transpose Round"),
+    drivers.Int32: chosen("", "int64", most=4),
+    drivers.DropsNan: chosen("Clamp MaxPool ReduceMax ArgMax Exp"),
+    drivers.Approximate: chosen("Exp Tanh Sigmoid Rsqrt Softmax Gelu epilogue", most=8),
+}
+
+
+@pytest.mark.parametrize("kind", DEVIATING, ids=lambda kind: kind.__name__)
+def test_a_deviation_passes_only_if_it_is_declared(kind, examine):
+    assert not faults(examine(kind(), DEVIATING[kind]))
+    silent = kind()
+    silent.traits = drivers.Sound().traits
+    assert any(faults(examine(silent, DEVIATING[kind][i::8])) for i in range(8))
+
+
+def test_plain_running_sums_pass(examine):
+    results = examine(
+        drivers.RunningSums(), chosen("MatMul ReduceSum ReduceMean Cumulative", most=40)
+    )
+    assert not faults(results)
+    assert max(result.ratio for _, result in results) > 0.2
+
+
+def nudged(output, type):
+    """Wrong by a little: two steps, one unit, or a small share of a float."""
+    if output.dtype.kind != "f":
+        return output ^ (True if output.dtype == bool else 2 if type.startswith("q") else 1)
+    return output * output.dtype.type(1.02 if output.dtype == np.float16 else 1.001)
+
+
+@pytest.mark.parametrize("op", driver_operators(), ids=lambda op: op.name)
+def test_a_small_error_fails_on_every_type(op):
+    def rejects(spec):
+        with np.errstate(all="ignore"):
+            wanted = expect(spec.draw(0)[0], Deviation.NONE)[0]
+            compare(wanted.rounded, wanted, "the output")
+            try:
+                compare(np.asarray(nudged(wanted.rounded, spec.type)), wanted, "the output")
+            except Fault:
+                return True
+        return False
+
+    for type in op.case_types():
+        specs = [s for s in chosen(op.name, type) if s.theme in ("edge", "small", "sweep")]
+        assert any(map(rejects, specs)), type
+
+
+@pytest.mark.parametrize("subject", ["graph", "residual", "attention", "epilogue"])
+def test_the_bounds_of_graphs_reject_a_thousandth(subject):
+    rejected = 0
+    for spec in chosen(subject):
+        for wanted in expect(spec.draw(0)[0], Deviation.NONE):
+            try:
+                compare(np.asarray(nudged(wanted.rounded, spec.type)), wanted, "the output")
+            except Fault:
+                rejected += 1
+                break
+    assert rejected >= 18
