@@ -3,6 +3,7 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from keras import layers
 
 from tests.tensorflow_adapter.comparing import (
@@ -212,3 +213,13 @@ def test_applications_match(name):
             layer.gamma.assign(layer.gamma * 0 + 0.5)
     model(pictures, training=True)
     check_on_cpu(model, model, pictures[:1], pictures[6:])
+
+
+def test_operations_that_keras_spells_in_its_own_way_match():
+    def function(x):
+        updated = keras.ops.slice_update(x, [0, 1, 9], x[:, :2, :2] * 3)
+        return [updated, keras.ops.argmax(x, 1), keras.ops.argmin(x, 2), keras.ops.signbit(x)]
+
+    model, x = functional(SEQUENCE, function), floats(2, 4, 6)
+    x[0, :, 0] = -0.0, 0.0, -1, -2
+    check_on_cpu(model, tf.function(model, jit_compile=True), x, -x)

@@ -484,7 +484,7 @@ CASES = {
     "spectra": (
         lambda x: [
             tf.abs(tf.signal.stft(x, 12, 5)),
-            tf.math.imag(tf.signal.rfft(x, [64])),
+            tf.math.imag(tf.transpose(tf.signal.rfft(x, [64]))[1:]),
             tf.signal.irfft(tf.complex(x, x * x), [30]),
         ],
         floats(2, 50),

@@ -40,6 +40,13 @@ class Complex:
     imaginary: Value
 
 
+@dataclass(frozen=True)
+class FloatBits:
+    """Floats cast bit by bit to integers, of which only the sign can be read."""
+
+    floats: Value
+
+
 class Refusal(NamedTuple):
     operator: str
     source: str
@@ -57,7 +64,7 @@ class Refused:
     text: str = ""
 
 
-Edge: TypeAlias = Value | Variable | TensorList | Complex | Refused
+Edge: TypeAlias = Value | Variable | TensorList | Complex | FloatBits | Refused
 
 
 def refused_among(edges: Iterable[object]) -> Refused | None:

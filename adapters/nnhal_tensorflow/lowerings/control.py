@@ -119,8 +119,9 @@ class _Crossing:
             if not isinstance(earlier, Refused):
                 raise _Retrace
             return None
-        if isinstance(edge, Complex) or (isinstance(edge, Variable) and edge is not earlier):
-            raise UnsupportedError("control flow cannot choose a variable or a complex tensor")
+        passed_on = isinstance(edge, Variable) and edge is earlier
+        if not (passed_on or isinstance(edge, Value | TensorList)):
+            raise UnsupportedError("control flow can only give real tensors and lists")
         if not isinstance(edge, TensorList):
             return edge if isinstance(edge, Value) else None
         if not edge.blank and position not in self._item_shapes:

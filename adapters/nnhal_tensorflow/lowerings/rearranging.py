@@ -10,7 +10,7 @@ from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
 
-@lowers("Transpose", "ConjugateTranspose")
+@lowers("Transpose", moves=True)
 def transpose(b: GraphBuilder, x: Value, perm: Value) -> Value:
     return b.transpose(x, perm=b.ints(perm, "the permutation"))
 
@@ -57,7 +57,7 @@ def split_sizes(b: GraphBuilder, x: Value, sizes: Value, axis: Value) -> list[Va
     return _cut(b, x, along, [rest if size == -1 else size for size in given])
 
 
-@lowers("Slice")
+@lowers("Slice", moves=True)
 def slice_(b: GraphBuilder, x: Value, begin: Value, size: Value) -> Value:
     starts = b.dims(begin, min=0)
     axes = zip(x.shape, starts, b.dims(size, min=-1), strict=True)
@@ -65,7 +65,7 @@ def slice_(b: GraphBuilder, x: Value, begin: Value, size: Value) -> Value:
     return b.slice(x, starts=starts, steps=[1] * x.rank, shape=shape)
 
 
-@lowers("StridedSlice")
+@lowers("StridedSlice", moves=True)
 def index(
     b: GraphBuilder,
     x: Value,
@@ -139,7 +139,19 @@ def update_slice(
     return b.as_shape(flat, x.shape)
 
 
-@lowers("ReverseV2")
+@lowers("XlaDynamicUpdateSlice")
+def update_block(b: GraphBuilder, x: Value, update: Value, starts: Value) -> Value:
+    """A block that would stick out is moved back inside."""
+    places = b.constant(0, starts.dtype)
+    for axis, (size, count) in enumerate(zip(x.shape, update.shape, strict=True)):
+        start = b.minimum(b.maximum(b.narrow(starts, 0, axis, 1), 0), size - count)
+        along = b.add(start, b.count(count, starts.dtype))
+        places = b.add(b.unsqueeze(b.mul(places, size), -1), along)
+    flat = b.scatter_nd(b.as_shape(x, [product(x.shape)]), b.unsqueeze(places, -1), update)
+    return b.as_shape(flat, x.shape)
+
+
+@lowers("ReverseV2", moves=True)
 def reverse(b: GraphBuilder, x: Value, axes: Value) -> Value:
     for axis in b.ints(axes, "the axes"):
         x = b.slice_axis(x, axis, step=-1)
@@ -166,7 +178,8 @@ def tile(b: GraphBuilder, x: Value, multiples: Value) -> Value:
     return b.reshape(spread, shape=shape)
 
 
-@lowers("Pad", "PadV2")
+@lowers("Pad", moves=True)
+@lowers("PadV2")
 def pad(b: GraphBuilder, x: Value, paddings: Value, value: Value | None = None) -> Value:
     amounts = b.dims(paddings, min=0)
     before, after = amounts[::2], amounts[1::2]

@@ -39,7 +39,7 @@ def rank(b: GraphBuilder, x: Value) -> Value:
     return b.scalar(x.rank, "int32")
 
 
-@lowers("Reshape")
+@lowers("Reshape", moves=True)
 def reshape(b: GraphBuilder, x: Value, shape: Value) -> Value:
     return b.as_shape(x, b.dims(shape, min=0))
 
@@ -55,12 +55,12 @@ def ensure_shape(b: GraphBuilder, x: Value, *, shape: tuple[int | None, ...] | N
     return b.as_shape(x, wanted)
 
 
-@lowers("ExpandDims")
+@lowers("ExpandDims", moves=True)
 def expand_dims(b: GraphBuilder, x: Value, axis: Value) -> Value:
     return b.unsqueeze(x, b.one_int(axis, "the axis"))
 
 
-@lowers("Squeeze")
+@lowers("Squeeze", moves=True)
 def squeeze(b: GraphBuilder, x: Value, *, squeeze_dims: list[int]) -> Value:
     if not squeeze_dims and any(size != 1 and not differ(size, 1) for size in x.shape):
         raise UnsupportedError(

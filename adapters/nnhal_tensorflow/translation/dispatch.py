@@ -12,6 +12,7 @@ from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import (
     Complex,
     Edge,
+    FloatBits,
     Function,
     Refusal,
     Refused,
@@ -35,7 +36,12 @@ _REASONS = {
     "VarHandleOp": "the file holds no value for this variable; freeze the graph first",
     "VariableV2": "the file holds no value for this variable; freeze the graph first",
 }
-_KINDS = {Variable: "a variable", TensorList: "a list", Complex: "a complex tensor"}
+_KINDS = {
+    Variable: "a variable",
+    TensorList: "a list",
+    Complex: "a complex tensor",
+    FloatBits: "the bits of floats",
+}
 
 
 def lower(
@@ -107,6 +113,9 @@ def _apply(
             for edge, kind in zip(islice(rest, len(types)), types, strict=True)
         ]
         inputs.append(edges if argument.number_attr or argument.type_list_attr else edges[0])
+    if lowering.moves and isinstance(inputs[0], Complex):
+        parts = inputs[0].real, inputs[0].imaginary
+        return [Complex(*(lowering.function(b, x, *inputs[1:], **attributes) for x in parts))]
     result = lowering.function(b, *inputs, **attributes)
     results = result if isinstance(result, list | tuple) else [result]
     return [
@@ -119,6 +128,6 @@ def _admitted(b: GraphBuilder, edge: Edge, by_reference: bool, lowering: Lowerin
     if isinstance(edge, Variable) and not by_reference:
         # TensorFlow 1 reads a variable wherever it stands in for a tensor.
         return b.read(edge)
-    if not isinstance(edge, (Value, *lowering.takes)):
+    if not isinstance(edge, (Value, *lowering.takes, *[Complex] * lowering.moves)):
         raise UnsupportedError(f"it does not support {_KINDS[type(edge)]} as its input")
     return edge
