@@ -267,6 +267,15 @@ def test_a_channel_of_zero_weights_keeps_its_bias(bench, isa):
     net.check()
 
 
+@pytest.mark.parametrize("dtype", ["int8", "int16", "int32", "float32"])
+def test_a_bias_that_is_not_finite_saturates_or_gives_the_zero_point(bench, isa, dtype):
+    net = Net(bench)
+    bias = net.add(np.float32([0.5, np.nan, np.inf, -np.inf]), constant=True)
+    weights = net.weights(("int8", True, "none", True), 4, 30)
+    net.apply(ops.Linear(), net.tensor("int8", 50, 30), weights, bias, dtype=dtype)
+    net.check()
+
+
 def test_shared_weights_follow_the_scales_of_each_use(bench, isa):
     net = Net(bench)
     weights = net.weights(("int8", True, "none", True), 20, 30)
@@ -340,13 +349,15 @@ def test_unary_functions(bench, isa, op, dtype, result, count):
 @given(
     st.sampled_from([ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Maximum, ops.Minimum, ops.Prelu]),
     st.tuples(narrow_types, result_types, result_types),
-    st.sampled_from([(), (37,), (70, 1), (3, 1, 37), (3, 70, 37)]),
+    st.sampled_from([(3, 30, 101), (2, 700, 3), (2, 50, 24)]),
+    st.tuples(st.booleans(), st.booleans(), st.booleans()),
     st.booleans(),
 )
-def test_binary_functions_broadcast(bench, isa, op, types, shape, constant):
+def test_binary_functions_broadcast(bench, isa, op, types, shape, kept, constant):
     net = Net(bench)
-    x, y = net.tensor(types[0], 3, 70, 37), net.tensor(types[1], *shape, constant=constant)
-    net.apply(op(), *((x, y) if op is ops.Prelu or len(shape) % 2 else (y, x)), dtype=types[2])
+    other = [size if keeps else 1 for size, keeps in zip(shape, kept, strict=True)]
+    x, y = net.tensor(types[0], *shape), net.tensor(types[1], *other, constant=constant)
+    net.apply(op(), *((x, y) if op is ops.Prelu or constant else (y, x)), dtype=types[2])
     net.check()
 
 
@@ -380,6 +391,7 @@ def test_pooling(bench, isa, geometry, channels, dtype, result, counts_padding):
         for side in ("before", "after")
     }
     net.apply(ops.MaxPool(window=window, **attributes), x, dtype=result)
+    net.apply(ops.MaxPool(window=window, **attributes), x, like=x)
     net.apply(ops.AveragePool(window=window, **attributes, **counted), x, dtype=result)
     net.check()
 
@@ -393,7 +405,9 @@ def test_pooling(bench, isa, geometry, channels, dtype, result, counts_padding):
 )
 def test_reductions(bench, isa, op, shape, axes, dtype, result):
     net = Net(bench)
-    net.apply(op(axes=tuple(sorted(axes)), keep_dims=True), net.tensor(dtype, *shape), dtype=result)
+    x = net.tensor(dtype, *shape)
+    net.apply(op(axes=tuple(sorted(axes)), keep_dims=True), x, dtype=result)
+    net.apply(op(axes=tuple(sorted(axes)), keep_dims=False), x, like=x)
     net.check()
 
 
@@ -422,12 +436,25 @@ def test_concatenation_and_padding_respect_zero_points(bench, isa, axis, dtype, 
     net.check()
 
 
-def test_movement_and_ordering_work_on_stored_values(bench, isa):
+def test_movement_works_on_stored_values(bench, isa):
     net = Net(bench)
     x = net.tensor("int8", 6, 40)
     net.apply(ops.Reshape(shape=(12, 20)), x, like=x)
     net.apply(ops.Gather(axis=0), x, net.add(np.int32([5, 0, 2])), like=x)
-    net.apply(ops.ArgMax(axis=1), x, dtype="float32")
+    net.check(exact=True)
+
+
+@given(
+    st.sampled_from([ops.ArgMax, ops.ArgMin]),
+    st.sampled_from([(300, 21), (9, 1), (40, 700), (1, 70000)]),
+    st.integers(0, 1),
+    narrow_types,
+)
+def test_the_first_of_equal_extremes_is_found(bench, isa, op, shape, axis, dtype):
+    net = Net(bench)
+    x = net.tensor(dtype, *shape)
+    net.stored[x][:, : shape[1] // 2] //= 2
+    net.apply(op(axis=axis), x, dtype="float32")
     net.check(exact=True)
 
 

@@ -20,6 +20,8 @@ static const Operator *const quantized_families[] = {quantized_convolution_opera
                                                      quantized_folding_operators,
                                                      quantized_softmax_operators,
                                                      quantized_resizing_operators,
+                                                     quantized_moving_operators,
+                                                     quantized_ordering_operators,
                                                      quantized_transposed_convolution_operators,
                                                      NULL};
 

@@ -70,10 +70,32 @@ INLINE void fold_channels(Folding folding, Storage storage, bool adds, char *out
                    (int)lesser(LANES, taps->channels - first));
 }
 
+/* With nothing to rescale, bytes need not be widened. */
+static void pick_bytes(const Folding *folding, uint8_t *out, Taps taps) {
+    const uint8_t flip = (uint8_t)(folding->from.flip ^ complement(folding));
+    const uint8_t back = (uint8_t)(folding->to.flip ^ complement(folding));
+    for (int64_t first = 0; first < taps.channels; first += sizeof(Bytes)) {
+        const int count = (int)lesser(sizeof(Bytes), taps.channels - first);
+        Bytes greatest = {0};
+        for (int64_t z = 0; z < taps.counts[0]; z++) {
+            for (int64_t y = 0; y < taps.counts[1]; y++) {
+                int64_t at = first + z * taps.strides[0] + y * taps.strides[1];
+                for (int64_t x = 0; x < taps.counts[2]; x++, at += taps.strides[2])
+                    greatest = b_max(greatest, b_load((const char *)taps.first + at, count) ^ flip);
+            }
+        }
+        b_store(out + first, greatest ^ back, 0, 4, count);
+    }
+}
+
 void KERNEL(fold_taps)(const Folding *folding, void *out, const Taps *taps) {
+    const Coding *from = &folding->from, *to = &folding->to;
     const bool adds = folding->combine == COMBINE_ADD;
-    if (folding->from.storage == STORAGE_WORD)
+    if (from->storage == STORAGE_WORD)
         fold_channels(*folding, STORAGE_WORD, adds, out, taps);
+    else if (!adds && to->storage == STORAGE_BYTE && to->scale == from->scale &&
+             to->zero == from->zero)
+        pick_bytes(folding, out, *taps);
     else if (adds)
         fold_channels(*folding, STORAGE_BYTE, true, out, taps);
     else
@@ -103,4 +125,26 @@ void KERNEL(fold_run)(const Folding *folding, void *out, const void *x, int64_t 
     const bool adds = folding->combine == COMBINE_ADD;
     store_fold(folding, out, 0,
                adds ? v_set((float)total) : extreme_steps(folding, i_set(greatest)), 1);
+}
+
+/* A key is the level above the complement of its place, so the greatest is the first of equals. */
+void KERNEL(find_greatest)(int64_t *out, const uint8_t *x, int64_t rows, int64_t length,
+                           uint8_t flip) {
+    static const int32_t lanes[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    for (int64_t row = 0; row < rows; row++, x += length) {
+        int32_t best = -1;
+        for (int64_t first = 0; first < length; first += SAFE_COUNT) {
+            const int64_t run = lesser(SAFE_COUNT, length - first);
+            Ints keys = i_set(0);
+            EACH_VECTOR(run, const Ints levels = i_load_bytes(x + first + i, n) ^ flip;
+                        const Ints places = SAFE_COUNT - 1 - (int32_t)i - i_load(lanes);
+                        keys = i_max(keys, (levels * SAFE_COUNT | places) & (i_load(lanes) < n)));
+            UNROLL for (int round = 1; round < LANES; round *= 2) keys = i_max(
+                (Ints)v_zip_low((Vec)keys, (Vec)keys), (Ints)v_zip_high((Vec)keys, (Vec)keys));
+            if (keys[0] / SAFE_COUNT > best || length <= SAFE_COUNT) {
+                best = keys[0] / SAFE_COUNT;
+                out[row] = first + (~keys[0] & (SAFE_COUNT - 1));
+            }
+        }
+    }
 }

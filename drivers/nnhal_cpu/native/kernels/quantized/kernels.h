@@ -29,9 +29,10 @@ static inline int64_t element_size(Form form) { return form == FORM_BYTES ? 1 : 
 
 /* What becomes of the sums. */
 typedef enum Ending {
-    ENDING_BYTES, /* they fit int32, and are scaled in float32 to 8 bits */
-    ENDING_SUMS,  /* they fit int32, and are the result */
-    ENDING_WIDE   /* they are gathered in float64, which holds them exactly, and scaled there */
+    ENDING_BYTES,  /* they fit int32, and are scaled in float32 to 8 bits */
+    ENDING_FLOATS, /* the same, but left as float32 */
+    ENDING_SUMS,   /* they fit int32, and are the result */
+    ENDING_WIDE    /* they are gathered in float64, which holds them exactly, and scaled there */
 } Ending;
 
 /* Packed weights are a run of panels, the last only as wide as the vectors that it needs. A panel
@@ -84,6 +85,18 @@ typedef struct Zip {
     int64_t out_stride;
 } Zip;
 
+/* `count` weights of each of at most one vector of columns, and where their steps go. */
+typedef struct Packet {
+    Form form;
+    const uint8_t *weights;
+    int64_t columns, count, column_stride, depth_stride;
+    int32_t flip;
+    const int32_t *zeros; /* a whole vector of levels, which words have taken off */
+    char *out;
+    int64_t pitch; /* in bytes, from one step to the next */
+    int64_t *sums; /* a whole vector; the weights less their zero point are added to it */
+} Packet;
+
 /* Light operators */
 
 /* Rows of elements. With `repeats`, each row is one element over and over. */
@@ -116,11 +129,7 @@ typedef struct Folding {
     /* Bytes or words as the input of a product. */                                                \
     X(void, stage, (Form form, void *out, const void *x, int64_t count, const Coding *coding))     \
     X(void, zip_rows, (const Zip *zip))                                                            \
-    /* Writes the steps of one column, `pitch` bytes apart. Words have the zero point taken off.   \
-     * Gives the sum of the weights less their zero point. */                                      \
-    X(int64_t, pack_run,                                                                           \
-      (Form form, char *out, int64_t pitch, const uint8_t *weights, int64_t stride, int64_t count, \
-       const Coding *coding))                                                                      \
+    X(void, pack_weights, (const Packet *packet))                                                  \
     /* `out` and `x` have the same stride, and may be the same. */                                 \
     X(void, look_up,                                                                               \
       (const uint8_t *table, uint8_t *out, const uint8_t *x, int64_t rows, int64_t columns,        \
@@ -131,6 +140,9 @@ typedef struct Folding {
       (Binary binary, const Plane *out, const Plane *a, const Plane *b, int64_t rows,              \
        int64_t columns))                                                                           \
     X(void, fold_taps, (const Folding *folding, void *out, const Taps *taps))                      \
+    /* For each row, the index of the first of its greatest bytes after the xor. */                \
+    X(void, find_greatest,                                                                         \
+      (int64_t *out, const uint8_t *x, int64_t rows, int64_t length, uint8_t flip))                \
     X(void, fold_run, (const Folding *folding, void *out, const void *x, int64_t count))
 
 typedef struct QuantizedKernels {

@@ -64,39 +64,61 @@ void KERNEL(zip_rows)(const Zip *given) {
     }
 }
 
-enum { PACK_CHUNK = 512 };
+/* Four weights of each column from `first` on, of which `count` exist. */
+INLINE Bits gather_four(const Packet *p, int64_t first, int count) {
+    Bits four = {0};
+    for (int i = 0; i < count; i++) {
+        const uint8_t *row = p->weights + (first + i) * p->depth_stride;
+        uint8_t bytes[LANES] = {0};
+        if (p->column_stride == 0)
+            memset(bytes, *row, LANES);
+        else if (p->column_stride != 1)
+            for (int column = 0; column < p->columns; column++)
+                bytes[column] = row[column * p->column_stride];
+        four |= (Bits)i_load_bytes(p->column_stride == 1 ? row : bytes, (int)p->columns) << 8 * i;
+    }
+    return four;
+}
 
-int64_t KERNEL(pack_run)(Form form, char *out, int64_t pitch, const uint8_t *weights,
-                         int64_t stride, int64_t count, const Coding *coding) {
-    const uint8_t flip = (uint8_t)coding->flip;
-    const int32_t zero = coding->zero;
-    int64_t total = -count * zero;
-    for (int64_t first = 0; first < count; first += PACK_CHUNK) {
-        const int n = (int)lesser(PACK_CHUNK, count - first);
-        uint8_t levels[PACK_CHUNK + STEP];
-        int16_t words[PACK_CHUNK + STEP];
-        int32_t sum = 0;
-        if (stride == 1)
-            for (int i = 0; i < n; i++)
-                sum += levels[i] = weights[first + i] ^ flip;
-        else
-            for (int i = 0; i < n; i++)
-                sum += levels[i] = weights[(first + i) * stride] ^ flip;
-        total += sum;
-        if (form == FORM_BYTES) {
-            memset(levels + n, 0x80, STEP);
-            for (int i = 0; i < n; i += STEP, out += pitch) {
-                uint32_t step;
-                memcpy(&step, levels + i, STEP);
-                *(uint32_t *)out = step ^ 0x80808080u;
-            }
-        } else {
-            for (int i = 0; i < n; i++)
-                words[i] = (int16_t)(levels[i] - zero);
-            words[n] = 0;
-            for (int i = 0; i < n; i += 2, out += pitch)
-                memcpy(out, words + i, STEP);
+/* Gives the sum of the four, less their zero point. */
+INLINE Ints write_four(const Packet *p, Bits four, int64_t first, int count) {
+    Ints centred[4];
+    four ^= p->flip * 0x01010101u;
+    UNROLL for (int i = 0; i < 4; i++) centred[i] =
+        i < count ? (Ints)(four >> 8 * i & 0xff) - i_load(p->zeros) : i_set(0);
+    if (p->form == FORM_BYTES) {
+        i_store(p->out + first / 4 * p->pitch,
+                (Ints)((four ^ 0x80808080u) & UINT32_MAX >> 8 * (4 - count)));
+    } else {
+        UNROLL for (int i = 0; i < 4; i += 2) {
+            if (i < count)
+                i_store(p->out + (first + i) / 2 * p->pitch,
+                        (Ints)(((Bits)centred[i] & 0xffff) | (Bits)centred[i + 1] << 16));
         }
     }
-    return total;
+    return centred[0] + centred[1] + centred[2] + centred[3];
+}
+
+void KERNEL(pack_weights)(const Packet *given) {
+    const Packet p = *given;
+    for (int64_t first = 0; first < p.count; first += sizeof(Bytes)) {
+        const int count = (int)lesser(sizeof(Bytes), p.count - first);
+        const bool transposes = p.depth_stride == 1 && p.column_stride != 1;
+        Vec fours[LANES];
+        if (transposes) {
+            UNROLL for (int column = 0; column < LANES; column++) fours[column] =
+                column < p.columns
+                    ? (Vec)b_load(p.weights + column * p.column_stride + first, count)
+                    : v_zero();
+            v_transpose(fours);
+        }
+        Ints sums = i_set(0);
+        for (int i = 0; i < count; i += 4) {
+            const int n = (int)lesser(4, count - i);
+            const Bits four = transposes ? (Bits)fours[i / 4] : gather_four(&p, first + i, n);
+            sums += write_four(&p, four, first + i, n);
+        }
+        for (int column = 0; column < LANES; column++)
+            p.sums[column] += sums[column];
+    }
 }

@@ -8,7 +8,7 @@ enum { SAFE_STEPS = 128, WIDE_ROWS = 24 };
 
 INLINE void run_tiles(const Pass *pass, Form form, bool by_column, int vectors) {
     const Finish finish = *pass->block.finish;
-    const int tall = vectors == TILE_VECTORS ? TILE_ROWS : TALL_ROWS;
+    const int tall = vectors == TILE_VECTORS ? FULL_ROWS : TALL_ROWS;
     const int64_t rows = pass->block.rows;
     const int64_t reach = pass->block.segments * pass->block.steps * VECTOR_BYTES;
     const uintptr_t next = (uintptr_t)pass->weights + vectors * reach;
@@ -51,7 +51,7 @@ static const alignas(CACHE_LINE) int32_t zeros[PANEL];
 static void gather_wide(double totals[WIDE_ROWS][PANEL], const Pass *pass, int64_t width) {
     alignas(CACHE_LINE) int32_t sums[WIDE_ROWS][PANEL];
     const Block *block = &pass->block;
-    Pass part = {*block, (const char *)zeros, pass->weights, .keeps_sums = true};
+    Pass part = {*block, (const char *)zeros, pass->weights, .ending = ENDING_SUMS};
     part.block.out = (char *)sums;
     part.block.out_stride = PANEL;
     part.block.columns = width;
@@ -119,7 +119,7 @@ static void run_wide(const Pass *pass) {
 
 static void sum_zero_panel(Ints *sums, const Block *block) {
     Pass pass = {*block, (const char *)zeros, block->zero_panel + TERM_ROWS * VECTOR_BYTES,
-                 .keeps_sums = true};
+                 .ending = ENDING_SUMS};
     pass.block.out = (char *)sums;
     pass.block.columns = pass.block.out_stride = LANES;
     run_pass(&pass);
@@ -128,7 +128,7 @@ static void sum_zero_panel(Ints *sums, const Block *block) {
 void KERNEL(multiply_block)(const Block *block) {
     Ints zero_sums[MOST_ROWS];
     const Finish *finish = block->finish;
-    Pass pass = {*block, .keeps_sums = finish->ending == ENDING_SUMS};
+    Pass pass = {*block, .ending = finish->ending};
     if (block->zero_panel) {
         sum_zero_panel(zero_sums, block);
         pass.zero_sums = zero_sums;

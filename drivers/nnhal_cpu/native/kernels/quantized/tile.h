@@ -3,7 +3,14 @@
 
 #include "kernels/quantized/declarations.h"
 
-enum { TALL_ROWS = TILE_VECTORS == 4 ? 8 : TILE_ROWS, VECTOR_BYTES = sizeof(Vec) };
+/* The heights of tiles of TILE_VECTORS, and of fewer. Without VNNI, products need registers too. */
+#ifdef HAS_DOT_BYTES
+enum { FULL_ROWS = 6, TALL_ROWS = 8 };
+#else
+enum { FULL_ROWS = 4, TALL_ROWS = 6 };
+#endif
+
+enum { VECTOR_BYTES = sizeof(Vec) };
 
 typedef Ints Sums[TALL_ROWS][TILE_VECTORS];
 
@@ -12,7 +19,7 @@ typedef struct Pass {
     Block block; /* narrowed to the panel; `panels` is at its terms */
     const char *starts, *weights;
     const Ints *zero_sums; /* optional, for each row */
-    bool keeps_sums;
+    Ending ending;
 } Pass;
 
 /* In functions whose `rows` and `vectors` are constants once they are inlined. */
@@ -56,10 +63,18 @@ INLINE int lanes_used(int columns, int v, int vectors) {
     return v < vectors - 1 ? LANES : columns - v * LANES;
 }
 
-INLINE void store_sums(Sums sums, const Block *block, int64_t row, int rows, int vectors) {
+INLINE Vec scaled(Ints sums, const float *terms, int v, int vectors) {
+    return v_fma(to_floats(sums), v_load(terms + (TERM_SCALE * vectors + v) * LANES),
+                 v_load(terms + (TERM_OFFSET * vectors + v) * LANES));
+}
+
+INLINE void store_sums(Sums sums, const Block *block, int64_t row, bool scales, int rows,
+                       int vectors) {
     const int64_t stride = block->out_stride;
     const int columns = (int)block->columns;
     float *out = (float *)block->out + row * stride;
+    if (scales)
+        EACH_SUM sums[r][v] = (Ints)scaled(sums[r][v], (const float *)block->panels, v, vectors);
     EACH_SUM v_store_part(out + r * stride + v * LANES, (Vec)sums[r][v],
                           lanes_used(columns, v, vectors));
 }
@@ -89,8 +104,7 @@ INLINE void store_bytes(Sums sums, const Block *block, const Finish *finish, int
             steps[i] = v_zero();
             if (r >= rows || v >= vectors)
                 continue;
-            Vec x = v_fma(to_floats(sums[r][v]), v_load(terms + (TERM_SCALE * vectors + v) * LANES),
-                          v_load(terms + (TERM_OFFSET * vectors + v) * LANES));
+            Vec x = scaled(sums[r][v], terms, v, vectors);
             if (adds)
                 x = with_residual(finish, x, residual + r * stride + v * LANES,
                                   lanes_used(columns, v, vectors));
@@ -111,8 +125,8 @@ INLINE void run_tile(const Pass *pass, const Finish *finish, int64_t row, uintpt
     if (form == FORM_BYTES && !by_column && pass->zero_sums)
         EACH_SUM sums[r][v] = (Ints)((Bits)sums[r][v] - (Bits)pass->zero_sums[row + r]);
     add_products(sums, pass, row, ahead, form, by_column, rows, vectors);
-    if (pass->keeps_sums)
-        store_sums(sums, &pass->block, row, rows, vectors);
+    if (pass->ending != ENDING_BYTES)
+        store_sums(sums, &pass->block, row, pass->ending == ENDING_FLOATS, rows, vectors);
     else if (!by_column && pass->block.residual)
         store_bytes(sums, &pass->block, finish, row, true, rows, vectors);
     else

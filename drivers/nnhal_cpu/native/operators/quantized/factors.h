@@ -4,6 +4,9 @@
 
 #include "operators/quantized/codings.h"
 
+/* The greatest product of two bytes less their zero points. */
+enum { BYTE_PRODUCT = 255 * 255 };
+
 /* What fusion adds to a product that gives bytes: a residual, clamps, then a table. */
 typedef struct Epilogue {
     Finish finish;
@@ -35,6 +38,10 @@ typedef struct Factors {
     int64_t spare;      /* ...at this offset in scratch */
 } Factors;
 
+static inline int64_t column_bytes(const Factors *f) {
+    return (TERM_ROWS + f->segments * f->steps) * STEP;
+}
+
 /* Takes a node whose shapes are checked, and whose state starts with its Factors. The weights may
  * have a scale for each index along `channel_axis`. A sum has at most `depth` terms. */
 nnhal_status check_factors(Check *check, int channel_axis, int64_t depth);
@@ -43,6 +50,8 @@ nnhal_status check_factors(Check *check, int channel_axis, int64_t depth);
 Form fastest_form(const Node *node, const Context *context, bool by_column);
 nnhal_status plan_factors(Node *node, Context *context, nnhal_error *error);
 
+void pack_integer_factors(const Context *context, const Node *node, const void *weights,
+                          const void *bias, char *packed);
 /* Packs what is not constant. */
 void refresh_factors(const Call *call);
 
@@ -50,5 +59,6 @@ void refresh_factors(const Call *call);
  * block's input and its sizes. `at` is the index in the output of the first row's first channel. */
 void multiply_part(const Call *call, Block *block, int64_t part, int64_t column, int64_t at);
 
-/* The input's zero point, as a step of `form`. */
+/* The input's zero point in the numbers that are multiplied, and as a step of `form`. */
+int32_t input_zero(const Node *node);
 uint32_t zero_step(const Node *node, Form form);

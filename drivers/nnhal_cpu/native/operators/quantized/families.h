@@ -6,7 +6,8 @@
 extern const Operator quantized_matrix_operators[], quantized_convolution_operators[],
     quantized_transposed_convolution_operators[], quantized_pointwise_operators[],
     quantized_conversion_operators[], quantized_joining_operators[], quantized_folding_operators[],
-    quantized_softmax_operators[], quantized_resizing_operators[];
+    quantized_softmax_operators[], quantized_resizing_operators[], quantized_moving_operators[],
+    quantized_ordering_operators[];
 
-/* Whether the node only moves or orders stored values, which its plain operator does. */
+/* Whether the node only moves stored values, which its plain operator does. */
 bool ignores_quantization(const Node *node);

@@ -3,25 +3,24 @@
 #include "operators/quantized/families.h"
 #include "operators/walk.h"
 
+static nnhal_status check_unchanged(Check *check) {
+    SUPPORT_ONLY(same_coding(check->node->inputs[0], check->node->outputs[0]),
+                 "the input and the output must have the same one scale and zero point");
+    return NNHAL_OK;
+}
+
+/* These are met only to be refused: the plain operators move what keeps its quantization. */
+#define MOVE(name, arity) {NNHAL_OP_##name, arity, arity, 1, ALL_DTYPES, .check = check_unchanged}
+const Operator quantized_moving_operators[] = {
+    MOVE(RESHAPE, 1), MOVE(TRANSPOSE, 1),       MOVE(BROADCAST, 1), MOVE(SLICE, 1),
+    MOVE(GATHER, 2),  MOVE(GATHER_ELEMENTS, 2), MOVE(GATHER_ND, 2), {0}};
+
 bool ignores_quantization(const Node *node) {
-    if (!node->input_count || !node->output_count)
-        return false;
-    const Tensor *x = node->inputs[0];
-    switch (node->number) {
-    case NNHAL_OP_RESHAPE:
-    case NNHAL_OP_TRANSPOSE:
-    case NNHAL_OP_BROADCAST:
-    case NNHAL_OP_SLICE:
-    case NNHAL_OP_GATHER:
-    case NNHAL_OP_GATHER_ELEMENTS:
-    case NNHAL_OP_GATHER_ND:
-        return same_coding(x, node->outputs[0]);
-    case NNHAL_OP_ARG_MAX:
-    case NNHAL_OP_ARG_MIN:
-        return is_coded(x, CODED_TYPES);
-    default:
-        return false;
-    }
+    for (const Operator *op = quantized_moving_operators; op->number; op++)
+        if (op->number == node->number)
+            return node->input_count && node->output_count &&
+                   same_coding(node->inputs[0], node->outputs[0]);
+    return false;
 }
 
 static nnhal_status check_concat(Check *check) {
@@ -54,11 +53,8 @@ static nnhal_status run_concat(const Call *call) {
 }
 
 static nnhal_status check_pad(Check *check) {
-    const Node *node = check->node;
     TRY(plain_operator(NNHAL_OP_PAD)->check(check));
-    SUPPORT_ONLY(same_coding(node->inputs[0], node->outputs[0]),
-                 "the input and the output must have the same one scale and zero point");
-    return NNHAL_OK;
+    return check_unchanged(check);
 }
 
 static nnhal_status plan_pad(Node *node, Context *context, nnhal_error *error) {

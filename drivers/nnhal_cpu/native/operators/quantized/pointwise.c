@@ -2,11 +2,12 @@
 #include "operators/quantized/pointwise.h"
 
 #include <stdalign.h>
+#include <string.h>
 
 #include "operators/quantized/families.h"
 #include "operators/walk.h"
 
-enum { BUFFER = 1024, TABLE_CHUNK = 4096 };
+enum { BUFFER = 1024, TABLE_CHUNK = 4096, SHORT_ROW = 32, JOINED_ROWS = 16 };
 
 /* Has the plain operator check the node as one of float32 tensors, and choose its function. */
 static nnhal_status check_as_real(Check *check) {
@@ -80,6 +81,28 @@ typedef struct Job {
     Plane planes[3];
 } Job;
 
+/* Short rows, such as the colours of a pixel, fill whole vectors once several are joined. An
+ * operand that is the same for all of them is copied as often. Gives the rows that it has covered.
+ */
+static int64_t map_joined_rows(Job job, int operands, int64_t rows, int64_t columns) {
+    alignas(CACHE_LINE) char copies[2][JOINED_ROWS * SHORT_ROW * sizeof(float)];
+    for (int i = 0; i < operands; i++) {
+        Plane *plane = &job.planes[i];
+        const int64_t bytes = columns * storage_size(plane->coding.storage);
+        if (plane->repeats ? plane->stride != 0 : plane->stride && plane->stride != columns)
+            return 0;
+        if (!plane->repeats && !plane->stride) {
+            for (int row = 0; row < JOINED_ROWS; row++)
+                memcpy(copies[i - 1] + row * bytes, plane->data, bytes);
+            plane->data = copies[i - 1];
+        }
+        plane->stride *= JOINED_ROWS;
+    }
+    map_planes(job.call->node, job.call->kernels, job.call->context->quantized, job.planes,
+               rows / JOINED_ROWS, columns * JOINED_ROWS);
+    return rows / JOINED_ROWS * JOINED_ROWS;
+}
+
 static void map_tile(const void *argument, const Walk *walk, const int64_t *offsets, int64_t rows,
                      int64_t columns) {
     Job job = *(const Job *)argument;
@@ -93,6 +116,13 @@ static void map_tile(const void *argument, const Walk *walk, const int64_t *offs
     }
     const Call *call = job.call;
     if (runs) {
+        if (columns < SHORT_ROW && rows >= 2 * JOINED_ROWS) {
+            const int64_t done = map_joined_rows(job, walk->operands, rows, columns);
+            if (!(rows -= done))
+                return;
+            for (int i = 0; i < walk->operands; i++)
+                job.planes[i] = plane_at(job.planes[i], done, 0);
+        }
         map_planes(call->node, call->kernels, call->context->quantized, job.planes, rows, columns);
         return;
     }

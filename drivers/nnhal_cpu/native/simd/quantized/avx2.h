@@ -4,6 +4,7 @@
 #include "simd/quantized/copying.h"
 
 INLINE Ints i_max(Ints a, Ints b) { return (Ints)_mm256_max_epi32((__m256i)a, (__m256i)b); }
+INLINE Bytes b_max(Bytes a, Bytes b) { return (Bytes)_mm256_max_epu8((__m256i)a, (__m256i)b); }
 INLINE Ints to_nearest(Vec x) { return (Ints)_mm256_cvtps_epi32(x); }
 
 /* As one statement, so that the compiler cannot gather products until the registers run out. */

@@ -4,6 +4,7 @@
 #define HAS_DOT_BYTES
 
 INLINE Ints i_max(Ints a, Ints b) { return (Ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+INLINE Bytes b_max(Bytes a, Bytes b) { return (Bytes)_mm512_max_epu8((__m512i)a, (__m512i)b); }
 INLINE Ints to_nearest(Vec x) { return (Ints)_mm512_cvtps_epi32(x); }
 
 /* With the intrinsics, GCC copies every accumulator in every step. */

@@ -1,10 +1,15 @@
 #pragma once
 
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
 #include "simd/quantized/copying.h"
 
 typedef int16_t Words __attribute__((vector_size(sizeof(Vec))));
 
 INLINE Ints i_max(Ints a, Ints b) { return (Ints)v_select(a > b, (Vec)a, (Vec)b); }
+INLINE Bytes b_max(Bytes a, Bytes b) { return (Bytes)v_select((Mask)(a > b), (Vec)a, (Vec)b); }
 
 /* For magnitudes below 2^22. */
 INLINE Ints to_nearest(Vec x) { return (Ints)((Bits)(x + WHOLE) - (Bits)v_set(WHOLE)); }
@@ -14,6 +19,8 @@ INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
     const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
     const Bits pairs =
         (Bits)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
+#elif defined(__SSE2__)
+    const Bits pairs = (Bits)_mm_madd_epi16((__m128i)a, (__m128i)b);
 #else
     const Ints low = ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16);
     const Bits pairs = (Bits)low + (Bits)((a >> 16) * (b >> 16));
