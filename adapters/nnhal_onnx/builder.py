@@ -81,6 +81,8 @@ class Builder(nnhal.Builder):
         super().__init__()
         # For a tensor of raw integers, the quantized tensor that it was taken from.
         self.origins: dict[Value, Value] = {}
+        # For a tensor that repeats one element, that element.
+        self.fillers: dict[Value, Value] = {}
 
     def raw(self, quantized: Value) -> Value:
         """The integers that a quantized tensor stores, which is how ONNX passes it on."""

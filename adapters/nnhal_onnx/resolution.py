@@ -31,7 +31,7 @@ class Meaning:
     lowering: Lowering | None
 
     def check(self, attributes: Mapping[str, onnx.AttributeProto]) -> None:
-        declared = self.schema.attributes if self.schema else {}
+        declared: Mapping[str, Any] = self.schema.attributes if self.schema else {}
         for name, attribute in attributes.items():
             in_schema = self.schema is None or name in declared
             if not in_schema or (self.lowering and name not in self.lowering.attributes):
@@ -66,7 +66,7 @@ class Meaning:
             )
         if not encoded:
             raise UnsupportedError("ONNX defines no body for these attributes and types")
-        function = onnx.FunctionProto.FromString(encoded)
+        function: onnx.FunctionProto = onnx.FunctionProto.FromString(encoded)
         defaults = (attribute.default_value for attribute in schema.attributes.values())
         function.attribute_proto.extend(default for default in defaults if default.type)
         return function

@@ -38,6 +38,7 @@ class Translator:
         self._b, self._model, self._reader = b, model, reader
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
         self._refusals: Refusals | None = Refusals()
+        self._surveyed: set[int] = set()
         self._forks = Forks(b, self._trial)
         # Keyed by identity, and holding the message so that its identity lasts: a subgraph may be
         # lowered several times, and its weights must be shared.
@@ -162,12 +163,13 @@ class Translator:
 
     def _survey(self, node: onnx.NodeProto, scope: Scope) -> None:
         """Looks for more unknown operators inside a node that cannot be lowered."""
-        inner = Scope(scope.versions, caller=scope.caller, depth=scope.depth + 1)
+        inner = Scope(scope.versions, caller=scope.caller)
         nodes = [child for graph in subgraphs(node) for child in graph.node]
-        if function := self._local(node):
+        if (function := self._local(node)) and id(function) not in self._surveyed:
+            self._surveyed.add(id(function))
             versions = {**scope.versions, **versions_of(function.opset_import)}
-            inner = Scope(versions, caller=scope.source_of(node), depth=inner.depth)
-            nodes += function.node if inner.depth < _DEEPEST_CALL else ()
+            inner = Scope(versions, caller=scope.source_of(node))
+            nodes += function.node
         for child in nodes:
             self._attempt(child, inner, partial(self._identify, child, inner))
 

@@ -10,6 +10,7 @@ from onnx import helper
 import nnhal
 from nnhal_onnx import backend
 from tests.onnx_adapter.oracle import OPTIONS, normal, parse
+from tests.onnx_adapter.variants import with_constants, with_symbols
 from tools.coverage import onnx_nodes
 
 
@@ -23,6 +24,15 @@ def test_node_tests_pass_or_are_refused(cases):
     assert [(o.name, o.detail) for o in outcomes if o.status == "failed"] == []
     assert sum(o.status == "passed" for o in outcomes) >= len(cases) - 35
     assert sum(o.on_cpu for o in outcomes) >= onnx_nodes.LEAST_PASSED
+
+
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("variant", [with_constants, with_symbols])
+def test_node_tests_with_weights_and_symbolic_sizes(cases, variant, stride):
+    chosen = [variant(case) for case in cases[::stride] if case.model.graph.input]
+    outcomes = [onnx_nodes.run(case, OPTIONS) for case in chosen]
+    assert [(o.name, o.detail) for o in outcomes if o.status == "failed"] == []
+    assert sum(o.status == "passed" for o in outcomes) >= 0.97 * len(chosen)
 
 
 def test_a_wrong_answer_counts_as_failed(cases):

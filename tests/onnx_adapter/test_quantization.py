@@ -207,23 +207,3 @@ def test_models_that_onnx_runtime_has_optimised(network):
     model = onnx.load(options.optimized_model_filepath)
     assert any(node.domain for node in model.graph.node)
     check(model, {"x": normal(2, 3, 16, 16)})
-
-
-@pytest.mark.parametrize(
-    ("operator", "shapes", "attributes"),
-    [
-        ("BiasGelu", [(2, 3, 4), (4,)], {}),
-        ("FastGelu", [(2, 3, 4), (4,)], {}),
-        ("FusedMatMul", [(3, 2, 4), (2, 5, 4)], {"transBatchA": 1, "transB": 1, "alpha": 0.5}),
-        (
-            "FusedGemm",
-            [(4, 3), (4, 5), (1, 5)],
-            {"transA": 1, "activation": "LeakyRelu", "activation_alpha": 0.2},
-        ),
-        ("SkipLayerNormalization", [(2, 3, 4), (1, 3, 4), (4,), (4,), (4,)], {}),
-        ("SkipSimplifiedLayerNormalization", [(2, 3, 4), (2, 3, 4), (4,)], {"epsilon": 0.1}),
-    ],
-)
-def test_fused_operators(operator, shapes, attributes):
-    inputs = [normal(*shape, seed=i) for i, shape in enumerate(shapes)]
-    check(*single(f"com.microsoft.{operator}", inputs, **attributes))

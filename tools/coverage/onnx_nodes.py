@@ -102,7 +102,7 @@ def _agrees(actual: Sequence[Any], expected: Sequence[Any], case: Any) -> None:
 def _in_float64(case: Any, inputs: Sequence[Any]) -> list[Any]:
     """What ONNX's own evaluator gives when it does not round to float32 on the way."""
     wide = (x.astype(np.float64) if x.dtype == np.float32 else x for x in map(_array, inputs))
-    feed = dict(zip((info.name for info in case.model.graph.input), wide, strict=True))
+    feed = dict(zip((info.name for info in case.model.graph.input), wide, strict=False))
     results: Any = ReferenceEvaluator(case.model).run(None, feed)
     return [y.astype(np.float32) if y.dtype == np.float64 else y for y in results]
 

@@ -10,6 +10,7 @@ from nnhal_onnx.lowerings import (  # noqa: F401
     matrices,
     microsoft_fused,
     microsoft_quantized,
+    microsoft_transformers,
     normalization,
     pooling,
     quantization,

@@ -1,11 +1,11 @@
 """If, Loop and Scan."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from nnhal import InvalidModelError, UnsupportedError, Value
+from nnhal import InvalidModelError, Symbol, UnsupportedError, Value
 from nnhal.adapter import Dim, differ
 from nnhal_onnx.builder import Body, Builder, Divergence, require
 from nnhal_onnx.lowerings.looping import probe, repeat, repeat_while, settled
@@ -97,7 +97,17 @@ def _scan(
     def step(index: Value, *states: Value) -> Sequence[Value]:
         return body.lower(*states, *(b.gather(x, index, axis=0) for x in inputs))
 
-    outer = body.outer_symbols()
+    return _collect(b, count, step, states, body.outer_symbols())
+
+
+def _collect(
+    b: Builder,
+    count: Dim,
+    step: Callable[..., Sequence[Value]],
+    states: Sequence[Value],
+    outer: set[Symbol],
+) -> Sequence[Value]:
+    """As `repeat`, for rows whose types are still to be found."""
     samples = probe(b, step, [b.constant(0, np.int64), *states])[len(states) :]
     if all(settled(size, outer) for sample in samples for size in sample.shape):
         return repeat(b, count, step, states, samples)
@@ -164,4 +174,4 @@ def batched_scan(
             b, *rows, body=body, num_scan_inputs=num_scan_inputs, scan_input_directions=directions
         )
 
-    return repeat(b, values[0].shape[0], one, [], probe(b, one, [b.constant(0, np.int64)]))
+    return _collect(b, values[0].shape[0], one, [], body.outer_symbols())

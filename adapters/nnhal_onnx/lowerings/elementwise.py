@@ -77,8 +77,10 @@ def _fold(combine: Callable[..., Value], b: Builder, first: Value, *others: Valu
     return reduce(partial(combine, b), others, first)
 
 
-for _name, _function in (*_UNARY.items(), *_BINARY.items()):
-    lowers(_name)(_function)
+for _name, _unary in _UNARY.items():
+    lowers(_name)(_unary)
+for _name, _binary in _BINARY.items():
+    lowers(_name)(_binary)
 for _name, _combine in _VARIADIC.items():
     lowers(_name)(partial(_fold, _combine))
 

@@ -130,8 +130,9 @@ def max_unpool(
     pads: list[int] | None = None,
     strides: list[int] | None = None,
 ) -> Value:
-    moves = geometry(x, kernel_shape, "NOTSET", pads, strides, None)
-    axes = zip(x.shape[2:], moves.strides, kernel_shape, moves.before, moves.after, strict=True)
+    rank = len(kernel_shape)
+    pads, strides = pads or [0] * 2 * rank, strides or [1] * rank
+    axes = zip(x.shape[2:], strides, kernel_shape, pads[:rank], pads[rank:], strict=True)
     shape: list[Dim] = [*x.shape[:2]]
     shape += [(size - 1) * stride + taps - front - back for size, stride, taps, front, back in axes]
     shape = shape if output_shape is None else [*b.dims(output_shape, 0)]

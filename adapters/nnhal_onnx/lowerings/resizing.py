@@ -1,5 +1,6 @@
 """Resize and Upsample: the composite where it means the same, else gathers along each axis."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -18,8 +19,6 @@ _COMPOSITE_COORDINATES = {
     "half_pixel": "half_pixel",
     "pytorch_half_pixel": "half_pixel",
 }
-# Up to this size, nearest neighbours under a known scale are compared one by one.
-_LONGEST_COMPARED = 1 << 16
 
 
 @lowers("Upsample", "Resize")
@@ -168,18 +167,19 @@ def _agrees(b: Builder, axis: Axis, method: Method, attributes: dict[str, Any]) 
     ONNX divides by the scale and the composite multiplies by its inverse, so a position on the
     border between two elements can round either way.
     """
-    trial, scale = Builder(), b.numbers(axis.scale)
-    size = axis.size if isinstance(axis.size, int) else _LONGEST_COMPARED
-    multiple = axis.count // axis.size
-    if not axis.scale_given and isinstance(multiple, int) and axis.count == multiple * axis.size:
-        scale = np.array(multiple, np.float32)
-    if scale is None or not (isinstance(axis.size, int) or method.coordinates != "align_corners"):
+    size, count, scale = axis.size, axis.count, b.numbers(axis.scale)
+    aligned = method.coordinates == "align_corners"
+    if not isinstance(size, int) or not isinstance(count, int):
+        multiple = count // size
+        if not axis.scale_given and isinstance(multiple, int) and count == multiple * size:
+            scale = np.array(multiple)
+        # Only for a power of two is the inverse exact.
+        return scale is not None and not aligned and math.frexp(scale)[0] == 0.5
+    if scale is None:
         return False
-    count = axis.count if isinstance(axis.count, int) else int(min(size * scale, _LONGEST_COMPARED))
+    trial = Builder()
     places = trial.shaped(trial.arange(size, np.float32), 1, size, 1)
-    ours = resample(trial, places, Axis(1, size, count, trial.constant(scale), True), method)
-    steps = () if method.coordinates == "align_corners" else (1 / float(scale),)
-    if isinstance(axis.size, int) and not axis.scale_given:
-        steps = ()
-    theirs = trial.resize(places, shape=[count], steps=steps, **attributes)
-    return np.array_equal(*(np.asarray(trial.known(result)) for result in (ours, theirs)))
+    divided = resample(trial, places, replace(axis, index=1, scale=trial.constant(scale)), method)
+    steps = (1 / float(scale),) if axis.scale_given and not aligned else ()
+    multiplied = trial.resize(places, shape=[count], steps=steps, **attributes)
+    return trial.integers(divided) == trial.integers(multiplied)

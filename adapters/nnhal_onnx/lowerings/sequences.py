@@ -30,6 +30,12 @@ class Ragged:
 
     elements: Value
     shapes: Value
+    # The items stacked along a new first axis, if they are known to have one shape.
+    rows: Value | None = None
+
+    @property
+    def tensors(self) -> list[Value]:
+        return [self.elements, self.shapes]
 
 
 def _length(sequence: Listed | Ragged) -> Dim:
@@ -61,7 +67,7 @@ def as_tensors(b: Builder, values: Sequence[Any], kinds: Sequence[Any]) -> list[
     tensors = []
     for value, kind in zip(values, kinds, strict=True):
         if isinstance(value, Listed | Ragged) and isinstance(kind, Listed | Ragged):
-            tensors += vars(_ragged(b, value, kind)).values()
+            tensors += _ragged(b, value, kind).tensors
         elif isinstance(value, Value) and isinstance(kind, Value):
             tensors.append(value)
         else:
@@ -127,6 +133,8 @@ def item_at(b: Builder, sequence: Listed | Ragged, position: Value) -> Value:
     if isinstance(sequence, Listed) and (index := _index(b, sequence, position)) is not None:
         return sequence.items[index]
     ragged = _ragged(b, sequence)
+    if ragged.rows is not None:
+        return b.gather(ragged.rows, b.single(position), axis=0)
     place = _place(b, position, _length(ragged))
     shape = b.dims(b.gather(ragged.shapes, place, axis=0), 0)
     return b.shaped(b.narrow(ragged.elements, 0, _offset(b, ragged, place), product(shape)), *shape)
@@ -171,12 +179,12 @@ def split_to_sequence(
 ) -> Listed | Ragged:
     axis = normalize_axis(axis, x.rank)
     size = x.shape[axis]
-    if split is None:
-        rows = b.move_axis(b.unsqueeze(x, axis + 1) if keepdims else x, axis, 0)
+    if split is None or b.integers(b.fillers.get(split, split)) == [1]:
+        rows = b.move_axis(b.unsqueeze(x, axis + 1) if keepdims or split else x, axis, 0)
         if not isinstance(size, Expr):
             return Listed(tuple(b.pick(rows, 0, i) for i in range(size)), x.dtype)
         shapes = b.broadcast(b.shape_tensor(rows.shape[1:]), shape=(size, rows.rank - 1))
-        return Ragged(b.shaped(rows, product(x.shape)), shapes)
+        return Ragged(b.shaped(rows, product(x.shape)), shapes, rows)
     sizes = b.to(split, np.int64)
     if not split.rank:
         part = b.size(split, 1)
@@ -187,10 +195,10 @@ def split_to_sequence(
     def append(index: Value, start: Value, *pair: Value) -> list[Value]:
         count = b.gather(sizes, index, axis=0)
         longer = insert(b, Ragged(*pair), b.narrow(x, axis, b.size(start), b.size(count)))
-        return [b.add(index, 1), b.add(start, count), *vars(longer).values()]
+        return [b.add(index, 1), b.add(start, count), *_ragged(b, longer).tensors]
 
     zero, nothing = b.constant(0, np.int64), _ragged(b, Listed((), x.dtype), construct(b, x))
-    start = [zero, zero, nothing.elements, nothing.shapes]
+    start = [zero, zero, *nothing.tensors]
     return Ragged(*b.while_loop(lambda i, *_: b.less(i, sizes.shape[0]), append, start)[2:])
 
 

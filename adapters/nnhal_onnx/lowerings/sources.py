@@ -37,7 +37,10 @@ def constant(
 def constant_of_shape(b: Builder, shape: Value, *, value: Value | Foreign | None = None) -> Value:
     if isinstance(value, Foreign):
         raise UnsupportedError(f"tensors of type {type_name(value.code)} are not supported")
-    return b.broadcast(b.single(value or b.constant(0.0)), shape=b.dims(shape, 0))
+    filler = b.single(value or b.constant(0.0))
+    result = b.broadcast(filler, shape=b.dims(shape, 0))
+    b.fillers[result] = filler
+    return result
 
 
 @lowers("Shape")

@@ -1,0 +1,80 @@
+"""The operators in `com.microsoft` into which ONNX Runtime's optimiser fuses BERT-like models."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnhal import UnsupportedError, Value
+from nnhal_onnx.builder import Builder, fixed
+from nnhal_onnx.lowerings.attention import join_heads, split_heads
+from nnhal_onnx.lowerings.slicing import cut
+from nnhal_onnx.registry import MICROSOFT, lowers
+
+
+def _visible(b: Builder, x: Value, mask: Value) -> Value:
+    """Which keys may be seen, with rank 4. The mask holds flags, or each sequence's length."""
+    if mask.rank == 1:
+        # A longer vector holds starts as well, and then does not fit this shape.
+        return b.less(b.arange(x.shape[1], mask.dtype), b.shaped(mask, x.shape[0], 1, 1, 1))
+    if mask.rank > 3:
+        raise UnsupportedError(f"a mask of rank {mask.rank} is not supported")
+    return b.unsqueeze(b.less(0, mask), *range(1, 5 - mask.rank))
+
+
+@lowers("Attention", domain=MICROSOFT)
+def attention(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value | None = None,
+    mask: Value | None = None,
+    past: Value | None = None,
+    added: Value | None = None,
+    past_length: Value | None = None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> Value:
+    if past or past_length or b.site.wants(1):
+        raise UnsupportedError("a cache of keys and values is not supported")
+    sizes = qkv_hidden_sizes or [fixed(weights.shape[1], "its scale") // 3] * 3
+    projected = b.linear(x, b.move_axis(weights, 0, 1), bias)
+    query, key, value = (split_heads(b, part, num_heads) for part in cut(b, projected, 2, [*sizes]))
+    if mask is not None:
+        penalty = b.select(_visible(b, x, mask), b.constant(0, x.dtype), mask_filter_value)
+        added = penalty if added is None else b.add(added, penalty)
+    scale = scale or (sizes[0] // num_heads) ** -0.5
+    heads = b.attention(query, key, value, added, scale=scale, causal=bool(unidirectional))
+    return join_heads(b, heads)
+
+
+# `mask_index_type` only says whether the second output is used.
+@lowers("EmbedLayerNormalization", domain=MICROSOFT)
+def embed(
+    b: Builder,
+    tokens: Value,
+    segments: Value | None,
+    token_table: Value,
+    position_table: Value,
+    segment_table: Value | None,
+    scale: Value,
+    shift: Value,
+    mask: Value | None = None,
+    positions: Value | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 0,
+) -> tuple[Value, Value, Value]:
+    def look_up(table: Value, indices: Value) -> Value:
+        return b.gather(table, indices, axis=0, wrap_negative=False)
+
+    positions = positions or b.arange(tokens.shape[1])
+    total = b.add(look_up(token_table, tokens), look_up(position_table, positions))
+    if segments is not None and segment_table is not None:
+        total = b.add(total, look_up(segment_table, segments))
+    flags = b.full(tokens.shape, False, bool) if mask is None else b.equal(mask, 1)
+    lengths = b.reduce_sum(b.to(flags, np.int32), axes=[1])
+    return b.layer_norm(total, scale, shift, epsilon=epsilon), lengths, total
