@@ -1,6 +1,10 @@
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 
+from nnhal import ops
 from nnhal.driver import Deviation
 from nnhal_conformance.cases.catalog import CHECKS, select
 from nnhal_conformance.cases.graphs import driver_operators
@@ -87,3 +91,16 @@ def test_the_bounds_of_graphs_reject_a_thousandth(subject):
                 rejected += 1
                 break
     assert rejected >= 18
+
+
+def test_the_manual_lists_each_functions_bound():
+    manual = (Path(__file__).parents[2] / "docs/conformance.md").read_text()
+    rows = re.findall(r"^\| ([\d.]+) \|([^|]*)\| (.*) \|$", manual, re.MULTILINE)
+    listed = {
+        n: (float(ulps), bool(floor.strip())) for ulps, floor, ns in rows for n in ns.split(", ")
+    }
+    assert listed == {
+        op.name: (op.accuracy.ulps, bool(op.accuracy.floor))
+        for op in driver_operators()
+        if "accuracy" in vars(op) and op.accuracy.ulps
+    } | {"Dequantize": (ops.Dequantize.accuracy.ulps, False)}

@@ -133,7 +133,7 @@ class ShortExpPolynomial(_Float32):
     operators = ("Exp",)
 
     def compute(self, node, y, x):
-        return y * (1 + 2e-6 * np.cos(np.nan_to_num(x) * 9.0))
+        return y * (1 + 2e-6 * np.cos(9 * np.clip(x, -200, 200).astype(float)))
 
 
 class ExpClampsItsArgument(_Float32):
@@ -253,10 +253,18 @@ class ShiftWithoutRounding(_Quantized):
 
 
 class TiesRoundUp(_Quantized):
-    operators = ("Add",)
+    operators, types = ("Add",), ("qint8",)
 
     def compute(self, node, y, *inputs):
         return stored(node, np.floor(steps(node, inputs) + 0.5))
+
+
+class QuantizeRoundsAway(Mutant):
+    operators, types = ("Quantize",), ("float32",)
+
+    def compute(self, node, y, x):
+        exact = steps(node, [x])
+        return stored(node, np.trunc(exact + np.copysign(0.5, exact)))
 
 
 class WrapsInsteadOfSaturating(_Quantized):

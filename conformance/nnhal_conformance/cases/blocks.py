@@ -145,8 +145,8 @@ def padded_window(n: Layers) -> None:
     if draw.chance(0.5):
         x = n(ops.Sub(), x, n.fixed(x.shape[-1], low=1, high=3))
     before, after = ((0, draw.integer(0, 2), draw.integer(1, 2), 0) for _ in range(2))
-    mode, value = draw.pick("constant", "constant", "edge"), draw.pick(0, 0, 0, 1)
-    x = n(ops.Pad(before=before, after=after, mode=mode, value=value), x)
+    pad = ops.Pad(before=before, after=after)
+    x = n(draw.pick(pad, pad, pad, pad.replace(mode="edge"), pad.replace(value=1)), x)
     pool = draw.pick(None, None, ops.MaxPool, ops.AveragePool)
     if pool is None:
         n.conv(x, n.width(), draw.pick(1, 3), draw.pick(1, 2))

@@ -24,7 +24,7 @@ CHECKS = ("concurrency", "export", "context", "execution", "tuning", "malformed"
 # The themes of an operator's cases after the first, which is a sweep.
 _THEMES: tuple[Any, ...] = (
     *("edge", "special", "degenerate", "small", "long", "edge", "special", "large", "edge"),
-    *("small", "special", "degenerate", "edge", "long", "edge", "special", "small", "edge"),
+    *("medium", "special", "degenerate", "edge", "long", "medium", "special", "small", "edge"),
 )
 _HUGE = 26
 # Cases in a quick and in a full run, before an operator's or a block's own factor.

@@ -14,7 +14,7 @@ from nnhal_conformance.cases.net import Net
 from nnhal_conformance.judging.bounds import assess, is_exact
 
 # What drivers fuse, or compute in place, comes up most often.
-_FAVOURED = (
+_FAVOURED: tuple[type[ops.Operator], ...] = (
     *[ops.Add, ops.Conv, ops.Clamp] * 4,
     *[ops.Mul, ops.Linear, ops.Reshape, ops.Transpose] * 2,
     *(ops.Sub, ops.MatMul, ops.Concat, ops.Slice, ops.Pad, ops.MaxPool, ops.AveragePool),

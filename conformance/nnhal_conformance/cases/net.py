@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -44,7 +45,11 @@ class Net:
         stays_real = sample.result is None and result.startswith("q") and self._stays_real()
         if first.dtype != np.float32 or not result.startswith("q") or stays_real:
             return node
-        quantized = self._quantized(node, sample.operands, np.dtype(result[1:]))
+        dtype = np.dtype(result[1:])
+        if sample.scale is None:
+            quantized = self._quantized(node, sample.operands, dtype)
+        else:
+            quantized = _centred(dtype, first.shape, sample.scale)
         return Node(op, inputs, tuple(map(Value, (quantized, *rest))))
 
     def _stays_real(self) -> bool:
@@ -65,7 +70,11 @@ class Net:
         if given and given[0].axis is None and given[0].scales[0] >= least and draw.chance(0.15):
             return TensorType(dtype, shape, given[0])
         if given and isinstance(op, ops.Elementwise):
-            # Nor much finer than the input's, which integer kernels have no room for.
+            coarser = 2 * min(quantization.scales[0] for quantization in given)
+            if math.frexp(coarser)[0] == 0.5 and coarser >= least and draw.chance(0.5):
+                # Half of the results of a sum then lie exactly between two steps.
+                return _centred(dtype, shape, coarser)
+            # A step is not much finer than the input's, which integer kernels have no room for.
             least = max(least, given[0].scales[0] / 64)
         return TensorType(dtype, shape, draw.quantization(real, dtype, least=least))
 
@@ -105,3 +114,9 @@ class Net:
         usual = bool(inputs) and all(x.rank <= 5 and 0 not in x.shape for x in (*read, *made))
         graph = Graph(tuple(inputs), tuple(self.nodes), tuple(outputs))
         return Case(graph, tuple(data[x] for x in inputs), usual=usual and self.draw.usual)
+
+
+def _centred(dtype: Any, shape: Any, scale: float) -> TensorType:
+    limits = np.iinfo(dtype)
+    zero = (limits.min + limits.max + 1) // 2
+    return TensorType(dtype, shape, nnhal.Quantization((scale,), (zero,)))

@@ -78,7 +78,7 @@ class Arithmetic:
         bound, ulps = tolerance.slack, tolerance.ulps
         if _present(terms):
             # The worst case grows with the length. Rounding errors that do not conspire grow with
-            # its root, and exceed four times that with a probability below 1e-50.
+            # its root, and four times that is many standard deviations in any order.
             additions = min(length, 4 * math.sqrt(length))
             bound = bound + (4 * self.products + additions * self.accumulation) * terms
             ulps = ulps + 1

@@ -33,7 +33,11 @@ def compare(got: Array, expected: Expected, name: str) -> float:
                 raise Fault(_describe(got, expected, wrong, int(wrong.argmax()), name))
         if not ratio:
             return ratio
-        measures = {**_sum_statistics(got, expected), **_step_statistics(got, expected)}
+        measures = {
+            **_sum_statistics(got, expected),
+            **_step_statistics(got, expected, expected.unbiased, ""),
+            **_step_statistics(got, expected, expected.ties, " at ties"),
+        }
     for what, (value, limit) in measures.items():
         if abs(value) > limit:
             raise Fault(f"{name} has {what} of {value:.3g}, above {limit:.3g}", abs(value) / limit)
@@ -86,17 +90,19 @@ def _sum_statistics(got: Array, expected: Expected) -> dict[str, tuple[float, fl
     }
 
 
-def _step_statistics(got: Array, expected: Expected) -> dict[str, tuple[float, float]]:
-    if expected.unbiased is None:
+def _step_statistics(
+    got: Array, expected: Expected, counted: Array | None, where: str
+) -> dict[str, tuple[float, float]]:
+    if counted is None:
         return {}
-    rounded = expected.rounded[expected.unbiased].astype(np.float64)
-    errors = got[expected.unbiased] - rounded
+    rounded = expected.rounded[counted].astype(np.float64)
+    errors = got[counted] - rounded
     # Copies of one result are not independent samples.
     if errors.size < _FEWEST_STEPS or np.unique(rounded[:4096]).size < 8:
         return {}
     limit = _STEP_BIAS + 1 / math.sqrt(errors.size)
     outward = errors * np.sign(rounded - expected.zero_point)
     return {
-        "a mean error, in steps,": (float(errors.mean()), limit),
-        "a mean error away from zero, in steps,": (float(outward.mean()), limit),
+        f"a mean error{where}, in steps,": (float(errors.mean()), limit),
+        f"a mean error away from zero{where}, in steps,": (float(outward.mean()), limit),
     }

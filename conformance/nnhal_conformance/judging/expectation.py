@@ -22,7 +22,8 @@ class Expected:
     """An element must be `rounded`, or within `bound` of `ideal`, unless it is `open`.
 
     For a quantized output, `ideal` and `bound` count steps. Errors of independent sums are also
-    held to their `spread`, and those at the quantized elements in `unbiased` to a mean near 0.
+    held to their `spread`, and those of quantized elements to a mean near 0: both of the
+    `unbiased` ones, and of the `ties`.
     """
 
     rounded: Array
@@ -32,6 +33,7 @@ class Expected:
     signed_zeros: bool = False
     spread: Array | None = None
     unbiased: Array | None = None
+    ties: Array | None = None
     zero_point: int = 0
 
 
@@ -121,7 +123,8 @@ def _quantized(node: Node, tensor: TensorType, real: Array, tolerance: Tolerance
         np.where(off < 1e-6, 0, 1) if copies else 1,
         # Integer kernels have no NaN or infinity to saturate.
         bool(given) and ~np.isfinite(real),
-        unbiased=off <= (0.5 if binary else 0.499),
+        unbiased=off < 0.499,
+        ties=(off == 0.5) if binary else None,
         zero_point=zero,
     )
 
@@ -178,7 +181,7 @@ def _propagate(
             margin = _QUANTIZED_MARGIN if value.quantization else _FLOAT_MARGIN
             own = 0 if value.quantization else _noise(value, found, deviations)
             found.bound = np.maximum(found.bound, own) + margin * changes[value]
-            found.spread = found.unbiased = None
+            found.spread = found.unbiased = found.ties = None
 
 
 def _noise(value: Value, found: Expected, deviations: Deviation) -> Any:

@@ -42,9 +42,12 @@ def _mark(summary: Summary, table: str, cell: Cell) -> Mark:
     if not tally.passed:
         kind = "decomposed" if standing == "decomposed" else "refused"
         return Mark(kind, "parts" if kind == "decomposed" else "no", 0, details)
-    label = "ok" if table == "checks" else f"{tally.ratio:.2f}" if tally.ratio else "="
     kind = "partial" if standing in ("refused", "decomposed") else "passed"
-    return Mark(kind, label, 0 if table == "checks" else tally.ratio, details)
+    if table == "checks" or not tally.ratio:
+        return Mark(kind, "ok" if table == "checks" else "=", 0, details)
+    if table == "operators" and tally.ratio == 1 and any(t.startswith("q") for t in tally.types):
+        return Mark(kind, "±1", 0, details)
+    return Mark(kind, f"{tally.ratio:.2f}", tally.ratio, details)
 
 
 def _table(reports: Sequence[Report], table: str) -> dict[str, object]:

@@ -97,7 +97,7 @@ class Summary:
 
     def shortfalls(self, profiles: Sequence[str]) -> list[str]:
         """Why the run does not pass, if it does not."""
-        problems = [f"{len(self.faults)} cases failed or crashed"] if self.faults else []
+        problems = [f"{len(self.faults):,} of the cases failed or crashed"] if self.faults else []
         if not self.faults and not self.counts["passed"]:
             problems.append("nothing ran")
         return problems + [

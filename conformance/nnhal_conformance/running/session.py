@@ -69,6 +69,11 @@ class Session:
             shrinker.simplify_manner()
         elif not known and not result.breach:
             shrinker.drop_nodes()
+        elif known and not spec.single:
+            culprits = [
+                n for n in shrinker.case.graph.nodes if (n.op.name, element_type(n)) in known
+            ]
+            shrinker.keep_only(culprits)
         result.graph = shrinker.case.describe()
         if result.outcome != "failed":
             # A worker that is gone cannot tell how far it got.

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Value
+from nnhal.driver import Array, Node, Value
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.results import Result
@@ -53,6 +53,9 @@ class Shrinker:
             if (manner := replace(self.case.manner, **{name: plain})) != self.case.manner:
                 self._accepts(partial(replace, self.case, manner=manner))
 
+    def keep_only(self, nodes: list[Node]) -> bool:
+        return self._accepts(partial(self.case.only, nodes))
+
     def drop_nodes(self) -> None:
         """From the last to the first, until none can go."""
         dropped = True
@@ -60,7 +63,7 @@ class Shrinker:
             dropped = False
             for node in reversed(self.case.graph.nodes):
                 rest = [other for other in self.case.graph.nodes if other is not node]
-                dropped |= bool(rest) and self._accepts(partial(self.case.only, rest))
+                dropped |= bool(rest) and self.keep_only(rest)
 
     def lower_choices(self) -> None:
         """Draws the case again with lower choices, which also simplifies its attributes."""
@@ -90,8 +93,8 @@ class Shrinker:
 
     def _crops(self, case: Case, size: int, count: int) -> bool:
         def change(_: Value, data: Array) -> Array:
-            kept = [slice(count if n == size else n) for n in data.shape]
-            return np.array(data[(*kept, ...)], order="C")
+            kept = tuple(slice(count if n == size else n) for n in data.shape)
+            return np.array(data[kept], order="C")
 
         return self._accepts(lambda: case.mapped(change))
 

@@ -30,14 +30,16 @@ class _Lost(Exception):
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, target: Target) -> None:
         ours, theirs = socket.socketpair()
         # Whatever the driver prints must not mix with a report.
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         path = os.pathsep.join(entry or os.curdir for entry in sys.path)
+        # The current folder is searched only for a driver that is named by its module.
+        python = [sys.executable] if target.driver else [sys.executable, "-P"]
         with theirs:
             self._process = subprocess.Popen(
-                [sys.executable, "-m", "nnhal_conformance.running.worker", str(theirs.fileno())],
+                [*python, "-m", "nnhal_conformance.running.worker", str(theirs.fileno())],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -99,7 +101,7 @@ class Supervisor:
             self._worker = None
 
     def _start(self) -> Facts:
-        self._worker = _Worker()
+        self._worker = _Worker(self.target)
         try:
             self._worker.send(self.target)
             greeting: Facts | nnhal.Error = self._worker.receive(

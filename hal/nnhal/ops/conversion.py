@@ -62,7 +62,8 @@ class _Retype(Elementwise):
     """The work is all in the types of the input and the output."""
 
     dtypes = (FLOAT32,)
-    accuracy = Accuracy(1, function=False, signed_zeros=False)
+    # An int32 rounds on its way to float32, and so does its product with the scale.
+    accuracy = Accuracy(1.5, function=False, signed_zeros=False)
     effort = 3
 
     def infer(self, x: TensorType) -> TensorType:
@@ -79,6 +80,10 @@ class Quantize(_Retype):
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
         target = "quint16" if draw.rarely(0.1) else draw.pick("qint8", "quint8", "qint16")
+        if not draw.given and draw.theme == "edge" and draw.chance(0.3):
+            # Half of these lie exactly between two steps.
+            x = draw.of(draw.rng.integers(-120, 120, draw.shape()) / 32, scales="binary")
+            return Sample(cls(), x, result=target, scale=1 / 16)
         if draw.theme == "sweep" or draw.given or not draw.chance(0.4):
             return Sample(cls(), *super().cases(draw).operands, result=target)
         return Sample(cls(), draw.tensor(draw.shape(), "tame", constant=0), result=target)

@@ -10,7 +10,7 @@ from typing import Literal, TypeVar
 # `sweep` is every notable value at once, `special` has NaN and infinities, `degenerate` has ranks
 # and sizes at their limits, and `linked` is one node of a graph. The others differ in size.
 Theme = Literal[
-    "sweep", "small", "edge", "long", "large", "huge", "special", "degenerate", "linked"
+    "sweep", "small", "edge", "long", "medium", "large", "huge", "special", "degenerate", "linked"
 ]
 
 _Item = TypeVar("_Item")
@@ -20,7 +20,7 @@ _EDGES = sorted(
     {n + d for n in (2, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256) for d in (-1, 0, 1)}
 )
 _LONG = (384, 511, 512, 513, 768, 1000, 1023, 1024, 1025, 2049, 3072, 4096, 4097, 8200)
-_ELEMENTS = {"large": (66_000, 140_000), "huge": (1_050_000, 1_200_000)}
+_ELEMENTS = {"medium": (4_000, 40_000), "large": (66_000, 140_000), "huge": (1_050_000, 1_200_000)}
 
 
 class Choices:
@@ -73,7 +73,7 @@ class Choices:
     @property
     def large(self) -> bool:
         """Whether the case should be as large as a real layer."""
-        return self.theme in _ELEMENTS
+        return self.theme in ("large", "huge")
 
     def layer(self, *layers: Sequence[int]) -> list[int]:
         """The sizes of one of `layers`. Successive cases take them in turn."""
@@ -122,7 +122,7 @@ class Choices:
             return sizes
         # Kernels take their vectors along the last axis, so it is the likeliest to be long.
         first, second = self._random.choice([-1, *range(rank)]), self._random.randrange(rank)
-        if self.large:
+        if self.theme in _ELEMENTS:
             total = self._random.randint(*_ELEMENTS[self.theme])
             sizes = [self._edge(max(2, int(2 * total ** (1 / rank)))) for _ in sizes]
             sizes[first] = 1

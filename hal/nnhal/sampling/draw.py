@@ -68,12 +68,19 @@ class Sample:
     """An operator with its operands, of which those that are None are left out.
 
     `result` names the first output's type where the operator leaves it open, such as `qint8`.
+    `scale` fixes a quantized result's step, which otherwise follows from its range.
     """
 
-    def __init__(self, op: Operator, *operands: Operand | None, result: str | None = None) -> None:
+    def __init__(
+        self,
+        op: Operator,
+        *operands: Operand | None,
+        result: str | None = None,
+        scale: float | None = None,
+    ) -> None:
         self.op = op
         self.operands = [operand for operand in operands if operand is not None]
-        self.result = result
+        self.result, self.scale = result, scale
 
 
 class Draw(Choices):
@@ -97,6 +104,7 @@ class Draw(Choices):
         self._binary = self.stored is not None and self.chance(0.25)
         # Drivers have shortcuts for operands that share their quantization.
         self._alike = self.stored is not None and self.chance(0.25)
+        self._extreme = theme == "special" or (theme == "long" and self.chance(0.5))
         self._shared: Quantization | None = None
 
     def operator(self, definition: type[_Op], rank: int = 1, **attributes: Any) -> _Op:
@@ -130,7 +138,7 @@ class Draw(Choices):
         """A `first` of the shape `[N, spatial..., C]`."""
         axes = 3 if self.rarely(0.08) else self.pick(2, 2, 2, 1)
         spatial = [self.integer(1, (20, 10, 5)[axes - 1]) for _ in range(axes)]
-        if self.theme == "edge" and self.chance(0.5):
+        if self.theme == "medium" or (self.theme == "edge" and self.chance(0.5)):
             spatial[self.integer(0, axes - 1)] = self.size((257, 49, 9)[axes - 1])
         batch = 0 if self.theme == "degenerate" and self.chance(0.2) else self.pick(1, 1, 2, 3)
         if self.theme == "long" and self.chance(0.5):
@@ -196,7 +204,7 @@ class Draw(Choices):
             return Operand(np.array(real, self.dtype), None, constant)
         quantization = self.quantization(real, self.stored, scales)
         data = quantization.quantize(real, self.stored)
-        if self.theme == "special":
+        if self._extreme:
             data = self._saturated(data)
         return Operand(data, quantization, constant)
 
@@ -274,7 +282,7 @@ class Draw(Choices):
                 channels[..., self.integer(0, real.shape[axis] - 1)] = 0
             quantization = calibration.by_channel(real, axis, dtype, self._scales("any"))
         data = quantization.quantize(real, dtype)
-        return self._saturated(data) if self.theme == "special" else data, quantization
+        return self._saturated(data) if self._extreme else data, quantization
 
     def bias(self, x: Operand, weights: Operand) -> Operand | None:
         """A bias for `weights`, or None. A quantized one has the scale of the products."""
