@@ -84,7 +84,7 @@ def mean_errors(found, expected):
     ]
 
 
-def assert_within_quantized_tolerance(content, runs, found, outputs=None):
+def assert_within_quantized_tolerance(content, runs, found):
     """The mean error is at most twice XNNPACK's, plus half a step.
 
     A float output has no step: it is allowed the tolerance of float models instead.
@@ -92,7 +92,7 @@ def assert_within_quantized_tolerance(content, runs, found, outputs=None):
     expected = litert(content, runs)
     errors = mean_errors(found, expected)
     peers = mean_errors(litert(content, runs, XNNPACK), expected)
-    for i in outputs or range(len(errors)):
+    for i in range(len(errors)):
         wanted = np.stack([run[i] for run in expected])
         assert (found[0][i].dtype, found[0][i].shape) == (wanted.dtype, wanted.shape[1:])
         assert np.ptp(wanted.astype(float), axis=0).max() > 0

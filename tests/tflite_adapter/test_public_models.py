@@ -9,8 +9,8 @@ from PIL import Image
 
 import nnhal
 from tests.tflite_adapter.oracle import (
-    assert_heavy_operators_on,
     assert_matches,
+    assert_same,
     assert_within_quantized_tolerance,
     compiled_on,
     litert,
@@ -47,10 +47,14 @@ def runs_of(content, count):
     return [[feed(tensor, number, random) for tensor in inputs] for number in range(count)]
 
 
+def assert_wholly_on_cpu(compiled):
+    assert {partition.device for partition in compiled.report.partitions} == {"cpu"}
+
+
 @pytest.mark.parametrize("name", ["resnet8_float", "lstm_float"])
 def test_float_model_matches_litert(name, models):
     content = (models / f"{name}.tflite").read_bytes()
-    assert_heavy_operators_on("cpu", assert_matches(content, runs_of(content, 4), "cpu"))
+    assert_wholly_on_cpu(assert_matches(content, runs_of(content, 4), "cpu"))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +77,7 @@ def test_quantized_model_matches_litert(name, models):
     content, compiled = path.read_bytes(), compiled_on("cpu", path)
     runs = runs_of(content, 2 if name == "deeplab_uint8" else 6)
     assert_within_quantized_tolerance(content, runs, results_of(compiled, runs))
-    assert_heavy_operators_on("cpu", compiled)
+    assert_wholly_on_cpu(compiled)
 
 
 def overlap(a, b):
@@ -101,8 +105,8 @@ def test_detector_finds_what_litert_finds(models):
                 and abs(score - theirs) < 0.05
                 for their_box, their_label, theirs in detections(other, 0.05)
             )
-    assert_within_quantized_tolerance(content, runs, found, outputs=[4, 5])
-    assert_heavy_operators_on("cpu", compiled)
+    assert_same([run[3:] for run in found], [run[3:] for run in expected])
+    assert_wholly_on_cpu(compiled)
 
 
 @pytest.mark.parametrize("name", ["kws_int8", "resnet8_float"])
