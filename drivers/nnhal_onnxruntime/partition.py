@@ -11,6 +11,7 @@ import xxhash
 
 import nnhal
 from nnhal.driver import Array, Execution, Graph
+from nnhal_onnxruntime.forks import keep_after_fork
 from nnhal_onnxruntime.guards import guards
 from nnhal_onnxruntime.sessions import Context
 from nnhal_onnxruntime.translation import Translation
@@ -23,6 +24,7 @@ _MOST_EXPORTED_BYTES = 3 << 29
 class Partition:
     def __init__(self, context: Context, graph: Graph) -> None:
         self._context, self._graph = context, graph
+        keep_after_fork(self)
         self._guards = guards(graph)
         known = {*graph.inputs, *graph.outputs}
         operands = dict.fromkeys(guard.operand for guard in self._guards)

@@ -9,6 +9,7 @@ import numpy as np
 
 import nnhal
 from nnhal.driver import Array
+from nnhal_opencl.forks import keep_after_fork
 from nnhal_opencl.library import FORKED, opencl
 from nnhal_opencl.sources import Program
 
@@ -31,6 +32,7 @@ class Hardware:
         self._programs: dict[Program, Any] = {}
         self._kernels: dict[tuple[Program, str], Any] = {}
         self._alive: bool | None = None
+        keep_after_fork(self)
 
     def require_alive(self) -> None:
         """Another library may have started OpenCL before a fork, and its threads are then gone."""

@@ -114,7 +114,14 @@ class Emitter:
         return x if list(perm) == sorted(perm) else self.op.transpose(x, self.ints(perm))
 
     def gather(self, x: Tensor, indices: Any, axis: int) -> Tensor:
-        return self.op.gather(x, self.constant(indices, np.int32), self.ints(axis))
+        return self.take(x, self.constant(indices, np.int32), axis)
+
+    def take(self, x: Tensor, positions: Tensor, axis: int) -> Tensor:
+        """The CPU's gather reads four bytes of each element, even past the end of its input."""
+        element = x.get_element_type()
+        if element.size >= 4:
+            return self.op.gather(x, positions, self.ints(axis))
+        return self.op.convert(self.take(self.cast(x, np.float32), positions, axis), element)
 
 
 def borrow(array: Array) -> Any:

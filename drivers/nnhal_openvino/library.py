@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import nnhal
+from nnhal_openvino.forks import keep_after_fork
 
 # `import openvino` pulls this package in, and importing it sends an event to Google Analytics.
 _CONVERTER = "openvino.tools.ovc"
@@ -41,4 +42,6 @@ def _on_demand(name: str) -> Any:
 
 @cache
 def core() -> Any:
-    return runtime().Core()
+    made = runtime().Core()
+    keep_after_fork(made)
+    return made

@@ -12,6 +12,7 @@ import xxhash
 import nnhal
 from nnhal.driver import Array, Execution, Graph, Value
 from nnhal_openvino.emitter import Emitter, borrow
+from nnhal_openvino.forks import keep_after_fork
 from nnhal_openvino.guards import guards
 from nnhal_openvino.library import core
 from nnhal_openvino.target import Target
@@ -31,6 +32,7 @@ class Context:
 class Partition:
     def __init__(self, context: Context, graph: Graph) -> None:
         self._context, self._graph = context, graph
+        keep_after_fork(self)
         self._guards = guards(graph)
         known = {*graph.inputs, *graph.outputs}
         operands = dict.fromkeys(guard.operand for guard in self._guards)
@@ -118,7 +120,9 @@ class Partition:
             request = self._compiled.create_infer_request()
         for index, value in enumerate(self._inputs):
             request.set_input_tensor(index, borrow(arrays[value]))
-        for index, value in enumerate(self._outputs):
-            request.set_output_tensor(index, borrow(arrays[value]))
+        # OpenVINO leaves a caller's buffer unwritten where it finds an output to be an input or
+        # another output, so it gets none.
         request.infer(share_outputs=True)
+        for index, value in enumerate(self._outputs):
+            arrays[value][...] = request.get_output_tensor(index).data.reshape(value.shape)
         self._idle.append(request)

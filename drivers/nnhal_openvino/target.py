@@ -1,5 +1,6 @@
 """One OpenVINO device under given settings."""
 
+from functools import cache
 from typing import Any
 
 import nnhal
@@ -25,8 +26,14 @@ _IDENTITY = (
 )
 
 
+@cache
+def _property(device: str, key: str) -> Any:
+    """For those that never change. The bindings leak some of them each time they are read."""
+    return core().get_property(device, key)
+
+
 def describe(name: str) -> DeviceInfo:
-    family, title = name.partition(".")[0], core().get_property(name, "FULL_DEVICE_NAME")
+    family, title = name.partition(".")[0], _property(name, "FULL_DEVICE_NAME")
     if family == "CPU":
         return DeviceInfo(name, "cpu", title.strip())
     return DeviceInfo(name, "gpu" if family == "GPU" else "accelerator", title.strip())
@@ -38,7 +45,7 @@ class Target:
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.kind = name, describe(name).kind
         options = OpenVinoOptions.model_validate(dict(settings.options))
-        known = core().get_property(name, "SUPPORTED_PROPERTIES")
+        known = _property(name, "SUPPORTED_PROPERTIES")
         if unknown := sorted(key for key in options.properties if known.get(key, "RO") == "RO"):
             settable = ", ".join(sorted(key for key, access in known.items() if access != "RO"))
             raise nnhal.InvalidArgumentError(
@@ -62,7 +69,7 @@ class Target:
             deviations |= Deviation.HALF_FLOATS
         ignored = ("precision",) * (self.kind == "accelerator")
         ignored += ("threads",) * (_THREADS not in known)
-        identity = (str(core().get_property(name, key)) for key in _IDENTITY if key in known)
+        identity = (str(_property(name, key)) for key in _IDENTITY if key in known)
         self.traits = Traits(" ".join([runtime().__version__, *identity]), deviations, ignored)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import nnhal
 from nnhal import ops
 from nnhal.driver import Array, Node, Value
-from nnhal_openvino.emitter import Emitter, Refusal
+from nnhal_openvino.emitter import Emitter, Refusal, Tensor
 from nnhal_openvino.library import runtime
 from nnhal_openvino.lowerings import LOWERINGS
 from nnhal_openvino.lowerings.empty import without_elements
@@ -20,14 +20,28 @@ _CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize)
 
 
 def translate(emit: Emitter, nodes: Sequence[Node], wanted: Sequence[Value]) -> Any:
-    """A model with the inputs `emit.inputs` and the outputs `wanted`, none of which is empty."""
+    """A model with the inputs `emit.inputs` and the elements of `wanted`, none of them empty."""
     for index, node in enumerate(nodes):
         try:
             lower(emit, node)
         except Refusal as refusal:
             raise nnhal.UnsupportedError(str(refusal), operation=index) from None
-    results = [emit.op.result(emit.plain(value)) for value in wanted]
+    results = [emit.op.result(_before_reshapes(emit.plain(value))) for value in wanted]
     return runtime().Model(results, list(emit.inputs.values()), "partition")
+
+
+def _before_reshapes(tensor: Tensor) -> Tensor:
+    """The same elements in the same order, in whatever shape they were computed.
+
+    The CPU moves the memory of a reshaped output away from under the other readers of its source.
+    """
+    node = tensor.get_node() if isinstance(tensor, runtime().Output) else tensor
+    kind = node.get_type_name()
+    if kind == "Transpose":
+        sizes, perm = node.get_input_shape(0), node.input_value(1).get_node().data.tolist()
+        moved = [axis for axis in perm if sizes[axis] > 1]
+        kind = "Reshape" if moved == sorted(moved) else kind
+    return _before_reshapes(node.input_value(0)) if kind == "Reshape" else tensor
 
 
 def lower(emit: Emitter, node: Node) -> None:

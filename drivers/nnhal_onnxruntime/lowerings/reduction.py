@@ -13,9 +13,21 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Operand:
     (x,) = node.inputs
     if not op.axes:
         return x
+    if x.dtype.kind in "iu" and isinstance(op, ops.ReduceSum | ops.ReduceProd):
+        return _integer_sum(emit, op, node)
     wide = emit.cast(x, np.int32) if x.dtype == bool else x
     result = emit(op.name, wide, emit.ints(op.axes), keepdims=int(op.keep_dims))
     return emit.cast(result, bool) if x.dtype == bool else result
+
+
+def _integer_sum(emit: Emitter, op: ops.ReduceSum | ops.ReduceProd, node: Node) -> str:
+    """ONNX Runtime reduces integers in float64 and saturates, but its running sums are exact."""
+    if isinstance(op, ops.ReduceProd):
+        raise Refusal("ONNX Runtime multiplies integers up in floating point")
+    result = emit.name(node.inputs[0])
+    for axis in op.axes:
+        result = emit("Gather", emit("CumSum", result, emit.ints(axis)), emit.ints([-1]), axis=axis)
+    return emit.reshape(result, node.output.shape)
 
 
 @lowers(ops.ArgMax, ops.ArgMin)

@@ -126,6 +126,9 @@ kernel void compare(int count, int op, constant int4 *walk, global const Stored 
     if (i < count) {
         int3 at = locate(walk, i);
         T a = load(x, at.x), b = load(y, at.y);
-        result[i] = op == OP_Equal ? a == b : op == OP_Less ? a < b : op == OP_LessEqual ? a <= b : a != b;
+        result[i] = op == OP_Equal       ? a == b
+                    : op == OP_Less      ? a < b
+                    : op == OP_LessEqual ? a <= b
+                                         : a != b;
     }
 }

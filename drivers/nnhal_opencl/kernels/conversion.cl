@@ -13,7 +13,8 @@ ulong whole(T x, int is_uint64) { return (ulong)x; }
 #endif
 
 /* `kind` and `bytes` describe the target as NumPy does. */
-kernel void cast(int count, int kind, int bytes, global const Stored *source, global uchar *target) {
+kernel void cast(int count, int kind, int bytes, global const Stored *source,
+                 global uchar *target) {
     int i = get_global_id(0);
     if (i >= count) {
         return;
@@ -62,7 +63,10 @@ kernel void dequantize(int count, constant int4 *walk, global const float *scale
     int i = get_global_id(0);
     if (i < count) {
         int channel = locate(walk, i).x;
-        result[i] = (float)((long)x[i] - zero_points[channel]) * scales[channel];
+        long steps = (long)x[i] - zero_points[channel];
+        /* Those of int32 need two floats. */
+        float most = steps, rest = steps - (long)most;
+        result[i] = fma(most, scales[channel], rest * scales[channel]);
     }
 }
 

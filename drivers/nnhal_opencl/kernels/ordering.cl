@@ -39,7 +39,8 @@ kernel void sort_round(int count, constant int4 *rows, int length, int stride, i
     int a = first ? low : order[low];
     if (high < length) {
         int start = locate(rows, row).x, b = first ? high : order[high];
-        bool swaps = precedes(load(x, start + b * stride), b, load(x, start + a * stride), a, largest);
+        bool swaps =
+            precedes(load(x, start + b * stride), b, load(x, start + a * stride), a, largest);
         order[high] = swaps ? a : b;
         a = swaps ? b : a;
     }

@@ -103,7 +103,8 @@ product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, i
         for (int i = item; i < DEPTH * ACROSS; i += ITEMS) {
             int d = i / ACROSS, n = i % ACROSS * WIDTH;
             int present = front + d < depth ? columns - left - n : 0;
-            global const Weight *from = b + start.y + (present > 0 ? (front + d) * columns + left + n : 0);
+            global const Weight *from =
+                b + start.y + (present > 0 ? (front + d) * columns + left + n : 0);
             if (present >= WIDTH) {
                 WIDE(vstore)(JOIN(convert_, WIDE(Factor))(load_weights(from)), 0, &b_tile[d][n]);
             } else {
@@ -119,7 +120,7 @@ product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, i
         for (int r = 0; r < HEIGHT; r++) {
             partial[r] = 0;
         }
-#pragma unroll
+#pragma unroll 2
         for (int d = 0; d < DEPTH; d++) {
             WIDE(Factor) weights = WIDE(vload)(0, &b_tile[d][across]);
 #pragma unroll
@@ -133,15 +134,18 @@ product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, i
         }
     }
 
+    /* A copy that may be indexed freely, so that `sums` can stay in registers. */
+    T results[HEIGHT][WIDTH];
 #pragma unroll
+    for (int r = 0; r < HEIGHT; r++) {
+        WIDE(vstore)(sums[r], 0, results[r]);
+    }
     for (int r = 0; r < HEIGHT; r++) {
         int row = top + down + r * DOWN;
         int present = row < rows ? min(WIDTH, columns - left - across) : 0;
-        T results[WIDTH];
-        WIDE(vstore)(sums[r], 0, results);
         for (int j = 0; j < present; j++) {
             int column = left + across + j, at = start.z + row * c_pitch + column;
-            store(c, at, finish(EPILOGUE, results[j], batch * bias_step + column, at));
+            store(c, at, finish(EPILOGUE, results[r][j], batch * bias_step + column, at));
         }
     }
 }

@@ -94,7 +94,9 @@ kernel void softmax(ROW_ARGUMENTS, int flags, T scale, global const Stored *x,
     local T shared[MOST_ITEMS];
     ENTER_ROW;
     T most = LEAST, sum = 0;
-    EACH(j) { most = combine(OP_Maximum, most, score(x, mask, start + locate(along, j), scale, flags)); }
+    EACH(j) {
+        most = combine(OP_Maximum, most, score(x, mask, start + locate(along, j), scale, flags));
+    }
     most = across_lanes(shared, lanes, OP_Maximum, most);
     EACH(j) { sum += exp(score(x, mask, start + locate(along, j), scale, flags) - most); }
     sum = across_lanes(shared, lanes, OP_Add, sum);
@@ -103,7 +105,10 @@ kernel void softmax(ROW_ARGUMENTS, int flags, T scale, global const Stored *x,
     EACH(j) {
         int3 at = start + locate(along, j);
         T shifted = score(x, mask, at, scale, flags) - most;
-        store(result, at.x, zeroed ? 0 : flags & LOGARITHM ? shifted - logarithm : exp(shifted) / sum);
+        store(result, at.x,
+              zeroed              ? 0
+              : flags & LOGARITHM ? shifted - logarithm
+                                  : exp(shifted) / sum);
     }
 }
 

@@ -12,7 +12,7 @@ from nnhal_openvino.lowerings.registry import lowers
 @elementwise(ops.Cast)
 def cast(emit: Emitter, op: ops.Cast, node: Node, x: Tensor) -> Tensor:
     source, target = node.inputs[0].dtype, op.dtype
-    if target == bool:
+    if target.kind == "b":
         return emit.op.not_equal(emit.cast(x, np.float32), emit.real(0))
     if target == np.float32 or np.can_cast(source, target):
         return emit.cast(x, target)
@@ -28,10 +28,12 @@ def retype(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
     (x,), y = node.inputs, node.output
     if np.int32 in (x.dtype, y.dtype):
         raise Refusal("the steps of quantized int32 are too fine for float32")
-    result = emit.cast(emit.plain(x), np.float32)
+    result = emit.plain(x)
     if x.quantization:
-        scales, zero_points = map(emit.real, x.quantization.aligned(x.rank))
-        result = emit.op.multiply(emit.op.subtract(result, zero_points), scales)
+        scales, zero_points = x.quantization.aligned(x.rank)
+        # In floats, OpenVINO would scale both terms first, and lose their difference.
+        steps = emit.op.subtract(emit.cast(result, np.int32), emit.constant(zero_points, np.int32))
+        result = emit.op.multiply(emit.cast(steps, np.float32), emit.real(scales))
     if y.quantization:
         scales, zero_points = map(emit.real, y.quantization.aligned(y.rank))
         known = emit.op.select(emit.op.is_nan(result), emit.real(0), result)

@@ -54,7 +54,7 @@ def direct(emit: Emitter, op: ops.Operator, node: Node, *operands: Tensor) -> Te
 @elementwise(*_COMPARISONS)
 def compare(emit: Emitter, op: ops.Operator, node: Node, x: Tensor, y: Tensor) -> Tensor:
     dtype = node.inputs[0].dtype
-    if dtype == bool:
+    if dtype.kind == "b":
         x, y = emit.cast(x, "float32"), emit.cast(y, "float32")
     if dtype.kind == "i":
         x, y = _ordered_like(emit, x, y, dtype), emit.constant(0, dtype)

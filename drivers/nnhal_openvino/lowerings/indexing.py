@@ -28,18 +28,28 @@ def _in_range(emit: Emitter, indices: Value, sizes: int | tuple[int, ...]) -> Te
 def gather(emit: Emitter, op: ops.Gather, node: Node) -> Tensor:
     x, indices = node.inputs
     positions = _in_range(emit, indices, x.type.static_shape[op.axis])
-    return emit.op.gather(emit.plain(x), positions, emit.ints(op.axis))
+    return emit.take(emit.plain(x), positions, op.axis)
+
+
+def take_along(emit: Emitter, x: Value, positions: Tensor, like: Value, axis: int) -> Tensor:
+    """GatherElements for `positions` that are shaped `like` a value, as a gather from flat `x`.
+
+    OpenVINO's own wants equal sizes along the other axes, yet drops a slice that makes them so.
+    """
+    shape = x.type.static_shape
+    strides = [math.prod(shape[i + 1 :]) for i in range(x.rank)]
+    grid = np.indices(like.type.static_shape, sparse=True)
+    starts = sum(grid[i] * strides[i] for i in range(x.rank) if i != axis)
+    steps = emit.op.multiply(positions, emit.constant(strides[axis], np.int32))
+    offsets = emit.op.add(steps, emit.constant(starts, np.int32))
+    return emit.take(emit.reshape(emit.plain(x), [-1]), offsets, 0)
 
 
 @lowers(ops.GatherElements)
 def gather_elements(emit: Emitter, op: ops.GatherElements, node: Node) -> Tensor:
     x, indices = node.inputs
-    size, data = x.type.static_shape[op.axis], emit.plain(x)
-    # OpenVINO wants the other axes as long as those of the indices.
-    ends = [size if axis == op.axis else count for axis, count in enumerate(indices.shape)]
-    if tuple(ends) != x.shape:
-        data = emit.op.slice(data, *map(emit.ints, ([0] * x.rank, ends, [1] * x.rank)))
-    return emit.op.gather_elements(data, _in_range(emit, indices, size), op.axis)
+    positions = _in_range(emit, indices, x.type.static_shape[op.axis])
+    return take_along(emit, x, positions, indices, op.axis)
 
 
 def _rows(emit: Emitter, x: Value, indices: Value) -> Tensor:

@@ -14,7 +14,12 @@ from nnhal_openvino.lowerings.registry import lowers
 def mat_mul(emit: Emitter, op: ops.MatMul, node: Node) -> Tensor:
     if node.output.dtype.kind != "f":
         raise Refusal("OpenVINO multiplies matrices of integers in floating point")
-    return emit.op.matmul(*map(emit.plain, node.inputs), False, False)
+    x, y = node.inputs
+    if y.data is None:
+        return emit.op.matmul(emit.plain(x), emit.plain(y), False, False)
+    # The CPU keeps packed weights by their address, and would take those of a Linear for these.
+    weights = emit.shared(y.data.swapaxes(-1, -2), (y.id, "swapped"))
+    return emit.op.matmul(emit.plain(x), weights, False, True)
 
 
 @lowers(ops.Linear)

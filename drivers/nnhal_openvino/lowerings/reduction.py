@@ -5,6 +5,7 @@ import math
 from nnhal import ops
 from nnhal.driver import Node
 from nnhal_openvino.emitter import Emitter, Refusal, Tensor
+from nnhal_openvino.lowerings.indexing import take_along
 from nnhal_openvino.lowerings.movement import Layout
 from nnhal_openvino.lowerings.registry import lowers
 
@@ -54,4 +55,5 @@ def arg_extreme(emit: Emitter, op: ops.ArgMax | ops.ArgMin, node: Node) -> Tenso
 @lowers(ops.TopK)
 def top_k(emit: Emitter, op: ops.TopK, node: Node) -> Tensor:
     indices = _leading(emit, node, op.k, op.axis, op.largest)
-    return [emit.op.gather_elements(emit.plain(node.inputs[0]), indices, op.axis), indices]
+    positions = emit.cast(indices, "int32")
+    return [take_along(emit, node.inputs[0], positions, node.output, op.axis), indices]

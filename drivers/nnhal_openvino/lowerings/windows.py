@@ -49,7 +49,13 @@ def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> Tensor:
     pads = np.array([op.before, op.after])
     crops_only = (pads >= 0).all()
     before, after = (pads * crops_only).tolist()
-    result = emit.op.group_convolution_backprop_data(
+    function = emit.op.group_convolution_backprop_data
+    if op.groups == 1:
+        function, filters = (
+            emit.op.convolution_backprop_data,
+            emit.op.squeeze(filters, emit.ints(0)),
+        )
+    result = function(
         emit.first(x), filters, list(op.strides), None, before, after, list(op.dilations)
     )
     if not crops_only:

@@ -1,0 +1,85 @@
+import numpy as np
+import pytest
+
+import nnhal
+from nnhal.driver import Deviation, OpenDevice, Settings, register, unregister
+from nnhal_onnxruntime import OnnxRuntimeDriver
+from nnhal_onnxruntime.library import runtime
+from tests.vendor_drivers.subjects import agrees, encoder, model_of, normal, on, require, used
+
+
+@pytest.fixture
+def with_cuda(monkeypatch):
+    """Pretends that there is a CUDA provider which lacks Tanh. The CPU does its work.
+
+    Gives the provider options of each session that was opened on it.
+    """
+    require("onnxruntime:CPU")
+    real, opened = runtime().InferenceSession, []
+
+    class Session(real):
+        def __init__(self, model, options, providers, **rest):
+            ((self.name, provider_options),) = providers
+            try:
+                whole = options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
+            except RuntimeError:
+                whole = False
+            if self.name.startswith("CUDA"):
+                opened.append(provider_options)
+                if whole and b"Tanh" in model:
+                    raise RuntimeError("some nodes are assigned to the default CPU provider")
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
+            super().__init__(model, options, providers=["CPUExecutionProvider"], **rest)
+
+        def get_providers(self):
+            return [self.name] * (not self.name.startswith("ROCM")) + ["CPUExecutionProvider"]
+
+    built = [f"{name}ExecutionProvider" for name in ("ROCM", "CUDA", "Azure", "CPU")]
+    monkeypatch.setattr(runtime(), "get_available_providers", lambda: built)
+    monkeypatch.setattr(runtime(), "InferenceSession", Session)
+    register(OnnxRuntimeDriver())
+    yield opened
+    unregister("onnxruntime")
+
+
+def test_only_providers_that_start_and_compute_here_are_devices(with_cuda):
+    found = [(d.name, d.kind) for d in nnhal.devices() if d.driver == "onnxruntime"]
+    assert found == [("onnxruntime:CUDA", "gpu"), ("onnxruntime:CPU", "cpu")]
+
+
+def test_what_a_provider_would_leave_to_the_cpu_is_refused(with_cuda):
+    x = normal(4, 5)
+    model = model_of(lambda b, x: b.exp(b.tanh(b.neg(b.sin(x)))), x=x)
+    compiled = nnhal.compile(model, options=nnhal.Options(devices=["onnxruntime:CUDA"]))
+    np.testing.assert_allclose(compiled(x), np.exp(np.tanh(-np.sin(x))), rtol=1e-5)
+    assert [(r.op, r.device) for r in compiled.report.refusals] == [("tanh_0", "onnxruntime:CUDA")]
+    assert used(compiled) == {"onnxruntime:CUDA", "cpu"}
+
+
+def test_provider_options_are_passed_on(with_cuda):
+    options = {"onnxruntime": {"provider_options": {"device_id": 1, "prefer_nhwc": True}}}
+    agrees("onnxruntime:CUDA", *encoder(), driver_options=options)
+    assert with_cuda[-1] == {"use_tf32": "0", "device_id": "1", "prefer_nhwc": "1"}
+
+
+def test_relaxed_precision_is_declared_where_a_provider_uses_it(with_cuda):
+    halves = {
+        (name, precision)
+        for name in ("CPU", "CUDA")
+        for precision in ("exact", "relaxed")
+        if Deviation.HALF_FLOATS
+        in OpenDevice(f"onnxruntime:{name}", Settings(precision)).traits().deviations
+    }
+    assert halves == {("CUDA", "relaxed")}
+
+
+def test_the_cpu_provider_takes_no_provider_options():
+    options = {"onnxruntime": {"provider_options": {"device_id": 1}}}
+    with pytest.raises(nnhal.InvalidArgumentError, match="takes no provider_options"):
+        on(require("onnxruntime:CPU"), encoder()[0], driver_options=options)
+
+
+def test_sums_of_integers_are_exact():
+    x = np.array([[2**62, 1, 2], [2**53, 1, -4]])
+    compiled = on(require("onnxruntime:CPU"), model_of(lambda b, x: b.reduce_sum(x, axes=[1]), x=x))
+    assert compiled(x).tolist() == [2**62 + 3, 2**53 - 3]

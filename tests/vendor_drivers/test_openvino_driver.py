@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+
+import nnhal
+from nnhal.driver import OpenDevice, Settings, graph_of
+from nnhal_openvino import support
+from nnhal_openvino.emitter import Emitter
+from nnhal_openvino.library import core
+from nnhal_openvino.target import Target
+from nnhal_openvino.translation import translate
+from tests.vendor_drivers.subjects import (
+    agrees,
+    assert_close,
+    encoder,
+    model_of,
+    normal,
+    on,
+    require,
+    residual_network,
+)
+
+
+@pytest.fixture
+def cpu():
+    return require("openvino:CPU")
+
+
+def test_int64_beyond_32_bits_is_never_silently_narrowed(cpu):
+    x = np.array([1, 2])
+    with pytest.raises(nnhal.UnsupportedError, match=str(2**40)):
+        on(cpu, model_of(lambda b, x: b.add(x, 2**40), x=x))
+    compiled = on(cpu, model_of(lambda b, x: b.add(x, 2**30), x=x))
+    assert compiled(x).tolist() == [2**30 + 1, 2**30 + 2]
+    with pytest.raises(nnhal.InvalidArgumentError, match="32 bits"):
+        compiled(x << 40)
+
+
+def test_integers_are_compared_exactly(cpu):
+    x = np.array([2**24, 2**24 + 1, -(2**31), 2**31 - 1], np.int32)
+    y = np.array([2**24 + 1, 2**24 + 1, 2**31 - 1, -(2**31)], np.int32)
+    less, equal = on(cpu, model_of(lambda b, x, y: (b.less(x, y), b.equal(x, y)), x=x, y=y))(x, y)
+    assert (less.tolist(), equal.tolist()) == ((x < y).tolist(), (x == y).tolist())
+
+
+def test_a_channels_first_network_has_no_transposes_left(cpu):
+    graph = graph_of(residual_network()[0])
+    emit = Emitter({}, on_cpu=True)
+    kinds = [op.get_type_name() for op in translate(emit, graph.nodes, graph.outputs).get_ops()]
+    assert "Convolution" in kinds
+    assert "Transpose" not in kinds
+
+
+def test_properties_reach_the_device(cpu):
+    options = {"openvino": {"properties": {"INFERENCE_PRECISION_HINT": "bf16"}}}
+    compiled = agrees(cpu, *encoder(), tolerance=5e-2, driver_options=options)
+    assert "half_floats" in compiled.report.deviations[cpu]
+    assert "half_floats" not in on(cpu, encoder()[0]).report.deviations[cpu]
+
+
+def test_an_unknown_property_is_rejected_with_the_known_ones(cpu):
+    with pytest.raises(nnhal.InvalidArgumentError, match=r"SPEED.*NUM_STREAMS"):
+        on(cpu, encoder()[0], driver_options={"openvino": {"properties": {"SPEED": 1}}})
+
+
+def test_a_device_other_than_the_cpu_is_asked_what_it_runs(cpu, monkeypatch):
+    class WithoutTanh:
+        def query_model(self, model, *arguments):
+            taken = core().query_model(model, *arguments)
+            return {name: device for name, device in taken.items() if "Tanh" not in name}
+
+    monkeypatch.setattr(support, "core", WithoutTanh)
+    target = Target("CPU", Settings())
+    target.kind = "gpu"
+    graph = graph_of(model_of(lambda b, x: b.exp(b.tanh(b.cos(b.sin(x)))), x=normal(4, 5)))
+    reason = "OpenVINO's CPU cannot run Tanh here"
+    assert support.refusals(target, graph) == [None, None, reason, None]
+    assert not any(support.refusals(target, graph_of(residual_network()[0])))
+
+
+def test_a_reshaped_output_leaves_its_source_to_other_readers(cpu):
+    def build(b, x):
+        y = b.gelu(x)
+        return b.reshape(y, shape=(-1, 4)), b.conv(y, b.constant(normal(8, 1, 1, 4)))
+
+    x = normal(2, 6, 12, 4)
+    agrees(cpu, model_of(build, x=x), {"x": x})
+
+
+def test_weights_may_be_used_both_ways_round(cpu):
+    def build(b, x):
+        weights = b.constant(normal(20, 20))
+        return b.linear(b.mat_mul(x, weights), weights)
+
+    x = normal(3, 20)
+    model = model_of(build, x=x)
+    (found,) = OpenDevice(cpu).context().prepare(graph_of(model)).run([x])
+    assert_close(found, x @ normal(20, 20) @ normal(20, 20).T)

@@ -1,0 +1,95 @@
+"""What the drivers do to a process: imports, the network, the user's home, and forks."""
+
+import os
+
+import pytest
+
+from tests.vendor_drivers.subjects import in_new_process, require, residual_network
+
+LIBRARIES = {"onnxruntime": "onnxruntime", "openvino": "openvino", "opencl": "pyopencl"}
+RUN = """
+import os, sys
+import numpy as np
+import nnhal
+
+image = np.random.default_rng(0).standard_normal((2, 3, 19, 17), np.float32)
+
+def compiled(device=sys.argv[2]):
+    options = nnhal.Options(devices=[device], fallback=False)
+    return nnhal.compile(sys.argv[1], options=options)
+
+def attempt(model):
+    try:
+        right = np.allclose(model()(image), compiled("reference")(image), atol=1e-4)
+        print("right" if right else "wrong", flush=True)
+    except nnhal.DeviceUnavailableError as error:
+        print("unavailable" if "'spawn'" in str(error) else error, flush=True)
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    residual_network()[0].save(tmp_path / "model.nnhal")
+    return tmp_path / "model.nnhal"
+
+
+def test_importing_a_driver_imports_no_vendor_library():
+    code = "import sys, nnhal_onnxruntime, nnhal_openvino, nnhal_opencl; print(*sys.modules)"
+    assert {"onnx", *LIBRARIES.values()}.isdisjoint(in_new_process(code).split())
+
+
+@pytest.mark.parametrize("driver", LIBRARIES)
+def test_a_missing_library_is_reported_with_the_way_out(driver):
+    code = f"""
+import sys, nnhal.driver
+sys.modules["{LIBRARIES[driver]}"] = None
+try:
+    nnhal.driver.OpenDevice("{driver}")
+except nnhal.DeviceUnavailableError as error:
+    print(error)
+"""
+    assert f"pip install 'nnhal[{driver}]'" in in_new_process(code)
+
+
+def test_a_machine_without_an_opencl_runtime_is_told_what_to_install(tmp_path):
+    pytest.importorskip("pyopencl")
+    code = "from nnhal.cli.main import main; main()"
+    env = {k: v for k, v in os.environ.items() if not k.startswith("OCL_ICD")}
+    assert "pocl-opencl-icd" in in_new_process(
+        code, "devices", env=env | {"OCL_ICD_VENDORS": str(tmp_path)}
+    )
+
+
+@pytest.mark.parametrize("driver", ["onnxruntime", "openvino"])
+def test_no_telemetry_starts(driver, file, tmp_path):
+    """Both libraries keep an identifier in the user's home before they send anything."""
+    home = tmp_path / "home"
+    home.mkdir()
+    guard = """
+import sys
+def refuse(event, arguments):
+    if event in ("socket.connect", "socket.getaddrinfo", "urllib.Request"):
+        print(event)
+        raise OSError(event)
+sys.addaudithook(refuse)
+"""
+    code = f"{guard}{RUN}\nattempt(compiled)\nprint(*(m for m in sys.modules if 'telemetry' in m))"
+    # Both libraries also keep quiet where a variable says that this is a test or CI.
+    env = {"HOME": str(home), "PATH": os.environ["PATH"], "POCL_CACHE_DIR": str(tmp_path / "pocl")}
+    assert in_new_process(code, file, require(driver), env=env) == "right"
+    assert [path for path in home.rglob("*") if path.is_file()] == []
+
+
+def test_the_child_of_a_fork_works_or_says_why_not(device, file):
+    code = f"""{RUN}
+model = compiled()
+attempt(lambda: model)
+if os.fork() == 0:
+    attempt(lambda: model)
+    attempt(compiled)
+    sys.exit()
+assert os.wait()[1] == 0
+attempt(lambda: model)
+"""
+    child = "unavailable" if device.startswith("opencl") else "right"
+    assert in_new_process(code, file, device).split() == ["right", child, child, "right"]
