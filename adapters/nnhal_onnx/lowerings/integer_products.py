@@ -9,10 +9,9 @@ from nnhal.adapter import product
 from nnhal_onnx.builder import Builder
 from nnhal_onnx.lowerings.convolution import conv, geometry, kernel_of
 from nnhal_onnx.lowerings.matrices import mat_mul
-from nnhal_onnx.lowerings.quantization import dequantized, quantized
+from nnhal_onnx.lowerings.quantization import UNIT, dequantized, quantized
 from nnhal_onnx.registry import lowers
 
-_UNIT = Quantization((1.0,), (0,))
 # A quantized tensor's real values are float32, which holds the integers below this.
 _MOST_EXACT = 2**24
 
@@ -44,20 +43,21 @@ def _stored_weights(b: Builder, weights: Value, zero_point: Value | None) -> Val
 
 
 def _accumulate(b: Builder, op: ops.Operator, x: Value, weights: Value) -> Value:
-    """The sums of products of the raw integers, by an integer kernel."""
-    total = b.constant(0, np.int32, _UNIT).type
-    (sums,) = b.apply(op, b.quantize(b.to(x, np.float32), x.dtype, _UNIT), weights, quantized=total)
-    return b.to(b.dequantize(sums), np.int32)
+    """The sums of products of the raw integers, by an integer kernel, as float32."""
+    total = b.constant(0, np.int32, UNIT).type
+    (sums,) = b.apply(op, b.reinterpret(x, UNIT), weights, quantized=total)
+    return b.dequantize(sums)
 
 
 def _without_zero_point(b: Builder, sums: Value, zero_point: Value | None, weights: Value) -> Value:
     """Takes the input's zero point out afterwards, since a type cannot hold one that changes."""
     if zero_point is None:
-        return sums
+        return b.to(sums, np.int32)
     assert weights.data is not None and weights.quantization is not None
     rows = weights.data.reshape(len(weights.data), -1)
     totals = rows.sum(1, np.int64) - np.multiply(weights.quantization.zero_points, rows.shape[1])
-    return b.sub(sums, b.mul(b.to(b.single(zero_point), np.int32), totals.astype(np.int32)))
+    surplus = b.mul(b.to(b.single(zero_point), np.float32), totals.astype(np.float32))
+    return b.to(b.sub(sums, surplus), np.int32)
 
 
 @lowers("MatMulInteger")

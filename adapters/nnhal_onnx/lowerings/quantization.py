@@ -16,6 +16,9 @@ from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.registry import MICROSOFT, lowers
 from nnhal_onnx.tensors import Foreign, dtype_of
 
+# The quantization whose real values are the integers themselves.
+UNIT = Quantization((1.0,), (0,))
+
 
 def _static(
     b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int
@@ -79,7 +82,7 @@ def quantized(
     steps = b.to(steps, np.float32)
     if zero_point is not None:
         steps = b.add(steps, _aligned(b, b.to(zero_point, np.float32), x, axis, block_size))
-    return b.to(b.clamp(steps, low=np.iinfo(dtype).min, high=np.iinfo(dtype).max), dtype)
+    return b.raw(b.quantize(steps, dtype, UNIT))
 
 
 def keeps_scale(lowering: Callable[..., Any]) -> Callable[..., Any]:
