@@ -92,12 +92,13 @@ INLINE Vec with_residual(const Finish *finish, Vec own, const uint8_t *residual,
 INLINE void store_bytes(Sums sums, const Block *block, const Finish *finish, int64_t row, bool adds,
                         int rows, int vectors) {
     const int quarters = vectors == 3 ? 4 : vectors, columns = (int)block->columns;
+    const int together = 4 / quarters;
     const int64_t stride = block->out_stride;
     const Levels levels = adds ? finish->sum : finish->own;
     const float *terms = (const float *)block->panels;
     const uint8_t *residual = adds ? block->residual + row * stride : NULL;
     char *out = block->out + row * stride;
-    UNROLL for (int first = 0; first < rows; first += 4 / quarters) {
+    UNROLL for (int first = 0; first < rows; first += together) {
         Vec steps[4];
         UNROLL for (int i = 0; i < 4; i++) {
             const int r = first + i / quarters, v = i % quarters;
@@ -111,7 +112,7 @@ INLINE void store_bytes(Sums sums, const Block *block, const Finish *finish, int
             steps[i] = v_min(x, v_set(levels.high - levels.zero));
         }
         const Bytes bytes = narrow(steps, levels.zero, levels.low) ^ (uint8_t)finish->flip;
-        UNROLL for (int i = 0; i < 4 / quarters; i++) {
+        UNROLL for (int i = 0; i < together; i++) {
             if (first + i < rows)
                 b_store(out + (first + i) * stride, bytes, i * quarters, quarters, columns);
         }

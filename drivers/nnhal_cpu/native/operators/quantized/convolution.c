@@ -27,8 +27,8 @@ static void locate(const Node *node, Rows *rows) {
         for (int axis = 0; axis < SPATIAL; axis++)
             offset += pixel.at[axis] * w->strides[axis] * p->pitches[axis];
         const int64_t count = lesser(end - out, w->out_sizes[WIDTH] - pixel.at[WIDTH]);
-        for (int64_t i = 0; i < count; i++, offset += hop)
-            *out++ = offset;
+        spread_offsets(out, count, offset, hop);
+        out += count;
         pixel.at[WIDTH] += count - 1;
         next_pixel(w->out_sizes, &pixel);
     }

@@ -153,8 +153,8 @@ static void convolve_pieces(const void *argument, int64_t begin, int64_t end, in
         for (int64_t row = 0, used = 0; row < block.rows; next_pixel(w->out_sizes, &pixel)) {
             const int64_t count = lesser(block.rows - row, w->out_sizes[WIDTH] - pixel.at[WIDTH]);
             zip_bands(job, zipped + used, &pixel, count, channel, block.columns);
-            for (int64_t i = 0; i < count; i++)
-                offsets[row++] = used * STEP + i * hop;
+            spread_offsets(offsets + row, count, used * STEP, hop);
+            row += count;
             used += span(w, count) * pitch;
             pixel.at[WIDTH] += count - 1;
         }
@@ -167,7 +167,9 @@ nnhal_status run_quantized_depthwise(const Call *call) {
     const Factors *f = &conv->product.factors;
     const Window *w = &conv->window;
     const Tensor *x = call->node->inputs[0];
-    Job job = {call, input(call, 0), coding_of(x), zero_step(call->node, f->form)};
+    Job job = {call, input(call, 0), coding_of(x),
+               (uint16_t)input_zero(call->node) *
+                   (f->form == FORM_BYTES ? 0x01010101u : 0x00010001u)};
     refresh_factors(call);
     if (w->out_channels != w->channels) {
         copy_strided(call, dtype_size(x->dtype), 2,

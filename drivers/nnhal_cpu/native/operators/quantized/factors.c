@@ -66,10 +66,6 @@ int32_t input_zero(const Node *node) {
     return x.storage == STORAGE_WORD ? x.zero - 0x8000 : x.zero;
 }
 
-uint32_t zero_step(const Node *node, Form form) {
-    return (uint16_t)input_zero(node) * (form == FORM_BYTES ? 0x01010101u : 0x00010001u);
-}
-
 static int64_t joined(float scale, int32_t rest) {
     int32_t bits;
     memcpy(&bits, &scale, sizeof bits);

@@ -59,6 +59,5 @@ void refresh_factors(const Call *call);
  * block's input and its sizes. `at` is the index in the output of the first row's first channel. */
 void multiply_part(const Call *call, Block *block, int64_t part, int64_t column, int64_t at);
 
-/* The input's zero point in the numbers that are multiplied, and as a step of `form`. */
+/* The input's zero point in the numbers that are multiplied. */
 int32_t input_zero(const Node *node);
-uint32_t zero_step(const Node *node, Form form);

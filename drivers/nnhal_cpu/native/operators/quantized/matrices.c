@@ -39,8 +39,7 @@ static void locate(const Node *node, Rows *rows) {
     const Matrices *m = node->state;
     const Product *p = &m->product;
     const int64_t first = matrix_index(m, node->inputs[0], rows->instance) * p->rows + rows->first;
-    for (int64_t i = 0; i < rows->count; i++)
-        rows->offsets[i] = (first + i) * p->pitches[WIDTH];
+    spread_offsets(rows->offsets, rows->count, first * p->pitches[WIDTH], p->pitches[WIDTH]);
     rows->part = matrix_index(m, node->inputs[1], rows->instance);
     rows->out_stride = p->factors.columns;
     rows->at = (rows->instance * p->rows + rows->first) * rows->out_stride;

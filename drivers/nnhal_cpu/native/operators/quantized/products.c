@@ -73,54 +73,76 @@ nnhal_status plan_integer_product(Node *node, Context *context, nnhal_error *err
     return NNHAL_OK;
 }
 
-static void fill_zero_point(const Call *call, char *out, int64_t bytes) {
-    const Form form = ((const Factors *)call->node->state)->form;
-    const uint16_t zero = (uint16_t)zero_step(call->node, form);
-    if (form == FORM_BYTES)
-        memset(out, (uint8_t)zero, bytes);
+typedef struct Staging {
+    const Product *product;
+    const QuantizedKernels *kernels;
+    const char *x;
+    char *out;
+    int64_t count;
+    Coding coding;
+    uint16_t zero;
+} Staging;
+
+static void fill_zero_point(const Staging *job, char *out, int64_t bytes) {
+    if (job->product->factors.form == FORM_BYTES)
+        memset(out, (uint8_t)job->zero, bytes);
     else
         for (int64_t i = 0; i < bytes / 2; i++)
-            ((uint16_t *)out)[i] = zero;
+            ((uint16_t *)out)[i] = job->zero;
 }
 
-static void stage_elements(const Call *call, char *out, int64_t first, int64_t count) {
-    const Coding coding = coding_of(call->node->inputs[0]);
+static void stage_elements(const Staging *job, char *out, int64_t first, int64_t count) {
     if (count)
-        call->context->quantized->stage(
-            ((const Factors *)call->node->state)->form, out,
-            (const char *)input(call, 0) + first * storage_size(coding.storage), count, &coding);
+        job->kernels->stage(job->product->factors.form, out,
+                            job->x + first * storage_size(job->coding.storage), count,
+                            &job->coding);
 }
 
 static void stage_chunks(const void *argument, int64_t begin, int64_t end, int worker) {
-    const Call *call = argument;
-    const Product *p = call->node->state;
+    const Staging *job = argument;
     const int64_t first = begin * STAGE_CHUNK;
     (void)worker;
-    stage_elements(call, call->scratch + p->staged + first * element_size(p->factors.form), first,
-                   lesser(end * STAGE_CHUNK, call->node->inputs[0]->count) - first);
+    stage_elements(job, job->out + first * element_size(job->product->factors.form), first,
+                   lesser(end * STAGE_CHUNK, job->count) - first);
 }
 
 static void stage_lines(const void *argument, int64_t begin, int64_t end, int worker) {
-    const Call *call = argument;
-    const Product *p = call->node->state;
+    const Staging *job = argument;
+    const Product *p = job->product;
     const int64_t lines[SPATIAL] = {p->padded[DEPTH], p->padded[HEIGHT], 1};
     const int64_t count = p->sizes[WIDTH] * p->channels, pitch = p->pitches[HEIGHT];
-    const int64_t left = p->before[WIDTH] * p->pitches[WIDTH];
-    const int64_t right = left + p->sizes[WIDTH] * p->pitches[WIDTH];
+    char *filled = job->out + begin * pitch;
     (void)worker;
     for (Pixel line = pixel_at(lines, begin); begin < end; begin++, next_pixel(lines, &line)) {
         const int64_t z = line.at[DEPTH] - p->before[DEPTH];
         const int64_t y = line.at[HEIGHT] - p->before[HEIGHT];
-        char *out = call->scratch + p->staged + begin * pitch;
-        if (z < 0 || z >= p->sizes[DEPTH] || y < 0 || y >= p->sizes[HEIGHT]) {
-            fill_zero_point(call, out, pitch);
+        if (z < 0 || z >= p->sizes[DEPTH] || y < 0 || y >= p->sizes[HEIGHT])
             continue;
-        }
-        fill_zero_point(call, out, left);
-        stage_elements(call, out + left,
+        char *out = job->out + begin * pitch + p->before[WIDTH] * p->pitches[WIDTH];
+        fill_zero_point(job, filled, out - filled);
+        stage_elements(job, out,
                        ((line.sample * p->sizes[DEPTH] + z) * p->sizes[HEIGHT] + y) * count, count);
-        fill_zero_point(call, out + right, pitch - right);
+        filled = out + p->sizes[WIDTH] * p->pitches[WIDTH];
     }
+    fill_zero_point(job, filled, job->out + end * pitch - filled);
+}
+
+static void stage_input(const Call *call) {
+    const Product *p = call->node->state;
+    const Tensor *x = call->node->inputs[0];
+    const Staging job = {p,
+                         call->context->quantized,
+                         input(call, 0),
+                         call->scratch + p->staged,
+                         x->count,
+                         coding_of(x),
+                         (uint16_t)input_zero(call->node)};
+    if (is_padded(p))
+        parallel_for(call->threads, p->batch * p->padded[DEPTH] * p->padded[HEIGHT],
+                     40 + p->pitches[HEIGHT] / 8, stage_lines, &job);
+    else
+        parallel_for(call->threads, ceil_div(x->count, STAGE_CHUNK), STAGE_CHUNK / 8, stage_chunks,
+                     &job);
 }
 
 static void multiply_pieces(const void *argument, int64_t begin, int64_t end, int worker) {
@@ -157,12 +179,8 @@ nnhal_status run_integer_product(const Call *call) {
         for (int axis = 0; axis < SPATIAL; axis++)
             *offsets += tap.at[axis] * p->gaps[axis] * p->pitches[axis];
     }
-    if (is_padded(p))
-        parallel_for(call->threads, p->batch * p->padded[DEPTH] * p->padded[HEIGHT],
-                     60 + p->pitches[HEIGHT] / 8, stage_lines, call);
-    else if (p->stages)
-        parallel_for(call->threads, ceil_div(call->node->inputs[0]->count, STAGE_CHUNK),
-                     STAGE_CHUNK / 8, stage_chunks, call);
+    if (p->stages)
+        stage_input(call);
     const int64_t vectors = ceil_div(p->column_block, call->context->quantized->lanes);
     const int64_t rows = greater(lesser(p->row_block, p->rows), 8);
     parallel_for(

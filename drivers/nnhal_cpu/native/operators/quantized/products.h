@@ -35,5 +35,16 @@ typedef struct Product {
 nnhal_status plan_integer_product(Node *node, Context *context, nnhal_error *error);
 nnhal_status run_integer_product(const Call *call);
 
+/* Writes `count` offsets that are `hop` apart. */
+static inline void spread_offsets(int64_t *out, int64_t count, int64_t first, int64_t hop) {
+    typedef int64_t Pair __attribute__((vector_size(16), aligned(8)));
+    Pair pair = {first, first + hop};
+#pragma GCC unroll 4
+    for (int64_t i = 0; i + 1 < count; i += 2, pair += 2 * hop)
+        *(Pair *)(out + i) = pair;
+    if (count > 0)
+        out[count - 1] = first + (count - 1) * hop;
+}
+
 /* Refuses borders that would make the staged input vastly larger than the input itself. */
 nnhal_status support_borders(Check *check, const int64_t *borders);

@@ -73,8 +73,7 @@ static void locate(const Node *node, Rows *rows) {
             (floor_div(full - tap * w->dilations[axis], step) + p->before[axis]) * p->pitches[axis];
         phases = phases * step + phase;
     }
-    for (int64_t i = 0; i < rows->count; i++)
-        rows->offsets[i] = offset + i * p->pitches[WIDTH];
+    spread_offsets(rows->offsets, rows->count, offset, p->pitches[WIDTH]);
     rows->part = phases * w->groups + group;
     rows->out_stride = stride * w->out_channels;
     rows->at = (place / stride * w->out_sizes[WIDTH] + pixel.at[WIDTH]) * w->out_channels;
