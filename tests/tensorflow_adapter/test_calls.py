@@ -157,6 +157,13 @@ def test_a_dimension_like_pytorchs_keeps_its_name_and_bounds():
         model(floats(5, 3), floats(10, 3))
 
 
+def test_unnamed_dynamic_sizes_are_independent():
+    auto = SimpleNamespace(type=SimpleNamespace(name="AUTO"), min=None, max=None)
+    function = tf.function(lambda x, y: tf.concat([x, y], 0))
+    model = compiled(function, X, Y, dynamic_shapes=[{0: auto}, {0: auto}])
+    assert_matches(model(X[:1], Y), np.concatenate([X[:1], Y]))
+
+
 def test_a_keras_model_takes_its_examples_type():
     source = keras.Sequential([keras.Input((4,)), keras.layers.Embedding(5, 3)])
     assert_matches(compiled(source, integers(2, 4))(integers(3, 4)), source(integers(3, 4)))

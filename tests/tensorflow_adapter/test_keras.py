@@ -198,11 +198,14 @@ APPLICATIONS = """
 )
 def test_applications_match(name):
     keras.utils.set_random_seed(0)
+    # On small pictures InceptionV3 ends in single pixels, whose statistics amplify rounding until
+    # TensorFlow itself is 3e-4 away from float64.
+    side = 299 if name == "InceptionV3" else 96
     model = getattr(keras.applications, name)(
-        weights=None, input_shape=(96, 96, 3), classes=10, classifier_activation=None
+        weights=None, input_shape=(side, side, 3), classes=10, classifier_activation=None
     )
     brightness = np.linspace(0.3, 1, 8, dtype=np.float32).reshape(8, 1, 1, 1)
-    pictures = floats(8, 96, 96, 3, low=0, high=255) * brightness
+    pictures = floats(8, side, side, 3, low=0, high=255) * brightness
     # With their initial statistics, the normalisations let the signal die out.
     for layer in model.layers:
         if isinstance(layer, layers.BatchNormalization):

@@ -10,6 +10,7 @@ import tensorflow as tf
 
 from nnhal import InvalidArgumentError, Symbol
 from nnhal.adapter import Dim, Expr, Shape, Slot
+from nnhal_tensorflow.sources.trees import distinct
 
 
 @dataclass(frozen=True)
@@ -32,14 +33,17 @@ def shapes_of(
     wishes = _wishes(dynamic_shapes, names, arguments or {})
     known = [_known_sizes(clues, exact=dynamic_shapes is not None) for clues in inputs]
     # Nothing says that two inputs agree in their first size, so each has a symbol of its own.
-    one_batch = sum(sizes[:1] == [None] for sizes in known) <= 1
+    by_axis = [_by_axis(names[i], wishes.get(i), len(sizes)) for i, sizes in enumerate(known)]
+    firsts = zip(known, by_axis, strict=True)
+    one_batch = (
+        sum(sizes[:1] == [None] or wished.get(0) is not None for sizes, wished in firsts) < 2
+    )
+    stems = distinct([re.sub(r"\W", "_", name) for name in names])
     shapes = []
-    for index, (clues, sizes) in enumerate(zip(inputs, known, strict=True)):
-        wished = _by_axis(clues.name, wishes.get(index), len(sizes))
+    for clues, sizes, wished, stem in zip(inputs, known, by_axis, stems, strict=True):
         declared, example = _listed(clues.declared), _listed(clues.example)
         shape = []
         for axis, size in enumerate(sizes):
-            stem = re.sub(r"\W", "_", clues.name)
             name = f"{stem}_dim{axis}" if axis else "batch" if one_batch else f"{stem}_batch"
             typical = example[axis] if example else None
             dim = _wished_dim(wished.get(axis), size, Symbol(name, example=typical))
