@@ -47,7 +47,8 @@ def check_peer(name, run, deviations, themes=None):
             results = run(case.graph.nodes[0], operands(case))
         except (Inexpressible, nnhal.InvalidArgumentError):
             continue
-        for got, wanted in zip(results, expected, strict=True):
+        places = map(case.graph.nodes[0].outputs.index, case.graph.outputs)
+        for got, wanted in zip([results[i] for i in places], expected, strict=True):
             assert got.shape == wanted.rounded.shape, spec
             try:
                 compare(got.astype(wanted.rounded.dtype), wanted, "the output")

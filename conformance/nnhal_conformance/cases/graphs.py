@@ -43,7 +43,7 @@ def random_graph(draw: Draw) -> Case:
     draw.earlier = [start]
     inexact: set[Operand] = set()
     also = []
-    count = draw.pick(2, 3, 4, 5, 6, 8, 12, 20)
+    count = 70 if draw.chance(0.015) else draw.pick(2, 3, 4, 5, 6, 8, 12, 20)
     for _ in range(4 * count):
         # Mostly a chain, with branches from anywhere in it.
         back = draw.integer(1, len(draw.earlier)) if draw.chance(0.25) else 1

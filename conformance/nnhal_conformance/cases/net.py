@@ -46,10 +46,10 @@ class Net:
         if first.dtype != np.float32 or not result.startswith("q") or stays_real:
             return node
         dtype = np.dtype(result[1:])
-        if sample.scale is None:
+        if sample.quantization is None:
             quantized = self._quantized(node, sample.operands, dtype)
         else:
-            quantized = _centred(dtype, first.shape, sample.scale)
+            quantized = TensorType(dtype, first.shape, sample.quantization)
         return Node(op, inputs, tuple(map(Value, (quantized, *rest))))
 
     def _stays_real(self) -> bool:
@@ -108,8 +108,12 @@ class Net:
         extra = {self._values[operand] for operand in also}
         outputs = [value for value in made if value not in read or value in extra]
         inputs = [value for value in read if value.data is None and value not in made]
-        if len(self.nodes) > 1:
-            inputs, outputs = self.draw.shuffled(inputs), self.draw.shuffled(outputs)
+        for node in self.nodes:
+            # A model may need only some of an operator's results.
+            if len(node.outputs) > 1 and self.draw.chance(0.3):
+                unused = self.draw.pick(*node.outputs)
+                outputs = [value for value in outputs if value is not unused] or outputs
+        inputs, outputs = self.draw.shuffled(inputs), self.draw.shuffled(outputs)
         data = {value: operand.data for operand, value in self._values.items()}
         usual = bool(inputs) and all(x.rank <= 5 and 0 not in x.shape for x in (*read, *made))
         graph = Graph(tuple(inputs), tuple(self.nodes), tuple(outputs))

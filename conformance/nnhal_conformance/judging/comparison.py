@@ -101,7 +101,7 @@ def _step_statistics(
     if errors.size < _FEWEST_STEPS or np.unique(rounded[:4096]).size < 8:
         return {}
     limit = _STEP_BIAS + 1 / math.sqrt(errors.size)
-    outward = errors * np.sign(rounded - expected.zero_point)
+    outward = errors * np.asarray(expected.signs)[counted]
     return {
         f"a mean error{where}, in steps,": (float(errors.mean()), limit),
         f"a mean error away from zero{where}, in steps,": (float(outward.mean()), limit),

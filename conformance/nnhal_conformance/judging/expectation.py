@@ -34,7 +34,7 @@ class Expected:
     spread: Array | None = None
     unbiased: Array | None = None
     ties: Array | None = None
-    zero_point: int = 0
+    signs: Any = None
 
 
 def expect(case: Case, deviations: Deviation) -> list[Expected]:
@@ -109,7 +109,9 @@ def _far_out(node: Node, inputs: Sequence[Array], real: Array) -> Any:
 
 def _quantized(node: Node, tensor: TensorType, real: Array, tolerance: Tolerance) -> Expected:
     assert tensor.quantization is not None
-    (scale,), (zero,) = tensor.quantization.scales, tensor.quantization.zero_points
+    along = [-1 if axis == tensor.quantization.axis else 1 for axis in range(real.ndim)]
+    scale = np.reshape(tensor.quantization.scales, along)
+    zero = np.reshape(tensor.quantization.zero_points, along)
     rounded = tensor.quantization.quantize(real, tensor.dtype)
     steps = real / scale + zero
     off = np.abs(steps - rounded)
@@ -125,7 +127,7 @@ def _quantized(node: Node, tensor: TensorType, real: Array, tolerance: Tolerance
         bool(given) and ~np.isfinite(real),
         unbiased=off < 0.499,
         ties=(off == 0.5) if binary else None,
-        zero_point=zero,
+        signs=np.sign(rounded - zero),
     )
 
 

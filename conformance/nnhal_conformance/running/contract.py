@@ -104,6 +104,7 @@ def context(trial: Trial) -> None:
     first, second = shared.prepare(case.graph), shared.prepare(case.graph)
     trial.execute(first, case.inputs)
     del first
+    trial.execute(trial.device.context().prepare(case.graph), case.inputs)
     # Constants must last as long as the context.
     others = [_other_data(case, 1, constants=True), *_resized(case)]
     for other in others:
@@ -129,6 +130,9 @@ def execution(trial: Trial) -> None:
             _require_same(got, wanted, "with a priority, a deadline or timings")
     if where := timings.breach():
         raise Fault(f"the driver wrote {where} of the timings")
+    # More runs than a byte counts.
+    for _ in range(300 * (case.size[1] < 2000 and len(case.graph.nodes) == 1)):
+        _require_same(partition.run(case.inputs), wanted, "after many runs")
     types = [value.type for value in case.graph.inputs]
     inputs = tuple(case.inputs[types.index(tensor)] for tensor in types)
     if len(set(types)) < len(types) and all(data.dtype.kind == "f" for data in inputs):

@@ -54,7 +54,7 @@ class Clamp(Unary, Composite):
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
         low = draw.pick(0, 0, -math.inf, -1, 0.3)
-        high = draw.pick(math.inf, math.inf, 6, 1, 0.3)
+        high = draw.pick(math.inf, math.inf, 6, 1, 0.3, -0.5)
         return Sample(cls(low=low, high=high), *super().cases(draw).operands)
 
 

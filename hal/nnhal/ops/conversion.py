@@ -13,10 +13,11 @@ from nnhal.graph.types import (
     INTEGERS,
     Array,
     DType,
+    Quantization,
     TensorType,
 )
 from nnhal.ops.elementwise import Elementwise
-from nnhal.sampling.calibration import STORED, by_channel
+from nnhal.sampling.calibration import STORED
 from nnhal.sampling.draw import Draw, Sample
 
 
@@ -83,10 +84,19 @@ class Quantize(_Retype):
         if not draw.given and draw.theme == "edge" and draw.chance(0.3):
             # Half of these lie exactly between two steps.
             x = draw.of(draw.rng.integers(-120, 120, draw.shape()) / 32, scales="binary")
-            return Sample(cls(), x, result=target, scale=1 / 16)
+            return Sample(
+                cls(),
+                x,
+                result=target,
+                quantization=Quantization((1 / 16,), (128 * (target[1] == "u"),)),
+            )
         if draw.theme == "sweep" or draw.given or not draw.chance(0.4):
             return Sample(cls(), *super().cases(draw).operands, result=target)
-        return Sample(cls(), draw.tensor(draw.shape(), "tame", constant=0), result=target)
+        x = draw.tensor(draw.shape(), "tame", constant=0)
+        if x.rank and x.data.size and draw.rarely(0.4):
+            channels = draw.by_channel(draw.rng.standard_normal(x.shape), STORED[target])
+            return Sample(cls(), x, result=target, quantization=channels)
+        return Sample(cls(), x, result=target)
 
 
 @operator(number=77, since=1)
@@ -101,7 +111,5 @@ class Dequantize(_Retype):
     def cases(cls, draw: Draw) -> Sample:
         x = draw.notable(1)[0] if draw.theme == "sweep" else draw.first(draw.shape(), scales="any")
         if x.rank and x.data.size and not draw.given and draw.rarely(0.25):
-            real = draw.rng.standard_normal(x.shape)
-            axis = draw.integer(0, x.rank - 1)
-            x.quantization = by_channel(real, axis, x.data.dtype, "any")
+            x.quantization = draw.by_channel(draw.rng.standard_normal(x.shape), x.data.dtype)
         return Sample(cls(), x, result="float32")

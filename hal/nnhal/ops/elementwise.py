@@ -47,7 +47,7 @@ class Elementwise(Operator):
         if draw.theme == "sweep":
             return Sample(draw.operator(cls), *draw.notable(count))
         shape = draw.given.shape if draw.given else draw.shape()
-        mutual = count > 1 and draw.chance(0.3)
+        mutual = count > 1 and not draw.large and draw.chance(0.3)
         x = draw.first(draw.narrowed(shape) if mutual else shape, within=cls.domain)
         operands = [x, *(cls._other(draw, x, shape) for _ in range(count - 1))]
         swap = draw.given is not None and count > 1 and draw.chance(0.3)
@@ -56,7 +56,7 @@ class Elementwise(Operator):
     @staticmethod
     def _other(draw: Draw, x: Operand, shape: tuple[int, ...]) -> Operand:
         manner = draw.pick(*["tensor"] * 6, "number", "number", "itself")
-        if manner == "number":
+        if manner == "number" and not draw.large:
             # Constants for which drivers have shortcuts.
             number = draw.pick(1, 2, 0, 0.5, -1, 3, -0.5, 6, 0.1, -2)
             return draw.of(np.array(number).astype(draw.dtype), constant=True)

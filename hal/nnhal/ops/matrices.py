@@ -10,7 +10,7 @@ import numpy as np
 from nnhal.graph import dims
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, Operator, operator
-from nnhal.graph.tolerance import Tolerance
+from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import (
     BOOL,
     FLOAT16,
@@ -56,6 +56,8 @@ def _draw_product(draw: Draw) -> tuple[Operand, int]:
         return draw.first((1, rows, depth), "summable", scales="any"), columns
     most = 17 if draw.theme == "long" else 129
     batch = [draw.pick(2, 1, 3) for _ in range(draw.pick(0, 0, 1, 2))]
+    if draw.theme == "small" and draw.chance(0.5):
+        batch = [draw.pick(5, 12, 33), *batch]
     shape = (*batch, draw.size(most // (1 + len(batch)), least=0), draw.depth(257))
     return draw.first(shape, "summable", scales="any"), draw.size(2 * most, least=0)
 
@@ -221,7 +223,9 @@ class Attention(Composite):
         # An error in a score moves its weight by as much, relatively, and the sum of the weights.
         moved = weights * (1 + sizes)
         terms = moved @ _per_head(np.abs(value), query) + moved.sum(3, keepdims=True) * np.abs(y)
-        return Tolerance(terms=terms, length=sum(key.shape[2:]), functions=terms)
+        # As in Softmax, a weight may underflow early.
+        slack = 2.0**-100 * largest(value)
+        return Tolerance(terms=terms, length=sum(key.shape[2:]), slack=slack, functions=terms)
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
@@ -232,7 +236,8 @@ class Attention(Composite):
             heads, length, depth = draw.pick(1, 2, 4, 6), draw.size(65, least=0), draw.size(65)
             keys = length if draw.theme != "long" and draw.chance(0.4) else draw.depth(129)
             keys, length = min(keys, 1025), length if keys < 200 else min(length, 5)
-        query = draw.first((1 if draw.large else draw.pick(1, 2), heads, length, depth), "tame")
+        batch = 1 if draw.large else draw.pick(1, 2, 9 if draw.theme == "small" else 1)
+        query = draw.first((batch, heads, length, depth), "tame")
         require(query.rank == 4, "not a query")
         batch, heads, length, depth = query.shape
         groups = heads // draw.pick(1, 1, *(n for n in (2, 3, heads) if n and heads % n == 0))

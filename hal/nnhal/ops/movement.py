@@ -241,8 +241,9 @@ class Pad(Operator):
         # Padding longer than the axis repeats it more than once.
         beyond = mode in ("constant", "edge") or draw.rarely(0.3)
         padded = [draw.chance(0.5) and (size > 8 or x.data.size < 4096) for size in x.shape]
+        far = 35 if x.rank < 3 and draw.chance(0.3) else 4
         reaches = [
-            here * (4 if beyond else min(4, max(size - 1, 0)))
+            here * (far if beyond else min(4, max(size - 1, 0)))
             for here, size in zip(padded, x.shape, strict=True)
         ]
         before, after = (tuple(draw.integer(0, most) for most in reaches) for _ in range(2))

@@ -91,7 +91,7 @@ class Recurrent(Composite):
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
         if draw.large:
-            layers = (24, 1, 128, 256), (100, 4, 40, 64), (6, 33, 200, 150)
+            layers = (24, 1, 128, 256), (100, 4, 40, 64), (6, 33, 200, 150), (300, 2, 16, 32)
             steps, batch, features, units = draw.layer(*layers)
         else:
             steps = draw.size(65 if draw.theme == "long" else 7, least=0)

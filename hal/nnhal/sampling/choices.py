@@ -102,6 +102,7 @@ class Choices:
         """A shape with a rank from `low` to `high`, and no size below `least`, which is 0 or 1."""
         if self.theme == "degenerate":
             rank = self.pick(low, high, min(low + 1, high), min(low + 2, high))
+            rank += 2 * (rank == 6 and self.chance(0.25))
             sizes = [self.pick(1, 2, 1, 3) for _ in range(rank)]
             if rank and least == 0 and self.chance(0.5):
                 sizes[self.integer(0, rank - 1)] = 0

@@ -68,7 +68,7 @@ class Sample:
     """An operator with its operands, of which those that are None are left out.
 
     `result` names the first output's type where the operator leaves it open, such as `qint8`.
-    `scale` fixes a quantized result's step, which otherwise follows from its range.
+    `quantization` fixes that of the result, which otherwise follows from its range.
     """
 
     def __init__(
@@ -76,11 +76,11 @@ class Sample:
         op: Operator,
         *operands: Operand | None,
         result: str | None = None,
-        scale: float | None = None,
+        quantization: Quantization | None = None,
     ) -> None:
         self.op = op
         self.operands = [operand for operand in operands if operand is not None]
-        self.result, self.scale = result, scale
+        self.result, self.quantization = result, quantization
 
 
 class Draw(Choices):
@@ -141,6 +141,8 @@ class Draw(Choices):
         if self.theme == "medium" or (self.theme == "edge" and self.chance(0.5)):
             spatial[self.integer(0, axes - 1)] = self.size((257, 49, 9)[axes - 1])
         batch = 0 if self.theme == "degenerate" and self.chance(0.2) else self.pick(1, 1, 2, 3)
+        if self.theme == "small" and self.chance(0.3):
+            batch = self.pick(4, 5, 9, 17)
         if self.theme == "long" and self.chance(0.5):
             shape = [1, *(min(size, 3) for size in spatial), min(self.depth(channels), 1025)]
         else:
@@ -175,6 +177,15 @@ class Draw(Choices):
         operand = self.of(data, self.chance(constant), scales)
         if self._alike:
             operand.quantization = self._shared = self._shared or operand.quantization
+        if (
+            operand.quantization
+            and data.size
+            and shape
+            and self.theme != "linked"
+            and self.rarely(0.06)
+        ):
+            operand.quantization = self.by_channel(data, operand.data.dtype, scales)
+            operand.data = operand.quantization.quantize(data, operand.data.dtype)
         return operand
 
     @property
@@ -229,6 +240,15 @@ class Draw(Choices):
         low = max(low * share, -(2**30))
         return calibration.covering(low, high, dtype, symmetric, self._scales(scales))
 
+    def by_channel(
+        self, real: Array, dtype: DType, scales: Scales = "any", axis: int | None = None
+    ) -> Quantization:
+        """A scale and a zero point for each index along an axis of `real`."""
+        axis = self.integer(0, real.ndim - 1) if axis is None else axis
+        centred = calibration.by_channel(real, axis, dtype, self._scales(scales))
+        zeros = centred.zero_points + self.rng.integers(-20, 21, real.shape[axis])
+        return Quantization(centred.scales, tuple(zeros.tolist()), axis)
+
     def _scales(self, scales: Scales) -> Scales:
         return "binary" if self._binary else scales
 
@@ -281,6 +301,8 @@ class Draw(Choices):
             if self.chance(0.2):
                 channels[..., self.integer(0, real.shape[axis] - 1)] = 0
             quantization = calibration.by_channel(real, axis, dtype, self._scales("any"))
+            if self.rarely(0.1):
+                quantization = self.by_channel(real, dtype, axis=axis)
         data = quantization.quantize(real, dtype)
         return self._saturated(data) if self._extreme else data, quantization
 
@@ -293,6 +315,7 @@ class Draw(Choices):
         if not (x.quantization and weights.quantization):
             return Operand(real.astype(self.dtype), None, constant)
         scales = np.float32(x.quantization.scales[0]) * np.float32(weights.quantization.scales)
+        scales *= np.float32(1.5 if self.rarely(0.05) else 1)
         axis = weights.quantization.axis
         quantization = Quantization(tuple(scales.tolist()), (0,) * scales.size, axis)
         # Converters keep a bias small enough to leave room for the products.
@@ -327,9 +350,10 @@ class Draw(Choices):
         data = np.array(self.rng.integers(low, np.maximum(sizes, 1), _bounded(shape)))
         dtype = self.pick(INT64, INT32)
         if self.theme == "special" and self.stored is None and data.size and self.chance(0.5):
-            last = int(sizes.flat[-1])
+            place = self.pick(data.size - 1, 0, self.integer(0, data.size - 1))
+            end = int(sizes.flat[place % sizes.size])
             far = 2**32 if dtype == INT64 else 2**31 - 1
-            data.flat[-1] = self.pick(last, -last - 1 if negative else -1, last, far)
+            data.flat[place] = self.pick(end, -end - 1 if negative else -1, end, far)
             return Operand(data.astype(dtype))
         return Operand(data.astype(dtype), None, self.chance(0.4))
 

@@ -40,6 +40,8 @@ def draw_geometry(
     regular = not draw.chance(0.4)
     widest = min(widest, 3) if len(spatial) == 3 else widest
     size, stride = min(draw.pick(1, 3, 3, 3, 1, 2, 5, 7), widest), draw.pick(1, 1, 1, 2, 2)
+    if widest == 7 and draw.theme == "small" and draw.chance(0.25):
+        size, stride = draw.pick(9, 11, 13 + 18 * (len(spatial) == 1)), draw.pick(1, 4, 5)
     padding = draw.pick("none", "even", "even", "same")
     rows = []
     for extent in spatial:
@@ -51,7 +53,7 @@ def draw_geometry(
             }[padding]
             gap, before, after = 1, total // 2, total - total // 2
         else:
-            size, stride = draw.integer(1, min(widest, 5)), draw.pick(1, 1, 2, 3, 4)
+            size, stride = min(draw.pick(1, 2, 3, 4, 5, 1, 3, 7), widest), draw.pick(1, 1, 2, 3, 4)
             gap = draw.pick(1, 1, 1, 2, 3)
             before, after = (draw.integer(0, size - 1 + 2 * overhang) for _ in range(2))
         missing = max((size - 1) * gap + 1 - extent - before - after, 0)
