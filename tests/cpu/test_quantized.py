@@ -330,7 +330,7 @@ def test_fusion_changes_no_result(bench, isa, endings, dtype, channels, is_depth
 
 UNARY = [
     *(op() for op in (ops.Sigmoid, ops.Tanh, ops.HardSwish, ops.Silu, ops.Abs, ops.Sin)),
-    *(op() for op in (ops.Exp, ops.Sqrt, ops.Quantize)),
+    *(op() for op in (ops.Exp, ops.Sqrt, ops.Sign, ops.Quantize)),
     ops.LeakyRelu(alpha=0.2),
     ops.Gelu(approximate=False),
     ops.Clamp(low=-0.5, high=1),
@@ -359,6 +359,17 @@ def test_binary_functions_broadcast(bench, isa, op, types, shape, kept, constant
     x, y = net.tensor(types[0], *shape), net.tensor(types[1], *other, constant=constant)
     net.apply(op(), *((x, y) if op is ops.Prelu or constant else (y, x)), dtype=types[2])
     net.check()
+
+
+def test_floats_become_whole_numbers_as_in_the_reference(bench, isa):
+    edges = [0, 1e-40, 0.3, 0.5, 1.5, 2.5, 2**23 - 0.5, 2**31, 2**32 + 512, 2**63, np.inf, np.nan]
+    x = np.float32([*np.arange(-300, 300, 0.25), *edges, *np.negative(edges)])
+
+    def build(b, x):
+        casts = [b.cast(x, dtype=np.dtype(dtype)) for dtype in (*BYTES, "int32", "uint32")]
+        return [b.floor(x), b.ceil(x), b.round(x), b.trunc(x), b.sign(x), *casts]
+
+    bench.agrees(build, x)
 
 
 def test_addition_reads_a_column_of_a_view(bench, isa):

@@ -96,6 +96,13 @@ typedef struct WinogradTile {
     X(void, prelu, (int64_t count, void *out, const void *const *in))                              \
     X(void, widen_halves, (int64_t count, void *out, const void *const *in))                       \
     X(void, round_to_halves, (int64_t count, void *out, const void *const *in))                    \
+    X(void, round_to_even, (int64_t count, void *out, const void *const *in))                      \
+    X(void, round_downward, (int64_t count, void *out, const void *const *in))                     \
+    X(void, round_upward, (int64_t count, void *out, const void *const *in))                       \
+    X(void, round_to_zero, (int64_t count, void *out, const void *const *in))                      \
+    X(void, sign, (int64_t count, void *out, const void *const *in))                               \
+    X(void, cast_to_8, (int64_t count, void *out, const void *const *in))                          \
+    X(void, cast_to_32, (int64_t count, void *out, const void *const *in))                         \
     X(void, fill, (float *out, const float *value, int64_t count))                                 \
     /* `out` and `x` have the same stride, and may be the same. */                                 \
     X(void, activate,                                                                              \

@@ -88,6 +88,10 @@ static nnhal_status check_cast(Check *check) {
         mapping->kernel = offsetof(Kernels, widen_halves);
     if (from == NNHAL_FLOAT32 && to == NNHAL_FLOAT16)
         mapping->kernel = offsetof(Kernels, round_to_halves);
+    if (from == NNHAL_FLOAT32 && (to == NNHAL_INT8 || to == NNHAL_UINT8))
+        mapping->kernel = offsetof(Kernels, cast_to_8);
+    if (from == NNHAL_FLOAT32 && (to == NNHAL_INT32 || to == NNHAL_UINT32))
+        mapping->kernel = offsetof(Kernels, cast_to_32);
     return check_mapping(check, (nnhal_dtype)to);
 }
 
@@ -155,11 +159,11 @@ const Operator elementwise_operators[] = {
 
     UNARY(NEG, NUMBERS, CHEAP(neg), .function = FUNCTION_NEG),
     UNARY(ABS, NUMBERS, CHEAP(abs), .function = FUNCTION_ABS),
-    UNARY(SIGN, NUMBERS, CHEAP(sign)),
-    UNARY(FLOOR, FLOATS, CHEAP(floor)),
-    UNARY(CEIL, FLOATS, CHEAP(ceil)),
-    UNARY(ROUND, FLOATS, CHEAP(round)),
-    UNARY(TRUNC, FLOATS, CHEAP(trunc)),
+    UNARY(SIGN, NUMBERS, CHEAP(sign), KERNEL(sign)),
+    UNARY(FLOOR, FLOATS, CHEAP(floor), KERNEL(round_downward)),
+    UNARY(CEIL, FLOATS, CHEAP(ceil), KERNEL(round_upward)),
+    UNARY(ROUND, FLOATS, CHEAP(round), KERNEL(round_to_even)),
+    UNARY(TRUNC, FLOATS, CHEAP(trunc), KERNEL(round_to_zero)),
 
     VECTORISED(EXP, COSTLY(exp)),
     VECTORISED(EXPM1, COSTLY(expm1)),

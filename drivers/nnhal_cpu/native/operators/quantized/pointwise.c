@@ -51,14 +51,16 @@ static void map_unary(const Pointwise *state, const Kernels *floats,
                       int64_t columns) {
     alignas(CACHE_LINE) float reals[BUFFER];
     const Plane buffer = float_plane(reals, 0);
+    const size_t kernel = state->mapping.kernel;
+    Loop *loop = kernel ? *(Loop *const *)((const char *)floats + kernel) : state->mapping.loop;
     for (int64_t row = 0; row < rows; row++) {
         for (int64_t column = 0; column < columns; column += BUFFER) {
             const int64_t count = lesser(BUFFER, columns - column);
             const Plane out = plane_at(planes[0], row, column),
                         x = plane_at(planes[1], row, column);
             kernels->recode(&buffer, &x, 1, count);
-            if (state->mapping.loop)
-                state->mapping.loop(count, reals, (const void *[]){reals});
+            if (loop)
+                loop(count, reals, (const void *[]){reals});
             floats->activate(&state->activation, reals, reals, 1, count, count);
             kernels->recode(&out, &buffer, 1, count);
         }
