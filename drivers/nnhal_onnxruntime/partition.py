@@ -10,13 +10,15 @@ import numpy as np
 import xxhash
 
 import nnhal
-from nnhal.driver import Array, Execution, Graph
+from nnhal.driver import Array, Execution, Graph, Value
 from nnhal_onnxruntime.forks import keep_after_fork
 from nnhal_onnxruntime.guards import guards
 from nnhal_onnxruntime.sessions import Context
 from nnhal_onnxruntime.translation import Translation
 
 _SEAL_BYTES = 16
+# Some kernels round otherwise up to the first address that is aligned to this, as NumPy's are.
+_ALIGNMENT = 16
 # An optimized model is one protobuf message, which holds at most 2 GB.
 _MOST_EXPORTED_BYTES = 3 << 29
 
@@ -85,15 +87,22 @@ class Partition:
         watched = [np.empty(value.type.static_shape, value.dtype) for value in self._watched]
         arrays = dict(zip(self._values, [*inputs, *outputs, *watched], strict=True))
         if self._session is not None:
-            binding = self._session.io_binding()
-            for bind, names in (
-                (binding.bind_input, self._translation.inputs),
-                (binding.bind_output, self._translation.outputs),
-            ):
-                for value, name in names.items():
-                    array = arrays[value]
-                    bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
-            self._session.run_with_iobinding(binding)
+            self._run(arrays)
         arrays |= self._constants
         for guard in self._guards:
             guard.check(arrays[guard.operand])
+
+    def _run(self, arrays: dict[Value, Array]) -> None:
+        binding, copies = self._session.io_binding(), {}
+        for bind, names in (
+            (binding.bind_input, self._translation.inputs),
+            (binding.bind_output, self._translation.outputs),
+        ):
+            for value, name in names.items():
+                array = arrays[value]
+                if array.ctypes.data % _ALIGNMENT:
+                    array = copies[value] = array.copy()
+                bind(name, "cpu", 0, array.dtype, array.shape, array.ctypes.data)
+        self._session.run_with_iobinding(binding)
+        for value in copies.keys() & self._translation.outputs.keys():
+            arrays[value][...] = copies[value]

@@ -80,7 +80,7 @@ class Context:
     def _tensor(self, weight: Weight) -> Any:
         tensor = self._shared.get(weight.key)
         if tensor is None:
-            data = np.require(weight.data, requirements="CA")
+            data = np.require(weight.data, requirements=["C", "A"])
             tensor = runtime().OrtValue.ortvalue_from_numpy(data)
             if weight.key is not None:
                 self._shared[weight.key] = tensor

@@ -93,7 +93,7 @@ class Plan:
 
         def contents() -> Array:
             with np.errstate(over="ignore"):
-                return np.require(array, target, "CA")
+                return np.require(array, target, ["C", "A"])
 
         return Memory(self.scratch(array.size, target).size, contents, key)
 

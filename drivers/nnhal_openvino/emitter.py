@@ -91,7 +91,7 @@ class Emitter:
         if self._weights is None:
             return self.op.parameter(list(data.shape), data.dtype)
         if key not in self._weights:
-            self._weights[key] = np.require(data, requirements="CA")
+            self._weights[key] = np.require(data, requirements=["C", "A"])
         return runtime().op.Constant(borrow(self._weights[key]), shared_memory=True)
 
     def constant(self, data: Any, dtype: npt.DTypeLike | None = None) -> Tensor:

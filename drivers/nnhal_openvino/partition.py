@@ -62,8 +62,8 @@ class Partition:
     @classmethod
     def imported(cls, context: Context, graph: Graph, data: Array) -> Self | None:
         self, target = cls(context, graph), context.target
-        blob = data[_SEAL_BYTES:]
-        if data[:_SEAL_BYTES].tobytes() != self._seal(blob.data):
+        blob = data[_SEAL_BYTES:].data
+        if data[:_SEAL_BYTES].tobytes() != self._seal(blob):
             return None
         if self._outputs:
             try:
@@ -108,9 +108,11 @@ class Partition:
             guard.check(arrays[guard.operand])
         for value in self._wide:
             if (number := beyond_int32(arrays[value])) is not None:
+                readers = (i for i, node in enumerate(self._graph.nodes) if value in node.inputs)
                 raise nnhal.InvalidArgumentError(
-                    f"OpenVINO computes int64 in 32 bits, which cannot hold {number}; "
-                    "run these operators on another device"
+                    f"{number} is out of range for OpenVINO, which computes int64 in 32 bits; "
+                    "pin the operator to another device",
+                    operation=next(readers, None),
                 )
 
     def _infer(self, arrays: dict[Value, Array]) -> None:

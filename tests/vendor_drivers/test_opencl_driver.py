@@ -10,6 +10,7 @@ import nnhal
 from nnhal.driver import Execution, OpenDevice, Settings, graph_of
 from nnhal_opencl.capabilities import Capabilities
 from nnhal_opencl.library import opencl
+from nnhal_opencl.sources import Program
 from nnhal_opencl.translation import refusals, translate
 from tests.vendor_drivers.subjects import (
     agrees,
@@ -85,6 +86,16 @@ def test_the_tiles_of_a_gpu_multiply_any_shape(first, as_gpu, sizes):
 @pytest.mark.parametrize("subject", [residual_network, encoder])
 def test_networks_run_with_the_work_groups_of_a_gpu(first, as_gpu, subject):
     agrees(first, *subject())
+
+
+def test_weights_are_kept_in_16_bits_where_products_are(first, monkeypatch):
+    """The products themselves stay in float32 here, since the device may lack cl_khr_fp16."""
+    real, source = Capabilities.of, Program.source.fget
+    monkeypatch.setattr(Capabilities, "of", lambda *given: replace(real(*given), half_math=True))
+    monkeypatch.setattr(Program, "source", property(lambda p: f"#undef HALF_MATH\n{source(p)}"))
+    x, weights = normal(3, 40), normal(70, 40, seed=1)
+    compiled = on(first, model_of(lambda b, x: b.linear(x, b.constant(weights)), x=x))
+    assert_close(compiled(x), x @ weights.astype(np.float16).astype(float).T, 1e-6)
 
 
 def test_limits_from_the_options_are_kept(first):

@@ -35,7 +35,7 @@ def test_an_index_out_of_range_is_an_invalid_argument(device, indexing):
     compiled = agrees(device, model_of(INDEXINGS[indexing], **inputs), inputs)
     before = compiled.run(inputs)["y0"]
     for bad in (5, -6, 2**32 + 1):
-        with pytest.raises(nnhal.InvalidArgumentError, match=r"(gather|scatter)\w+.*out of range"):
+        with pytest.raises(nnhal.InvalidArgumentError, match=r"\w_0 .*out of range"):
             compiled.run({**inputs, "i": np.array([[0], [bad]])})
     np.testing.assert_array_equal(compiled.run(inputs)["y0"], before)
 

@@ -7,7 +7,7 @@ would quantize float weights on its own.
 import numpy as np
 
 from nnhal import ops
-from nnhal.driver import Node
+from nnhal.driver import DType, Node
 from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
 from nnhal_onnxruntime.lowerings.registry import lowers
 
@@ -31,7 +31,7 @@ def cast(emit: Emitter, op: ops.Cast, node: Node) -> str:
     return emit.cast(whole, op.dtype)
 
 
-def _without_nan(emit: Emitter, x: Operand, dtype: np.dtype[np.floating]) -> str:
+def _without_nan(emit: Emitter, x: Operand, dtype: DType) -> str:
     return emit("Where", emit("IsNaN", x), emit.constant(0, dtype), x)
 
 

@@ -64,7 +64,8 @@ def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> str:
     if crops_only:
         return _last(emit, result, node)
     zero = emit.constant(0, x.dtype)
-    result = _pad(emit, result, *np.split(np.maximum(-pads, 0), 2), zero)
+    before, after = np.split(np.maximum(-pads, 0), 2)
+    result = _pad(emit, result, before, after, zero)
     starts = np.maximum(pads[: len(window)], 0)
     bounds = starts, starts + node.output.type.static_shape[1:-1], range(2, x.rank)
     result = _last(emit, emit("Slice", result, *map(emit.ints, bounds)), node)

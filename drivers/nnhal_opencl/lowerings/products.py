@@ -55,8 +55,9 @@ class Product:
         )
         sizes, count = (self.rows, self.columns, self.depth), math.prod(self.batches)
         pitches = self.c_pitch or self.columns, self.columns * bool(self.window)
-        arguments = (plan.walk(self.batches, *self.steps), *sizes, *pitches)
-        arguments += (*(self.window or [self.depth]), a, b, c, *epilogue(plan, dtype, fused))
+        layout = plan.walk(self.batches, *self.steps), *sizes, *pitches
+        source: Sequence[Memory | int] = self.window if self.window else [self.depth]
+        arguments = (*layout, *source, a, b, c, *epilogue(plan, dtype, fused))
         variants = {
             str(tile): Launch(
                 Program("product", (*macros(dtype), *extra, *tile.macros)),

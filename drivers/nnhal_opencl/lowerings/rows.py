@@ -57,7 +57,8 @@ def over_rows(
     best = min(1 << max(length // _PER_LANE, 1).bit_length() - 1, 64) if spread else 1
     if plan.device.is_cpu and length <= 4096:
         best = min(best, 4)
-    program, variants = Program("rows", macros(dtype)), {}
+    program = Program("rows", macros(dtype))
+    variants: dict[str, Launch] = {}
     for size in plan.group_sizes():
         for lanes in (min(wanted, size) for wanted in (best, 1, 8, 32)):
             given = (count, lanes, rows, along, length, *arguments)

@@ -16,7 +16,7 @@ def cast(emit: Emitter, op: ops.Cast, node: Node, x: Tensor) -> Tensor:
         return emit.op.not_equal(emit.cast(x, np.float32), emit.real(0))
     if target == np.float32 or np.can_cast(source, target):
         return emit.cast(x, target)
-    if (source, target) == (np.int64, np.int32):
+    if source == np.int64 and target == np.int32:
         return emit.cast(x, target)
     if target == np.float16:
         raise Refusal("OpenVINO drops the rounding to float16")

@@ -59,7 +59,7 @@ def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> Tensor:
         emit.first(x), filters, list(op.strides), None, before, after, list(op.dilations)
     )
     if not crops_only:
-        result = _pad(emit, result, *np.maximum(-pads, 0), fill=0)
+        result = _pad(emit, result, np.maximum(-pads[0], 0), np.maximum(-pads[1], 0), 0)
         starts = np.maximum(pads[0], 0)
         ends = starts + node.output.type.static_shape[1:-1]
         bounds = starts, ends, [1] * len(starts), range(2, x.rank)
@@ -80,7 +80,7 @@ def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> Tensor:
         raise Refusal("OpenVINO pools integers in floating point")
     image, pads = emit.first(x), [list(op.before), list(op.after)]
     if not _pads_natively(op):
-        image, pads = _pad(emit, image, *pads, fill=-math.inf), [[0] * len(op.window)] * 2
+        image, pads = _pad(emit, image, op.before, op.after, -math.inf), [[0] * len(op.window)] * 2
     pooled = emit.op.max_pool(image, list(op.strides), list(op.dilations), *pads, list(op.window))
     return ChannelsFirst(pooled.output(0))
 
