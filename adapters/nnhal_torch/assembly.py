@@ -57,7 +57,7 @@ class _Assembly:
         self._states = {identity(x): b.state(name, self._constant(x)) for name, x in states.items()}
         with b.source("guards"):
             conditions, words = zip(*map(self._condition, paths), strict=True)
-            message = f"the model needs sizes with {', or '.join(words)}"
+            message = f"the model needs sizes with {words[0]}"
             enforce(b, some(b, conditions), message)
             values = self._choose(paths, conditions)
         self._refusals.check(WAY_OUT)
@@ -70,7 +70,7 @@ class _Assembly:
     def _condition(self, path: Path) -> tuple[bool | Value, str]:
         traces = (path.trace, *path.twins)
         conditions, words = zip(*(x.condition(self.b, self._shapes) for x in traces), strict=True)
-        return some(self.b, conditions), ", or ".join(words)
+        return some(self.b, conditions), ", or ".join(words[:3]) + ", or..." * (len(words) > 3)
 
     def _choose(self, paths: Sequence[Path], conditions: Sequence[bool | Value]) -> Sequence[Value]:
         if len(paths) == 1:

@@ -1,6 +1,7 @@
 """Converts each kind of source."""
 
 import inspect
+import threading
 from pathlib import Path as FilePath
 from typing import Any
 
@@ -18,12 +19,16 @@ from nnhal_torch.capture.coverage import Path, cover
 from nnhal_torch.capture.declarations import declare
 from nnhal_torch.tensors import is_dense, numpy_dtype
 
+# Exporting patches Python's built-ins and PyTorch's global settings while it runs.
+_exporting = threading.RLock()
+
 
 def convert(request: Request) -> Model:
     request.forbid("a PyTorch model", "signature", "inputs", "outputs")
     source = request.source
     if isinstance(source, torch.nn.Module):
-        return _from_module(getattr(source, "_orig_mod", source), request)
+        with _exporting:
+            return _from_module(getattr(source, "_orig_mod", source), request)
     request.forbid("an exported program, whose sizes are settled", "dynamic_shapes")
     program = archive.load(source) if isinstance(source, FilePath | bytes) else source
     arguments, shapes, trace = programs.read(program)

@@ -32,7 +32,9 @@ def nested_inputs():
 
 
 def test_importing_the_adapter_does_not_import_pytorch():
-    code = "import sys, nnhal_torch; nnhal_torch.TorchAdapter().accepts(1); print('torch' in sys.modules)"
+    code = (
+        "import sys, nnhal_torch as t; t.TorchAdapter().accepts(1); print('torch' in sys.modules)"
+    )
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 
@@ -167,3 +169,8 @@ def test_weights_are_a_snapshot_and_tied_ones_are_stored_once(tmp_path):
 def test_what_cannot_be_exported_gets_a_typed_error(module, args, error, words):
     with pytest.raises(error, match=words):
         nnhal.convert(module, args)
+
+
+@torch.inference_mode()
+def test_a_module_made_in_inference_mode_converts():
+    check(nn.Linear(3, 2), torch.randn(4, 3))

@@ -52,7 +52,7 @@ def test_a_branch_on_size_one_or_zero_is_followed():
 
 def test_a_branch_that_changes_nothing_leaves_no_condition():
     def function(x):
-        return F.scaled_dot_product_attention(x, x, x, is_causal=(x.shape[1] > 1 and False) or False)
+        return x.softmax(-1) if x.shape[1] > 1 else x.contiguous().softmax(-1)
 
     model = check(function, torch.randn(1, 3, 4), dynamic=({1: Dim("n")},), also=inputs((1, 1, 4)))
     assert "If" not in types(model)
@@ -120,3 +120,13 @@ def test_a_shapes_collection_works():
     shapes[x] = {0: Dim("rows")}
     model = nnhal.compile(module, (x,), dynamic_shapes=shapes, options=REFERENCE)
     assert_same(model(x[:2]), module(x[:2]))
+
+
+def test_unnamed_sizes_keep_their_relation_when_the_example_is_small():
+    def function(past, mask):
+        whole = F.pad(past, (0, 1))
+        missing = whole.shape[0] - mask.shape[0]
+        return whole * (F.pad(mask, (0, missing)) if missing > 0 else mask)
+
+    calls = [(torch.randn(n), torch.randn(n + 1)) for n in (1, 0, 6)]
+    check(function, *calls[0], dynamic=([Dim.AUTO], [Dim.AUTO]), also=calls[1:])

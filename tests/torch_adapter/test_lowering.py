@@ -220,3 +220,10 @@ def test_quantize_pairs_become_quantized_types(scale):
         return F.linear(x, w), stored.int() + 1
 
     assert {"Quantize", "Dequantize"} <= set(types(check(function, torch.randn(6, 4) * 2)))
+
+
+def test_special_functions_are_accurate_in_their_tails():
+    x = torch.tensor([-7.5, -2.0, -0.999, -1e-3, 0.0, 1e-4, 0.5, 0.99999, 1.0, 2.5, 3.5, 9.0, 40.0])
+    functions = each(torch.erfc, torch.erfinv, torch.lgamma, torch.digamma, torch.i0)
+    actual, expected = compiled(functions, x)(x), [y.float() for y in functions(x.double())]
+    torch.testing.assert_close(actual, expected, rtol=1e-6, atol=0, equal_nan=True)

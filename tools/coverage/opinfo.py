@@ -9,7 +9,7 @@ import re
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -42,16 +42,19 @@ class Calls(torch.nn.Module):  # type: ignore[misc]
 
     def __init__(self, entry: Any, samples: Sequence[Any]) -> None:
         super().__init__()
-        leaves, structure = pytree.tree_flatten([(s.input, s.args, s.kwargs) for s in samples])
+        flat = pytree.tree_flatten([(s.input, s.args, s.kwargs) for s in samples])
 
         def call(tensors: Sequence[torch.Tensor]) -> list[Any]:
             given = iter(tensors)
-            filled = [next(given) if isinstance(x, torch.Tensor) else x for x in leaves]
-            calls = pytree.tree_unflatten(filled, structure)
+            filled = [next(given) if isinstance(x, torch.Tensor) else x for x in flat[0]]
+            calls = pytree.tree_unflatten(filled, flat[1])
             return [entry.op(first, *args, **kwargs) for first, args, kwargs in calls]
 
+        # Closures keep the samples from being taken for the module's attributes.
         self.call = call
-        self.inputs = lambda: tuple(_copy(x) for x in leaves if isinstance(x, torch.Tensor))
+        self.inputs: Callable[[], tuple[torch.Tensor, ...]] = lambda: tuple(
+            _copy(x) for x in flat[0] if isinstance(x, torch.Tensor)
+        )
 
     def forward(self, *tensors: torch.Tensor) -> list[Any]:
         return self.call(tensors)

@@ -34,12 +34,9 @@ class Contents:
                 self.containers[id(item)] = item
             for key, child in item.items() if isinstance(item, dict) else enumerate(item):
                 self._visit(f"{path}[{key!r}]", child, depth - 1, scalars)
-        elif (
-            depth and hasattr(item, "__dict__") and not (callable(item) or type(item) is ModuleType)
-        ):
+        elif depth and _is_record(item) and id(vars(item)) not in self.containers:
             # An object's numbers are settings, such as a configuration that fills in its defaults.
-            if id(vars(item)) not in self.containers:
-                self._visit(path, vars(item), depth, scalars=False)
+            self._visit(path, vars(item), depth, scalars=False)
 
     def changed_in(self, later: "Contents") -> list[str]:
         def differs(old: Any, new: Any) -> bool:
@@ -50,13 +47,17 @@ class Contents:
         return [path for path in paths if differs(self.items.get(path), later.items.get(path))]
 
 
+def _is_record(item: Any) -> bool:
+    return hasattr(item, "__dict__") and not (callable(item) or isinstance(item, ModuleType))
+
+
 class Attributes:
     """The plain attributes of a module and its children, as they were before it was traced."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
         self._before = self._contents()
-        holders = [*self._before.containers.values(), *map(vars, module.modules())]
+        holders: list[Any] = [*self._before.containers.values(), *map(vars, module.modules())]
         self._copies = [
             (holder, copy.copy(holder)) for holder in holders if type(holder) in (dict, list, deque)
         ]
@@ -108,7 +109,7 @@ class Attributes:
 
 
 class Buffers:
-    """Turns `self.buffer = value` into a write in place. Export does so for the root module only."""
+    """Turns `self.buffer = value` into a write in place, as export does for the root only."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module

@@ -17,10 +17,10 @@ from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.declarations import Declaration, evaluate, finite
 from nnhal_torch.capture.equivalence import agree
 from nnhal_torch.capture.export import ExportError, blame, export
-from nnhal_torch.capture.trace import Trace
+from nnhal_torch.capture.trace import Trace, holds
 from nnhal_torch.translation.sizes import Sizes
 
-_MOST_TRACES = 12
+_MOST_TRACES = 16
 
 
 @dataclass
@@ -42,10 +42,11 @@ def cover(
     def covered(sizes: Mapping[str, int]) -> bool:
         return any(trace.covers(_at(shapes, sizes)) for trace in traces)
 
-    pending = [declared.example, *_neighbours(sizes, symbols)]
+    pending = [declared.example, *_neighbours(sizes, symbols, declared.unnamed)]
     failed: list[set[tuple[str, int]]] = []
     while pending and len(traces) + len(failed) < _MOST_TRACES:
-        sizes = pending.pop(0)
+        sizes = min(pending, key=lambda x: x != declared.example and 0 in x.values())
+        pending.remove(sizes)
         small = {name: sizes[name] for name in symbols if sizes[name] < 2}
         if covered(sizes) or any(cause <= small.items() for cause in failed):
             continue
@@ -64,7 +65,7 @@ def cover(
         elif not _is_empty(trace):
             paths.append(Path(trace))
         if not _is_empty(trace):
-            pending += _neighbours(sizes, symbols)
+            pending += _neighbours(sizes, symbols, declared.unnamed)
     return shapes, paths
 
 
@@ -72,17 +73,30 @@ def _general_trace(
     module: torch.nn.Module, arguments: Arguments, declared: Declaration
 ) -> tuple[Trace, dict[str, int], list[Shape]]:
     failures: list[ExportError | InvalidArgumentError] = []
+    found = []
     for sizes, fixed in _attempts(declared):
         try:
             dynamic = _dynamic(declared.shapes, fixed)
             trace = export(module, arguments, _at(declared.shapes, sizes), dynamic)
-            return trace, sizes, _settled(trace, arguments, declared)
+            found.append((trace, sizes, _settled(trace, arguments, declared)))
         except (ExportError, InvalidArgumentError) as error:
             failures.append(error)
+        else:
+            if _relates_sizes_as_the_example(trace, arguments):
+                return found[-1]
+    if found:
+        return found[0]
     failure = next((x for x in failures if isinstance(x, InvalidArgumentError)), failures[-1])
     if isinstance(failure, ExportError):
         raise blame(failure, module, arguments) from failure.__cause__
     raise failure
+
+
+def _relates_sizes_as_the_example(trace: Trace, arguments: Arguments) -> bool:
+    """Growing a size can change which of two is the greater, and with that the code's path."""
+    values = trace.substitution([x.shape for x in arguments.examples])
+    between = [guard for guard in trace.guards if len(guard.free_symbols) > 1]
+    return holds(between, values)
 
 
 def _attempts(declared: Declaration) -> Iterator[tuple[dict[str, int], set[str]]]:
@@ -94,17 +108,18 @@ def _attempts(declared: Declaration) -> Iterator[tuple[dict[str, int], set[str]]
     example = declared.example
     small = {name for name, size in example.items() if size < 2}
 
-    def grown(names: set[str], by: int | None = None) -> dict[str, int]:
-        wanted = example | {name: 2 if by is None else example[name] + by for name in names}
+    def grown(names: set[str], times: int = 0, plus: int = 0) -> dict[str, int]:
+        wanted = example | {name: max(example[name] * times + plus, 2) for name in names}
         return {
             n: min(wanted[n], symbol.max or wanted[n]) for n, symbol in declared.symbols.items()
         }
 
     yield grown(small), set()
     if small:
+        yield grown(set(example), times=1, plus=2), set()
+        yield grown(set(example), times=2), set()
         if by_design := small & declared.optional:
             yield grown(small - by_design), by_design
-        yield grown(set(example), by=2), set()
         yield example, set()
 
 
@@ -159,12 +174,17 @@ def _upper_bounds(trace: Trace) -> dict[sympy.Symbol, int]:
     return {symbol: limit for symbol, limit in limits.items() if limit is not None}
 
 
-def _neighbours(sizes: dict[str, int], symbols: Mapping[str, Symbol]) -> Iterator[dict[str, int]]:
+def _neighbours(
+    sizes: dict[str, int], symbols: Mapping[str, Symbol], unnamed: set[str]
+) -> Iterator[dict[str, int]]:
     """`sizes` with one of them made 1 or 0."""
-    for low in (1, 0):
-        for name, symbol in symbols.items():
-            if sizes[name] > 1 and low >= (symbol.min or 0):
-                yield sizes | {name: low}
+    for name, symbol in symbols.items():
+        if sizes[name] > 1 and (symbol.min or 0) <= 1:
+            yield sizes | {name: 1}
+        if sizes[name] > 1 and not symbol.min:
+            # Unnamed sizes that are equal, such as those of all layers' caches, are empty together.
+            equal = [n for n in unnamed & symbols.keys() if sizes[n] == sizes[name]]
+            yield sizes | dict.fromkeys(equal if name in equal else [name], 0)
 
 
 def _is_empty(trace: Trace) -> bool:

@@ -8,6 +8,7 @@ from torch.utils import _pytree as pytree
 
 from nnhal_torch.capture.trace import Trace
 from nnhal_torch.tensors import identity, snapshot
+from nnhal_torch.translation.schemas import spelled_out
 
 aten = torch.ops.aten
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -69,7 +70,12 @@ def _effects(
         target = node.target
         if node.op == "get_attr":
             target = trace.program.graph_module.get_submodule(target).code
-        call = target, keys((node.args, node.kwargs)), len(effects)
+        arguments = keys((node.args, node.kwargs))
+        if packet is aten.slice:
+            # Tracing spells a slice's limits in one way for numbers, and in another for symbols.
+            (x, dim, start, _, step), _ = spelled_out(target, node.args, node.kwargs)
+            arguments = keys((x, dim, start or 0, step)), shape(node)
+        call = target, arguments, len(effects)
         seen[node] = numbers.setdefault(call, len(numbers))
         if node.op == "output" or (packet and node.target._schema.is_mutable):
             effects.append(seen[node])

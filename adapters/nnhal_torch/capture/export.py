@@ -58,7 +58,7 @@ def export(
     try:
         with (
             warnings.catch_warnings(),
-            torch.inference_mode(False),
+            torch.inference_mode(any(x.is_inference() for x in module.parameters())),
             torch.no_grad(),
             # Otherwise a branch on a size of 1 is taken for granted, and leaves no guard.
             symbolic_config.patch(backed_size_oblivious=True),

@@ -73,12 +73,8 @@ class Trace:
 
     def covers(self, shapes: Sequence[Sequence[int]]) -> bool:
         values = self.substitution(shapes)
-        try:
-            return all(expr.xreplace(values) == size for expr, size in self.axes(shapes)) and all(
-                guard.xreplace(values) == sympy.true for guard in self.guards
-            )
-        except (ZeroDivisionError, AssertionError):
-            return False
+        fits = [sympy.Eq(expr, size, evaluate=False) for expr, size in self.axes(shapes)]
+        return holds([*fits, *self.guards], values)
 
     def condition(self, b: Builder, shapes: Sequence[Shape]) -> tuple[bool | Value, str]:
         """Whether the trace covers a call, and the same in words."""
@@ -89,6 +85,13 @@ class Trace:
             parts[f"{dim} == {sizes.spell(expr)}"] = compare(b, "equal", dim, sizes.dim(expr))
         words = " and ".join(text for text, truth in parts.items() if truth is not True)
         return every(b, parts.values()), words
+
+
+def holds(guards: Sequence[sympy.Basic], values: Mapping[sympy.Symbol, sympy.Integer]) -> bool:
+    try:
+        return all(guard.xreplace(values).doit() == sympy.true for guard in guards)
+    except (ZeroDivisionError, AssertionError):
+        return False
 
 
 def linear_form(expr: sympy.Expr) -> tuple[sympy.Symbol, int, int] | None:

@@ -50,7 +50,7 @@ def split(item: Any) -> tuple[dict[Any, Any], Callable[[list[Any]], Any], type] 
     if node is None and isinstance(item, Mapping):
         return dict(item), partial(_mapping, list(item)), dict
     if node is None and isinstance(item, tuple | list):
-        plain = tuple if isinstance(item, tuple) else list
+        plain: type = tuple if isinstance(item, tuple) else list
         return dict(enumerate(item)), plain, plain
     if node is None and dataclasses.is_dataclass(item) and not isinstance(item, type):
         fields = {field.name: getattr(item, field.name) for field in dataclasses.fields(item)}
@@ -65,7 +65,7 @@ def split(item: Any) -> tuple[dict[Any, Any], Callable[[list[Any]], Any], type] 
         keys = item._fields
     elif dataclasses.is_dataclass(item) and node.flatten_with_keys_fn:
         keys = [getattr(key, "name", key) for key, _ in node.flatten_with_keys_fn(item)[0]]
-    plain = type(()) if isinstance(item, tuple) else list if isinstance(keys, range) else dict
+    plain = tuple if isinstance(item, tuple) else list if isinstance(keys, range) else dict
     rebuild = partial(_registered, node.unflatten_fn, copy.copy(context))
     return dict(zip(keys, children, strict=True)), rebuild, plain
 

@@ -54,6 +54,8 @@ class Frame:
             for place, node in enumerate(nodes)
             if getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
         }
+        switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        self._grad_mode_after = switches[-1].args[0] if switches else None
         self._frozen = {*self._weights, *self._floats}
         self._models: dict[Hashable, _Compiled] = {}
         self._changes = 0
@@ -75,6 +77,8 @@ class Frame:
             tracked = example.requires_grad and not (target.is_leaf and target.requires_grad)
             with torch.set_grad_enabled(tracked and torch.is_grad_enabled()):
                 target.copy_(without_gradient(value) if tracked else value)
+        if self._grad_mode_after is not None:
+            torch.set_grad_enabled(self._grad_mode_after)
         return self._results.restore(arguments, outputs[:count])
 
     def _compiled(self, arguments: Sequence[Any]) -> _Compiled:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, Expr, Operand, floor_divide, maximum
+from nnhal.adapter import Dim, DType, Expr, Operand, floor_divide, maximum
 from nnhal_torch.lowerings.registry import Site, aten, lowers, prims, rewrites
 
 
@@ -47,6 +47,7 @@ def scalar_tensor(b: Site, value: Operand) -> Value:
 def arange(b: Site, *limits: Operand, step: Operand = 1) -> Value:
     start, end, step = (0, limits[0], step) if len(limits) == 1 else (*limits, step)[:3]
     count: Dim
+    exact: DType
     if (
         isinstance(start, int | Expr)
         and isinstance(end, int | Expr)

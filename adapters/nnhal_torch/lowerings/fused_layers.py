@@ -48,8 +48,8 @@ def encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        flags = (False, False, mask_type)
-        return multi_head_attention(x, x, x, width, heads, *projections, mask, *flags)[0]
+        arguments = (*projections, mask, False, False, mask_type)
+        return multi_head_attention(x, x, x, width, heads, *arguments)[0]
 
     def feed(x: Any) -> Any:
         activation = functional.gelu if use_gelu else functional.relu

@@ -220,7 +220,7 @@ def nonzero_static(x: Any, *, size: Any, fill_value: int = -1) -> Any:
     return padded.index_select(0, aten.arange(size))
 
 
-@rewrites(aten.embedding_bag, aten._embedding_bag, aten._embedding_bag_forward_only)
+@rewrites(aten._embedding_bag, aten._embedding_bag_forward_only)
 def embedding_bag(
     table: Any,
     indices: Any,
@@ -230,7 +230,7 @@ def embedding_bag(
     sparse: bool = False,
     weights: Any = None,
     include_last_offset: bool = False,
-    padding_index: int | None = None,
+    padding_index: int = -1,
 ) -> Any:
     """The three results after the first serve only `backward`, and are left empty."""
     count, width = offsets.shape[0] - include_last_offset, table.shape[1]
@@ -238,7 +238,7 @@ def embedding_bag(
         [offsets], offsets.new_ones(()), True
     )
     bags = starts.cumsum(0)[:-1] - 1
-    if padding_index is not None and padding_index >= 0:
+    if padding_index >= 0:
         # Padding goes into one more bag, which is dropped.
         bags = aten.where(indices == padding_index, count, bags)
     rows = aten.embedding(table, indices)

@@ -1,4 +1,4 @@
-"""Normalisation layers."""
+"""Normalisation layers. PyTorch allows a negative `eps`, which is left to its decompositions."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,20 +30,24 @@ def layer_norm(
     bias: Value | None,
     eps: float,
     cudnn: bool,
-) -> Value:
+) -> Any:
+    if fixed(eps, "eps") < 0:
+        return NotImplemented
     rows = _rows(b, x, normalized)
     parameters = _parameter(b, weight, 1, rows.shape[-1]), _parameter(b, bias, 0, rows.shape[-1])
-    return b.shaped(b.layer_norm(rows, *parameters, epsilon=fixed(eps, "eps")), x.shape)
+    return b.shaped(b.layer_norm(rows, *parameters, epsilon=eps), x.shape)
 
 
 @lowers(aten.rms_norm)
 def rms_norm(
     b: Site, x: Value, normalized: Sequence[Dim], weight: Value | None, eps: float | None
-) -> Value:
+) -> Any:
+    if fixed(eps or 0, "eps") < 0:
+        return NotImplemented
     rows = _rows(b, x, normalized)
     eps = float(np.finfo(np.result_type(x.dtype, np.float32)).eps) if eps is None else eps
     scale = _parameter(b, weight, 1, rows.shape[-1])
-    return b.shaped(b.rms_norm(rows, scale, epsilon=fixed(eps, "eps")), x.shape)
+    return b.shaped(b.rms_norm(rows, scale, epsilon=eps), x.shape)
 
 
 @lowers(aten.group_norm)
@@ -55,10 +59,12 @@ def group_norm(
     bias: Value | None,
     eps: float,
     cudnn: bool,
-) -> Value:
+) -> Any:
+    if fixed(eps, "eps") < 0:
+        return NotImplemented
     parameters = _parameter(b, weight, 1, x.shape[1]), _parameter(b, bias, 0, x.shape[1])
     last = b.unsqueeze(x, 1) if x.rank == 2 else b.move_axis(x, 1, -1)
-    y = b.group_norm(last, *parameters, epsilon=fixed(eps, "eps"), groups=fixed(groups, "groups"))
+    y = b.group_norm(last, *parameters, epsilon=eps, groups=fixed(groups, "groups"))
     return b.shaped(b.move_axis(y, -1, 1), x.shape)
 
 
@@ -111,6 +117,8 @@ def instance_norm(
 
 @rewrites(aten.native_layer_norm)
 def native_layer_norm(x: Any, normalized: Sequence[Any], weight: Any, bias: Any, eps: float) -> Any:
+    if eps < 0:
+        return NotImplemented
     variance, mean = torch.var_mean(x, list(range(-len(normalized), 0)), correction=0, keepdim=True)
     mean = torch.zeros_like(mean) if 0 in normalized else mean
     return aten.layer_norm(x, normalized, weight, bias, eps), mean, (variance + eps).rsqrt()
@@ -120,6 +128,8 @@ def native_layer_norm(x: Any, normalized: Sequence[Any], weight: Any, bias: Any,
 def native_group_norm(
     x: Any, weight: Any, bias: Any, batch: Any, channels: Any, area: Any, groups: int, eps: float
 ) -> Any:
+    if eps < 0:
+        return NotImplemented
     rows = x.reshape(batch, groups, channels // groups * area)
     variance, mean = torch.var_mean(rows, -1, correction=0)
     return aten.group_norm(x, groups, weight, bias, eps), mean, (variance + eps).rsqrt()

@@ -32,7 +32,7 @@ class Site(Builder):
     def dtype(self) -> DType:
         return self.dtypes[0]
 
-    def typed(self, x: Operand, dtype: npt.DTypeLike = None) -> Value:
+    def typed(self, x: Operand, dtype: npt.DTypeLike | None = None) -> Value:
         """A tensor, a size or a number as a tensor of `dtype`, by default the result's."""
         dtype = self.dtype if dtype is None else np.dtype(dtype)
         if isinstance(x, Value):
@@ -51,7 +51,9 @@ class Site(Builder):
     def permuted(self, x: Value, perm: Sequence[int]) -> Value:
         return x if list(perm) == list(range(x.rank)) else self.transpose(x, perm=perm)
 
-    def filled(self, shape: Sequence[Dim], number: Operand, dtype: npt.DTypeLike = None) -> Value:
+    def filled(
+        self, shape: Sequence[Dim], number: Operand, dtype: npt.DTypeLike | None = None
+    ) -> Value:
         return self.expanded(self.typed(number, dtype), shape)
 
     def vector_if_scalar(self, x: Value) -> Value:

@@ -4,11 +4,12 @@ import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
 import torch
+from torch.utils import _pytree as pytree
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, Expr
@@ -40,9 +41,8 @@ def _scaled(b: Site, size: Dim, scale: float) -> Dim:
 def _interpolate(kind: dict[str, Any], b: Site, x: Value, shape: Any, *rest: Any) -> Value:
     """`rest` is `align_corners`, unless the mode is nearest, then a scale for each axis."""
     nearest, sizes = kind["mode"] == "nearest", x.shape[2:]
-    aligned, scales = (False, rest) if nearest else (rest[0], rest[1:])
-    scales = scales[0] if isinstance(scales[0], list) else scales
-    scales = [fixed(scale, "the scale") for scale in scales if scale]
+    aligned, given = (False, rest) if nearest else (rest[0], rest[1:])
+    scales = [fixed(scale, "the scale") for scale in pytree.tree_leaves(given) if scale]
     shape = shape or [_scaled(b, size, scale) for size, scale in zip(sizes, scales, strict=True)]
     if x.dtype.kind != "f" and not nearest:
         raise UnsupportedError("interpolating integers is not supported; cast them to float first")
@@ -115,7 +115,7 @@ def grid_sample_volume(x: Any, grid: Any, mode: int, padding: int, aligned: bool
         )
     y = 0
     for corner in itertools.product(*taps):
-        (depth, row, column), inside, shares = zip(*corner, strict=True)
-        term = x[batch, :, depth, row, column] * math.prod(shares).unsqueeze(-1)
-        y = y + torch.where(math.prod(inside).bool().unsqueeze(-1), term, 0)
+        (depth, row, column), inside, factors = zip(*corner, strict=True)
+        term = x[batch, :, depth, row, column] * reduce(torch.mul, factors).unsqueeze(-1)
+        y = y + torch.where(reduce(torch.logical_and, inside).unsqueeze(-1), term, 0)
     return torch.movedim(y, -1, 1)

@@ -144,7 +144,7 @@ def select_scatter(b: Site, x: Value, part: Value, dim: int, index: Dim) -> Valu
 
 @lowers(aten.split_with_sizes, aten.unsafe_split_with_sizes, aten.split.sizes)
 def split_with_sizes(b: Site, x: Value, sizes: Sequence[Dim], dim: int) -> list[Value]:
-    starts = accumulate(sizes, lambda start, size: start + size, initial=0)
+    starts = accumulate([0, *sizes])
     return [b.narrow(x, dim, start, size) for start, size in zip(starts, sizes, strict=False)]
 
 

@@ -97,3 +97,11 @@ def erfinv(x: Any) -> Any:
         step = excess * (y * y).exp() * (math.sqrt(math.pi) / 2)
         y = y - step / (1 + y * step)
     return (torch.where(size == 1, math.inf, y) * x.sign()).to(_floating(x).dtype)
+
+
+@rewrites(aten.i0.default)
+def i0(x: Any) -> Any:
+    """The mean of `exp(x * cos(angle))`. Equal steps integrate a periodic function very well."""
+    steps = 128
+    angles = (torch.arange(steps, dtype=torch.float64) + 0.5) * (math.pi / steps)
+    return (x.double().unsqueeze(-1) * angles.cos()).exp().mean(-1).to(_floating(x).dtype)

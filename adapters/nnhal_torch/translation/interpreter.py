@@ -48,6 +48,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
             "wrap_with_set_grad_enabled": lambda _, body, *inputs: self._inline(body, *inputs),
             "wrap_with_autocast": self._autocast,
             "tag_activation_checkpoint": lambda body, *inputs, **_: self._inline(body, *inputs),
+            "autograd_function_apply": lambda body, _, *xs, **__: self._inline(body, *xs)[0],
             "invoke_subgraph": lambda body, _, *inputs: self._inline(body, *inputs),
         }
 
@@ -137,7 +138,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         condition = b.shaped(b.typed(self._dispatcher.value(test), bool), ())
         values = b.cond(condition, *(self._function(body, operands) for body in (then, otherwise)))
         results = pytree.tree_leaves(then.graph.output_node().args)
-        metas = [x.meta if isinstance(x, torch.fx.Node) else {} for x in results]
+        metas: list[Any] = [x.meta if isinstance(x, torch.fx.Node) else {} for x in results]
         return self._restored(
             values, [meta.get("val", meta.get("example_value")) for meta in metas]
         )
