@@ -46,6 +46,13 @@ class WrongExp(CoreOnly):
         return y * 1.001
 
 
+class WrongClamp(Mutant):
+    operators = ("Clamp",)
+
+    def compute(self, node, y, x):
+        return y + 1
+
+
 class Tiny(_Claims):
     """Three operators on float32, of which Tanh is wrong."""
 

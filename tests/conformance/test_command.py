@@ -123,3 +123,10 @@ def test_a_refused_composite_counts_only_if_its_parts_passed(driver, cell, stand
 def test_bad_input_gets_one_message(driver, flags, words, conform):
     status, message = conform(driver, *flags)
     assert status == 2 and words in message and message.count("\n") == 1
+
+
+def test_graphs_go_on_without_an_operator_that_failed(conform):
+    cases = ["Clamp/float32/0", *(f"residual/float32/{i}" for i in range(6))]
+    _, report = conform("WrongClamp", "--case", ",".join(cases))
+    assert (report["failed"], report["passed"]) == (1, 6)
+    assert conform("WrongClamp", "--case", ",".join(cases[1:]))[1]["failed"] > 0

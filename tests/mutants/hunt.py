@@ -12,7 +12,7 @@ from nnhal_conformance.running.results import Target
 from nnhal_conformance.running.supervisor import Supervisor
 from tests.mutants.base import Mutant
 
-TIMEOUT = 10
+TIMEOUT = 20
 
 
 def mutants():

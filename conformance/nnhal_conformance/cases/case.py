@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Graph, Node, TensorType, Value, evaluate, type_name
+from nnhal.driver import Array, Graph, Node, TensorType, Value, element_type, evaluate, type_name
 
 Precision = Literal["exact", "relaxed"]
 
@@ -97,6 +97,11 @@ class Case:
         arrays = self.evaluated()
         data = tuple(np.array(arrays[value], order="C") for value in inputs)
         return replace(self, graph=Graph(inputs, nodes, outputs), inputs=data)
+
+    def without(self, cells: Collection[tuple[str, str]]) -> Case:
+        """A graph without its nodes of these operators and types, unless none would be left."""
+        kept = [n for n in self.graph.nodes if (n.op.name, element_type(n)) not in cells]
+        return self.only(kept) if 0 < len(kept) < len(self.graph.nodes) else self
 
     def mapped(self, change: Callable[[Value, Array], Array]) -> Case:
         """The case with `change(value, data)` for each input and constant.

@@ -37,28 +37,35 @@ class Session:
 
     def run(self, specs: Sequence[Spec]) -> Iterator[tuple[Spec, Result]]:
         for group, members in itertools.groupby(specs, lambda spec: spec.group):
-            batch, results = list(members), []
-            if self._crashes[group] < _CRASHES:
-                with closing(self._supervisor.run(batch)) as stream:
-                    for result in stream:
-                        results.append(result)
-                        self._crashes[group] += {"crashed": 1, "hung": _CRASHES}.get(
-                            result.outcome, 0
-                        )
-                        if self._crashes[group] >= _CRASHES:
-                            break
-            for spec, result in zip(batch, results, strict=False):
-                if result.faulty:
-                    self._trace(spec, result)
-                yield spec, result
-            for spec in batch[len(results) :]:
+            pending = list(members)
+            while pending and self._crashes[group] < _CRASHES:
+                barred = frozenset(self._blamed)
+                for result in self._until_crashes(pending, barred):
+                    spec = pending.pop(0)
+                    if result.faulty:
+                        self._trace(spec, result, barred)
+                    yield spec, result
+                if not spec.single and self._blamed > barred:
+                    # The other graphs can go on without the operators at fault.
+                    self._crashes[group] = 0
+            for spec in pending:
                 yield spec, Result("skipped", "earlier cases like it crashed or hung")
 
-    def _trace(self, spec: Spec, result: Result) -> None:
+    def _until_crashes(self, specs: Sequence[Spec], barred: frozenset[Cell]) -> list[Result]:
+        results, group = [], specs[0].group
+        with closing(self._supervisor.run(specs, barred)) as stream:
+            for result in stream:
+                results.append(result)
+                self._crashes[group] += {"crashed": 1, "hung": _CRASHES}.get(result.outcome, 0)
+                if self._crashes[group] >= _CRASHES:
+                    break
+        return results
+
+    def _trace(self, spec: Spec, result: Result, barred: frozenset[Cell]) -> None:
         """Fills in whom to blame, and how to repeat the fault."""
         target = self._supervisor.target
         result.command = saving.command(target, "--case", str(spec), "--seed", str(target.seed))
-        shrinker = Shrinker(self._supervisor, spec, result)
+        shrinker = Shrinker(self._supervisor, spec, result, barred)
         known = self._blamed & _cells(shrinker.case)
         first = spec.group not in self._shrunk and (spec.single or not known)
         if first and len(self._shrunk) < _MOST_SHRUNK:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -14,7 +13,7 @@ import nnhal
 from nnhal.driver import Array, Node, Value
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
-from nnhal_conformance.running.results import Result
+from nnhal_conformance.running.results import Cell, Result
 from nnhal_conformance.running.supervisor import Supervisor
 
 _ATTEMPTS = 400
@@ -25,10 +24,12 @@ _CRASH_COST = 20
 class Shrinker:
     """`case` is the smallest failing case so far, and `result` what came of it."""
 
-    def __init__(self, supervisor: Supervisor, spec: Spec, result: Result) -> None:
+    def __init__(
+        self, supervisor: Supervisor, spec: Spec, result: Result, barred: frozenset[Cell]
+    ) -> None:
         self._supervisor, self._spec = supervisor, spec
-        self.case, self._choices = spec.draw(supervisor.target.seed)
-        self.result = result
+        case, self._choices = spec.draw(supervisor.target.seed)
+        self.case, self.result = case.without(barred), result
         # Each attempt at a hang would take the whole time limit.
         self._budget = 0 if result.outcome == "hung" else _ATTEMPTS
 
@@ -36,16 +37,19 @@ class Shrinker:
         if self._budget <= 0:
             return False
         self._budget -= 1
-        with suppress(nnhal.InvalidModelError, nnhal.InvalidArgumentError):
+        try:
             case = build()
-            if case.size > self.case.size:
-                return False
-            result = self._supervisor.run_one(case)
-            self._budget -= {"crashed": _CRASH_COST, "hung": _ATTEMPTS}.get(result.outcome, 0)
-            if result.outcome == self.result.outcome:
-                self.case, self.result = case, result
-                return True
-        return False
+        except (nnhal.Error, ValueError, LookupError, ArithmeticError):
+            # An operator's `cases` need not expect every list of choices.
+            return False
+        if case.size > self.case.size:
+            return False
+        result = self._supervisor.run_one(case)
+        self._budget -= {"crashed": _CRASH_COST, "hung": _ATTEMPTS}.get(result.outcome, 0)
+        if result.outcome != self.result.outcome:
+            return False
+        self.case, self.result = case, result
+        return True
 
     def simplify_manner(self) -> None:
         simplest: dict[str, Any] = {"check": None, "threads": 1, "shifted": False}

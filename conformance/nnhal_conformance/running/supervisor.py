@@ -16,7 +16,7 @@ from typing import Any
 import nnhal
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
-from nnhal_conformance.running.results import Facts, Result, Target
+from nnhal_conformance.running.results import Cell, Facts, Result, Target
 
 _BATCH = 256
 _TICK = 0.25
@@ -117,14 +117,19 @@ class Supervisor:
             raise
         return greeting
 
-    def run(self, items: Sequence[Spec | Case]) -> Generator[Result, None, None]:
-        """A result for each item, in order. The worker runs ahead of the reader."""
+    def run(
+        self, items: Sequence[Spec | Case], barred: frozenset[Cell] = frozenset()
+    ) -> Generator[Result, None, None]:
+        """A result for each item, in order. The worker runs ahead of the reader.
+
+        Graphs are drawn without the `barred` operators, whose known faults would hide others.
+        """
         done = 0
         try:
             while done < len(items):
                 worker = self._ready()
                 end = min(done + _BATCH, len(items))
-                worker.send(items[done:end])
+                worker.send((items[done:end], barred))
                 while done < end and worker is self._worker:
                     try:
                         result, spoilt = worker.receive(self.timeout)

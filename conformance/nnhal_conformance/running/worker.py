@@ -21,9 +21,10 @@ def serve(connection: Connection) -> None:
     # The checks for leaks collect garbage often, and need not visit all that imports made.
     gc.freeze()
     while True:
-        for item in connection.recv():
+        items, barred = connection.recv()
+        for item in items:
             try:
-                case = item.draw(target.seed)[0] if isinstance(item, Spec) else item
+                case = item.draw(target.seed)[0].without(barred) if isinstance(item, Spec) else item
             except nnhal.InvalidModelError as error:
                 connection.send((Result("skipped", str(error)), False))
                 continue
