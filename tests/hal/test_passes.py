@@ -102,6 +102,15 @@ def distributed(b, x):
     return b.add(b.mul(x, k), b.add(b.mul(b.neg(mean), k), normal(8, seed=1)))
 
 
+def corrected(b, x):
+    def mean(value):
+        return b.reduce_mean(value, axes=[-1], keep_dims=True)
+
+    d = b.sub(x, mean(x))
+    variance = b.maximum(b.sub(mean(b.pow(d, 2)), b.pow(mean(d), 2)), 0)
+    return b.add(b.mul(d, b.mul(b.rsqrt(b.add(variance, 1e-3)), normal(8))), normal(8, seed=1))
+
+
 def below_maximum(b, x):
     shifted = b.sub(x, b.reduce_max(x, axes=[1], keep_dims=True))
     return shifted, b.reduce_sum(b.exp(shifted), axes=[1], keep_dims=True)
@@ -124,6 +133,7 @@ def root_mean_square(b, x):
         ("LayerNorm", distributed),
         ("Softmax", lambda b, x: b.div(b.exp(below_maximum(b, x)[0]), below_maximum(b, x)[1])),
         ("LogSoftmax", lambda b, x: b.sub(below_maximum(b, x)[0], b.log(below_maximum(b, x)[1]))),
+        ("LayerNorm", corrected),
         ("RmsNorm", root_mean_square),
         ("Linear", lambda b, x: b.add(b.mat_mul(x, normal(8, 5)), normal(5))),
     ],
@@ -205,3 +215,11 @@ def test_transposes_that_could_trade_places_settle():
         return turned, other, b.add(turned, y)
 
     assert simplified(network, x=[3, 3], y=[3, 3]).count("Transpose") <= 3
+
+
+@pytest.mark.parametrize(("shape", "folds"), [((2, 3), True), ((3,), False), ((4, 2, 3), False)])
+def test_a_bias_folds_past_a_reshape_if_it_spans_the_channels(shape, folds):
+    def network(b, x):
+        return b.add(b.reshape(b.linear(x, normal(6, 5)), shape=(4, 2, 3)), normal(*shape))
+
+    assert ("Add" not in simplified(network, x=[4, 5])) == folds

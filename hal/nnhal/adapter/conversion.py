@@ -9,7 +9,7 @@ from nnhal.adapter.hooks import Request
 from nnhal.adapter.registry import adapters
 from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.model import file
-from nnhal.model.model import Model, read
+from nnhal.model.model import Model, checked
 
 _FORMATS = ".nnhal, .onnx, .tflite, .pt2, .keras, .h5 and frozen .pb files, and SavedModel folders"
 
@@ -30,6 +30,19 @@ def convert(
     in `torch.export`. `signature` picks one of several, and `inputs` and `outputs` name the tensors
     at which to cut a frozen graph.
     """
+    return checked(open_source(source, args, kwargs, dynamic_shapes, signature, inputs, outputs))
+
+
+def open_source(
+    source: Any,
+    args: Any,
+    kwargs: Mapping[str, Any] | None,
+    dynamic_shapes: Any,
+    signature: str | None = None,
+    inputs: Sequence[str] | None = None,
+    outputs: Sequence[str] | None = None,
+) -> Model:
+    """As `convert`, but a `.nnhal` file's graph is decoded only when something needs it."""
     if isinstance(source, str | os.PathLike):
         source = Path(source)
     elif isinstance(source, bytearray | memoryview):
@@ -48,7 +61,7 @@ def convert(
     stored = isinstance(source, Path | bytes)
     if isinstance(source, Model) or (stored and _is_ours(source)):
         request.forbid("an nnhal model", "dynamic_shapes", "signature", "inputs", "outputs")
-        return source if isinstance(source, Model) else read(source)
+        return source if isinstance(source, Model) else Model(file.read(source))
     for name, adapter in adapters().items():
         if adapter.accepts(source):
             try:

@@ -6,15 +6,14 @@ from dataclasses import replace
 from nnhal.caching.folder import Folder, Key
 from nnhal.compilation.placement import Host, Place, Placement
 from nnhal.compilation.selection import Selection
-from nnhal.graph.nodes import Graph, Node
+from nnhal.graph.nodes import Node
 from nnhal.graph.types import Array
 from nnhal.model import file
-from nnhal.model.program import Program
 
 _KIND = "placement"
 
 
-def store(folder: Folder, digest: str, key: Key, program: Program, placement: Placement) -> None:
+def store(folder: Folder, digest: str, key: Key, placement: Placement) -> None:
     """The entry is a model file, in which each node's source holds its place and its origins."""
     sources: dict[str, str] = {}
 
@@ -26,14 +25,16 @@ def store(folder: Folder, digest: str, key: Key, program: Program, placement: Pl
 
     graph = placement.graph.mapped(numbered)
     refusals = [[*pair, reason] for pair, reason in placement.refusals.items()]
-    # The model's own structure is not needed here, and its place is covered by the digest.
-    entry = replace(program, graph=graph, sources=sources, structure=refusals)
+    program = placement.program
+    # What else a run needs goes in as the structure, where the entry's digest covers it.
+    extras = (program.structure, dict(program.sources), refusals)
+    entry = replace(program, graph=graph, sources=sources, structure=extras)
     folder.put(_KIND, digest, key, *file.serialize(entry))
 
 
 def fetch(folder: Folder, digest: str, key: Key, selection: Selection) -> Placement | None:
     def parse(metadata: dict[str, str], tensors: dict[str, Array]) -> Placement:
-        entry = file.deserialize(metadata, tensors).program
+        entry = file.deserialize(metadata, tensors).program()
         places: dict[Node, Place] = {}
 
         def restored(node: Node, original: Node) -> Node:
@@ -42,7 +43,9 @@ def fetch(folder: Folder, digest: str, key: Key, selection: Selection) -> Placem
             places[node] = Host[where] if isinstance(where, str) else selection.devices[where[1]]
             return node
 
-        graph: Graph = entry.graph.mapped(restored)
-        return Placement(graph, places, {(op, device): why for op, device, why in entry.structure})
+        structure, sources, refusals = entry.structure
+        graph = entry.graph.mapped(restored)
+        program = replace(entry, graph=graph, sources=sources, structure=structure)
+        return Placement(program, places, {(op, device): why for op, device, why in refusals})
 
     return folder.get(_KIND, digest, key, parse)

@@ -44,9 +44,14 @@ class Placement:
     `refusals` has the reasons by operator and device name.
     """
 
-    graph: Graph
+    # The model, with the placed graph for its own.
+    program: Program
     places: Mapping[Node, Place]
     refusals: Mapping[tuple[str, str], str]
+
+    @property
+    def graph(self) -> Graph:
+        return self.program.graph
 
 
 def place(
@@ -57,7 +62,7 @@ def place(
     placed = placer.place(graph, None)
     if placer.unplaced:
         raise UnsupportedError("\n".join(placer.explain(program)))
-    return Placement(placed, placer.places, placer.refusals)
+    return Placement(replace(program, graph=placed), placer.places, placer.refusals)
 
 
 class _Placer:

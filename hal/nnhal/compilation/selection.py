@@ -86,7 +86,7 @@ class Selection:
                 self._skip(name, error)
             else:
                 self.order += [device] * (device not in self.order)
-        self.pins = self._pins(model.ops)
+        self.pins = self._pins(model.ops) if options.op_devices else {}
 
     def drop(self, failure: DeviceFailure) -> None:
         """Leaves out a device that failed, or raises its error if nothing may take its place."""

@@ -233,6 +233,10 @@ def broadcast(a: Dim, b: Dim) -> Dim:
         return b
     if isinstance(a, int) or isinstance(b, int):
         return a if isinstance(a, int) else b
+    for capped, size in ((a, b), (b, a)):
+        caps = capped.args if isinstance(capped, Call) and capped.function == "min" else ()
+        if size in caps and all(bounds(cap)[0] >= 1 for cap in caps if cap != size):
+            return size
     return a if differ(a, 1) else b if differ(b, 1) else _commutative("broadcast", a, b)
 
 

@@ -20,6 +20,7 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = dims.FUNCTIONS | {
 
 
 def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
+    """Checks the weights, but leaves validating the graph to the caller."""
     for name, checksum in record.checksums.items():
         if container.checksum(tensors[name]) != checksum:
             raise InvalidModelError("its weights do not match their checksum")
@@ -31,7 +32,7 @@ def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
             + "\n  ".join(decoder.unknown)
             + "\nUpgrade nnhal."
         )
-    program = Program(
+    return Program(
         graph,
         record.inputs,
         record.outputs,
@@ -39,8 +40,6 @@ def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
         decoder.sources,
         structure.decode(record.structure, len(record.outputs)),
     )
-    program.validate()
-    return program
 
 
 class _Decoder:

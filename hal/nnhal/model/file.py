@@ -1,9 +1,9 @@
 """The `.nnhal` file. `docs/format.md` specifies it."""
 
 import hashlib
-import mmap
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
@@ -21,11 +21,14 @@ _ATTACHED = "nnhal.attached."
 
 @dataclass(frozen=True)
 class Stored:
-    """What a file holds. `attached` has bytes that a model can do without, with their checksums."""
+    """What a file holds. `attached` has bytes that a model can do without, with their checksums.
 
-    program: Program
+    `program` decodes and checks the rest, which a compilation that finds its cache never needs.
+    """
+
     digest: str
     attached: Mapping[str, tuple[Array, str]]
+    program: Callable[[], Program]
 
 
 def recognizes(head: bytes) -> bool:
@@ -59,8 +62,11 @@ def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> St
         for name, checksum in metadata.items()
         if name.startswith(_ATTACHED)
     }
-    program = decode(ModelRecord.model_validate_json(text), tensors)
-    return Stored(program, metadata["nnhal.digest"], attached)
+    return Stored(
+        metadata["nnhal.digest"],
+        attached,
+        lambda: decode(ModelRecord.model_validate_json(text), tensors),
+    )
 
 
 def write(program: Program, path: Path, attached: Mapping[str, Array]) -> None:
@@ -75,9 +81,26 @@ def write(program: Program, path: Path, attached: Mapping[str, Array]) -> None:
 
 
 def read(source: Path | bytes) -> Stored:
-    name = source if isinstance(source, Path) else "the given bytes"
+    name = str(source) if isinstance(source, Path) else "the given bytes"
+    with _reading(name):
+        content = container.mapped(source) if isinstance(source, Path) else source
+        if not recognizes(content[:64]):
+            raise InvalidModelError("it is not a .nnhal file; nnhal.convert reads other formats")
+        stored = deserialize(*container.read(content))
+
+    def validated() -> Program:
+        with _reading(name):
+            program = stored.program()
+            program.validate()
+            return program
+
+    return replace(stored, program=validated)
+
+
+@contextmanager
+def _reading(name: str) -> Iterator[None]:
     try:
-        return _parse(container.mapped(source) if isinstance(source, Path) else source)
+        yield
     except OSError as error:
         raise InvalidModelError(f"cannot read {name}: {error.strerror}") from None
     except InvalidModelError as error:
@@ -85,9 +108,3 @@ def read(source: Path | bytes) -> Stored:
     except container.DAMAGE as error:
         cause = " ".join(str(error).split())[:200]
         raise InvalidModelError(f"cannot load {name}: it is damaged ({cause})") from None
-
-
-def _parse(content: bytes | mmap.mmap) -> Stored:
-    if not recognizes(content[:64]):
-        raise InvalidModelError("it is not a .nnhal file; nnhal.convert reads other formats")
-    return deserialize(*container.read(content))

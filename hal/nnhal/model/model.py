@@ -38,10 +38,19 @@ class Model:
     It comes from `nnhal.convert`, `nnhal.load` or a `nnhal.Builder`.
     """
 
-    def __init__(self, program: Program, caller: Caller | None = None) -> None:
-        self._program = program
+    def __init__(self, content: Program | file.Stored, caller: Caller | None = None) -> None:
+        self._content = content
         self._caller = caller
-        self._stored: file.Stored | None = None
+
+    @cached_property
+    def _program(self) -> Program:
+        return self._content if isinstance(self._content, Program) else self._content.program()
+
+    @cached_property
+    def _digest(self) -> str:
+        if isinstance(self._content, Program):
+            return file.serialize(self._content)[0]["nnhal.digest"]
+        return self._content.digest
 
     @cached_property
     def inputs(self) -> tuple[TensorInfo, ...]:
@@ -70,26 +79,22 @@ class Model:
 
 def load(path: str | os.PathLike[str]) -> Model:
     """Maps a `.nnhal` file and checks it. Nothing in the file is run or imported."""
-    return read(Path(path))
+    return checked(Model(file.read(Path(path))))
 
 
-def read(source: Path | bytes) -> Model:
-    stored = file.read(source)
-    model = Model(stored.program)
-    model._stored = stored
+def checked(model: Model) -> Model:
+    """`model`, with the decoding and the checks that its file had put off."""
+    program_of(model)
     return model
 
 
 def digest_of(model: Model) -> str:
     """The digest of the graph and the weights: the file's own, or else computed once."""
-    if model._stored is None:
-        digest = file.serialize(model._program)[0]["nnhal.digest"]
-        model._stored = file.Stored(model._program, digest, {})
-    return model._stored.digest
+    return model._digest
 
 
 def attached_to(model: Model) -> Mapping[str, tuple[Array, str]]:
-    return model._stored.attached if model._stored else {}
+    return model._content.attached if isinstance(model._content, file.Stored) else {}
 
 
 def program_of(model: Model) -> Program:

@@ -61,6 +61,20 @@ def scale_or_shift(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
         return _absorb(b, x, vector if isinstance(op, ops.Mul) else 1 / vector, None)
 
 
+@rule(ops.Add)
+def shift_past_reshape(b: Rewriter, node: Node, op: ops.Add) -> Value | None:
+    """For a bias that comes after the layer's result has had its rows or its channels regrouped."""
+    x, bias = node.inputs
+    reshape, data = b.sole_maker(x, ops.Reshape), b.data(bias)
+    if not reshape or data is None or not data.ndim or x.shape[-data.ndim :] != data.shape:
+        return None
+    (flat,) = reshape.inputs
+    fits = flat.shape[-1:] == (data.size,)
+    shifted = _absorb(b, flat, None, data.reshape(-1).astype(np.float64)) if fits else None
+    with b.standing_for(reshape):
+        return shifted and b.apply(reshape.op, shifted)[0]
+
+
 @rule(ops.BatchNorm)
 def batch_norm(b: Rewriter, node: Node, op: ops.BatchNorm) -> Value | None:
     x, *parameters = node.inputs
@@ -106,4 +120,4 @@ def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
     return wider and b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
 
 
-RULES = (as_linear, scale_or_shift, batch_norm, zero_padding)
+RULES = (as_linear, scale_or_shift, shift_past_reshape, batch_norm, zero_padding)

@@ -51,6 +51,18 @@ def _last_axis_mean(b: Rewriter, value: Value) -> Value | None:
     return mean.inputs[0] if fits and isinstance(mean.inputs[0].shape[-1], int) else None
 
 
+def _uncorrected(b: Rewriter, value: Value) -> tuple[Value, Value | None]:
+    """`(power, d)` if `value` is `max(power - mean(d) ** 2, 0)`, TensorFlow's variance."""
+    clamp = b.maker(value, ops.Clamp)
+    difference = (
+        b.maker(clamp.inputs[0], ops.Sub) if clamp and clamp.op == ops.Clamp(low=0) else None
+    )
+    square = b.maker(difference.inputs[1], ops.Mul) if difference else None
+    if square and len(set(square.inputs)) == 1 and (d := _last_axis_mean(b, square.inputs[0])):
+        return difference.inputs[0], d
+    return value, None
+
+
 def _root_mean_square(b: Rewriter, value: Value, inverse: bool) -> tuple[Value, float] | None:
     """`(x, epsilon)` if `value` is `sqrt(mean(x * x) + epsilon)`, or its `inverse`."""
     if inverse and (division := b.maker(value, ops.Div)) and b.number(division.inputs[0]) == 1:
@@ -59,8 +71,11 @@ def _root_mean_square(b: Rewriter, value: Value, inverse: bool) -> tuple[Value, 
     if not root:
         return None
     slope, power, epsilon = shifted(b, root.inputs[0])
+    power, correction = _uncorrected(b, power)
     squares = _last_axis_mean(b, power)
     square = b.maker(squares, ops.Mul) if squares else None
+    if correction and not (square and square.inputs[0] is correction and _centered(b, correction)):
+        return None
     if not square or square.inputs[0] is not square.inputs[1] or slope != 1 or not epsilon >= 0:
         return None
     return square.inputs[0], epsilon
@@ -82,14 +97,17 @@ def normalization(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     """With a scale of one and no bias: those that follow fold in afterwards."""
     product = isinstance(op, ops.Mul)
     for x, y in (node.inputs, node.inputs[::-1])[: 1 + product]:
-        found = _root_mean_square(b, y, inverse=product)
+        scaling = b.sole_maker(y, ops.Mul) if product else None
+        root, *scales = scaling.inputs if scaling else (y,)
+        found = _root_mean_square(b, root, inverse=product)
         if found and found[0] is x and x.shape == node.output.shape:
             b.fuse()
+            ones, epsilon = _filled(b, x, 1), found[1]
             if centered := _centered(b, x):
-                return b.layer_norm(
-                    centered[0], _filled(b, x, 1), _filled(b, x, 0), epsilon=found[1]
-                )
-            return b.rms_norm(x, _filled(b, x, 1), epsilon=found[1])
+                y = b.layer_norm(centered[0], ones, _filled(b, x, 0), epsilon=epsilon)
+            else:
+                y = b.rms_norm(x, ones, epsilon=epsilon)
+            return b.mul(y, *scales) if scales else y
     return None
 
 

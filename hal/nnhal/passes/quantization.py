@@ -46,6 +46,12 @@ def dequantize_later(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
         return b.dequantize(moved)
 
 
+@rule(ops.ArgMax, ops.ArgMin)
+def order_of_stored(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
+    x = _stored(b, node.inputs[0])
+    return b.apply(op, x)[0] if x and x.dtype.itemsize == 1 else None
+
+
 def _has_room(clamp: ops.Clamp, target: TensorType) -> bool:
     """Whether saturating to `target` does all that `clamp` does."""
     assert target.quantization is not None
@@ -98,4 +104,4 @@ def quantized_zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | Non
     return wider and b.apply(wider, pad.inputs[0], *node.inputs[1:], quantized=node.output.type)[0]
 
 
-RULES = (dequantize_later, quantize_earlier, quantized_zero_padding)
+RULES = (dequantize_later, order_of_stored, quantize_earlier, quantized_zero_padding)

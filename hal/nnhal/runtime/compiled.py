@@ -12,7 +12,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from nnhal.adapter.conversion import convert
+from nnhal.adapter.conversion import open_source
 from nnhal.adapter.registry import adapter_of_tensor
 from nnhal.compilation.options import Options
 from nnhal.compilation.report import Report
@@ -30,7 +30,7 @@ class CompiledModel:
     """A model placed on devices and ready to run. Threads may share one."""
 
     def __init__(self, model: Model, engine: Engine) -> None:
-        self._model, self._caller, self._program = model, caller_of(model), engine.program
+        self._model, self._caller, self._program = model, caller_of(model), engine.current.program
         self._engine: Engine | None = engine
         self._last_report: Report | None = None
         self._lock = threading.Lock()
@@ -138,7 +138,7 @@ def compile(
     """Converts `source` as `nnhal.convert` does, then places it on devices and prepares it."""
     if not isinstance(options, Options | None):
         raise InvalidArgumentError(f"`options` must be nnhal.Options, not {type(options).__name__}")
-    model = convert(source, args, kwargs, dynamic_shapes=dynamic_shapes)
+    model = open_source(source, args, kwargs, dynamic_shapes)
     return CompiledModel(model, Engine(model, options or Options()))
 
 

@@ -37,7 +37,7 @@ class Arrangement:
     """One placement, ready to run. A device's failure replaces it with another."""
 
     def __init__(self, workspace: Workspace, placement: Placement) -> None:
-        self.workspace, self.placement = workspace, placement
+        self.workspace, self.placement, self.program = workspace, placement, placement.program
         # Steps and their workspace refer to each other, and weights must not wait for a collection.
         weakref.finalize(self, workspace.close).atexit = False
         self.plan = Plan(workspace, placement.graph, placement.places)
@@ -47,8 +47,7 @@ class Arrangement:
 
 class Engine:
     def __init__(self, model: Model, options: Options) -> None:
-        self._model, self.program = model, program_of(model)
-        self.binder = Binder(self.program)
+        self._model = model
         self.selection = Selection(options, model)
         self.cache = Folder(options.cache_dir) if options.cache_dir else None
         self.tuning_cache = Folder(options.tuning_cache_dir) if options.tuning_cache_dir else None
@@ -60,11 +59,12 @@ class Engine:
         if options.tuning_mode is not TuningMode.OFF:
             self._tune(options)
         self.current = self._arrange()
+        self.binder = Binder(self.current.program)
         _engines.add(self)
 
     @cached_property
     def _simplified(self) -> Graph:
-        return simplify(self.program.graph, self.selection.pins)
+        return simplify(program_of(self._model).graph, self.selection.pins)
 
     def _tune(self, options: Options) -> None:
         folder, selection = self.tuning_cache, self.selection
@@ -76,7 +76,7 @@ class Engine:
                 self.tuning, self.tuning_source = Tuning.model_validate_json(data.tobytes()), "hit"
                 self.tuning.apply(selection)
                 return
-        self.tuning = measure(self.program, self._simplified, selection)
+        self.tuning = measure(program_of(self._model), self._simplified, selection)
         self.tuning_source = "measured"
         if folder:
             folder.put_bytes(*entry, self.tuning.model_dump_json().encode())
@@ -90,17 +90,20 @@ class Engine:
             if placement:
                 return placement
         graph = self._simplified
-        placement = place(self.program, graph, selection, self.tuning.preferred(graph, selection))
+        placement = place(
+            program_of(self._model), graph, selection, self.tuning.preferred(graph, selection)
+        )
         if folder:
-            placements.store(folder, digest_of(self._model), key, self.program, placement)
+            placements.store(folder, digest_of(self._model), key, placement)
         return placement
 
     def _arrange(self) -> Arrangement:
         while True:
             try:
                 stored = self.partitions.prepare if self.partitions.active else None
-                workspace = Workspace(self.program, self.selection.options.profile, stored)
-                arrangement = Arrangement(workspace, self._place())
+                placement = self._place()
+                workspace = Workspace(placement.program, self.selection.options.profile, stored)
+                arrangement = Arrangement(workspace, placement)
                 self._prepare_ahead(arrangement)
                 return arrangement
             except DeviceFailure as failure:
@@ -157,7 +160,7 @@ class Engine:
                     if (data := partition.export()) is not None:
                         name = shipping_name(step.device, content, sizes)
                         attached[name] = np.frombuffer(data, np.uint8)
-        file.write(self.program, path, attached)
+        file.write(program_of(self._model), path, attached)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

@@ -13,7 +13,7 @@ from nnhal.runtime.engine import Engine
 
 def report_of(engine: Engine) -> Report:
     current, selection = engine.current, engine.selection
-    order = {name: index for index, name in enumerate(engine.program.sources)}
+    order = {name: index for index, name in enumerate(current.program.sources)}
 
     def names(nodes: Iterable[Node]) -> list[str]:
         return sorted({name for node in nodes for name in node.origins}, key=order.__getitem__)
