@@ -117,7 +117,9 @@ def with_padding(conv: ops.Conv, pad: ops.Pad) -> ops.Conv | None:
 def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
     pad = b.maker(node.inputs[0], ops.Pad)
     wider = with_padding(op, pad.op) if pad else None
-    return wider and b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
+    if wider is None:
+        return None
+    return b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
 
 
 RULES = (as_linear, scale_or_shift, shift_past_reshape, batch_norm, zero_padding)

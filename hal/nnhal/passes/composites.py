@@ -58,7 +58,12 @@ def _uncorrected(b: Rewriter, value: Value) -> tuple[Value, Value | None]:
         b.maker(clamp.inputs[0], ops.Sub) if clamp and clamp.op == ops.Clamp(low=0) else None
     )
     square = b.maker(difference.inputs[1], ops.Mul) if difference else None
-    if square and len(set(square.inputs)) == 1 and (d := _last_axis_mean(b, square.inputs[0])):
+    if (
+        difference
+        and square
+        and len(set(square.inputs)) == 1
+        and (d := _last_axis_mean(b, square.inputs[0]))
+    ):
         return difference.inputs[0], d
     return value, None
 
@@ -225,7 +230,9 @@ def softmax(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     summed = _reduced(b, total, ops.ReduceSum)
     powers = b.maker(summed[0], ops.Exp) if summed else None
     shift = b.maker(powers.inputs[0], ops.Sub) if powers else None
-    if not (summed and shift) or left is not (shift if isinstance(op, ops.Sub) else powers).output:
+    if not (summed and powers and shift):
+        return None
+    if left is not (shift if isinstance(op, ops.Sub) else powers).output:
         return None
     x, top = shift.inputs
     if _reduced(b, top, ops.ReduceMax) != (x, summed[1]):

@@ -101,7 +101,9 @@ def quantized_zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | Non
     ):
         return None
     wider = with_padding(op, pad.op)
-    return wider and b.apply(wider, pad.inputs[0], *node.inputs[1:], quantized=node.output.type)[0]
+    if wider is None:
+        return None
+    return b.apply(wider, pad.inputs[0], *node.inputs[1:], quantized=node.output.type)[0]
 
 
 RULES = (dequantize_later, order_of_stored, quantize_earlier, quantized_zero_padding)

@@ -81,7 +81,7 @@ class CompiledModel:
         engine.prepare(engine.binder.sizes(numbers))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model with its prepared partitions. Where they are unfit, it prepares again."""
+        """Writes the model with its prepared partitions inside, for shipping."""
         self._open().save(Path(path))
 
     def instance(self) -> CompiledModel:
