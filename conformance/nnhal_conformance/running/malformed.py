@@ -39,6 +39,9 @@ def _flawed(graph: Graph) -> Iterator[tuple[str, Graph]]:
         return Graph((*graph.inputs, *fresh), (*others, node), node.outputs)
 
     result = last.output.type
+    if result.quantization and result.quantization.axis is not None:
+        # Scales along an axis would not fit another shape.
+        result = replace(result, quantization=nnhal.Quantization((1.0,), (0,)))
     wrong = {
         "an output of the wrong size": result.with_shape([n + 1 for n in result.shape]),
         "an output that is too small": result.with_shape([n // 2 for n in result.shape]),

@@ -73,7 +73,7 @@ class _ByElement(AlongAxis, Indexing):
                 require_at_most(count, size, f"indices are longer than the input on axis {axis}")
 
     def positions(self, x: Array, indices: Array) -> tuple[Array, ...]:
-        grid = list(np.indices(indices.shape, sparse=True))
+        grid: list[Array] = list(np.indices(indices.shape, sparse=True))
         grid[self.axis] = self.checked(indices, x.shape[self.axis])
         return tuple(grid)
 
@@ -96,7 +96,8 @@ class Gather(AlongAxis, Indexing):
 
     def reference(self, x: Array, indices: Array) -> Array:
         checked = self.checked(indices, x.shape[self.axis])
-        return np.asarray(x[(*[slice(None)] * self.axis, checked)], x.dtype)
+        index: Any = (*[slice(None)] * self.axis, checked)
+        return np.asarray(x[index], x.dtype)
 
     def on_sizes(self, *inputs: Array) -> Array | None:
         x, indices = inputs

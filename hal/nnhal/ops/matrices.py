@@ -215,7 +215,8 @@ class Attention(Composite):
         return b.mat_mul(weights, per_head(value))
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
-        query, key, value, mask = (*inputs, None)[:4]
+        query, key, value, *rest = inputs
+        mask = rest[0] if rest else None
         weights = self._weights(query, key, mask)
         sizes = abs(self.scale) * (np.abs(query) @ _per_head(np.abs(key), query).swapaxes(2, 3))
         if mask is not None and mask.dtype != BOOL:

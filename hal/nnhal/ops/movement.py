@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -148,8 +148,9 @@ class Slice(Movement):
         shape = static(self.shape)
         if 0 in shape:
             return np.empty(shape, x.dtype)
-        tail = x[(*map(slice, static(self.starts), [None] * x.ndim, self.steps), ...)]
-        return np.asarray(tail[(*map(slice, shape), ...)])
+        tails: Any = (*map(slice, static(self.starts), [None] * x.ndim, self.steps), ...)
+        heads: Any = (*map(slice, shape), ...)
+        return np.asarray(x[tails][heads])
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:

@@ -246,7 +246,7 @@ class Draw(Choices):
         """A scale and a zero point for each index along an axis of `real`."""
         axis = self.integer(0, real.ndim - 1) if axis is None else axis
         centred = calibration.by_channel(real, axis, dtype, self._scales(scales))
-        zeros = centred.zero_points + self.rng.integers(-20, 21, real.shape[axis])
+        zeros = np.add(centred.zero_points, self.rng.integers(-20, 21, len(centred.scales)))
         return Quantization(centred.scales, tuple(zeros.tolist()), axis)
 
     def _scales(self, scales: Scales) -> Scales:
@@ -314,7 +314,9 @@ class Draw(Choices):
         constant = weights.constant and not self.rarely(0.08)
         if not (x.quantization and weights.quantization):
             return Operand(real.astype(self.dtype), None, constant)
-        scales = np.float32(x.quantization.scales[0]) * np.float32(weights.quantization.scales)
+        scales = np.float32(x.quantization.scales[0]) * np.array(
+            weights.quantization.scales, np.float32
+        )
         scales *= np.float32(1.5 if self.rarely(0.05) else 1)
         axis = weights.quantization.axis
         quantization = Quantization(tuple(scales.tolist()), (0,) * scales.size, axis)
@@ -344,7 +346,7 @@ class Draw(Choices):
     def indices(self, shape: _Shape, size: int | _Shape, negative: bool) -> Operand:
         """Indices into axes of `size`, which may be one for each column. A few are out of range."""
         sizes = np.asarray(size, np.int64)
-        if not sizes.all() and math.prod(shape):
+        if not sizes.all() and 0 not in shape:
             raise InvalidModelError("an empty axis has no index")
         low = -sizes if negative and self.chance(0.6) else 0 * sizes
         data = np.array(self.rng.integers(low, np.maximum(sizes, 1), _bounded(shape)))

@@ -74,6 +74,6 @@ def draw_pooling(draw: Draw, values: Values) -> tuple[Operand, dict[str, Any]]:
     if draw.chance(0.1):
         return x, {"window": spatial, "before": [0] * len(spatial), "after": [0] * len(spatial)}
     window, attributes = draw_geometry(draw, spatial, overhang=False)
-    pads = zip(window * 2, attributes["before"] + attributes["after"], strict=True)
-    draw.usual &= max(attributes["dilations"]) == 1 and all(pad < size for size, pad in pads)
+    sides = zip(window * 2, attributes["before"] + attributes["after"], strict=True)
+    draw.usual &= max(attributes["dilations"]) == 1 and all(pad < width for width, pad in sides)
     return x, attributes | {"window": window}
