@@ -183,9 +183,9 @@ nnhal_status run_quantized_depthwise(const Call *call) {
             *offsets++ =
                 (band * conv->band_steps + tap * w->dilations[WIDTH] * conv->channel_block) * STEP;
     const int64_t vectors = ceil_div(conv->channel_block, call->context->quantized->lanes);
-    parallel_for(call->threads,
-                 ceil_div(out_pixels(w), conv->pixel_block) *
-                     ceil_div(w->out_channels, conv->channel_block),
-                 200 + times(conv->pixel_block * vectors, 3 + f->segments), convolve_pieces, &job);
+    parallel_for(
+        call->threads,
+        ceil_div(out_pixels(w), conv->pixel_block) * ceil_div(w->out_channels, conv->channel_block),
+        400 + times(conv->pixel_block * vectors, 10 + 2 * f->segments), convolve_pieces, &job);
     return NNHAL_OK;
 }

@@ -3,8 +3,7 @@
 #include <string.h>
 
 enum {
-    /* A multiple of the height of every tile. */
-    ROW_UNIT = 24,
+    LEAST_ROWS = 24,
     /* What the rows of a block may take of the first cache, and panels of the second. */
     INPUT_BUDGET = 24 << 10,
     WEIGHT_BUDGET = 384 << 10,
@@ -57,10 +56,15 @@ static void plan_blocks(Product *p, const Context *context) {
         blocks = greater(blocks, ceil_div(p->rows, MOST_ROWS));
     } else {
         p->column_block = f->columns;
-        const int64_t most = clamped(INPUT_BUDGET / (row_bytes + f->columns), ROW_UNIT, MOST_ROWS);
+        const int64_t most =
+            clamped(INPUT_BUDGET / (row_bytes + f->columns), LEAST_ROWS, MOST_ROWS);
         blocks = greater(ceil_div(p->rows, most), ceil_div(2 * context->threads, p->instances));
     }
-    p->row_block = lesser(round_up(ceil_div(p->rows, blocks), ROW_UNIT), MOST_ROWS);
+    /* Whole tiles, and as many blocks for each thread, so that it keeps the same rows throughout.
+     */
+    const int64_t height = f->columns >= panel ? 6 : 8;
+    blocks = by_columns ? blocks : round_up(blocks, context->threads);
+    p->row_block = lesser(round_up(ceil_div(p->rows, blocks), height), MOST_ROWS);
 }
 
 nnhal_status plan_integer_product(Node *node, Context *context, nnhal_error *error) {
@@ -139,7 +143,7 @@ static void stage_input(const Call *call) {
                          (uint16_t)input_zero(call->node)};
     if (is_padded(p))
         parallel_for(call->threads, p->batch * p->padded[DEPTH] * p->padded[HEIGHT],
-                     40 + p->pitches[HEIGHT] / 8, stage_lines, &job);
+                     100 + p->pitches[HEIGHT] / 3, stage_lines, &job);
     else
         parallel_for(call->threads, ceil_div(x->count, STAGE_CHUNK), STAGE_CHUNK / 8, stage_chunks,
                      &job);
@@ -183,9 +187,9 @@ nnhal_status run_integer_product(const Call *call) {
         stage_input(call);
     const int64_t vectors = ceil_div(p->column_block, call->context->quantized->lanes);
     const int64_t rows = greater(lesser(p->row_block, p->rows), 8);
-    parallel_for(
-        call->threads,
-        p->instances * ceil_div(p->rows, p->row_block) * ceil_div(f->columns, p->column_block),
-        150 + times(rows * vectors, 3 + f->segments * f->steps / 2), multiply_pieces, call);
+    parallel_for(call->threads,
+                 p->instances * ceil_div(p->rows, p->row_block) *
+                     ceil_div(f->columns, p->column_block),
+                 400 + times(rows * vectors, 8 + f->segments * f->steps), multiply_pieces, call);
     return NNHAL_OK;
 }
