@@ -48,7 +48,7 @@ def encoder_layer(x: Any, width: int, heads: int, *rest: Any) -> Any:
     mask, mask_type = (*rest[15:], None, None)[:2]
 
     def attend(x: Any) -> Any:
-        arguments = (*projections, mask, False, False, mask_type)
+        arguments: tuple[Any, ...] = (*projections, mask, False, False, mask_type)
         return multi_head_attention(x, x, x, width, heads, *arguments)[0]
 
     def feed(x: Any) -> Any:

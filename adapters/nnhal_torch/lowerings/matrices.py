@@ -52,7 +52,7 @@ def bilinear(x: Any, y: Any, weight: Any, bias: Any = None) -> Any:
 @rewrites(aten._cdist_forward)
 def cdist(x: Any, y: Any, p: float, mode: int | None) -> Any:
     gaps = x.unsqueeze(-2) - y.unsqueeze(-3)
-    return torch.linalg.vector_norm(gaps, p, dim=-1) if x.shape[-1] else gaps.sum(-1)
+    return gaps.sum(-1) if 0 in gaps.shape else torch.linalg.vector_norm(gaps, p, dim=-1)
 
 
 @rewrites(aten._pdist_forward)
