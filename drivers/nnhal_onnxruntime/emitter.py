@@ -40,6 +40,8 @@ class Emitter:
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: dict[Value, str] = {}
         self.weights: list[Weight] = []
+        # Values that cannot hold -inf.
+        self.floored: set[Value] = set()
         self._initializers: list[onnx.TensorProto] = []
         self._names: dict[Value, str] = {}
         self._count = 0

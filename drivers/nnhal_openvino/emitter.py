@@ -46,6 +46,8 @@ class Emitter:
     def __init__(self, weights: dict[Hashable, Array] | None, on_cpu: bool) -> None:
         self.op, self.on_cpu = runtime().opset14, on_cpu
         self.inputs: dict[Value, Tensor] = {}
+        # Values that cannot hold -inf.
+        self.floored: set[Value] = set()
         self._weights = weights
         self._plain: dict[Value, Tensor] = {}
         self._first: dict[Value, Tensor] = {}

@@ -76,6 +76,23 @@ def test_zero_padding_stays_out_of_a_max_pool(device):
     agrees(device, model_of(build, x=x), {"x": x})
 
 
+@pytest.mark.parametrize("channels", [1, 16])
+@pytest.mark.parametrize("padding", [0, 2])
+def test_a_max_pool_tells_minus_infinity_from_the_least_number(device, channels, padding):
+    row = np.float32([-np.inf, -np.inf, np.finfo(np.float32).min, 1])
+    x = np.broadcast_to(row[:, None], (1, 2, 4, channels)).copy()
+    model = model_of(lambda b, x: b.max_pool(x, window=(2, 2), before=(0, padding)), x=x)
+    np.testing.assert_array_equal(on(device, model)(x), on("reference", model)(x))
+
+
+def test_the_extreme_of_infinities_is_infinite(device):
+    def build(b, x):
+        return b.reduce_max(x, axes=[1]), b.reduce_min(b.neg(x), axes=[1])
+
+    x = np.float32([[-np.inf, -np.inf], [-np.inf, 2]])
+    np.testing.assert_array_equal(on(device, model_of(build, x=x))(x), [[-np.inf, 2], [np.inf, -2]])
+
+
 def test_layer_norm_keeps_its_accuracy_far_from_zero(device):
     def build(b, x, y):
         ones, zeros = (b.constant(np.full(256, n, np.float32)) for n in (1, 0))

@@ -87,6 +87,8 @@ def remainder(emit: Emitter, op: ops.Rem, node: Node) -> str:
 @lowers(ops.Clamp)
 def clamp(emit: Emitter, op: ops.Clamp, node: Node) -> Operand:
     (x,) = node.inputs
+    if op.low > np.finfo(x.dtype).min.item():
+        emit.floored.add(node.output)
     if (op.low, op.high) == (0, math.inf):
         return emit("Relu", x)
     return emit("Clip", x, emit.constant(op.low, x.dtype), emit.constant(op.high, x.dtype))

@@ -99,11 +99,20 @@ def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> str:
     (x,) = node.inputs
     if x.dtype.kind != "f" and x.dtype.itemsize > 1:
         raise Refusal(f"ONNX has no max-pooling of {x.dtype}")
-    if _pads_natively(op):
-        return _last(emit, _pool(emit, op, _first(emit, x), pads=op.before + op.after), node)
     least = emit.constant(-math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min, x.dtype)
-    padded = _pad(emit, _first(emit, x), op.before, op.after, least)
-    return _last(emit, _pool(emit, op, padded), node)
+
+    def pooled(image: str) -> str:
+        if _pads_natively(op):
+            return _pool(emit, op, image, pads=op.before + op.after)
+        return _pool(emit, op, _pad(emit, image, op.before, op.after, least))
+
+    image = _first(emit, x)
+    result = pooled(image)
+    if x.dtype.kind == "f" and not (x in emit.floored and _pads_natively(op)):
+        # ONNX Runtime starts each maximum from the least finite number, which beats -inf.
+        above = pooled(emit.cast(emit("Not", emit("Equal", image, least)), x.dtype))
+        result = emit("Where", emit("Greater", above, emit.constant(0, x.dtype)), result, least)
+    return _last(emit, result, node)
 
 
 @lowers(ops.AveragePool)

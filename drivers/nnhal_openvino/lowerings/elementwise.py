@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+import numpy as np
+
 from nnhal import ops
 from nnhal.driver import Node
 from nnhal_openvino.emitter import ChannelsFirst, Emitter, Refusal, Tensor
@@ -95,6 +97,8 @@ def of_floats(emit: Emitter, op: ops.Operator, node: Node, x: Tensor, y: Tensor)
 
 @elementwise(ops.Clamp)
 def clamp(emit: Emitter, op: ops.Clamp, node: Node, x: Tensor) -> Tensor:
+    if op.low > np.finfo(np.float32).min.item():
+        emit.floored.add(node.output)
     if (op.low, op.high) == (0, math.inf):
         return emit.op.relu(x)
     if math.isfinite(op.low) and math.isfinite(op.high):

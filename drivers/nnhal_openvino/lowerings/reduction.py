@@ -10,6 +10,7 @@ from nnhal_openvino.lowerings.movement import Layout
 from nnhal_openvino.lowerings.registry import lowers
 
 _OF_BOOLEANS = {"reduce_max": "reduce_logical_or", "reduce_min": "reduce_logical_and"}
+_INFINITIES = {"reduce_max": -math.inf, "reduce_min": math.inf}
 
 
 @lowers(ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean)
@@ -22,10 +23,16 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
     function = getattr(emit.op, _OF_BOOLEANS[op.method] if x.dtype == bool else op.method)
     layout = Layout(emit, [x])
     axes = sorted(map(layout.axis, op.axes))
+    result = function(layout.of(x), emit.ints(axes), op.keep_dims)
+    if x.dtype.kind == "f" and op.method in _INFINITIES:
+        # OpenVINO starts from the least or the greatest finite number, which beats an infinity.
+        infinity = emit.real(_INFINITIES[op.method])
+        others = emit.op.not_equal(layout.of(x), infinity)
+        found = emit.op.reduce_logical_or(others, emit.ints(axes), op.keep_dims)
+        result = emit.op.select(found, result, infinity)
     if op.keep_dims:
-        return layout.result(function(layout.of(x), emit.ints(axes), True))
+        return layout.result(result)
     kept = [layout.axis(axis) for axis in range(x.rank) if axis not in op.axes]
-    result = function(layout.of(x), emit.ints(axes), False)
     return emit.transpose(result, [sorted(kept).index(axis) for axis in kept])
 
 

@@ -78,11 +78,21 @@ def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> Tensor:
     (x,) = node.inputs
     if x.dtype.kind != "f":
         raise Refusal("OpenVINO pools integers in floating point")
-    image, pads = emit.first(x), [list(op.before), list(op.after)]
-    if not _pads_natively(op):
-        image, pads = _pad(emit, image, op.before, op.after, -math.inf), [[0] * len(op.window)] * 2
-    pooled = emit.op.max_pool(image, list(op.strides), list(op.dilations), *pads, list(op.window))
-    return ChannelsFirst(pooled.output(0))
+
+    def pooled(image: Tensor) -> Tensor:
+        pads = [list(op.before), list(op.after)]
+        if not _pads_natively(op):
+            image = _pad(emit, image, op.before, op.after, -math.inf)
+            pads = [[0] * len(op.window)] * 2
+        geometry = list(op.strides), list(op.dilations), *pads, list(op.window)
+        return emit.op.max_pool(image, *geometry).output(0)
+
+    result, least = pooled(emit.first(x)), emit.real(-math.inf)
+    if not (x in emit.floored and _pads_natively(op)):
+        # OpenVINO starts each maximum from the least finite number, which beats -inf.
+        above = pooled(emit.cast(emit.op.not_equal(emit.first(x), least), np.float32))
+        result = emit.op.select(emit.op.greater(above, emit.real(0)), result, least)
+    return ChannelsFirst(result)
 
 
 def _shares(op: ops.AveragePool, node: Node) -> Array:
