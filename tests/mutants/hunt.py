@@ -40,7 +40,8 @@ def _specs():
 def _in_order(mutant):
     """The whole suite, with the likeliest cases first."""
     kernel = mutant.compute is not Mutant.compute
-    fusion = mutant.run_node is not Mutant.run_node
+    exports = mutant.import_partition is not Mutant.import_partition
+    fusion = mutant.run_node is not Mutant.run_node and not exports
 
     def rank(spec):
         typed = spec.type in mutant.types if mutant.types else True
@@ -48,6 +49,7 @@ def _in_order(mutant):
             likely = spec.subject in mutant.operators if mutant.operators else spec.single
         else:
             likely = not spec.single if fusion else spec.mode in CHECKS
+        likely &= spec.mode == "export" or not exports
         near = spec.subject in mutant.operators or not spec.single
         plain = not (kernel or fusion) or (not spec.mode and (not fusion or spec.type == "float32"))
         return not (likely and typed), not near, spec.index + 10 * (not plain)

@@ -131,9 +131,11 @@ def catalog(quick: bool = False) -> Iterator[Spec]:
         count = counts[0] * min(effort, 1 + effort // 3) if quick else counts[1] * effort
         return (Spec(subject, type, index, mode) for index in range(count))
 
-    def checks(subject: str, type: str, effort: int) -> Iterator[Spec]:
+    def checks(subject: str, type: str, effort: int, attributes: bool = False) -> Iterator[Spec]:
         for check in CHECKS:
-            yield from run(subject, type, (type == "float32" and effort > 3, 1), effort, check)
+            # An export must carry each attribute's every value.
+            count = 8 if attributes and check == "export" else 1
+            yield from run(subject, type, (type == "float32" and effort > 3, count), effort, check)
 
     for op in driver_operators():
         types = op.case_types()
@@ -141,7 +143,7 @@ def catalog(quick: bool = False) -> Iterator[Spec]:
             yield from run(op.name, type, _PER_OPERATOR.get(type, _PER_OTHER_TYPE), op.effort)
             yield from run(op.name, type, _RELAXED.get(type, (0, 0)), op.effort, RELAXED)
             if type == "float32" or (type == "qint8" and op.effort > 2):
-                yield from checks(op.name, type, min(op.effort, 4))
+                yield from checks(op.name, type, min(op.effort, 4), bool(op.schema()))
             elif type == types[-1] and "float32" not in types:
                 yield from checks(op.name, type, 1)
     for name, (_, types, effort) in BLOCKS.items():

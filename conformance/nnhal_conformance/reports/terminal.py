@@ -52,6 +52,7 @@ def show(report: Report, profiles: bool) -> None:
     for name in PROFILES if profiles else report.demanded:
         standings, met = summary.profile(name), summary.meets(name)
         counts = ", ".join(f"{len(cells)} {standing}" for standing, cells in standings.items())
+        counts += ", but the contract is broken" * bool(summary.breaches)
         say(f"profile {name}: {'met' if met else 'unmet'} ({counts})", "green" if met else "yellow")
         for standing, cells in standings.items():
             if name in report.demanded and standing != "passed":

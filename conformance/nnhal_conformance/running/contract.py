@@ -98,6 +98,26 @@ def _resized(case: Case) -> Iterator[Case]:
             yield case.mapped(change)
 
 
+def _retouched(case: Case) -> Iterator[Case]:
+    """The case with constants that differ in one element, which a hash of samples would miss."""
+    for share in (0.37, 1):
+
+        def change(value: Value, data: Array, share: float = share) -> Array:
+            if (
+                value.data is None
+                or not data.size
+                or not (value.quantization or data.dtype.kind == "f")
+            ):
+                return data
+            changed, place = data.copy(), int(share * (data.size - 1))
+            changed.flat[place] = data.max() if data.flat[place] < data.mean() else data.min()
+            return changed
+
+        with np.errstate(all="ignore"):
+            other = case.mapped(change)
+        yield other
+
+
 def context(trial: Trial) -> None:
     """Partitions of one context share constants by id, and nothing else."""
     shared, case, wanted = trial.device.context(), trial.case, trial.outputs
@@ -106,7 +126,7 @@ def context(trial: Trial) -> None:
     del first
     trial.execute(trial.device.context().prepare(case.graph), case.inputs)
     # Constants must last as long as the context.
-    others = [_other_data(case, 1, constants=True), *_resized(case)]
+    others = [_other_data(case, 1, constants=True), *_retouched(case), *_resized(case)]
     for other in others:
         if not any(trial.device.support(other.graph)):
             trial.verify(shared, other)

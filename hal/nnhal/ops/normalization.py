@@ -151,10 +151,13 @@ class Normalization(Composite):
         if draw.stored is None and not draw.given and x.data.size < 20_000 and draw.chance(0.25):
             # Far from zero, a variance that comes from the mean square has no digits left.
             x = draw.of(draw.rng.standard_normal(x.shape) + draw.pick(1000, -300))
+        elif draw.stored is None and not draw.given and draw.chance(0.25):
+            # So faint that even a tiny epsilon matters.
+            x = draw.of(draw.rng.standard_normal(x.shape) / 4096)
         ranges = {"variance": (0.001, 2.0)}
         names = [parameter.name for parameter in cls.operands()[1:]]
         parameters = [draw.parameter(x.shape[-1:], *ranges.get(name, ())) for name in names]
-        epsilon = draw.pick(1e-5, 1e-3, 1e-6, 1e-12, 0.25)
+        epsilon = draw.pick(1e-5, 1e-3, 1e-6, 1e-7, 1e-12, 0.25)
         return Sample(draw.operator(cls, 1, epsilon=epsilon, **attributes), x, *parameters)
 
 

@@ -43,15 +43,22 @@ def draw_geometry(
     if widest == 7 and draw.theme == "small" and draw.chance(0.25):
         size, stride = draw.pick(9, 11, 13 + 18 * (len(spatial) == 1)), draw.pick(1, 4, 5)
     padding = draw.pick("none", "even", "even", "same")
-    rows = []
-    for extent in spatial:
+    # A kernel for a common window must not be chosen for one that differs in a single respect.
+    twist = draw.pick("", "", "", "dilation", "dilation", "stride", "padding")
+    twisted = draw.pick(range(len(spatial)), [draw.integer(0, len(spatial) - 1)])
+    common, rows = stride, []
+    for axis, extent in enumerate(spatial):
         if regular:
+            here = twist if axis in twisted else ""
+            stride = common + (here == "stride")
             total = {
                 "none": 0,
                 "even": size // 2 * 2,
                 "same": max(size - 1 - (extent - 1) % stride, 0),
             }[padding]
-            gap, before, after = 1, total // 2, total - total // 2
+            gap = draw.pick(2, 2, 3) if here == "dilation" else 1
+            total *= gap if overhang else 1
+            before, after = total // 2 + (here == "padding"), total - total // 2
         else:
             size, stride = min(draw.pick(1, 2, 3, 4, 5, 1, 3, 7), widest), draw.pick(1, 1, 2, 3, 4)
             gap = draw.pick(1, 1, 1, 2, 3)
