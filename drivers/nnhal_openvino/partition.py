@@ -126,5 +126,5 @@ class Partition:
         # another output, so it gets none.
         request.infer(share_outputs=True)
         for index, value in enumerate(self._outputs):
-            arrays[value][...] = request.get_output_tensor(index).data.reshape(value.shape)
+            arrays[value][...] = request.get_output_tensor(index).data
         self._idle.append(request)

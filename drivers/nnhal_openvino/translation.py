@@ -20,28 +20,40 @@ _CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize)
 
 
 def translate(emit: Emitter, nodes: Sequence[Node], wanted: Sequence[Value]) -> Any:
-    """A model with the inputs `emit.inputs` and the elements of `wanted`, none of them empty."""
+    """A model with the inputs `emit.inputs` and the outputs `wanted`, none of which is empty."""
     for index, node in enumerate(nodes):
         try:
             lower(emit, node)
         except Refusal as refusal:
             raise nnhal.UnsupportedError(str(refusal), operation=index) from None
-    results = [emit.op.result(_before_reshapes(emit.plain(value))) for value in wanted]
-    return runtime().Model(results, list(emit.inputs.values()), "partition")
+    results = [emit.op.result(emit.plain(value)) for value in wanted]
+    model = runtime().Model(results, list(emit.inputs.values()), "partition")
+    if emit.on_cpu:
+        _isolate_transposes(emit, model)
+    return model
 
 
-def _before_reshapes(tensor: Tensor) -> Tensor:
-    """The same elements in the same order, in whatever shape they were computed.
+def _isolate_transposes(emit: Emitter, model: Any) -> None:
+    """Gives a copy of its own to each transpose whose source has other readers.
 
-    The CPU moves the memory of a reshaped output away from under the other readers of its source.
+    The CPU turns a transpose before a windowed operator into a view, and that view reads the wrong
+    memory if a reshape is another view of the same source.
     """
-    node = tensor.get_node() if isinstance(tensor, runtime().Output) else tensor
-    kind = node.get_type_name()
-    if kind == "Transpose":
-        sizes, perm = node.get_input_shape(0), node.input_value(1).get_node().data.tolist()
-        moved = [axis for axis in perm if sizes[axis] > 1]
-        kind = "Reshape" if moved == sorted(moved) else kind
-    return _before_reshapes(node.input_value(0)) if kind == "Reshape" else tensor
+    for node in model.get_ops():
+        if node.get_type_name() == "Transpose" and _is_shared(source := node.input_value(0)):
+            perm, shape = node.input_value(1).get_node().data.tolist(), list(source.get_shape())
+            if perm[:2] == [0, len(perm) - 1] and len(perm) >= 3:
+                # OpenVINO would optimize a plain copy away.
+                zero, one = emit.ints([0]), emit.ints([1])
+                longer = emit.op.pad(emit.reshape(source, [-1]), zero, one, "constant")
+                copy = emit.reshape(emit.op.slice(longer, zero, emit.ints([-1]), one), shape)
+                node.input(0).replace_source_output(copy.output(0))
+
+
+def _is_shared(source: Tensor) -> bool:
+    node = source.get_node()
+    viewed = node.get_type_name() in ("Reshape", "Transpose") and _is_shared(node.input_value(0))
+    return viewed or len(source.get_target_inputs()) > 1
 
 
 def lower(emit: Emitter, node: Node) -> None:

@@ -77,13 +77,17 @@ def test_a_device_other_than_the_cpu_is_asked_what_it_runs(cpu, monkeypatch):
     assert not any(support.refusals(target, graph_of(residual_network()[0])))
 
 
-def test_a_reshaped_output_leaves_its_source_to_other_readers(cpu):
+def test_a_reshape_and_a_convolution_may_read_one_tensor(cpu):
     def build(b, x):
         y = b.gelu(x)
-        return b.reshape(y, shape=(-1, 4)), b.conv(y, b.constant(normal(8, 1, 1, 4)))
+        view = b.transpose(b.transpose(y, perm=(0, 1, 3, 2)), perm=(1, 0, 3, 2))
+        return view, b.reshape(y, shape=(-1, 4)), b.conv(y, b.constant(normal(8, 1, 1, 4)))
 
-    x = normal(2, 6, 12, 4)
-    agrees(cpu, model_of(build, x=x), {"x": x})
+    x = normal(1, 6, 12, 4)
+    model = model_of(build, x=x)
+    found = OpenDevice(cpu).context().prepare(graph_of(model)).run([x])
+    for ours, expected in zip(found, on("reference", model)(x), strict=True):
+        assert_close(ours, expected)
 
 
 def test_weights_may_be_used_both_ways_round(cpu):
