@@ -1,6 +1,7 @@
 """Which nodes a device runs."""
 
-from nnhal.driver import Graph, Node
+from nnhal import ops
+from nnhal.driver import Deviation, Graph, Node
 from nnhal_openvino.emitter import Emitter, Refusal
 from nnhal_openvino.library import core
 from nnhal_openvino.target import Target
@@ -12,12 +13,22 @@ def refusals(target: Target, graph: Graph) -> list[str | None]:
     answers: dict[Node, str] = {}
     for node in graph.nodes:
         try:
+            _check_groups(target, node)
             lower(Emitter(None, target.kind == "cpu"), node)
         except Refusal as refusal:
             answers[node] = str(refusal)
     if target.kind != "cpu":
         answers |= _query(target, [node for node in graph.nodes if node not in answers])
     return [answers.get(node) for node in graph.nodes]
+
+
+def _check_groups(target: Target, node: Node) -> None:
+    """In bfloat16, whose channels go in pairs, the CPU has given NaN for odd groups at random."""
+    halves = target.kind == "cpu" and Deviation.HALF_FLOATS in target.traits.deviations
+    if halves and isinstance(node.op, ops.Conv | ops.ConvTranspose) and node.op.groups > 1:
+        outputs, *_, depth = node.inputs[1].type.static_shape
+        if depth % 2 and (outputs, depth) != (node.op.groups, 1):
+            raise Refusal(f"groups of {depth} channels are unreliable in 16-bit floats")
 
 
 def _query(target: Target, nodes: list[Node]) -> dict[Node, str]:
