@@ -32,8 +32,9 @@ test-slow: $(READY) ## run the long tests, which download pretrained models
 lint: $(READY) ## check style, types and the layering of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
-	$(BIN)/lint-imports
+	@echo clang-format
+	@$(BIN)/clang-format --dry-run --Werror $(C_SOURCES)
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/mypy
 
 format: $(READY) ## format the Python and C sources

@@ -90,7 +90,7 @@ def declarations() -> str:
     with contextlib.redirect_stdout(None):
         ffi.emit_python_code(code)
     notice = "Generated from the C headers by `make docs`. Do not edit."
-    return formatted(f'"""{notice}"""\n# ruff: noqa: E501\n' + code.getvalue().partition("\n")[2])
+    return formatted(f'"""{notice}"""\n' + code.getvalue().partition("\n")[2])
 
 
 def parameter(attribute: Any) -> str:

@@ -10,9 +10,7 @@ import numpy as np
 import xxhash
 
 import nnhal
-from nnhal.driver import Array, Execution, Graph, Value
-from nnhal_onnxruntime.forks import keep_after_fork
-from nnhal_onnxruntime.guards import guards
+from nnhal.driver import Array, Execution, Graph, Value, guards, keep_after_fork
 from nnhal_onnxruntime.sessions import Context
 from nnhal_onnxruntime.translation import Translation
 

@@ -8,8 +8,7 @@ from typing import Any
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array
-from nnhal_opencl.forks import keep_after_fork
+from nnhal.driver import Array, keep_after_fork
 from nnhal_opencl.library import FORKED, opencl
 from nnhal_opencl.sources import Program
 

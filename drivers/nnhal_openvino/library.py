@@ -6,7 +6,7 @@ from functools import cache
 from typing import Any
 
 import nnhal
-from nnhal_openvino.forks import keep_after_fork
+from nnhal.driver import keep_after_fork
 
 # `import openvino` pulls this package in, and importing it sends an event to Google Analytics.
 _CONVERTER = "openvino.tools.ovc"

@@ -10,10 +10,8 @@ import numpy as np
 import xxhash
 
 import nnhal
-from nnhal.driver import Array, Execution, Graph, Value
+from nnhal.driver import Array, Execution, Graph, Value, guards, keep_after_fork
 from nnhal_openvino.emitter import Emitter, borrow
-from nnhal_openvino.forks import keep_after_fork
-from nnhal_openvino.guards import guards
 from nnhal_openvino.library import core
 from nnhal_openvino.target import Target
 from nnhal_openvino.translation import beyond_int32, translate

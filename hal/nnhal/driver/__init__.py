@@ -4,9 +4,11 @@ from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.certificate import Certificate
 from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Traits
 from nnhal.driver.flat import FlatGraph
+from nnhal.driver.forks import keep_after_fork
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.identity import code_digest
 from nnhal.driver.native import NativeDriver
+from nnhal.driver.operands import guards
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
@@ -41,6 +43,8 @@ __all__ = [
     "evaluate",
     "evaluate_unrounded",
     "graph_of",
+    "guards",
+    "keep_after_fork",
     "register",
     "type_name",
     "unregister",

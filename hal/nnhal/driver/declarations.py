@@ -1,6 +1,5 @@
 """Generated from the C headers by `make docs`. Do not edit."""
 
-# ruff: noqa: E501
 import _cffi_backend
 
 ffi = _cffi_backend.FFI(

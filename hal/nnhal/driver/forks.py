@@ -1,6 +1,6 @@
 """Keeps the child of a fork from releasing what it inherited, even as its interpreter ends.
 
-OpenCL would wait for threads that only the parent has.
+A vendor's library would wait for threads that only the parent has.
 """
 
 import ctypes
@@ -11,6 +11,7 @@ _owners: weakref.WeakSet[object] = weakref.WeakSet()
 
 
 def keep_after_fork(owner: object) -> None:
+    """Makes `owner`, which holds a vendor's objects, live for ever in the child of a fork."""
     _owners.add(owner)
 
 

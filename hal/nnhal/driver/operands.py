@@ -1,13 +1,14 @@
-"""Finds bad indices and divisors, which OpenVINO ignores or crashes on.
+"""Finds bad indices and divisors, for a driver whose library ignores them or crashes on them.
 
-Lowerings make such operands harmless, and their values are checked here once they are known.
+The driver makes such operands harmless, and checks their values here once they are known.
 """
 
 from dataclasses import dataclass
 
-import nnhal
 from nnhal import ops
-from nnhal.driver import Array, Graph, Node, Value
+from nnhal.errors import InvalidArgumentError
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import Array
 
 _DIVISIONS = (ops.Div, ops.Rem)
 _ALONG_AXIS = (ops.Gather, ops.GatherElements, ops.ScatterElements)
@@ -34,8 +35,8 @@ class Guard:
                 for axis in range(values.shape[-1]):
                     op.checked(values[..., axis], shape[axis])
             elif not values.all():
-                raise nnhal.InvalidArgumentError("integer division by zero")
-        except nnhal.InvalidArgumentError as error:
+                raise InvalidArgumentError("integer division by zero")
+        except InvalidArgumentError as error:
             error.operation = self.index
             raise
 
@@ -44,12 +45,13 @@ class Guard:
             return self.operand.type.size != 0
         try:
             self.check(self.operand.data)
-        except nnhal.InvalidArgumentError:
+        except InvalidArgumentError:
             return True
         return False
 
 
 def guards(graph: Graph) -> list[Guard]:
+    """One for each index or integer divisor that a run could get wrong."""
     candidates = (Guard(index, node) for index, node in enumerate(graph.nodes) if _is_risky(node))
     return [guard for guard in candidates if guard.can_fail()]
 
