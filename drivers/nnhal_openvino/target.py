@@ -58,8 +58,9 @@ class Target:
             "ENABLE_CPU_PINNING": False,
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": 0,
         }
-        # Neural processors have no float32.
-        if settings.precision == "exact" and self.kind != "accelerator":
+        # Neural processors have no float32. The CPU's bfloat16 kernels fail conformance: on some
+        # small shapes they give NaN, give zeros or crash.
+        if self.kind == "cpu" or (settings.precision == "exact" and self.kind == "gpu"):
             wanted |= {_PRECISION: "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
         chosen = {key: value for key, value in wanted.items() if key in known} | options.properties
         self.config = {key: _spelled(value) for key, value in chosen.items()}
@@ -67,7 +68,7 @@ class Target:
         deviations = _DEVIATIONS if self.kind == "cpu" else _DEVIATIONS | Deviation.WINOGRAD
         if self.config.get(_PRECISION) != "f32":
             deviations |= Deviation.HALF_FLOATS
-        ignored = ("precision",) * (self.kind == "accelerator")
+        ignored = ("precision",) * (self.kind != "gpu")
         ignored += ("threads",) * (_THREADS not in known)
         identity = (str(_property(name, key)) for key in _IDENTITY if key in known)
         self.traits = Traits(" ".join([runtime().__version__, *identity]), deviations, ignored)

@@ -10,6 +10,8 @@ from nnhal_openvino.lowerings.movement import Layout
 from nnhal_openvino.lowerings.registry import lowers
 
 _OF_BOOLEANS = {"reduce_max": "reduce_logical_or", "reduce_min": "reduce_logical_and"}
+# Over several axes OpenVINO keeps one running sum, whose error grows with its length.
+_LONGEST_RUNNING_SUM = 64
 _INFINITIES = {"reduce_max": -math.inf, "reduce_min": math.inf}
 
 
@@ -23,7 +25,15 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
     function = getattr(emit.op, _OF_BOOLEANS[op.method] if x.dtype == bool else op.method)
     layout = Layout(emit, [x])
     axes = sorted(map(layout.axis, op.axes))
-    result = function(layout.of(x), emit.ints(axes), op.keep_dims)
+    sizes = {layout.axis(axis): x.type.static_shape[axis] for axis in op.axes}
+    sums = isinstance(op, ops.ReduceSum | ops.ReduceMean)
+    if sums and len(axes) > 1 and math.prod(sizes.values()) > _LONGEST_RUNNING_SUM:
+        longest = max(axes, key=sizes.__getitem__)
+        # The negations are exact, and keep OpenVINO from merging the two steps again.
+        first = emit.op.negative(function(layout.of(x), emit.ints([longest]), True))
+        result = emit.op.negative(function(first, emit.ints(axes), op.keep_dims))
+    else:
+        result = function(layout.of(x), emit.ints(axes), op.keep_dims)
     if x.dtype.kind == "f" and op.method in _INFINITIES:
         # OpenVINO starts from the least or the greatest finite number, which beats an infinity.
         infinity = emit.real(_INFINITIES[op.method])
