@@ -54,7 +54,7 @@ class Partition:
             for value in self._inputs:
                 emit.plain(value)
             model = translate(emit, graph.nodes, self._outputs)
-            self._compiled = core().compile_model(model, target.name, target.config)
+            self._compiled = core().compile_model(model, target.name, target.config_for(graph))
         return self
 
     @classmethod

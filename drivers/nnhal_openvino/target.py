@@ -4,7 +4,8 @@ from functools import cache
 from typing import Any
 
 import nnhal
-from nnhal.driver import Deviation, DeviceInfo, Settings, Traits
+from nnhal import ops
+from nnhal.driver import Deviation, DeviceInfo, Graph, Settings, Traits
 from nnhal_openvino.library import core, runtime
 from nnhal_openvino.options import OpenVinoOptions
 
@@ -17,6 +18,7 @@ _DEVIATIONS = (
 )
 _PRECISION = "INFERENCE_PRECISION_HINT"
 _THREADS = "INFERENCE_NUM_THREADS"
+_WIDEST_FUSED_HEAD = 64
 _IDENTITY = (
     "FULL_DEVICE_NAME",
     "DEVICE_ARCHITECTURE",
@@ -72,6 +74,18 @@ class Target:
         ignored += ("threads",) * (_THREADS not in known)
         identity = (str(_property(name, key)) for key in _IDENTITY if key in known)
         self.traits = Traits(" ".join([runtime().__version__, *identity]), deviations, ignored)
+
+    def config_for(self, graph: Graph) -> dict[str, str]:
+        """The CPU's fused kernel for masked attention is wrong for heads of 128, 192 and so on."""
+        kinds = {type(node.op) for node in graph.nodes}
+        wide = any(
+            max(x.type.static_shape[-1] for x in node.inputs[:3]) > _WIDEST_FUSED_HEAD
+            for node in graph.nodes
+            if isinstance(node.op, ops.Attention)
+        )
+        if self.kind == "cpu" and (wide or {ops.MatMul, ops.Softmax} <= kinds):
+            return self.config | {"SNIPPETS_MODE": "DISABLE"}
+        return self.config
 
 
 def _spelled(value: str | bool | int | float) -> str:

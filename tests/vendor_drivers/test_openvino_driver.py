@@ -99,3 +99,19 @@ def test_weights_may_be_used_both_ways_round(cpu):
     model = model_of(build, x=x)
     (found,) = OpenDevice(cpu).context().prepare(graph_of(model)).run([x])
     assert_close(found, x @ normal(20, 20) @ normal(20, 20).T)
+
+
+@pytest.mark.parametrize("depth", [64, 128, 192])
+def test_masked_attention_is_right_for_wide_heads(cpu, depth):
+    shapes = dict.fromkeys("qkv", (1, 2, 70, depth)) | {"mask": (1, 1, 70, 70)}
+    b = nnhal.Builder()
+    inputs = [b.input(name, "float32", shape) for name, shape in shapes.items()]
+    b.output("y", b.attention(*inputs, scale=depth**-0.5))
+    random = np.random.default_rng(0)
+    arrays = [random.standard_normal(shape, np.float32) for shape in shapes.values()]
+    found, expected = (
+        nnhal.compile(b.build(), options=nnhal.Options(devices=[name], fallback=False))(*arrays)
+        for name in (cpu, "reference")
+    )
+    assert expected.std() > 0.1
+    np.testing.assert_allclose(found, expected, atol=1e-4)
