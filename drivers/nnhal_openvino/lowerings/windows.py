@@ -142,12 +142,7 @@ def _resize_nearest(emit: Emitter, op: ops.Resize, node: Node) -> Tensor:
     """OpenVINO divides by a scale where we multiply by a step, which rounds ties otherwise."""
     (x,) = node.inputs
     sizes, counts = x.type.static_shape[1:-1], node.output.type.static_shape[1:-1]
-    sources = [
-        op.replace(shape=[count], steps=op.steps[axis : axis + 1])
-        .reference(np.arange(size).reshape(1, size, 1))
-        .ravel()
-        for axis, (size, count) in enumerate(zip(sizes, counts, strict=True))
-    ]
+    sources = op.nearest_sources(sizes)
     factors = [count // size for size, count in zip(sizes, counts, strict=True)]
     repeats = (np.arange(size).repeat(n) for size, n in zip(sizes, factors, strict=True))
     doubling = all(n.bit_count() == 1 for n in factors)

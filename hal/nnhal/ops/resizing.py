@@ -112,6 +112,15 @@ class Resize(Composite):
             x = np.asarray(sum(x.take(base + k, axis, mode="clip") * w for k, w in weights.items()))
         return x
 
+    def nearest_sources(self, spatial: tuple[int, ...]) -> list[Array]:
+        """For `nearest`: along each axis of these sizes, the index that each output reads."""
+        return [
+            self.replace(shape=[count], steps=self.steps[axis : axis + 1])
+            .reference(np.arange(size).reshape(1, size, 1))
+            .ravel()
+            for axis, (size, count) in enumerate(zip(spatial, self.shape, strict=True))
+        ]
+
     def decompose(self, b: Builder, x: Value) -> Value:
         def read(x: Value, axis: int, index: Value) -> Value:
             inside = b.minimum(b.maximum(index, 0), x.shape[axis] - 1)
