@@ -1,0 +1,1 @@
+"""The projects that the `new` commands write."""
