@@ -8,13 +8,18 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import placement, speed
+from benchmarks import decoding, floats, int8, memory, placement
 from benchmarks.bench import Bench
 
 SUITES = {
-    "float": speed.floats,
-    "int8": speed.int8,
-    "decode": speed.decoding,
+    "float": floats.standard,
+    "single": floats.single,
+    "batch": floats.batch,
+    "avx2": floats.avx2,
+    "relaxed": floats.relaxed,
+    "int8": int8.int8,
+    "decode": decoding.decoding,
+    "memory": memory.memory,
     "drivers": placement.drivers,
     "tuning": placement.tuning,
     "startup": placement.startup,
@@ -52,4 +57,5 @@ def main() -> None:
         args.json.write_text(json.dumps(bench.tables, indent=2))
 
 
-main()
+if __name__ == "__main__":
+    main()

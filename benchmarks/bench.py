@@ -45,6 +45,12 @@ class Bench:
             print(f"| {' | '.join(_spell(cell) for cell in cells)} |", flush=True)
 
 
+def against(times: Mapping[str, Time], peers: Sequence[str]) -> dict[str, float]:
+    """Columns of ratios: to the fastest peer, then to each."""
+    ratios = {f"nnhal / {peer}": times["nnhal"].p10 / times[peer].p10 for peer in peers}
+    return {"nnhal / fastest": max(ratios.values()), **ratios} if len(peers) > 1 else ratios
+
+
 def _spell(cell: Any) -> str:
     return (
         f"{cell:.{0 if cell >= 100 else 1 if cell >= 10 else 2}f}"
@@ -53,9 +59,16 @@ def _spell(cell: Any) -> str:
     )
 
 
-def checked_error(name: str, runner: Runner, inputs: Inputs, expected: Any) -> float:
-    """The largest error over the largest magnitude. A fast wrong answer ends the run."""
-    error = float(np.abs(runner(inputs)[0] - expected).max() / np.abs(expected).max())
-    if not (error <= TOLERANCE and np.ptp(expected) > 0):
+def error_of(runner: Runner, inputs: Inputs, expected: Any) -> float:
+    """The largest error over the largest magnitude."""
+    return float(np.abs(runner(inputs)[0] - expected).max() / np.abs(expected).max())
+
+
+def checked_error(
+    name: str, runner: Runner, inputs: Inputs, expected: Any, tolerance: float = TOLERANCE
+) -> float:
+    """A fast wrong answer ends the run."""
+    error = error_of(runner, inputs, expected)
+    if not (error <= tolerance and np.ptp(expected) > 0):
         raise SystemExit(f"{name} has an error of {error:.2g}, or a constant output")
     return error

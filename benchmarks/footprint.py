@@ -25,9 +25,8 @@ class Footprint:
 
 
 def measure(
-    runtime: str, source: Path | str, inputs: runtimes.Inputs, threads: int, **options: Any
+    runtime: str, source: Path, inputs: runtimes.Inputs, threads: int, **options: Any
 ) -> Footprint:
-    """`source` is a file, or for `eager` a model's name."""
     with tempfile.NamedTemporaryFile(suffix=".npz") as file:
         np.savez(file.name, allow_pickle=False, **inputs)
         job = json.dumps([runtime, source, file.name, threads, options], default=str)
@@ -36,10 +35,9 @@ def measure(
 
 
 def _measure_here(runtime: str, source: str, inputs: str, threads: int, options: Any) -> Footprint:
-    imported = importlib.import_module("benchmarks.float_models" if runtime == "eager" else runtime)
+    importlib.import_module(runtime)
     start = time.perf_counter()
-    model = imported.module_of(source)[0] if runtime == "eager" else Path(source)
-    run = getattr(runtimes, runtime)(model, threads, **options)
+    run = getattr(runtimes, runtime)(Path(source), threads, **options)
     ready = time.perf_counter() - start
     run(dict(np.load(inputs)))
     # Unlike getrusage, this figure does not carry over from the parent.

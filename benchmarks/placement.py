@@ -15,12 +15,11 @@ def drivers(bench: Bench) -> None:
     rows = []
     for name in bench.among(["resnet50", "minilm"]):
         subject = float_models.subject_of(name, bench.folder)
-        expected = runtimes.eager(subject.module, bench.threads)(subject.inputs)[0]
         runners = {}
         for library in _LIBRARIES:
             runners[library] = getattr(runtimes, library)(subject.onnx, bench.threads)
             ours = runtimes.nnhal(subject.nnhal, bench.threads, devices=[f"{library}:CPU"])
-            checked_error(f"{name} on {library}", ours, subject.inputs, expected)
+            checked_error(f"{name} on {library}", ours, subject.inputs, subject.expected)
             runners[f"{library} driver"] = ours
         times = bench.time(runners, subject.inputs)
         ratios = {f"driver / {k}": times[f"{k} driver"].p10 / times[k].p10 for k in _LIBRARIES}
@@ -31,13 +30,12 @@ def drivers(bench: Bench) -> None:
 def tuning(bench: Bench) -> None:
     """a measured placement against the best single device"""
     rows, devices = [], [*(f"{library}:CPU" for library in _LIBRARIES), "cpu"]
-    for name in bench.among(float_models.MODELS):
+    for name in bench.among(["resnet50", "mobilenet_v2", "minilm", "vit", "distilgpt2", "whisper"]):
         subject = float_models.subject_of(name, bench.folder)
-        expected = runtimes.eager(subject.module, bench.threads)(subject.inputs)[0]
         tuned = runtimes.nnhal(
             subject.nnhal, bench.threads, devices=devices, tuning_mode="heterogeneous"
         )
-        checked_error(f"{name}, tuned", tuned, subject.inputs, expected)
+        checked_error(f"{name}, tuned", tuned, subject.inputs, subject.expected)
         runners = {
             d: runtimes.nnhal(subject.nnhal, bench.threads, devices=[d], fallback=True)
             for d in devices

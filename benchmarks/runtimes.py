@@ -34,11 +34,11 @@ def onnxruntime(path: Path, threads: int) -> Runner:
     return lambda inputs: session.run(None, inputs)
 
 
-def openvino(path: Path, threads: int) -> Runner:
+def openvino(path: Path, threads: int, precision: str = "f32") -> Runner:
     import openvino
 
     # It would pick bfloat16 by itself on a CPU that has it.
-    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32"}
+    config = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
     request = openvino.Core().compile_model(path, "CPU", config).create_infer_request()
     return lambda inputs: request.infer(list(inputs.values()), share_inputs=True).to_tuple()
 

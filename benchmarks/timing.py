@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 _BLOCK_SECONDS = 0.12
+# A call this long gains nothing from one before it, and is a block of its own.
+_LONG_SECONDS = 0.25
 # Long enough for the last runtime's spinning threads to fall asleep.
 _PAUSE_SECONDS = 0.1
 
@@ -35,9 +37,10 @@ def interleaved(runs: Mapping[str, Callable[[], object]], rounds: int) -> dict[s
         for name in names[first:] + names[:first]:
             time.sleep(_PAUSE_SECONDS)
             marks = [time.perf_counter()]
-            while len(marks) < 3 or marks[-1] - marks[0] < _BLOCK_SECONDS:
+            while marks[-1] - marks[0] < (_BLOCK_SECONDS if len(marks) > 2 else _LONG_SECONDS):
                 runs[name]()
                 marks.append(time.perf_counter())
             # The first call of a block wakes threads and refills caches.
-            samples[name] += (np.diff(marks)[1:] * 1e3).tolist()
+            calls = (np.diff(marks) * 1e3).tolist()
+            samples[name] += calls[1:] or calls
     return {name: Time(*np.percentile(samples[name], [10, 50, 90]).tolist()) for name in runs}
