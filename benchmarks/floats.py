@@ -64,7 +64,8 @@ def batch(bench: Bench) -> None:
 def avx2(bench: Bench) -> None:
     """the same against OpenVINO, with both limited to AVX2"""
     if "avx2" not in peak.processor_flags():
-        return print("\nThis processor has no AVX2.")
+        print("\nThis processor has no AVX2.")
+        return
     rows, limits = [], {"NNHAL_CPU_ISA": "avx2", "ONEDNN_MAX_CPU_ISA": "AVX2"}
     for name in bench.among(float_models.MODELS):
         subject = float_models.subject_of(name, bench.folder)
@@ -76,7 +77,8 @@ def avx2(bench: Bench) -> None:
 def relaxed(bench: Bench) -> None:
     """precision="relaxed" against OpenVINO's bfloat16"""
     if "avx512_bf16" not in peak.processor_flags():
-        return print("\nThis processor has no AVX-512 BF16.")
+        print("\nThis processor has no AVX-512 BF16.")
+        return
     rows = []
     for name in bench.among(float_models.MODELS):
         subject = float_models.subject_of(name, bench.folder)

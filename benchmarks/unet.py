@@ -1,4 +1,4 @@
-"""A U-Net for segmentation: four halvings, batch norms, and transposed convolutions on the way up."""
+"""A U-Net for segmentation: four halvings, batch norms, and transposed convolutions."""
 
 from itertools import pairwise
 from typing import Any
