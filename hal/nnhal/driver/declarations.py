@@ -432,6 +432,7 @@ ffi = _cffi_backend.FFI(
             b"\x00\x00\x0a\x11constant_id",
             b"\x00\x00\x09\x11data",
             b"\x00\x00\x0a\x11data_size",
+            b"\x00\x00\x0a\x11mapped",
         ),
         (
             b"\x00\x00\x00\x7f\x00\x00\x00\x02nnhal_traits",

@@ -7,6 +7,7 @@ import numpy as np
 
 from nnhal.driver.abi import new_struct
 from nnhal.driver.declarations import ffi
+from nnhal.graph import pages
 from nnhal.graph.dims import Dim, Expr, Sizes
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import DTYPES, DType
@@ -105,12 +106,16 @@ class FlatGraph(FlatMemory):
             )
         if value.data is not None:
             # Folding leaves strided views. The dense copy replaces one, so it is made only once.
-            value.data = data = self.keep(np.require(value.data, requirements=("C", "A")))
+            data = self.keep(np.require(value.data, requirements=("C", "A")))
+            if data is not value.data:
+                pages.release(value.data)
+            value.data = data
             data.flags.writeable = False
             self.constants.append(value)
             tensor.constant_id = value.id
             tensor.data = ffi.cast("void *", data.ctypes.data)
             tensor.data_size = data.nbytes
+            tensor.mapped = pages.is_mapped(data)
         return tensor
 
     def _operation(self, node: Node) -> Any:

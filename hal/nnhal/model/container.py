@@ -16,6 +16,7 @@ import xxhash
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
 from nnhal.errors import InvalidModelError
+from nnhal.graph import pages
 from nnhal.graph.types import DTYPES, Array
 
 _CODES = {d: "BOOL" if d.kind == "b" else f"{d.kind.upper()}{d.itemsize * 8}" for d in DTYPES}
@@ -41,11 +42,13 @@ def mapped(path: Path) -> bytes | mmap.mmap:
     with path.open("rb") as file:
         if not os.fstat(file.fileno()).st_size:
             return b""
-        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        return pages.MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
 
 
 def checksum(array: Array) -> str:
-    return xxhash.xxh3_64_hexdigest(raw_bytes(array))
+    digest = xxhash.xxh3_64_hexdigest(raw_bytes(array))
+    pages.release(array)
+    return digest
 
 
 def write(

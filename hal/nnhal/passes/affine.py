@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnhal import ops
+from nnhal.graph import pages
 from nnhal.graph.nodes import Node, Value
 from nnhal.graph.types import Array
 from nnhal.passes.rewriter import Rewriter, rule
@@ -36,7 +37,9 @@ def _absorb(b: Rewriter, x: Value, scale: Array | None, shift: Array | None) -> 
         if scale is not None:
             if (data := b.data(weights)) is None:
                 return None
-            changed.append(data * scale.astype(x.dtype).reshape(-1, *[1] * (data.ndim - 1)))
+            factors = scale.astype(x.dtype).reshape(-1, *[1] * (data.ndim - 1))
+            changed.append(np.multiply(data, factors, order="C"))
+            pages.release(data)
             weights, bias = b.constant(changed[0], copy=False), bias * scale
         if biases or shift is not None:
             changed.append((bias + (0 if shift is None else shift)).astype(x.dtype))

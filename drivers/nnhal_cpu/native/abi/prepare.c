@@ -3,6 +3,7 @@
 
 #include "abi/entries.h"
 #include "memory/layout.h"
+#include "memory/pages.h"
 #include "rewrite/rewrite.h"
 #include "threading/processor.h"
 #include "tuning/trials.h"
@@ -41,8 +42,11 @@ static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
         Node *node = graph->steps[step];
         if (node->op->flags & TUNED && (context->choices.count || context->choices.budget_ns))
             tune(node, operation_digest(source, node->index), context);
+        const int64_t packed = weights->total;
         if (node->op->plan)
             TRY(blame(error, node->index, node->op->plan(node, context, error)));
+        for (uint32_t i = 0; weights->total > packed && i < node->input_count; i++)
+            release_pages(node->inputs[i]);
         node->scratch = round_up(node->scratch, CACHE_LINE);
         node->worker_scratch = round_up(node->worker_scratch, CACHE_LINE);
     }

@@ -25,6 +25,7 @@ typedef struct Tensor {
     const nnhal_quantization *quantization;
     uint64_t constant_id;
     const void *constant;
+    bool mapped; /* whether the constant lies in a file */
 
     struct Node *producer;
     uint32_t readers; /* being an output of the graph counts as one */

@@ -67,6 +67,7 @@ static nnhal_status import_tensor(Graph *graph, uint32_t index, const nnhal_tens
                source->data ? source->data_size : 0, tensor_bytes(tensor));
         tensor->constant_id = source->constant_id;
         tensor->constant = source->data;
+        tensor->mapped = NNHAL_HAS(nnhal_tensor, source, mapped) && source->mapped;
         tensor->slot = SLOT_ABSOLUTE;
         tensor->offset = (uintptr_t)source->data;
     }

@@ -108,6 +108,9 @@ typedef struct nnhal_tensor {
     uint64_t constant_id;
     const void *data; /* a constant's elements, aligned to their size */
     uint64_t data_size;
+    /* Not 0 if `data` lies in a read-only mapping of a file. A driver that has made its own copy
+     * may then pass those pages to madvise(MADV_DONTNEED), which leaves them readable. */
+    uint64_t mapped;
 } nnhal_tensor;
 
 typedef int32_t nnhal_attribute_kind;
