@@ -1,7 +1,6 @@
 """A graph in a session: running it, and saving its optimized form."""
 
 import tempfile
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
@@ -9,7 +8,6 @@ from typing import Any, Self
 import numpy as np
 import xxhash
 
-import nnhal
 from nnhal.driver import Array, Execution, Graph, Value, guards, keep_after_fork
 from nnhal_onnxruntime.sessions import Context
 from nnhal_onnxruntime.translation import Translation
@@ -80,8 +78,7 @@ class Partition:
     def execute(
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
     ) -> None:
-        if 0 < execution.deadline_ns < time.monotonic_ns():
-            raise nnhal.DeadlineExceededError("the deadline passed")
+        execution.check()
         watched = [np.empty(value.type.static_shape, value.dtype) for value in self._watched]
         arrays = dict(zip(self._values, [*inputs, *outputs, *watched], strict=True))
         if self._session is not None:

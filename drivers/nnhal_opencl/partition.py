@@ -1,6 +1,5 @@
 """A graph on a device. Only its inputs and outputs cross to the host."""
 
-import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,7 +21,6 @@ from nnhal_opencl.tuning import Tuner
 
 # How many kernels a run that can be stopped is ahead of the device.
 _LOOKAHEAD = 16
-_CANCEL = 1
 _ZERO = np.zeros(1, np.uint8)
 
 
@@ -114,10 +112,7 @@ class Partition:
             if stoppable and len(events) % _LOOKAHEAD == 0:
                 if len(events) > _LOOKAHEAD:
                     events[-_LOOKAHEAD].wait()
-                if 0 < execution.deadline_ns < time.monotonic_ns():
-                    raise nnhal.DeadlineExceededError("the deadline passed")
-                if execution.signal is not None and execution.signal[0] == _CANCEL:
-                    raise nnhal.DeadlineExceededError("the run was cancelled")
+                execution.check()
             events.append(command.enqueue())
         return events
 

@@ -1,7 +1,6 @@
 """A graph that OpenVINO has compiled: running, exporting and importing it."""
 
 import io
-import time
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
@@ -95,8 +94,7 @@ class Partition:
     def execute(
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
     ) -> None:
-        if 0 < execution.deadline_ns < time.monotonic_ns():
-            raise nnhal.DeadlineExceededError("the deadline passed")
+        execution.check()
         watched = [np.empty(value.type.static_shape, value.dtype) for value in self._watched]
         arrays = dict(zip(self._values, [*inputs, *outputs, *watched], strict=True))
         if self._compiled is not None:

@@ -48,8 +48,7 @@ class ReferenceDriver(Driver):
         last_reader = {value: node for node in partition.nodes for value in node.inputs}
         for index, node in enumerate(partition.nodes):
             start = time.monotonic_ns()
-            if 0 < execution.deadline_ns < start:
-                raise nnhal.DeadlineExceededError("the deadline passed", operation=index)
+            execution.check()
             operands = [arrays[x] if x.data is None else x.data for x in node.inputs]
             try:
                 arrays.update(zip(node.outputs, evaluate(node, operands), strict=True))

@@ -2,7 +2,7 @@
 
 from nnhal.adapter.conversion import convert
 from nnhal.building.builder import Builder
-from nnhal.compilation.options import Options, Precision, TuningMode
+from nnhal.compilation.options import Options, Precision, Preference, Priority, TuningMode
 from nnhal.compilation.report import Report
 from nnhal.driver.abi import get_include
 from nnhal.driver.registry import Device, devices
@@ -36,6 +36,8 @@ __all__ = [
     "Model",
     "Options",
     "Precision",
+    "Preference",
+    "Priority",
     "Quantization",
     "Report",
     "Symbol",

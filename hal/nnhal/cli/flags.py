@@ -77,6 +77,13 @@ def add_options(parser: argparse.ArgumentParser, *, fallback: bool) -> None:
         help="a driver's own option; the value is JSON, or else a string",
     )
     add("--certificate", action="append", metavar="FILE", help=about["certificates"])
+    add("--priority", default="medium", metavar="low|medium|high", help=about["priority"])
+    add(
+        "--preference",
+        default="latency",
+        metavar="latency|throughput|low_power",
+        help=about["preference"],
+    )
     add("--threads", type=int, metavar="N", help=about["threads"])
     add("--profile", action="store_true", help=about["profile"])
 
@@ -94,6 +101,8 @@ def read_options(args: argparse.Namespace) -> Options:
         fallback=args.fallback,
         precision=args.precision,
         certificates=args.certificate or (),
+        priority=args.priority,
+        preference=args.preference,
         threads=args.threads,
         tuning_mode=args.tuning_mode,
         tuning_budget=args.tuning_budget,

@@ -20,6 +20,18 @@ class TuningMode(StrEnum):
     HETEROGENEOUS = "heterogeneous"
 
 
+class Priority(StrEnum):
+    LOW = "low"
+    MEDIUM = "medium"
+    HIGH = "high"
+
+
+class Preference(StrEnum):
+    LATENCY = "latency"
+    THROUGHPUT = "throughput"
+    LOW_POWER = "low_power"
+
+
 class Options(BaseModel):
     """How to compile a model. An enum field also takes its string, in any letter case."""
 
@@ -55,12 +67,19 @@ class Options(BaseModel):
     certificates: tuple[Path, ...] = Field(
         default=(), description="a device that has a certificate gets only what it passed"
     )
+    priority: Priority = Field(
+        default=Priority.MEDIUM, description="among this process's work on a device"
+    )
+    preference: Preference = Field(
+        default=Preference.LATENCY,
+        description="throughput runs requests side by side; low_power never spins",
+    )
     threads: Annotated[int, Field(gt=0, strict=True)] | None = Field(
         default=None, description="by default, what the affinity mask and the cgroup quota allow"
     )
     profile: bool = Field(default=False, description="time each operator, for the report")
 
-    @field_validator("precision", "tuning_mode", mode="before")
+    @field_validator("precision", "tuning_mode", "priority", "preference", mode="before")
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value

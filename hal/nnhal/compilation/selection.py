@@ -104,7 +104,9 @@ class Selection:
 
     def _open(self, name: str) -> OpenDevice:
         relaxed = self.options.precision is Precision.RELAXED
-        device = OpenDevice(name, Settings("relaxed" if relaxed else "exact", self.threads))
+        preference = self.options.preference.value
+        settings = Settings("relaxed" if relaxed else "exact", self.threads, preference=preference)
+        device = OpenDevice(name, settings)
         name = device.info.name
         if name not in self.devices:
             own = self.options.driver_options.get(device.info.driver, {})

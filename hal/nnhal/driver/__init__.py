@@ -2,7 +2,7 @@
 
 from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.certificate import Certificate
-from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Traits
+from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Signal, Traits
 from nnhal.driver.flat import FlatGraph
 from nnhal.driver.forks import keep_after_fork
 from nnhal.driver.graphs import graph_of
@@ -34,6 +34,7 @@ __all__ = [
     "OpenDevice",
     "Partition",
     "Settings",
+    "Signal",
     "TensorType",
     "Traits",
     "Value",

@@ -1,14 +1,16 @@
 """The driver contract in its Python form. `include/nnhal/driver.h` has the same rules for C."""
 
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Flag
+from enum import Flag, IntEnum
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel
 
+from nnhal.errors import DeadlineExceededError
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import FEATURE_LEVEL
 from nnhal.graph.types import Array
@@ -43,7 +45,8 @@ class Settings:
     """`threads` counts the calling thread. `options` are the driver's own, already validated.
 
     A context uses the choices in `tuning`, which an earlier one exported. While it prepares, it may
-    spend `tuning_seconds` in all on timing those that it lacks.
+    spend `tuning_seconds` in all on timing those that it lacks. With the `preference`
+    "throughput" executions overlap, and with "low_power" no thread may spin.
     """
 
     precision: Literal["exact", "relaxed"] = "exact"
@@ -51,6 +54,7 @@ class Settings:
     options: Mapping[str, Any] = field(default_factory=dict)
     tuning_seconds: float = 0.0
     tuning: bytes = b""
+    preference: Literal["latency", "throughput", "low_power"] = "latency"
 
 
 @dataclass(frozen=True)
@@ -59,11 +63,24 @@ class Traits:
 
     `fingerprint` holds all that results depend on beside the driver's code: libraries, firmware,
     the instruction set. `ignored_settings` names the fields of `Settings` that have no effect.
+
+    `interruptible` promises that `execute` follows its deadline and signal within milliseconds.
+    The host then starts urgent work at once, beside the work that it has asked to yield.
     """
 
     fingerprint: str
     deviations: Deviation = Deviation.NONE
     ignored_settings: tuple[str, ...] = ()
+    interruptible: bool = False
+
+
+class Signal(IntEnum):
+    """What the host asks of a running execution."""
+
+    NONE = 0
+    CANCEL = 1
+    # Pause while it lasts, but never for good.
+    YIELD = 2
 
 
 @dataclass(frozen=True)
@@ -71,13 +88,20 @@ class Execution:
     """What comes with one run beside its tensors.
 
     `priority` is -1, 0 or 1. `deadline_ns` is on `time.monotonic_ns`, or 0. `signal` is one int32
-    to poll: 1 asks to cancel, 2 to yield. `timings_ns` has a zeroed uint64 for each node.
+    to poll, a `Signal`. `timings_ns` has a zeroed uint64 for each node.
     """
 
     priority: int = 0
     deadline_ns: int = 0
     signal: Array | None = None
     timings_ns: Array | None = None
+
+    def check(self) -> None:
+        """Raises `DeadlineExceededError` if the run is late or cancelled. Call it between steps."""
+        if self.signal is not None and self.signal.item() == Signal.CANCEL:
+            raise DeadlineExceededError("the execution was cancelled")
+        if 0 < self.deadline_ns <= time.monotonic_ns():
+            raise DeadlineExceededError("the deadline has passed")
 
 
 class Driver(ABC):

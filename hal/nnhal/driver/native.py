@@ -39,6 +39,7 @@ _ERRORS: dict[str, type[errors.Error]] = {
     "NNHAL_UNSUPPORTED": errors.UnsupportedError,
     "NNHAL_UNAVAILABLE": errors.DeviceUnavailableError,
     "NNHAL_DEADLINE_EXCEEDED": errors.DeadlineExceededError,
+    "NNHAL_CANCELLED": errors.DeadlineExceededError,
 }
 
 
@@ -143,6 +144,7 @@ class NativeDriver(Driver):
             tuning_seconds=settings.tuning_seconds,
             tuning=memory.array("char", settings.tuning),
             tuning_size=len(settings.tuning),
+            preference=getattr(self._c, f"NNHAL_PREFERENCE_{settings.preference.upper()}"),
         )
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -160,10 +162,12 @@ class NativeDriver(Driver):
         self._call("get_traits", device, self._settings(memory, settings), traits)
         ignored = tuple(
             name
-            for name in ("precision", "threads")
+            for name in ("precision", "threads", "preference")
             if traits.ignored_settings & getattr(self._c, f"NNHAL_SETTING_{name.upper()}")
         )
-        return Traits(self._text(traits.fingerprint), Deviation(traits.deviations), ignored)
+        interruptible = bool(traits.abilities & self._c.NNHAL_ABILITY_INTERRUPTIBLE)
+        deviations = Deviation(traits.deviations)
+        return Traits(self._text(traits.fingerprint), deviations, ignored, interruptible)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
         flat = FlatGraph(graph)

@@ -175,6 +175,13 @@ typedef struct nnhal_device {
 typedef int32_t nnhal_precision;
 enum { NNHAL_PRECISION_EXACT = 0, NNHAL_PRECISION_RELAXED = 1 };
 
+typedef int32_t nnhal_preference;
+enum {
+    NNHAL_PREFERENCE_LATENCY = 0,
+    NNHAL_PREFERENCE_THROUGHPUT = 1, /* executions will overlap */
+    NNHAL_PREFERENCE_LOW_POWER = 2   /* no thread may spin */
+};
+
 typedef struct nnhal_settings {
     uint32_t struct_size;
     nnhal_precision precision;
@@ -186,6 +193,8 @@ typedef struct nnhal_settings {
     double tuning_seconds;
     const void *tuning;
     uint64_t tuning_size;
+    nnhal_preference preference;
+    uint32_t reserved;
 } nnhal_settings;
 
 /* Ways in which results may differ from the reference. Conformance has a bound for each. */
@@ -199,7 +208,11 @@ enum {
     NNHAL_DEVIATION_INT64_AS_INT32 = 64
 };
 
-enum { NNHAL_SETTING_PRECISION = 1, NNHAL_SETTING_THREADS = 2 };
+enum { NNHAL_SETTING_PRECISION = 1, NNHAL_SETTING_THREADS = 2, NNHAL_SETTING_PREFERENCE = 4 };
+
+/* Interruptible: execute follows its deadline and signal within milliseconds. The host then starts
+ * urgent work at once, beside the work that it has asked to yield. */
+enum { NNHAL_ABILITY_INTERRUPTIBLE = 1 };
 
 /* How a device behaves under given settings. Allocated and zeroed by the host. */
 typedef struct nnhal_traits {
@@ -208,6 +221,7 @@ typedef struct nnhal_traits {
     uint32_t ignored_settings; /* NNHAL_SETTING_ bits */
     /* All that results depend on beside the driver's code: libraries, firmware, instruction set. */
     char fingerprint[NNHAL_MESSAGE_SIZE];
+    uint32_t abilities; /* NNHAL_ABILITY_ bits */
 } nnhal_traits;
 
 /* The answer for one operation. Allocated and zeroed by the host. */
@@ -233,6 +247,7 @@ typedef struct nnhal_buffer {
 typedef int32_t nnhal_priority;
 enum { NNHAL_PRIORITY_LOW = -1, NNHAL_PRIORITY_MEDIUM = 0, NNHAL_PRIORITY_HIGH = 1 };
 
+/* To cancel, return NNHAL_CANCELLED. To yield, pause while the signal lasts, but never for good. */
 enum { NNHAL_SIGNAL_NONE = 0, NNHAL_SIGNAL_CANCEL = 1, NNHAL_SIGNAL_YIELD = 2 };
 
 /* Inputs are read-only and may overlap each other. An output overlaps no other buffer. */
