@@ -8,12 +8,14 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from nnhal.driver import registry
 from nnhal.driver.contract import Execution, Settings, Traits
+from nnhal.driver.probation import run_on_probation
 from nnhal.errors import DriverError, Error, InvalidArgumentError
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
@@ -75,6 +77,8 @@ class Context:
     def __init__(self, device: OpenDevice, handle: Any) -> None:
         self.device, self.handle = device, handle
         self.lock = threading.RLock()
+        # The graphs that have had a sound run, at any sizes.
+        self.proven: weakref.WeakSet[Graph] = weakref.WeakSet()
         _release_with(self, device.driver.release_context, handle, None)
 
     def prepare(self, graph: Graph) -> "Partition":
@@ -111,6 +115,7 @@ class Partition:
             for values in (sized.template.inputs, sized.template.outputs)
         )
         self._layouts = [(tensor.static_shape, tensor.dtype) for tensor in self.output_types]
+        self._unproven = None if sized.template in context.proven else sized.template
         _release_with(self, self._device.driver.release_partition, handle, context)
 
     def execute(
@@ -124,8 +129,20 @@ class Partition:
     def run(self, inputs: Sequence[Array], execution: Execution = _PLAIN) -> list[Array]:
         """New outputs for `inputs`, which must be contiguous, aligned and of the right types."""
         outputs = [np.empty(shape, dtype) for shape, dtype in self._layouts]
-        self._device.guarded(self._device.driver.execute, self.handle, inputs, outputs, execution)
+        self._fill(inputs, tuple(outputs), execution)
         return outputs
+
+    def _fill(
+        self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
+    ) -> None:
+        device, graph = self._device, self._unproven
+        if graph is None:
+            device.guarded(device.driver.execute, self.handle, inputs, outputs, execution)
+            return
+        execute = partial(device.guarded, device.driver.execute, self.handle, inputs)
+        run_on_probation(lambda buffers: execute(buffers, execution), outputs, device.info.name)
+        self.context.proven.add(graph)
+        self._unproven = None
 
     def export(self) -> bytes | None:
         with self.context.lock:

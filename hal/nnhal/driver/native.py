@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from nnhal import errors
-from nnhal.driver.abi import new_struct
+from nnhal.driver.abi import holds, listed_devices, load_table, new_struct
 from nnhal.driver.contract import (
     Deviation,
     DeviceInfo,
@@ -23,16 +23,6 @@ from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
 
-_REQUIRED = (
-    "get_devices",
-    "get_traits",
-    "get_support",
-    "create_context",
-    "release_context",
-    "prepare",
-    "release_partition",
-    "execute",
-)
 _ERRORS: dict[str, type[errors.Error]] = {
     "NNHAL_INVALID_GRAPH": errors.InvalidModelError,
     "NNHAL_INVALID_ARGUMENT": errors.InvalidArgumentError,
@@ -89,30 +79,13 @@ class NativeDriver(Driver):
 
     def __init__(self, library: str | os.PathLike[str]) -> None:
         self.library = Path(library).absolute()
-        try:
-            # Never unloaded: a driver's threads may outlive this object.
-            self._c = ffi.dlopen(str(self.library), os.RTLD_NOW | os.RTLD_NODELETE)
-            self._table = self._c.nnhal_get_driver()
-        except OSError as error:
-            raise errors.DeviceUnavailableError(f"cannot load {self.library}: {error}") from None
-        except AttributeError:
-            raise errors.DriverError(f"{self.library} does not export nnhal_get_driver") from None
-        if not self._table:
-            raise errors.DriverError(f"nnhal_get_driver of {self.library} gave NULL")
-        if self._table.abi_version != self._c.NNHAL_ABI_VERSION:
-            raise errors.DriverError(
-                f"{self.library} has ABI version {self._table.abi_version}, and this nnhal has "
-                f"{self._c.NNHAL_ABI_VERSION}. Rebuild it against this nnhal's header."
-            )
-        if missing := [name for name in ("name", "version", *_REQUIRED) if not self.offers(name)]:
-            raise errors.DriverError(f"the table of {self.library} lacks {', '.join(missing)}")
+        self._c, self._table = load_table(self.library)
         self.name, self.version = self._text(self._table.name), self._text(self._table.version)
         self.feature_level = self._table.feature_level
         self._execute = self._table.execute
 
     def offers(self, function: str) -> bool:
-        end = ffi.offsetof("nnhal_driver", function) + ffi.sizeof("void *")
-        return bool(self._table.struct_size >= end and getattr(self._table, function))
+        return holds(self._table, function) and bool(getattr(self._table, function))
 
     def _text(self, characters: Any) -> str:
         return str(ffi.string(characters).decode(errors="replace")) if characters else ""
@@ -153,7 +126,7 @@ class NativeDriver(Driver):
         kinds = dict(enumerate(get_args(DeviceKind), start=1))
         return [
             DeviceInfo(self._text(d.name), kinds.get(d.kind, "tool"), self._text(d.description))
-            for d in (found[0][i] for i in range(count[0]))
+            for d in listed_devices(found[0], count[0])
         ]
 
     def traits(self, device: int, settings: Settings) -> Traits:
@@ -166,7 +139,8 @@ class NativeDriver(Driver):
             if traits.ignored_settings & getattr(self._c, f"NNHAL_SETTING_{name.upper()}")
         )
         interruptible = bool(traits.abilities & self._c.NNHAL_ABILITY_INTERRUPTIBLE)
-        deviations = Deviation(traits.deviations)
+        # A newer driver may declare deviations that this host has no bound for.
+        deviations = Deviation(traits.deviations & (~Deviation.NONE).value)
         return Traits(self._text(traits.fingerprint), deviations, ignored, interruptible)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:

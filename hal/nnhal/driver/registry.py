@@ -1,12 +1,17 @@
-"""Finds the installed drivers and their devices."""
+"""Finds the drivers and their devices.
+
+Of several drivers with one name, a registered one wins, then one on `NNHAL_DRIVER_PATH`.
+"""
 
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
 from pathlib import Path
+from typing import get_args
 
-from nnhal.driver.contract import DeviceKind, Driver
-from nnhal.errors import DeviceUnavailableError, Error
+from nnhal.driver.contract import DeviceInfo, DeviceKind, Driver
+from nnhal.driver.libraries import on_path
+from nnhal.errors import DeviceUnavailableError, DriverError, Error
 
 
 @dataclass(frozen=True)
@@ -48,28 +53,34 @@ def _installed(name: str) -> Driver:
 
 
 def driver_names() -> list[str]:
-    return sorted(_entries().keys() | _registered.keys())
+    return sorted(_entries().keys() | _registered.keys() | on_path()[0].keys())
+
+
+def _describe(name: str, driver: Driver, info: DeviceInfo) -> Device:
+    if not isinstance(info, DeviceInfo) or info.kind not in get_args(DeviceKind):
+        kinds = ", ".join(get_args(DeviceKind))
+        raise DriverError(f"it listed {info!r}, not a DeviceInfo of one of the kinds {kinds}")
+    return Device(
+        f"{name}:{info.name}" if info.name else name,
+        info.kind,
+        name,
+        driver.version,
+        driver.feature_level,
+        driver.library,
+        info.description,
+    )
 
 
 def _load(name: str) -> tuple[Driver, list[Device]]:
-    if name not in driver_names():
-        known = ", ".join(driver_names())
-        raise DeviceUnavailableError(f"there is no driver '{name}'; the installed ones are {known}")
+    libraries, problems = on_path()
+    driver = _registered.get(name) or libraries.get(name)
+    if driver is None and name not in _entries():
+        known = f"there is no driver '{name}'; the installed ones are {', '.join(driver_names())}"
+        raise DeviceUnavailableError("\n".join([known, *problems.values()]))
     try:
-        driver = _registered.get(name) or _installed(name)
-        found = [
-            Device(
-                f"{name}:{info.name}" if info.name else name,
-                info.kind,
-                name,
-                driver.version,
-                driver.feature_level,
-                driver.library,
-                info.description,
-            )
-            for info in driver.devices()
-        ]
-    except Exception as error:
+        driver = driver or _installed(name)
+        found = [_describe(name, driver, info) for info in driver.devices()]
+    except (Exception, SystemExit) as error:
         reason = str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
         raise DeviceUnavailableError(f"driver '{name}' is unavailable: {reason}") from error
     if not found:
@@ -88,14 +99,14 @@ def find(name: str) -> tuple[Driver, int, Device]:
 
 
 def survey() -> tuple[list[Device], dict[str, str]]:
-    """The usable devices, and for each driver that has none, the reason."""
+    """The usable devices, and for each driver or library that has none, the reason."""
     usable, absent = [], {}
     for name in driver_names():
         try:
             usable += _load(name)[1]
         except DeviceUnavailableError as error:
             absent[name] = str(error)
-    return usable, absent
+    return usable, absent | on_path()[1]
 
 
 def devices() -> list[Device]:
