@@ -11,7 +11,7 @@ from typing import Protocol
 import pydantic
 
 import nnhal
-from nnhal.cli import describing, running, verifying
+from nnhal.cli import describing, drivers, running, verifying
 
 BAD_INPUT = 2
 _INTERRUPTED = 130
@@ -34,6 +34,7 @@ _BUILT_IN: dict[str, Command] = {
     "run": running.Run(),
     "bench": running.Bench(),
     "verify": verifying.Verify(),
+    "driver": drivers.DriverKit(),
 }
 
 
