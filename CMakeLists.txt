@@ -1,4 +1,4 @@
-# Builds the native library of the `cpu` driver.
+# Builds the native libraries of the `cpu` and `sample` drivers.
 cmake_minimum_required(VERSION 3.18)
 project(nnhal_cpu LANGUAGES C)
 
@@ -80,3 +80,6 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   target_link_options(nnhal_cpu PRIVATE LINKER:-z,nodelete)
 endif()
 install(TARGETS nnhal_cpu LIBRARY DESTINATION nnhal_cpu)
+
+set(nnhal_DIR ${CMAKE_CURRENT_SOURCE_DIR}/hal/nnhal/cmake)
+add_subdirectory(drivers/nnhal_sample/native)
