@@ -94,8 +94,8 @@ def rewritten(path, version="1", old="", new=""):
 def test_a_newer_version_or_operator_asks_for_an_upgrade(saved):
     with pytest.raises(nnhal.UnsupportedError, match=r"linear_0 \(dense\): Warp\nUpgrade"):
         nnhal.load(rewritten(saved, old='"Linear"', new='"Warp"'))
-    with pytest.raises(nnhal.UnsupportedError, match=r"version 2.*version 1"):
-        nnhal.load(rewritten(saved, version="2"))
+    with pytest.raises(nnhal.UnsupportedError, match=r"version 3.*version 2"):
+        nnhal.load(rewritten(saved, version="3"))
 
 
 def test_a_graph_with_a_right_digest_is_still_validated(saved):

@@ -15,6 +15,7 @@ from nnhal.errors import InvalidModelError
 from nnhal.graph import nodes
 from nnhal.graph.dims import Expr, Symbol
 from nnhal.graph.nodes import Node, Value
+from nnhal.graph.operator import snake_case
 from nnhal.graph.types import FLOAT32, INT64, Array, DType, Quantization, TensorType, as_dtype
 
 Operand: TypeAlias = "Value | float | Expr | Array | np.generic"
@@ -100,8 +101,9 @@ class Emitter:
         self._producers.update(dict.fromkeys(node.outputs, node))
 
     def _origins(self, op: ops.Operator) -> tuple[str, ...]:
-        name = f"{op.method}_{self._counts[op.method]}"
-        self._counts[op.method] += 1
+        stem = snake_case(op.name)
+        name = f"{stem}_{self._counts[stem]}"
+        self._counts[stem] += 1
         self._sources[name] = self._source
         return (name,)
 

@@ -1,13 +1,17 @@
 """All that a cached result depends on, beside the model."""
 
-from collections.abc import Iterable
+import itertools
+from collections.abc import Iterable, Iterator
 
+from nnhal.building.spelling import parts_of
 from nnhal.caching.folder import Key, fingerprint
 from nnhal.compilation.selection import Selection
 from nnhal.driver.access import OpenDevice
-from nnhal.driver.identity import code_digest, package_digest
-from nnhal.graph.nodes import Graph, Value
+from nnhal.driver.identity import code_digest, operator_digest, package_digest
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.operator import Operator
 from nnhal.model import container
+from nnhal.model.model import Model, custom_nodes
 
 
 def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str, object]:
@@ -22,12 +26,26 @@ def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str,
     }
 
 
-def placement_key(selection: Selection) -> Key:
+def _build(op: Operator) -> str:
+    """Empty for a built-in operator."""
+    return op.namespace and f"{op.name} {op.version} {operator_digest(type(op))}"
+
+
+def _builds(nodes: Iterable[Node]) -> Iterator[str]:
+    """Of the custom operators among `nodes`, and of those in their decompositions."""
+    for node in (node for node in nodes if node.op.namespace):
+        yield _build(node.op)
+        if parts := parts_of(node, (f"#{number}" for number in itertools.count())):
+            yield from _builds(parts.walk())
+
+
+def placement_key(selection: Selection, model: Model) -> Key:
     certificates = [path.read_bytes().hex() for path in selection.options.certificates]
     pinned = [device for device in selection.devices.values() if device not in selection.order]
     return device_key(selection, [*selection.order, *pinned]) | {
         "devices": [device.info.name for device in selection.order],
         "nnhal build": package_digest("nnhal"),
+        "custom operators": sorted(set(_builds(custom_nodes(model)))),
         "pins": selection.pins,
         "certificates": certificates,
     }
@@ -46,5 +64,8 @@ def content_of(graph: Graph) -> str:
                 described.append((repr(value.type), data))
         return [numbers[value] for value in values]
 
-    nodes = [(repr(node.op), refer(node.inputs), refer(node.outputs)) for node in graph.nodes]
+    nodes = [
+        (_build(node.op) + repr(node.op), refer(node.inputs), refer(node.outputs))
+        for node in graph.nodes
+    ]
     return fingerprint(nodes, refer(graph.inputs), refer(graph.outputs), described)

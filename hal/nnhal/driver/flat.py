@@ -1,5 +1,6 @@
 """A graph in the flat form of the C header."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,8 +10,9 @@ from nnhal.driver.abi import new_struct
 from nnhal.driver.declarations import ffi
 from nnhal.graph import pages
 from nnhal.graph.dims import Dim, Expr, Sizes
+from nnhal.graph.extension import LAYOUTS
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import DTYPES, DType
+from nnhal.graph.types import DTYPES, DType, as_dtype
 
 _INTS, _FLOATS, _STRING = 1, 2, 3
 
@@ -48,10 +50,14 @@ class FlatMemory:
 
 
 class FlatGraph(FlatMemory):
-    """`pointer` is a `nnhal_graph *`, valid for as long as this object lives."""
+    """`pointer` is a `nnhal_graph *`, valid for as long as this object lives.
 
-    def __init__(self, graph: Graph) -> None:
+    Custom operators come with the kernels that they have for `driver`.
+    """
+
+    def __init__(self, graph: Graph, driver: str = "") -> None:
         super().__init__()
+        self._driver = driver
         self._symbolic: dict[Expr, list[tuple[Any, int]]] = {}
         self._tensors: list[Any] = []
         self._indices: dict[Value, int] = {}
@@ -128,15 +134,31 @@ class FlatGraph(FlatMemory):
         return self.struct(
             "nnhal_operation",
             number=node.op.number,
-            domain=self.string(""),
-            name=self.string(node.op.name),
-            version=node.op.since,
+            domain=self.string(node.op.namespace),
+            name=self.string(node.op.name.rpartition(".")[2]),
+            version=node.op.version if node.op.namespace else node.op.since,
             input_count=len(node.inputs),
             inputs=self._index(node.inputs),
             output_count=len(node.outputs),
             outputs=self._index(node.outputs),
             attribute_count=len(attributes),
             attributes=self.array("nnhal_attribute *", attributes),
+            kernel=self._kernel(node) if node.op.kernels else ffi.NULL,
+        )
+
+    def _kernel(self, node: Node) -> Any:
+        kernel = node.op.kernel_for(self._driver)
+        if kernel is None:
+            return ffi.NULL
+        # A last operand that stands for any number of inputs gives its layout to them all.
+        names = [operand.name for operand in node.op.operands()]
+        names += names[-1:] * (len(node.inputs) - len(names))
+        layouts = [LAYOUTS.index(kernel.layouts.get(name, "dense")) for name in names]
+        return self.struct(
+            "nnhal_kernel",
+            dtypes=sum({1 << _code(as_dtype(dtype)) for dtype in kernel.dtypes}),
+            path=self.array("char", os.fsencode(kernel.path)),
+            layouts=self.array("nnhal_layout", layouts),
         )
 
 

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from nnhal.driver.contract import Driver
+from nnhal.graph.operator import Operator
 
 
 def code_digest(driver: Driver) -> str:
@@ -15,6 +16,16 @@ def code_digest(driver: Driver) -> str:
     digests = [_path_digest(driver.library)] if driver.library else []
     digests += map(package_digest, packages)
     return hashlib.sha256(" ".join(digests).encode()).hexdigest()
+
+
+@cache
+def operator_digest(definition: type[Operator]) -> str:
+    """SHA-256 of the package that defines a custom operator, and of its kernels' files."""
+    paths = [Path(kernel.path) for kernel in definition.kernels]
+    kernels = [_path_digest.__wrapped__(path) for path in paths]
+    package = package_digest(definition.__module__.partition(".")[0])
+    declared = [(k.driver, k.dtypes, dict(k.layouts)) for k in definition.kernels]
+    return hashlib.sha256(repr([package, kernels, declared]).encode()).hexdigest()
 
 
 def package_digest(name: str) -> str:

@@ -144,7 +144,7 @@ class NativeDriver(Driver):
         return Traits(self._text(traits.fingerprint), deviations, ignored, interruptible)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
-        flat = FlatGraph(graph)
+        flat = FlatGraph(graph, self.name)
         answers = [flat.struct("nnhal_support") for _ in graph.nodes]
         listed = flat.array("nnhal_support *", answers)
         self._call("get_support", device, self._settings(flat, settings), flat.pointer, listed)
@@ -162,7 +162,7 @@ class NativeDriver(Driver):
         template = graph.template if isinstance(graph, SizedGraph) else graph
         flat = context.templates.get(template)
         if flat is None:
-            flat = FlatGraph(template)
+            flat = FlatGraph(template, self.name)
             context.borrowed.update({id(value.data): value.data for value in flat.constants})
         if isinstance(graph, SizedGraph):
             context.templates[template] = flat

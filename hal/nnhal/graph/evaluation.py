@@ -4,8 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from nnhal.errors import InvalidModelError
 from nnhal.graph.nodes import Node
-from nnhal.graph.operator import Operator
+from nnhal.graph.operator import Operator, own_faults
 from nnhal.graph.types import Array, TensorType
 
 
@@ -25,8 +26,25 @@ def evaluate_unrounded(
             array = array.astype(np.float64, copy=False)
         arguments.append(array)
     with np.errstate(all="ignore"):
-        results = op.reference(*arguments)
+        results = _custom_results(node, op, arguments) if op.namespace else op.reference(*arguments)
     return [np.asarray(r) for r in (results if isinstance(results, tuple) else (results,))]
+
+
+def _custom_results(node: Node, op: Operator, arguments: Sequence[Array]) -> tuple[Array, ...]:
+    """A reference must neither change its inputs nor give other shapes than `infer` does."""
+    views = [np.broadcast_to(array, array.shape) for array in arguments]
+    with own_faults(op, "reference"):
+        given = op.reference(*views)
+        results = tuple(map(np.asarray, given if isinstance(given, tuple | list) else [given]))
+    types = [
+        TensorType(v.type.real.dtype, x.shape) for v, x in zip(node.inputs, views, strict=True)
+    ]
+    found, expected = ([list(x.shape) for x in side] for side in (results, op.output_types(types)))
+    if found != expected:
+        raise InvalidModelError(
+            f"the reference of {op.name} gives the shapes {found}, but `infer` says {expected}"
+        )
+    return results
 
 
 def round_to(result: Array, tensor: TensorType) -> Array:

@@ -5,17 +5,19 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
-from nnhal.errors import InvalidModelError
+from nnhal.errors import Error, InvalidModelError
 from nnhal.graph import dims
-from nnhal.graph.attributes import Attribute, attributes_of
+from nnhal.graph.attributes import Attribute, as_dim, attributes_of
 from nnhal.graph.dims import Sizes, Symbol
+from nnhal.graph.extension import Kernel, Mapping
 from nnhal.graph.nodes import Graph
 from nnhal.graph.tolerance import Tolerance, largest
-from nnhal.graph.types import DTYPES, FLOAT32, Array, DType, TensorType
+from nnhal.graph.types import DTYPES, FLOAT32, Array, DType, TensorType, as_dtype
 
 if TYPE_CHECKING:
     from nnhal.sampling.draw import Draw, Sample
@@ -24,6 +26,12 @@ FEATURE_LEVEL = 1
 OPERATORS: dict[str, type[Operator]] = {}
 
 _Definition = TypeVar("_Definition", bound="type[Operator]")
+
+
+@cache
+def snake_case(name: str) -> str:
+    """`mat_mul` for `MatMul`, and for `acme.MatMul` too."""
+    return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", name.rpartition(".")[2]).lower()
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True)
@@ -42,7 +50,7 @@ def operator(*, number: int, since: int) -> Callable[[_Definition], _Definition]
             if other.number == number or other.name == cls.__name__:
                 raise TypeError(f"{cls.__name__} has the name or the number of {other.name}")
         cls.number, cls.since, cls.name = number, since, cls.__name__
-        cls.method = re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", cls.name).lower()
+        cls.method = snake_case(cls.name)
         OPERATORS[cls.name] = cls
         return family(cls)
 
@@ -72,6 +80,11 @@ class Operator:
     continuous: ClassVar[bool] = True
     # A factor on the number of conformance cases.
     effort: ClassVar[int] = 1
+    # The rest is for custom operators, whose `number` is 0 and whose `name` has the namespace.
+    namespace: ClassVar[str] = ""
+    version: ClassVar[int] = 1
+    kernels: ClassVar[Sequence[Kernel]] = ()
+    mappings: ClassVar[Sequence[Mapping]] = ()
 
     if TYPE_CHECKING:
         # Each operator has a signature of its own.
@@ -91,6 +104,10 @@ class Operator:
     def operands(cls) -> tuple[inspect.Parameter, ...]:
         """The inputs, as the parameters of `infer`."""
         return _operands(cls.infer)
+
+    @classmethod
+    def kernel_for(cls, driver: str) -> Kernel | None:
+        return next((kernel for kernel in cls.kernels if kernel.driver == driver), None)
 
     @property
     def attributes(self) -> dict[str, Any]:
@@ -118,8 +135,20 @@ class Operator:
         if real and real[0].dtype not in self.dtypes:
             allowed = ", ".join(map(str, self.dtypes))
             raise InvalidModelError(f"its first input is {real[0]}, but must be one of {allowed}")
+        if self.namespace:
+            return self._checked_types(real)
         result = self.infer(*real)
         return result if isinstance(result, tuple) else (result,)
+
+    def _checked_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        with own_faults(self, "infer"):
+            given = self.infer(*inputs)
+            results = tuple(given) if isinstance(given, Sequence) else (given,)
+            if not results or not all(isinstance(result, TensorType) for result in results):
+                raise TypeError(f"it must give tensor types, not {given!r}")
+            return tuple(
+                TensorType(as_dtype(t.dtype), tuple(map(as_dim, t.shape))) for t in results
+            )
 
     def on_sizes(self, *inputs: Array) -> Array | None:
         """The result for arrays of objects that hold symbolic sizes, where it can be told."""
@@ -198,6 +227,19 @@ class HostOperator(Operator):
     def measure(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[int]:
         """The values that a run gave to `binds`."""
         return ()
+
+
+@contextmanager
+def own_faults(op: Operator, method: str) -> Iterator[None]:
+    """Turns a mistake in a custom operator's code into an error that names the place."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Error | MemoryError) or not op.namespace:
+            raise
+        raise InvalidModelError(
+            f"`{method}` of {op.name} failed: {type(error).__name__}: {error}"
+        ) from error
 
 
 @cache

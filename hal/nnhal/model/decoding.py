@@ -1,16 +1,20 @@
 """Turns a record and its tensors back into a program."""
 
+import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from nnhal.errors import InvalidModelError, UnsupportedError
-from nnhal.graph import dims
-from nnhal.graph.attributes import Kind, as_dim
+from nnhal.graph import custom, dims
+from nnhal.graph.attributes import Attribute, Kind, as_dim
 from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.operator import Operator
 from nnhal.graph.types import BOOL, Array, Quantization, TensorType, as_dtype
+from nnhal.graph.validation import validate
 from nnhal.model import container, schema, structure
 from nnhal.model.program import Program
+from nnhal.model.standin import Remains, StandIn
 from nnhal.ops import OPERATORS
 
 _FUNCTIONS: dict[str, Callable[..., Dim]] = dims.FUNCTIONS | {
@@ -32,6 +36,12 @@ def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
             + "\n  ".join(decoder.unknown)
             + "\nUpgrade nnhal."
         )
+    if decoder.missing:
+        raise UnsupportedError(
+            "the model has custom operators that it stores no decomposition for:\n  "
+            + "\n  ".join(decoder.missing)
+            + "\nInstall the packages that define them."
+        )
     return Program(
         graph,
         record.inputs,
@@ -48,6 +58,7 @@ class _Decoder:
         self.values = [self.value(value, tensors) for value in record.values]
         self.sources: dict[str, str] = {}
         self.unknown: list[str] = []
+        self.missing: list[str] = []
         self._attributes: dict[Kind, Callable[[Any], Any]] = {
             "dim": self.dim,
             "symbol": self.dim,
@@ -77,22 +88,66 @@ class _Decoder:
     def pick(self, indices: list[int]) -> tuple[Value, ...]:
         return tuple(self.values[index] for index in indices)
 
-    def node(self, record: schema.NodeRecord) -> Node:
+    def node(self, record: schema.NodeRecord) -> Node | None:
+        """None for an operator that cannot be had, which is then in `unknown` or `missing`."""
+        if record.custom is None and record.op not in OPERATORS:
+            self.unknown.append(f"{record.name} ({record.source}): {record.op}")
+            return None
+        op = self.built_in(record) if record.custom is None else self.custom(record, record.custom)
+        self.sources[record.name] = record.source
+        return op and Node(op, self.pick(record.inputs), self.pick(record.outputs), (record.name,))
+
+    def built_in(self, record: schema.NodeRecord) -> Operator:
         definition = OPERATORS[record.op]
         attributes: dict[str, Any] = dict(record.attributes)
         for attribute in definition.schema():
             if attribute.name in attributes and (convert := self._attributes.get(attribute.kind)):
                 items = [convert(item) for item in attribute.items(attributes[attribute.name])]
                 attributes[attribute.name] = items if attribute.many else items[0]
-        self.sources[record.name] = record.source
-        op = definition(**attributes)
-        return Node(op, self.pick(record.inputs), self.pick(record.outputs), (record.name,))
+        return definition(**attributes)
+
+    def custom(self, record: schema.NodeRecord, stored: schema.CustomRecord) -> Operator | None:
+        if not custom.NAME.fullmatch(record.op) or stored.kinds.keys() != record.attributes.keys():
+            raise InvalidModelError(f"{record.name}: its name or its attributes are malformed")
+        attributes = [_custom_attribute(name, kind) for name, kind in stored.kinds.items()]
+        if definition := custom.versions(record.op).get(stored.version):
+            _require_same_attributes(definition, attributes)
+            return definition(**record.attributes)
+        if stored.decomposition is None:
+            reason = custom.absence(record.op, stored.version, stored.package)
+            self.missing.append(f"{record.name} ({record.source}): {reason}")
+            return None
+        parts = self.graph(stored.decomposition)
+        if self.missing or self.unknown:
+            return None
+        if not (parts.inputs and parts.outputs) or any(
+            part.origins != (record.name,) for part in parts.walk()
+        ):
+            raise InvalidModelError(f"{record.name}: its decomposition is malformed")
+        validate(parts, parts.symbols)
+        values = tuple((a, a.convert(record.attributes[a.name])) for a in attributes)
+        return StandIn(Remains(record.op, stored.version, stored.package, values, parts))
 
     def graph(self, record: schema.GraphRecord) -> Graph:
-        self.unknown += [
-            f"{node.name} ({node.source}): {node.op}"
-            for node in record.nodes
-            if node.op not in OPERATORS
-        ]
-        nodes = tuple(self.node(node) for node in record.nodes if node.op in OPERATORS)
+        nodes = tuple(filter(None, map(self.node, record.nodes)))
         return Graph(self.pick(record.inputs), nodes, self.pick(record.outputs))
+
+
+def _custom_attribute(name: str, kind: str) -> Attribute:
+    item = next((known for known in custom.KINDS if kind in (known, f"{known}[]")), None)
+    if item is None or kind == "str[]" or not custom.can_name_attribute(name):
+        raise InvalidModelError(f"a custom operator cannot have the attribute {name!r}: {kind!r}")
+    return Attribute(name, item, kind != item, (), dataclasses.MISSING)
+
+
+def _require_same_attributes(definition: type[Operator], stored: list[Attribute]) -> None:
+    """A definition may have gained attributes, if they have defaults."""
+    had = {(a.name, a.kind, a.many) for a in stored}
+    has = {(a.name, a.kind, a.many): a.default is dataclasses.MISSING for a in definition.schema()}
+    needs = {attribute for attribute, required in has.items() if required}
+    if differing := sorted({name for name, *_ in (had - has.keys()) | (needs - had)}):
+        raise UnsupportedError(
+            f"the installed version {definition.version} of {definition.name} differs from the "
+            f"model's in the attributes {', '.join(differing)}. Install the package that the model "
+            "was made with, or convert the model again."
+        )

@@ -1,19 +1,22 @@
 """Turns a program into its record and its tensors."""
 
 import hashlib
+import itertools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
 
+from nnhal.graph import custom
 from nnhal.graph.attributes import Kind
 from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, TensorType
 from nnhal.model import container, schema, structure
 from nnhal.model.program import Program
+from nnhal.model.standin import StandIn, remains_of, sized_parts
 
 
 def encode(program: Program) -> tuple[schema.ModelRecord, dict[str, Array]]:
@@ -33,6 +36,12 @@ def encode(program: Program) -> tuple[schema.ModelRecord, dict[str, Array]]:
     return record, encoder.tensors
 
 
+def _without_empty_customs(record: schema.GraphRecord) -> dict[str, Any]:
+    """A subgraph with no custom operator stays as version 1 of the format has it."""
+    unused = {i: {"custom"} for i, node in enumerate(record.nodes) if node.custom is None}
+    return record.model_dump(mode="json", exclude={"nodes": unused})
+
+
 class _Encoder:
     def __init__(self, program: Program) -> None:
         self.sources = program.sources
@@ -47,8 +56,9 @@ class _Encoder:
             "symbol": self.dim,
             "dtype": str,
             "type": lambda tensor: self.type(tensor).model_dump(mode="json"),
-            "graph": lambda graph: self.graph(graph).model_dump(mode="json"),
+            "graph": lambda graph: _without_empty_customs(self.graph(graph)),
         }
+        self._depth, self._numbers = 0, itertools.count()
 
     def dim(self, dim: Dim) -> Any:
         if isinstance(dim, Symbol):
@@ -99,6 +109,27 @@ class _Encoder:
             attributes=attributes,
             inputs=self.indices(node.inputs),
             outputs=self.indices(node.outputs),
+            custom=self.custom(node) if node.op.namespace else None,
+        )
+
+    def custom(self, node: Node) -> schema.CustomRecord:
+        # The one place where the model needs the builder, which comes after it.
+        from nnhal.building.spelling import parts_of
+
+        op, stem = node.op, f"#{node.origins[0]}.{self._depth}"
+        parts: Graph | None
+        if isinstance(op, StandIn):
+            package, parts = remains_of(op).package, sized_parts(op)
+            parts = parts.mapped(lambda part, _: replace(part, origins=node.origins))
+        else:
+            package = custom.package_of(op.name)
+            parts = parts_of(node, (f"{stem}.{number}" for number in self._numbers))
+        self._depth += 1
+        decomposition = None if parts is None else self.graph(parts)
+        self._depth -= 1
+        kinds = {a.name: a.kind + "[]" * a.many for a in op.schema()}
+        return schema.CustomRecord(
+            version=op.version, package=package, kinds=kinds, decomposition=decomposition
         )
 
     def graph(self, graph: Graph) -> schema.GraphRecord:

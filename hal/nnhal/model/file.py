@@ -14,7 +14,8 @@ from nnhal.model.encoding import encode
 from nnhal.model.program import Program
 from nnhal.model.schema import ModelRecord
 
-FORMAT_VERSION = 1
+# Only a model with custom operators needs version 2.
+FORMAT_VERSION = 2
 _SIGNATURE = b'{"__metadata__":{"nnhal.format":'
 _ATTACHED = "nnhal.attached."
 
@@ -29,6 +30,7 @@ class Stored:
     digest: str
     attached: Mapping[str, tuple[Array, str]]
     program: Callable[[], Program]
+    version: int
 
 
 def recognizes(head: bytes) -> bool:
@@ -41,7 +43,7 @@ def serialize(program: Program) -> tuple[dict[str, str], dict[str, Array]]:
     record, tensors = encode(program)
     text = record.model_dump_json(exclude_defaults=True)
     metadata = {
-        "nnhal.format": str(FORMAT_VERSION),
+        "nnhal.format": "2" if any(node.op.namespace for node in program.graph.walk()) else "1",
         "nnhal.digest": hashlib.sha256(text.encode()).hexdigest(),
         "nnhal.model": text,
     }
@@ -50,9 +52,9 @@ def serialize(program: Program) -> tuple[dict[str, str], dict[str, Array]]:
 
 def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> Stored:
     version, text = int(metadata["nnhal.format"]), metadata["nnhal.model"]
-    if version != FORMAT_VERSION:
+    if not 1 <= version <= FORMAT_VERSION:
         raise UnsupportedError(
-            f"the file has format version {version}, and this nnhal reads version "
+            f"the file has format version {version}, and this nnhal reads up to version "
             f"{FORMAT_VERSION}. Upgrade nnhal."
         )
     if hashlib.sha256(text.encode()).hexdigest() != metadata["nnhal.digest"]:
@@ -66,6 +68,7 @@ def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> St
         metadata["nnhal.digest"],
         attached,
         lambda: decode(ModelRecord.model_validate_json(text), tensors),
+        version,
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from nnhal.graph.nodes import Value
+from nnhal.graph.nodes import Node, Value
 from nnhal.graph.types import Array, DType, Quantization
 from nnhal.model import file
 from nnhal.model.program import Program
@@ -78,7 +78,7 @@ class Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Maps a `.nnhal` file and checks it. Nothing in the file is run or imported."""
+    """Maps a `.nnhal` file and checks it. Nothing that it holds or names is run or imported."""
     return checked(Model(file.read(Path(path))))
 
 
@@ -95,6 +95,13 @@ def digest_of(model: Model) -> str:
 
 def attached_to(model: Model) -> Mapping[str, tuple[Array, str]]:
     return model._content.attached if isinstance(model._content, file.Stored) else {}
+
+
+def custom_nodes(model: Model) -> list[Node]:
+    """A file of version 1 has none, and is not decoded for them."""
+    if isinstance(model._content, file.Stored) and model._content.version == 1:
+        return []
+    return [node for node in model._program.graph.walk() if node.op.namespace]
 
 
 def program_of(model: Model) -> Program:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pydantic import BaseModel, ConfigDict, JsonValue, NonNegativeInt
+from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt
 
 
 class _Record(BaseModel):
@@ -34,6 +34,15 @@ class ValueRecord(_Record):
     tensor: str | None = None
 
 
+class CustomRecord(_Record):
+    version: int = Field(ge=1, lt=2**31)
+    # Only for messages: nothing is ever looked up by it.
+    package: str = Field(pattern=r"^[A-Za-z0-9._-]{0,200}$")
+    # Each attribute's kind, with `[]` after it for a list.
+    kinds: dict[str, str]
+    decomposition: GraphRecord | None = None
+
+
 class NodeRecord(_Record):
     name: str
     source: str
@@ -41,6 +50,7 @@ class NodeRecord(_Record):
     attributes: dict[str, JsonValue]
     inputs: list[NonNegativeInt]
     outputs: list[NonNegativeInt]
+    custom: CustomRecord | None = None
 
 
 class GraphRecord(_Record):

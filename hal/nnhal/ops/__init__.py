@@ -1,5 +1,7 @@
 """The operator definitions. Each is a class here, under its name: `nnhal.ops.Conv`."""
 
+from nnhal.graph.custom import custom, find
+from nnhal.graph.extension import Kernel, Mapping
 from nnhal.graph.operator import (
     FEATURE_LEVEL,
     OPERATORS,
@@ -8,6 +10,8 @@ from nnhal.graph.operator import (
     Operator,
 )
 from nnhal.graph.tolerance import Tolerance
+from nnhal.graph.types import Array, TensorType
+from nnhal.ops.checks import require, same_dim
 from nnhal.ops.elementwise import Elementwise
 from nnhal.ops.index import *  # noqa: F403
 from nnhal.ops.index import __all__ as _definitions
@@ -16,13 +20,21 @@ from nnhal.sampling.draw import Draw, Operand, Sample
 __all__ = [
     "FEATURE_LEVEL",
     "OPERATORS",
+    "Array",
     "Composite",
     "Draw",
     "Elementwise",
     "HostOperator",
+    "Kernel",
+    "Mapping",
     "Operand",
     "Operator",
     "Sample",
+    "TensorType",
     "Tolerance",
+    "custom",
+    "find",
+    "require",
+    "same_dim",
 ]
 __all__ += _definitions

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 
 from nnhal import ops
-from nnhal.errors import InvalidArgumentError
+from nnhal.building.spelling import spell
+from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import FLOAT16, FLOAT32
+from nnhal.model.standin import StandIn, needs_host
 from nnhal.passes import identities, layout
 from nnhal.passes.folding import fold
-from nnhal.passes.rewriter import Rebuilder, Rewriter
+from nnhal.passes.rewriter import Rebuilder, Rewriter, rule
 
 _Spelling = Callable[[Rebuilder, Node], Sequence[Value]]
 
@@ -33,8 +35,13 @@ def _in_float32(b: Rebuilder, node: Node) -> Sequence[Value]:
 
 def _in_parts(b: Rebuilder, node: Node) -> Sequence[Value]:
     assert isinstance(node.op, ops.Composite)
-    results = node.op.decompose(b, *node.inputs)
-    return [results] if isinstance(results, Value) else list(results)
+    return spell(b, node.op, node.inputs)
+
+
+@rule(StandIn)
+def without_package(b: Rewriter, node: Node, op: StandIn) -> Sequence[Value] | None:
+    """Such a node has no reference to fold it with, or to fall back on."""
+    return _in_parts(b, node) if needs_host(op) else None
 
 
 def _spellings(node: Node) -> Iterator[_Spelling]:
@@ -54,7 +61,7 @@ def _spell(node: Node, spelling: _Spelling) -> Graph:
     b = Rebuilder(node.origins)
     outputs = tuple(spelling(b, node))
     inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
-    rules = (fold, *identities.BASIC, layout.merge)
+    rules = (without_package, fold, *identities.BASIC, layout.merge)
     return Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs))
 
 
@@ -63,7 +70,14 @@ def alternatives(node: Node) -> Iterator[Graph]:
 
     A quantized node works on reals, a float16 one in float32, and a composite in its parts.
     """
-    return (_spell(node, spelling) for spelling in _spellings(node))
+    for spelling in _spellings(node):
+        try:
+            yield _spell(node, spelling)
+        except (InvalidModelError, UnsupportedError) as error:
+            # A custom operator need not take float32, nor have parts for all of its attributes.
+            declined = isinstance(error, UnsupportedError) or spelling is not _in_parts
+            if not (node.op.namespace and declined):
+                raise
 
 
 def decompose(node: Node) -> Graph:

@@ -65,7 +65,7 @@ def merge(b: Rewriter, node: Node, op: ops.Transpose) -> Value | None:
 
 @rule(ops.Elementwise, ops.Concat)
 def through_elementwise(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
-    for x in node.inputs:
+    for x in node.inputs if len(node.outputs) == 1 else ():
         transpose = b.maker(x, ops.Transpose)
         # Transposing the result must not cost more than transposing `x` did.
         fills = x.shape == node.output.shape or isinstance(op, ops.Concat)

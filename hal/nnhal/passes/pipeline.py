@@ -4,12 +4,19 @@ from collections.abc import Mapping
 
 from nnhal.graph.nodes import Graph
 from nnhal.passes import affine, composites, identities, layout, quantization
+from nnhal.passes.decomposition import without_package
 from nnhal.passes.folding import fold, fold_but_keep_quantized
 from nnhal.passes.rewriter import Rewriter, Rule
 
 PASSES: dict[str, tuple[Rule, ...]] = {
     # First, because moving transposes would scatter the patterns.
-    "composites": (fold_but_keep_quantized, *identities.RULES, layout.merge, *composites.RULES),
+    "composites": (
+        without_package,
+        fold_but_keep_quantized,
+        *identities.RULES,
+        layout.merge,
+        *composites.RULES,
+    ),
     "layout": (
         fold_but_keep_quantized,
         *identities.RULES,

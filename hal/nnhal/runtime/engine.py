@@ -70,7 +70,7 @@ class Engine:
         folder, selection = self.tuning_cache, self.selection
         if folder:
             # Example sizes, at which a symbolic model is timed, are part of the digest.
-            key = {**keys.placement_key(selection), "mode": options.tuning_mode}
+            key = {**keys.placement_key(selection, self._model), "mode": options.tuning_mode}
             entry = ("tuning", digest_of(self._model), key)
             if (data := folder.get_bytes(*entry)) is not None:
                 self.tuning, self.tuning_source = Tuning.model_validate_json(data.tobytes()), "hit"
@@ -84,7 +84,7 @@ class Engine:
     def _place(self) -> Placement:
         folder, selection = self.cache, self.selection
         if folder:
-            key = {**keys.placement_key(selection), "tuning": self.tuning.placement}
+            key = {**keys.placement_key(selection, self._model), "tuning": self.tuning.placement}
             placement = placements.fetch(folder, digest_of(self._model), key, selection)
             self.placement_found = placement is not None
             if placement:

@@ -131,10 +131,22 @@ typedef struct nnhal_attribute {
     const char *string;
 } nnhal_attribute;
 
+typedef int32_t nnhal_layout;
+enum { NNHAL_LAYOUT_DENSE = 0, NNHAL_LAYOUT_ROWS = 1, NNHAL_LAYOUT_STRIDED = 2 };
+
+/* The file that a custom operator's installed package has for this driver. Its format is the
+ * driver's own affair. No model can name one. */
+typedef struct nnhal_kernel {
+    uint32_t struct_size;
+    uint32_t dtypes; /* bit 1 << dtype for each type that the first input may have */
+    const char *path;
+    const nnhal_layout *layouts; /* what it can read, for each input of the operation */
+} nnhal_kernel;
+
 typedef struct nnhal_operation {
     uint32_t struct_size;
     nnhal_operator number; /* NNHAL_OP_CUSTOM: see domain, name and version */
-    const char *domain;    /* "" for a built-in operator */
+    const char *domain;    /* a custom operator's namespace; "" for a built-in one */
     const char *name;
     uint32_t version;
     uint32_t input_count; /* optional inputs come last, and are left out */
@@ -143,6 +155,7 @@ typedef struct nnhal_operation {
     const uint32_t *inputs; /* indices into the graph's tensors */
     const uint32_t *outputs;
     const nnhal_attribute *const *attributes;
+    const nnhal_kernel *kernel; /* or NULL. A driver may claim a custom operator without one. */
 } nnhal_operation;
 
 /* Operations are in an order in which they can run. A tensor is a constant, an input of the graph,
