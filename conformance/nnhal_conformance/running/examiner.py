@@ -5,9 +5,6 @@ from __future__ import annotations
 import pkgutil
 import time
 from dataclasses import replace
-from typing import Any
-
-import pydantic
 
 import nnhal
 from nnhal import ops
@@ -49,21 +46,6 @@ def _load(source: str) -> Driver:
     return driver
 
 
-def _validated(driver: Driver, options: dict[str, Any]) -> dict[str, Any]:
-    """The options as the host would pass them, with the defaults filled in."""
-    if driver.options_type is None:
-        if options and driver.library is None:
-            raise nnhal.InvalidArgumentError(f"driver '{driver.name}' has no options")
-        return options
-    try:
-        return driver.options_type.model_validate(options).model_dump()
-    except pydantic.ValidationError as error:
-        problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        raise nnhal.InvalidArgumentError(
-            f"bad options for driver '{driver.name}': {'; '.join(problems)}"
-        ) from None
-
-
 class Examiner:
     """`tainted` is set once a driver has spoilt the process."""
 
@@ -71,7 +53,7 @@ class Examiner:
         if target.driver:
             register(_load(target.driver))
         self._name = target.device
-        self._options = _validated(OpenDevice(target.device).driver, target.options)
+        self._options = OpenDevice(target.device).driver.checked_options(target.options, {})
         self._devices: dict[tuple[Precision, int], OpenDevice] = {}
         self.tainted = False
         device = self._device("exact", 1)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 
+from nnhal.compilation.blanks import without_results
 from nnhal.compilation.selection import DeviceFailure, Selection
 from nnhal.compilation.support import NO_SAMPLE, ask
 from nnhal.driver.access import OpenDevice
@@ -62,6 +63,13 @@ def place(
     placed = placer.place(graph, None)
     if placer.unplaced:
         raise UnsupportedError("\n".join(placer.explain(program)))
+    blank = {
+        node: place.info.name
+        for node, place in placer.places.items()
+        if isinstance(place, OpenDevice) and not selection.traits[place.info.name].computes
+    }
+    if blank:
+        placed = without_results(program, placed, blank)
     return Placement(replace(program, graph=placed), placer.places, placer.refusals)
 
 

@@ -4,16 +4,13 @@ import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
-from typing import Any
-
-import pydantic
 
 from nnhal.compilation.cores import usable_cores
 from nnhal.compilation.options import Options, Precision, TuningMode
 from nnhal.compilation.workload import operations
 from nnhal.driver import registry
 from nnhal.driver.access import OpenDevice
-from nnhal.driver.contract import Driver, Settings, Traits
+from nnhal.driver.contract import Settings, Traits
 from nnhal.driver.permission import permits
 from nnhal.errors import (
     DeviceUnavailableError,
@@ -109,8 +106,9 @@ class Selection:
         device = OpenDevice(name, settings)
         name = device.info.name
         if name not in self.devices:
-            own = self.options.driver_options.get(device.info.driver, {})
-            device.settings = replace(device.settings, options=_validated(device.driver, own))
+            given = {n: self.options.driver_options.get(n, {}) for n in registry.driver_names()}
+            own = device.driver.checked_options(given[device.info.driver], given)
+            device.settings = replace(device.settings, options=own)
             self.traits[name] = device.traits()
             if permit := permits(self.options.certificates, device):
                 self.permits[name] = permit
@@ -142,20 +140,3 @@ def _default(options: Options, model: Model) -> list[str]:
         return ["cpu"]
     fast = [device.name for device in registry.devices() if device.kind in ("gpu", "accelerator")]
     return [*fast, "cpu"]
-
-
-def _validated(driver: Driver, options: dict[str, Any]) -> dict[str, Any]:
-    where = f"driver_options['{driver.name}']"
-    if driver.options_type is not None:
-        try:
-            return driver.options_type.model_validate(options).model_dump()
-        except pydantic.ValidationError as error:
-            problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-            raise InvalidArgumentError(f"{where}: {'; '.join(problems)}") from None
-    if options and driver.library is None:
-        raise InvalidArgumentError(f"{where}: this driver has no options")
-    for name, value in options.items():
-        items = value if isinstance(value, list | tuple) else [value]
-        if not (isinstance(value, str) or all(isinstance(item, int | float) for item in items)):
-            raise InvalidArgumentError(f"{where}: {name} must be a string, or numbers")
-    return options

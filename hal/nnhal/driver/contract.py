@@ -8,9 +8,9 @@ from enum import Flag, IntEnum
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
-from nnhal.errors import DeadlineExceededError
+from nnhal.errors import DeadlineExceededError, InvalidArgumentError
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import FEATURE_LEVEL
 from nnhal.graph.types import Array
@@ -66,12 +66,16 @@ class Traits:
 
     `interruptible` promises that `execute` follows its deadline and signal within milliseconds.
     The host then starts urgent work at once, beside the work that it has asked to yield.
+
+    A tool that gives zeros for results clears `computes`. `note` goes into the report.
     """
 
     fingerprint: str
     deviations: Deviation = Deviation.NONE
     ignored_settings: tuple[str, ...] = ()
     interruptible: bool = False
+    computes: bool = True
+    note: str = ""
 
 
 class Signal(IntEnum):
@@ -123,6 +127,28 @@ class Driver(ABC):
     @abstractmethod
     def devices(self) -> Sequence[DeviceInfo]:
         """Raises `DeviceUnavailableError`, with the reason, where the hardware is absent."""
+
+    def checked_options(
+        self, own: Mapping[str, Any], others: Mapping[str, Mapping[str, Any]]
+    ) -> dict[str, Any]:
+        """What `Settings.options` will hold. The host asks once for each compiled model.
+
+        `others` has the options of every driver, for one that passes its calls on.
+        """
+        where = f"driver_options['{self.name}']"
+        if self.options_type is not None:
+            try:
+                return self.options_type.model_validate(own).model_dump()
+            except ValidationError as error:
+                problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+                raise InvalidArgumentError(f"{where}: {'; '.join(problems)}") from None
+        if own and self.library is None:
+            raise InvalidArgumentError(f"{where}: this driver has no options")
+        for name, value in own.items():
+            items = value if isinstance(value, list | tuple) else [value]
+            if not (isinstance(value, str) or all(isinstance(x, int | float) for x in items)):
+                raise InvalidArgumentError(f"{where}: {name} must be a string, or numbers")
+        return dict(own)
 
     @abstractmethod
     def traits(self, device: int, settings: Settings) -> Traits: ...

@@ -28,6 +28,7 @@ def report_of(engine: Engine) -> Report:
     used = {step.device.info.name: step.device for step in steps}
     folders = [folder for folder in (engine.tuning_cache, engine.cache) if folder]
     notes = [*(note for folder in folders for note in folder.notes), *engine.partitions.notes]
+    notes += filter(None, (selection.traits[name].note for name in used))
     return Report(
         partitions=[
             PartitionEntry(
