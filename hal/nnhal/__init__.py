@@ -2,7 +2,14 @@
 
 from nnhal.adapter.conversion import convert
 from nnhal.building.builder import Builder
-from nnhal.compilation.options import Options, Precision, Preference, Priority, TuningMode
+from nnhal.compilation.options import (
+    Isolation,
+    Options,
+    Precision,
+    Preference,
+    Priority,
+    TuningMode,
+)
 from nnhal.compilation.report import Report
 from nnhal.driver.abi import get_include
 from nnhal.driver.registry import Device, devices
@@ -33,6 +40,7 @@ __all__ = [
     "Error",
     "InvalidArgumentError",
     "InvalidModelError",
+    "Isolation",
     "Model",
     "Options",
     "Precision",

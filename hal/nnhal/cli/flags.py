@@ -85,6 +85,14 @@ def add_options(parser: argparse.ArgumentParser, *, fallback: bool) -> None:
         help=about["preference"],
     )
     add("--threads", type=int, metavar="N", help=about["threads"])
+    add("--isolation", default="none", metavar="none|process", help=about["isolation"])
+    add(
+        "--isolation-timeout",
+        type=float,
+        default=60,
+        metavar="SECONDS",
+        help=about["isolation_timeout"],
+    )
     add("--profile", action="store_true", help=about["profile"])
 
 
@@ -104,6 +112,8 @@ def read_options(args: argparse.Namespace) -> Options:
         priority=args.priority,
         preference=args.preference,
         threads=args.threads,
+        isolation=args.isolation,
+        isolation_timeout=args.isolation_timeout,
         tuning_mode=args.tuning_mode,
         tuning_budget=args.tuning_budget,
         tuning_cache_dir=args.tuning_cache_dir,

@@ -32,6 +32,11 @@ class Preference(StrEnum):
     LOW_POWER = "low_power"
 
 
+class Isolation(StrEnum):
+    NONE = "none"
+    PROCESS = "process"
+
+
 class Options(BaseModel):
     """How to compile a model. An enum field also takes its string, in any letter case."""
 
@@ -77,9 +82,17 @@ class Options(BaseModel):
     threads: Annotated[int, Field(gt=0, strict=True)] | None = Field(
         default=None, description="by default, what the affinity mask and the cgroup quota allow"
     )
+    isolation: Isolation = Field(
+        default=Isolation.NONE, description="process runs the drivers in a worker process"
+    )
+    isolation_timeout: Annotated[float, Field(gt=0)] = Field(
+        default=60.0, description="seconds after which a call into an isolated driver has hung"
+    )
     profile: bool = Field(default=False, description="time each operator, for the report")
 
-    @field_validator("precision", "tuning_mode", "priority", "preference", mode="before")
+    @field_validator(
+        "precision", "tuning_mode", "priority", "preference", "isolation", mode="before"
+    )
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value

@@ -6,9 +6,8 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 
 from nnhal.compilation.cores import usable_cores
-from nnhal.compilation.options import Options, Precision, TuningMode
+from nnhal.compilation.options import Isolation, Options, Precision, TuningMode
 from nnhal.compilation.workload import operations
-from nnhal.driver import registry
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.contract import Settings, Traits
 from nnhal.driver.permission import permits
@@ -20,6 +19,7 @@ from nnhal.errors import (
     InvalidModelError,
 )
 from nnhal.graph.nodes import Node
+from nnhal.isolation.devices import Drivers, IsolatedDrivers
 from nnhal.model.model import Model, OpInfo, program_of
 
 _FALLBACK = ("cpu", "reference")
@@ -68,12 +68,20 @@ class Selection:
         self.permits: dict[str, Permit] = {}
         self.skipped: dict[str, str] = {}
         self.order: list[OpenDevice] = []
-        if unknown := options.driver_options.keys() - registry.driver_names():
+        isolated = options.isolation is Isolation.PROCESS
+        self._drivers = drivers = (
+            IsolatedDrivers(options.isolation_timeout) if isolated else Drivers()
+        )
+        self._names = drivers.names()
+        if unknown := options.driver_options.keys() - self._names:
             raise InvalidArgumentError(
                 f"driver_options: there is no driver {', '.join(sorted(unknown))}; "
-                f"the installed ones are {', '.join(registry.driver_names())}"
+                f"the installed ones are {', '.join(self._names)}"
             )
-        names = [*(options.devices or _default(options, model)), *_FALLBACK * options.fallback]
+        names = [
+            *(options.devices or _default(options, model, drivers)),
+            *_FALLBACK * options.fallback,
+        ]
         for name in dict.fromkeys(names):
             try:
                 device = self._open(name)
@@ -103,10 +111,10 @@ class Selection:
         relaxed = self.options.precision is Precision.RELAXED
         preference = self.options.preference.value
         settings = Settings("relaxed" if relaxed else "exact", self.threads, preference=preference)
-        device = OpenDevice(name, settings)
+        device = self._drivers.open(name, settings)
         name = device.info.name
         if name not in self.devices:
-            given = {n: self.options.driver_options.get(n, {}) for n in registry.driver_names()}
+            given = {n: self.options.driver_options.get(n, {}) for n in self._names}
             own = device.driver.checked_options(given[device.info.driver], given)
             device.settings = replace(device.settings, options=own)
             self.traits[name] = device.traits()
@@ -134,9 +142,9 @@ class Selection:
         return {name: device for _, name, device in sorted(ranked, key=lambda match: match[0])}
 
 
-def _default(options: Options, model: Model) -> list[str]:
+def _default(options: Options, model: Model, drivers: Drivers) -> list[str]:
     measured = options.tuning_mode is TuningMode.HETEROGENEOUS
     if not measured and operations(program_of(model).graph) < _WORTH_A_TRANSFER:
         return ["cpu"]
-    fast = [device.name for device in registry.devices() if device.kind in ("gpu", "accelerator")]
+    fast = [device.name for device in drivers.devices() if device.kind in ("gpu", "accelerator")]
     return [*fast, "cpu"]

@@ -8,13 +8,14 @@ import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from nnhal.driver import registry
-from nnhal.driver.contract import Execution, Settings, Traits
+from nnhal.driver.contract import Driver, Execution, Settings, Traits
 from nnhal.driver.probation import run_on_probation
 from nnhal.errors import DriverError, Error, InvalidArgumentError
 from nnhal.graph.nodes import Graph
@@ -30,8 +31,11 @@ class OpenDevice:
     """The device `name` under given settings. `info` describes it."""
 
     def __init__(self, name: str, settings: Settings | None = None) -> None:
-        self.driver, self._index, self.info = registry.find(name)
+        self.driver, self._index, self.info = self._find(name)
         self.settings = settings or Settings()
+
+    def _find(self, name: str) -> tuple[Driver, int, registry.Device]:
+        return registry.find(name)
 
     @property
     def exports(self) -> bool:
@@ -76,7 +80,7 @@ class Context:
 
     def __init__(self, device: OpenDevice, handle: Any) -> None:
         self.device, self.handle = device, handle
-        self.lock = threading.RLock()
+        self.lock: AbstractContextManager[object] = threading.RLock()
         # The graphs that have had a sound run, at any sizes.
         self.proven: weakref.WeakSet[Graph] = weakref.WeakSet()
         _release_with(self, device.driver.release_context, handle, None)

@@ -2,13 +2,14 @@
 
 import hashlib
 import sys
-from functools import cache
+from functools import cache, singledispatch
 from pathlib import Path
 
 from nnhal.driver.contract import Driver
 from nnhal.graph.operator import Operator
 
 
+@singledispatch
 def code_digest(driver: Driver) -> str:
     """SHA-256 of a C driver's library, and of the packages that define the driver's classes."""
     modules = {cls.__module__ for cls in type(driver).__mro__}

@@ -84,6 +84,15 @@ class NativeDriver(Driver):
         self.feature_level = self._table.feature_level
         self._execute = self._table.execute
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {
+            name: x for name, x in vars(self).items() if name not in ("_c", "_table", "_execute")
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        NativeDriver.__init__(self, state["library"])
+        vars(self).update(state)
+
     def offers(self, function: str) -> bool:
         return holds(self._table, function) and bool(getattr(self._table, function))
 

@@ -3,6 +3,7 @@
 Of several drivers with one name, a registered one wins, then one on `NNHAL_DRIVER_PATH`.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import EntryPoint, entry_points
@@ -37,6 +38,10 @@ def register(driver: Driver) -> None:
 
 def unregister(name: str) -> None:
     del _registered[name]
+
+
+def registered() -> Mapping[str, Driver]:
+    return _registered
 
 
 @cache
@@ -88,6 +93,10 @@ def _load(name: str) -> tuple[Driver, list[Device]]:
     return driver, found
 
 
+def devices_of(name: str) -> list[Device]:
+    return _load(name)[1]
+
+
 def find(name: str) -> tuple[Driver, int, Device]:
     """The driver of the device `name`, the device's index in it, and its description."""
     driver, found = _load(name.partition(":")[0])
@@ -103,7 +112,7 @@ def survey() -> tuple[list[Device], dict[str, str]]:
     usable, absent = [], {}
     for name in driver_names():
         try:
-            usable += _load(name)[1]
+            usable += devices_of(name)
         except DeviceUnavailableError as error:
             absent[name] = str(error)
     return usable, absent | on_path()[1]
