@@ -70,6 +70,13 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   file(GLOB quantized ${native}/kernels/quantized/*.c)
   set_property(SOURCE ${quantized} APPEND PROPERTY COMPILE_OPTIONS
                $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_avx512>:-mavx512vnni>)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
+  add_kernels(neon -DFOR_NEON)
+  # The dot product extension adds nothing for floats. GCC's early scheduling would load all rows
+  # of a tile at once, and push sums out of their registers.
+  file(GLOB kernels ${native}/kernels/quantized/*.c)
+  add_kernels(neondot -DFOR_NEON -DFOR_NEONDOT -march=armv8.2-a+dotprod
+              $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
 find_package(Threads REQUIRED)

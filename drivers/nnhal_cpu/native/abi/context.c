@@ -6,18 +6,32 @@
 #include "abi/entries.h"
 #include "kernels/quantized/kernels.h"
 
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+#if defined(__x86_64__)
+#define ON_X86(table) &table
+#define ON_ARM(table) NULL
+#elif defined(__aarch64__)
+#define ON_X86(table) NULL
+#define ON_ARM(table) &table
+#else
+#define ON_X86(table) NULL
+#define ON_ARM(table) NULL
+#endif
+
+/* Each follows the one that it extends. As a cap, one allows as many extensions of any family. */
 static const struct {
     const char *name;
+    int extensions;
     const Kernels *kernels;
 } isas[] = {
-    [ISA_SCALAR] = {"scalar", &kernels_scalar},
-#ifdef __x86_64__
-    [ISA_AVX2] = {"avx2", &kernels_avx2},
-    [ISA_AVX512] = {"avx512", &kernels_avx512},
-#else
-    [ISA_AVX2] = {"avx2", NULL},
-    [ISA_AVX512] = {"avx512", NULL},
-#endif
+    [ISA_SCALAR] = {"scalar", 0, &kernels_scalar},
+    [ISA_AVX2] = {"avx2", 1, ON_X86(kernels_avx2)},
+    [ISA_AVX512] = {"avx512", 2, ON_X86(kernels_avx512)},
+    [ISA_NEON] = {"neon", 1, ON_ARM(kernels_neon)},
+    [ISA_NEONDOT] = {"neondot", 2, ON_ARM(kernels_neon)},
 };
 
 static Isa best_isa(void) {
@@ -26,6 +40,10 @@ static Isa best_isa(void) {
     if (HAS("avx2") && HAS("fma") && HAS("f16c"))
         return HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") ? ISA_AVX512
                                                                                        : ISA_AVX2;
+#elif defined(__aarch64__) && defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? ISA_NEONDOT : ISA_NEON;
+#elif defined(__aarch64__)
+    return ISA_NEON;
 #endif
     return ISA_SCALAR;
 }
@@ -34,6 +52,9 @@ static const QuantizedKernels *quantized_kernels(Isa isa) {
 #ifdef __x86_64__
     if (isa != ISA_SCALAR)
         return isa == ISA_AVX512 && HAS("avx512vnni") ? &quantized_avx512 : &quantized_avx2;
+#elif defined(__aarch64__)
+    if (isa != ISA_SCALAR)
+        return isa == ISA_NEONDOT ? &quantized_neondot : &quantized_neon;
 #endif
     (void)isa;
     return &quantized_scalar;
@@ -46,12 +67,13 @@ static nnhal_status choose_isa(Isa *isa, nnhal_error *error) {
         return NNHAL_OK;
     for (int i = 0; i < LENGTH(isas); i++) {
         if (strcmp(cap, isas[i].name) == 0) {
-            *isa = (Isa)lesser(*isa, i);
+            while (isas[*isa].extensions > isas[i].extensions)
+                *isa = isas[*isa].extensions > 1 ? *isa - 1 : ISA_SCALAR;
             return NNHAL_OK;
         }
     }
     return fail(error, NNHAL_INVALID_ARGUMENT,
-                "NNHAL_CPU_ISA is '%.40s', but must be avx512, avx2 or scalar", cap);
+                "NNHAL_CPU_ISA is '%.40s', but must be neondot, neon, avx512, avx2 or scalar", cap);
 }
 
 nnhal_status read_settings(uint32_t device, const nnhal_settings *settings, Isa *isa,
@@ -75,7 +97,8 @@ nnhal_status get_traits(uint32_t device, const nnhal_settings *settings, nnhal_t
     traits->ignored_settings =
         settings->precision == NNHAL_PRECISION_EXACT ? 0 : NNHAL_SETTING_PRECISION;
     snprintf(traits->fingerprint, sizeof traits->fingerprint, "%s %s%s", DRIVER_PROCESSOR,
-             isas[isa].name, quantized_kernels(isa)->multiplies_bytes ? " vnni" : "");
+             isas[isa].name,
+             isa == ISA_AVX512 && quantized_kernels(isa)->multiplies_bytes ? " vnni" : "");
     return NNHAL_OK;
 }
 

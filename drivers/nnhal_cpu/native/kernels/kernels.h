@@ -5,7 +5,7 @@
 #include "base/sizes.h"
 #include "kernels/activation.h"
 
-typedef enum Isa { ISA_SCALAR, ISA_AVX2, ISA_AVX512 } Isa;
+typedef enum Isa { ISA_SCALAR, ISA_AVX2, ISA_AVX512, ISA_NEON, ISA_NEONDOT } Isa;
 
 /* `count` results from dense operands. `out` may be one of them. */
 typedef void Loop(int64_t count, void *out, const void *const *in);
@@ -159,7 +159,7 @@ typedef struct Kernels {
 #undef FIELD
 } Kernels;
 
-extern const Kernels kernels_scalar, kernels_avx2, kernels_avx512;
+extern const Kernels kernels_scalar, kernels_avx2, kernels_avx512, kernels_neon;
 
 /* In floats. */
 static inline int64_t packed_count(const Kernels *kernels, const Matrix *b) {

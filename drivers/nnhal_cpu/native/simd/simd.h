@@ -19,6 +19,8 @@
 #include "simd/avx512.h"
 #elif defined(FOR_AVX2)
 #include "simd/avx2.h"
+#elif defined(FOR_NEON)
+#include "simd/neon.h"
 #else
 #include "simd/portable.h"
 #endif

@@ -148,6 +148,7 @@ typedef struct Folding {
 typedef struct QuantizedKernels {
     int64_t lanes, panel;
     bool multiplies_bytes;
+    int32_t byte_sign; /* what FORM_BYTES takes off the input's levels: 0, or 0x80 for int8 */
 #define FIELD(result, name, parameters) result(*name) parameters;
     EACH_QUANTIZED_KERNEL(FIELD)
 #undef FIELD
@@ -155,3 +156,4 @@ typedef struct QuantizedKernels {
 
 /* The last needs VNNI. */
 extern const QuantizedKernels quantized_scalar, quantized_avx2, quantized_avx512;
+extern const QuantizedKernels quantized_neon, quantized_neondot;

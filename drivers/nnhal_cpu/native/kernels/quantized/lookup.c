@@ -46,7 +46,9 @@ void KERNEL(look_up)(const uint8_t *table, uint8_t *out, const uint8_t *x, int64
         return;
     }
 #endif
-#ifdef HAS_B_PICK
+#if defined(HAS_B_LOOK_UP)
+    EACH_BYTES(b_store(out + i, b_look_up(table, b_load(x + i, n)), 0, 4, n))
+#elif defined(HAS_B_PICK)
     EACH_BYTES(b_store(out + i, pick_by_sixteen(table, b_load(x + i, n)), 0, 4, n))
 #else
     EACH_BYTES(for (int j = 0; j < n; j++) out[i + j] = table[x[i + j]])

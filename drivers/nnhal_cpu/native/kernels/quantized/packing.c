@@ -11,7 +11,8 @@ void KERNEL(stage)(Form form, void *out, const void *x, int64_t count, const Cod
     if (form == FORM_BYTES) {
         for (int64_t i = 0; i < count; i += sizeof(Bytes)) {
             const int n = (int)lesser(sizeof(Bytes), count - i);
-            b_store((char *)out + i, b_load((const char *)x + i, n) ^ (uint8_t)flip, 0, 4, n);
+            b_store((char *)out + i, b_load((const char *)x + i, n) ^ (uint8_t)(flip ^ BYTE_SIGN),
+                    0, 4, n);
         }
     } else if (coding->storage == STORAGE_BYTE) {
         EACH_VECTOR(count,
@@ -27,8 +28,8 @@ INLINE void zip_four(const Zip *zip, uint32_t *out, int64_t at, int count) {
     Bytes rows[4];
     Ints steps[4];
     UNROLL for (int r = 0; r < 4; r++) rows[r] =
-        zip->rows[r] ? b_load(zip->rows[r] + at, count) ^ (uint8_t)zip->coding.flip
-                     : (Bytes){0} + (uint8_t)zip->coding.zero;
+        zip->rows[r] ? b_load(zip->rows[r] + at, count) ^ (uint8_t)(zip->coding.flip ^ BYTE_SIGN)
+                     : (Bytes){0} + (uint8_t)(zip->coding.zero ^ BYTE_SIGN);
     zip_bytes(steps, rows);
     UNROLL for (int i = 0; i < 4; i++) i_store(out + i * LANES, steps[i]);
 }

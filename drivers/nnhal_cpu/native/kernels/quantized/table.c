@@ -6,5 +6,6 @@ const QuantizedKernels KERNEL(quantized) = {.lanes = LANES,
                                             .panel = PANEL,
 #ifdef HAS_DOT_BYTES
                                             .multiplies_bytes = true,
+                                            .byte_sign = BYTE_SIGN,
 #endif
                                             EACH_QUANTIZED_KERNEL(ENTRY)};

@@ -167,9 +167,9 @@ nnhal_status run_quantized_depthwise(const Call *call) {
     const Factors *f = &conv->product.factors;
     const Window *w = &conv->window;
     const Tensor *x = call->node->inputs[0];
+    const int32_t zero = input_zero(call->node);
     Job job = {call, input(call, 0), coding_of(x),
-               (uint16_t)input_zero(call->node) *
-                   (f->form == FORM_BYTES ? 0x01010101u : 0x00010001u)};
+               f->form == FORM_BYTES ? (uint8_t)zero * 0x01010101u : (uint16_t)zero * 0x00010001u};
     refresh_factors(call);
     if (w->out_channels != w->channels) {
         copy_strided(call, dtype_size(x->dtype), 2,

@@ -62,8 +62,9 @@ Form fastest_form(const Node *node, const Context *context, bool by_column) {
 }
 
 int32_t input_zero(const Node *node) {
+    const Factors *f = node->state;
     const Coding x = coding_of(node->inputs[0]);
-    return x.storage == STORAGE_WORD ? x.zero - 0x8000 : x.zero;
+    return x.zero - (x.storage == STORAGE_WORD ? 0x8000 : f->sign);
 }
 
 static int64_t joined(float scale, int32_t rest) {
@@ -99,6 +100,7 @@ nnhal_status plan_factors(Node *node, Context *context, nnhal_error *error) {
     Epilogue *epilogue = &f->epilogue;
     const Tensor *weights = node->inputs[1], *bias = node->input_count > 2 ? node->inputs[2] : NULL;
     const int64_t lanes = context->quantized->lanes;
+    f->sign = f->form == FORM_BYTES ? context->quantized->byte_sign : 0;
     epilogue->finish.flip = coding_of(node->outputs[0]).flip;
     if (node->has_residual)
         epilogue->finish.residual_flip = coding_of(node->inputs[node->input_count]).flip;

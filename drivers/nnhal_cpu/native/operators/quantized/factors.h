@@ -32,6 +32,7 @@ typedef struct Factors {
     Source (*source)(const Node *node, int64_t part, int64_t segment);
     int64_t variant; /* all else that `source` depends on */
 
+    int32_t sign; /* what is taken off the levels of an input of bytes */
     int64_t depth, steps, part_bytes;
     int64_t zero_bytes; /* of the panel of the weights' zero point that starts a part, or 0 */
     const char *packed; /* NULL if they are packed on each run... */

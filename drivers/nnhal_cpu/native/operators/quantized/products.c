@@ -25,7 +25,9 @@ static void plan_staging(Node *node) {
     Product *p = node->state;
     const Factors *f = &p->factors;
     const int64_t size = element_size(f->form);
-    const nnhal_dtype native = f->form == FORM_BYTES ? NNHAL_UINT8 : NNHAL_INT16;
+    const nnhal_dtype native = f->form != FORM_BYTES ? NNHAL_INT16
+                               : f->sign             ? NNHAL_INT8
+                                                     : NNHAL_UINT8;
     p->sample_pitch = p->channels * size;
     for (int axis = WIDTH; axis >= DEPTH; axis--) {
         p->pitches[axis] = p->sample_pitch;

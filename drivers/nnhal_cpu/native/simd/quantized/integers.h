@@ -20,15 +20,29 @@ INLINE Vec to_floats(Ints x) { return __builtin_convertvector(x, Vec); }
 
 /* The four bytes at `p`, however it is aligned, in every lane. */
 INLINE Ints i_repeat(const void *p) {
+#ifdef FOR_NEON
+    /* GCC would load one lane and then spread it, in a slot that a product could have had. */
+    Ints x;
+    __asm__("ld1r {%0.4s}, %1" : "=w"(x) : "Q"(*(const char (*)[4])p));
+    return x;
+#else
     int32_t x;
     memcpy(&x, p, sizeof x);
     return i_set(x);
+#endif
 }
 
 #if defined(FOR_AVX512)
 #include "simd/quantized/avx512.h"
 #elif defined(FOR_AVX2)
 #include "simd/quantized/avx2.h"
+#elif defined(FOR_NEON)
+#include "simd/quantized/neon.h"
 #else
 #include "simd/quantized/portable.h"
+#endif
+
+/* What dot_bytes wants taken off the levels of its input: 0x80 if it multiplies int8 by int8. */
+#ifndef BYTE_SIGN
+#define BYTE_SIGN 0
 #endif

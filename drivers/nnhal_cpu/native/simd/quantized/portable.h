@@ -15,11 +15,7 @@ INLINE Bytes b_max(Bytes a, Bytes b) { return (Bytes)v_select((Mask)(a > b), (Ve
 INLINE Ints to_nearest(Vec x) { return (Ints)((Bits)(x + WHOLE) - (Bits)v_set(WHOLE)); }
 
 INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
-#if defined(__aarch64__)
-    const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
-    const Bits pairs =
-        (Bits)vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y));
-#elif defined(__SSE2__)
+#ifdef __SSE2__
     const Bits pairs = (Bits)_mm_madd_epi16((__m128i)a, (__m128i)b);
 #else
     const Ints low = ((Ints)((Bits)a << 16) >> 16) * ((Ints)((Bits)b << 16) >> 16);
