@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import decoding, floats, int8, memory, placement
+from benchmarks import decoding, floats, int8, memory, placement, small_models
 from benchmarks.bench import Bench
 
 SUITES = {
@@ -18,6 +18,7 @@ SUITES = {
     "avx2": floats.avx2,
     "relaxed": floats.relaxed,
     "int8": int8.int8,
+    "small": small_models.small,
     "decode": decoding.decoding,
     "memory": memory.memory,
     "drivers": placement.drivers,
