@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.18)
 project(nnhal_cpu LANGUAGES C)
 
 option(NNHAL_WERROR "Treat compiler warnings as errors" OFF)
+option(NNHAL_EMULATE_AVX512 "For tests: run the AVX-512 kernels on AVX2, through SIMDe" OFF)
 set(NNHAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -64,6 +65,13 @@ add_kernels(scalar)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   set(avx2 -mavx2 -mfma -mf16c)
   add_kernels(avx2 -DFOR_AVX2 ${avx2})
+endif()
+if(NNHAL_EMULATE_AVX512)
+  add_kernels(avx512 -DFOR_AVX512 -DEMULATED_AVX512 ${avx2} -O1 -w -Wno-psabi
+              -I${CMAKE_CURRENT_SOURCE_DIR}/tests/cpu/emulation)
+  set_source_files_properties(${native}/abi/context.c PROPERTIES COMPILE_DEFINITIONS
+                              EMULATED_AVX512)
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx512 -DFOR_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprfchw
               -mprefer-vector-width=512)
   # Processors with AVX-512 but no VNNI use the AVX2 kernels for quantized tensors.

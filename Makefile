@@ -8,7 +8,7 @@ DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
 ARGS ?=
 
-.PHONY: help setup demo test test-slow lint format bench conform mutants coverage docs
+.PHONY: help setup demo test test-slow test-avx512 lint format bench conform mutants coverage docs
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
@@ -28,6 +28,12 @@ test: $(READY) ## run the tests
 
 test-slow: $(READY) ## run the long tests, which download pretrained models
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; needs libsimde-dev
+	cmake -S . -B build/avx512 -DNNHAL_EMULATE_AVX512=ON
+	cmake --build build/avx512 --target nnhal_cpu --parallel 4
+	NNHAL_TEST_CPU_LIBRARY=build/avx512/libnnhal_cpu.so $(BIN)/python -m pytest tests/cpu -k avx512
+	$(BIN)/nnhal conform --driver build/avx512/libnnhal_cpu.so --device cpu --quick $(ARGS)
 
 lint: $(READY) ## check style, types and the layering of imports
 	$(BIN)/ruff check .

@@ -1,11 +1,18 @@
+import os
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import nnhal
-from nnhal.driver import OpenDevice, Settings, evaluate, graph_of
+from nnhal.driver import NativeDriver, OpenDevice, Settings, evaluate, graph_of, register
 
 ISAS = ["avx512", "avx2", "scalar"]
 GUARD = 0xA5
+
+# Another build of the driver to test, in place of the installed one.
+if library := os.environ.get("NNHAL_TEST_CPU_LIBRARY"):
+    register(NativeDriver(Path(library).resolve()))
 
 
 class Bench:

@@ -34,9 +34,14 @@ static const struct {
     [ISA_NEONDOT] = {"neondot", 2, ON_ARM(kernels_neon)},
 };
 
+#ifdef EMULATED_AVX512
+#define HAS(feature) (strstr(feature, "avx512") || __builtin_cpu_supports(feature))
+#else
+#define HAS __builtin_cpu_supports
+#endif
+
 static Isa best_isa(void) {
 #ifdef __x86_64__
-#define HAS __builtin_cpu_supports
     if (HAS("avx2") && HAS("fma") && HAS("f16c"))
         return HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") ? ISA_AVX512
                                                                                        : ISA_AVX2;

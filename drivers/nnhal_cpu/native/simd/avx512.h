@@ -30,8 +30,19 @@ INLINE void v_store_part(float *p, Vec x, int count) {
         _mm512_mask_storeu_ps(p, first_lanes(count), x);
 }
 
+/* ACCUMULATE is for the instructions whose intrinsics make GCC copy every accumulator in every
+ * step. They need no compiler flag either, so the rest of a file cannot come to depend on them. */
+#ifdef EMULATED_AVX512
+#define IN_REGISTER(x) (void)(x)
+#define ACCUMULATE(name, sums, a, b)                                                               \
+    sums = (__typeof__(sums))emulated_##name((__m512i)(sums), (__m512i)(a), (__m512i)(b))
+#else
+#define IN_REGISTER(x) __asm__("" : "+v"(x))
+#define ACCUMULATE(name, sums, a, b) __asm__(#name " %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b))
+#endif
+
 INLINE Vec v_kept(Vec x) {
-    __asm__("" : "+v"(x));
+    IN_REGISTER(x);
     return x;
 }
 

@@ -7,14 +7,13 @@ INLINE Ints i_max(Ints a, Ints b) { return (Ints)_mm512_max_epi32((__m512i)a, (_
 INLINE Bytes b_max(Bytes a, Bytes b) { return (Bytes)_mm512_max_epu8((__m512i)a, (__m512i)b); }
 INLINE Ints to_nearest(Vec x) { return (Ints)_mm512_cvtps_epi32(x); }
 
-/* With the intrinsics, GCC copies every accumulator in every step. */
 INLINE Ints dot_bytes(Ints sums, Ints unsigned_bytes, Ints signed_bytes) {
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(unsigned_bytes), "v"(signed_bytes));
+    ACCUMULATE(vpdpbusd, sums, unsigned_bytes, signed_bytes);
     return sums;
 }
 
 INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
-    __asm__("vpdpwssd %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
+    ACCUMULATE(vpdpwssd, sums, a, b);
     return sums;
 }
 
