@@ -47,7 +47,7 @@ def load_table(library: Path) -> tuple[Any, Any]:
     except OSError as error:
         reason = str(error).rpartition(f"{library}: ")[2]
         raise DeviceUnavailableError(f"cannot load {library}: {reason}") from None
-    except AttributeError:
+    except ffi.error:
         raise DriverError(
             f"{library} does not export the symbol nnhal_get_driver. "
             "Define it as <nnhal/driver.h> declares it."
