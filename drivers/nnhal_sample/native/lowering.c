@@ -142,7 +142,7 @@ static const struct lowering {
 static const char *describe(const nnhal_tensor *tensor, bool is_bias, hw_operand *operand) {
     const nnhal_quantization *q = tensor->quantization;
     if (tensor->dtype == NNHAL_FLOAT32)
-        return "float32 is not supported; with precision=relaxed the host casts it to float16";
+        return "float32 runs only as float16, with precision=relaxed";
     if (q ? tensor->dtype != NNHAL_INT8 && !(tensor->dtype == NNHAL_INT32 && is_bias)
           : tensor->dtype != NNHAL_FLOAT16)
         return "only float16 and quantized int8 are supported";

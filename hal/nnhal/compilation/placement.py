@@ -3,23 +3,25 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
+from typing import NamedTuple
 
 from nnhal.compilation.blanks import without_results
 from nnhal.compilation.selection import DeviceFailure, Selection
-from nnhal.compilation.support import NO_SAMPLE, ask
+from nnhal.compilation.support import NO_SAMPLE, ask, enclose
 from nnhal.driver.access import OpenDevice
 from nnhal.errors import Error, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import HostOperator
 from nnhal.model.program import Program
 from nnhal.passes.decomposition import alternatives
+from nnhal.passes.narrowing import Narrower
 
 
 class Host(Enum):
     """Work that no device gets."""
 
     SHAPES = "depends on shapes alone, so it runs once for each set of them"
-    DATA = "a host operator"
+    DATA = "a host operator, or a cast for a device that has only float16"
 
 
 Place = OpenDevice | Host
@@ -73,6 +75,11 @@ def place(
     return Placement(replace(program, graph=placed), placer.places, placer.refusals)
 
 
+class _Narrowed(NamedTuple):
+    node: Node
+    device: OpenDevice
+
+
 class _Placer:
     def __init__(self, selection: Selection, preferred: Mapping[Node, OpenDevice]) -> None:
         self._selection = selection
@@ -124,15 +131,20 @@ class _Placer:
         ) and all(self._covers(devices, subgraph) for subgraph in inner)
 
     def _choose(
-        self, node: Node, among: Sequence[Node], devices: Sequence[OpenDevice]
-    ) -> OpenDevice | Graph | None:
-        """The device for `node`, or the placed graph that stands for it."""
+        self, node: Node, among: Sequence[Node], devices: Sequence[OpenDevice], narrower: Narrower
+    ) -> OpenDevice | Graph | _Narrowed | None:
+        """The device for `node`, or what stands for it: a placed graph, or itself in float16."""
         for device in devices:
             reason = self._answer(device, node, among)
             if reason is None:
                 return device
             if spelling := self._spelling([device], node):
                 return self.place(spelling, [device])
+            if device.settings.precision == "relaxed" and (narrow := narrower.probe(node)):
+                if self._covers([device], enclose([narrow])):
+                    return _Narrowed(narrow, device)
+                if (other := self._answers[device, narrow]) != reason:
+                    reason = self._answers[device, node] = f"{reason}; in float16: {other}"
             for name in node.origins:
                 self.refusals.setdefault((name, device.info.name), reason)
         if spelling := self._spelling(devices, node):
@@ -144,16 +156,22 @@ class _Placer:
         work = host_work(graph)
         among = [node for node in graph.nodes if node not in work]
         aliases: dict[Value, Value] = {}
-        nodes = []
+        nodes, narrower = [], Narrower()
 
         def add(node: Node, place: Place) -> None:
             inputs = tuple(aliases.get(value, value) for value in node.inputs)
             nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
             self.places[nodes[-1]] = place
 
-        for node in graph.nodes:
-            choice = work.get(node) or self._choose(node, among, devices or self._candidates(node))
-            if isinstance(choice, Graph):
+        def put(node: Node, choice: Place | Graph | _Narrowed | None) -> None:
+            if isinstance(choice, _Narrowed):
+                before, after = narrower.casts(node)
+                for cast in before:
+                    add(cast, Host.DATA)
+                put(choice.node, self._choose(choice.node, (), [choice.device], narrower))
+                for cast in after:
+                    add(cast, Host.DATA)
+            elif isinstance(choice, Graph):
                 for part in choice.nodes:
                     add(part, self.places[part])
                 for old, new in zip(node.outputs, choice.outputs, strict=True):
@@ -163,7 +181,12 @@ class _Placer:
                 add(replace(node, op=node.op.replace(**placed)), Host.DATA)
             elif choice is not None:
                 add(node, choice)
-        return Graph(graph.inputs, tuple(nodes), tuple(aliases.get(v, v) for v in graph.outputs))
+
+        for node in graph.nodes:
+            candidates = () if node in work else devices or self._candidates(node)
+            put(node, work.get(node) or self._choose(node, among, candidates, narrower))
+        placed = Graph(graph.inputs, tuple(nodes), tuple(aliases.get(v, v) for v in graph.outputs))
+        return placed.pruned() if narrower.used else placed
 
     def explain(self, program: Program) -> Iterator[str]:
         names = {device.info.name: None for _, devices in self.unplaced for device in devices}

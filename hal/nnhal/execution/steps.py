@@ -18,7 +18,6 @@ from nnhal.execution.recent import Recent
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.evaluation import evaluate
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.operator import HostOperator
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
@@ -216,7 +215,7 @@ class ShapeStep(Step):
 
 
 class HostStep(Step):
-    """One host operator."""
+    """One host operator, or one cast."""
 
     def _make(self, sizes: Sizes) -> Any:
         return self.graph.nodes[0].op.sized(sizes)
@@ -224,9 +223,8 @@ class HostStep(Step):
     def run(self, frame: Frame, sizes: dict[str, int]) -> None:
         (node,) = self.graph.nodes
         op = self._prepared(sizes)
-        assert isinstance(op, HostOperator)
         results = self._evaluate(node, frame, op)
         frame.update(zip(node.outputs, results, strict=True))
-        measured = op.measure(operands(frame, node.inputs), results)
+        measured = op.measure(operands(frame, node.inputs), results) if op.binds else ()
         for symbol, size in zip(op.binds, measured, strict=True):
             bind(sizes, symbol, size, self._name(node))

@@ -1,0 +1,72 @@
+"""Spells float32 nodes in float16, for a device that has nothing wider."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.errors import InvalidModelError
+from nnhal.graph.nodes import Node, Value, constant
+from nnhal.graph.types import FLOAT16, FLOAT32, Array
+from nnhal.graph.validation import check_node
+
+
+class Narrower:
+    """For the nodes of one graph, in their order. Each float32 value has one float16 twin."""
+
+    def __init__(self) -> None:
+        self._twins: dict[Value, Value] = {}
+        # The values whose twins the graph computes already.
+        self._computed: set[Value] = set()
+
+    @property
+    def used(self) -> bool:
+        return bool(self._computed)
+
+    def probe(self, node: Node) -> Node | None:
+        """The node in float16, or None if it has no float32 or cannot do without."""
+        values = node.inputs + node.outputs
+        if node.quantized or all(value.dtype != FLOAT32 for value in values):
+            return None
+        try:
+            inputs, outputs = (tuple(map(self._twin, vs)) for vs in (node.inputs, node.outputs))
+            check_node(narrow := replace(node, inputs=inputs, outputs=outputs))
+        except (InvalidModelError, FloatingPointError):
+            return None
+        return narrow
+
+    def casts(self, node: Node) -> tuple[list[Node], list[Node]]:
+        """What must run before and after the probe that takes the node's place.
+
+        A later probe reads this one's results as they are, so the casts back may go unused.
+        """
+        before = [
+            _cast(value, self._twins[value])
+            for value in dict.fromkeys(node.inputs)
+            if value.dtype == FLOAT32 and value.data is None and value not in self._computed
+        ]
+        after = [_cast(self._twins[y], y) for y in node.outputs if y in self._twins]
+        self._computed.update(node.inputs + node.outputs)
+        return before, after
+
+    def _twin(self, value: Value) -> Value:
+        if value.dtype != FLOAT32:
+            return value
+        if value not in self._twins and value.data is None:
+            self._twins[value] = Value(replace(value.type, dtype=FLOAT16))
+        elif value not in self._twins and value.data is not None:
+            self._twins[value] = constant(_halved(value.data))
+        return self._twins[value]
+
+
+def _halved(data: Array) -> Array:
+    """Raises `FloatingPointError` for data beyond float16's range, or wholly below it."""
+    with np.errstate(all="ignore", over="raise"):
+        if 0 < np.abs(data).max(initial=0) < np.finfo(FLOAT16).tiny:
+            raise FloatingPointError
+        return data.astype(FLOAT16)
+
+
+def _cast(source: Value, target: Value) -> Node:
+    """It stands for no operator of the model."""
+    return Node(ops.Cast(dtype=target.dtype), (source,), (target,))
