@@ -42,7 +42,8 @@ static const struct {
 
 static Isa best_isa(void) {
 #ifdef __x86_64__
-    if (HAS("avx2") && HAS("fma") && HAS("f16c"))
+    /* F16C is older than both, and Clang before version 19 cannot ask for it. */
+    if (HAS("avx2") && HAS("fma"))
         return HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") ? ISA_AVX512
                                                                                        : ISA_AVX2;
 #elif defined(__aarch64__) && defined(__linux__)

@@ -27,25 +27,31 @@ static uint64_t checksum(const Header *header) {
                         sizeof *header - sizeof header->checksum + header->count * sizeof(Record));
 }
 
-static int64_t first_use(const Partition *partition, int64_t index) {
-    int64_t first = 0;
-    while (partition->weights[first].data != partition->weights[index].data)
-        first++;
-    return first;
+/* `seen` is a hash table with room to spare, of earlier indices plus one. */
+static int64_t first_use(const Partition *partition, int64_t index, int64_t *seen, int64_t room) {
+    const void *data = partition->weights[index].data;
+    int64_t slot = (digest_word(0, (uintptr_t)data) >> 16) % room;
+    while (seen[slot] && partition->weights[seen[slot] - 1].data != data)
+        slot = (slot + 1) % room;
+    if (!seen[slot])
+        seen[slot] = index + 1;
+    return seen[slot] - 1;
 }
 
 nnhal_status export_partition(const Partition *partition, void *data, uint64_t capacity,
                               uint64_t *size, nnhal_error *error) {
     const int64_t count = partition->weight_count;
     const int64_t table = round_up(sizeof(Header) + count * sizeof(Record), CACHE_LINE);
-    Header *header = calloc(1, table);
+    const int64_t room = 2 * count + 1;
+    Header *header = calloc(1, table + room * sizeof(int64_t));
     if (!header)
         return out_of_memory(error, "an export");
     *header = (Header){0, build_digest(partition->context), partition->digest, table, count};
     Record *records = (Record *)(header + 1);
+    int64_t *seen = (int64_t *)((char *)header + table);
     for (int64_t i = 0; i < count; i++) {
         const WeightKey *key = &partition->weights[i].key;
-        const int64_t first = first_use(partition, i);
+        const int64_t first = first_use(partition, i, seen, room);
         records[i] = (Record){key->format - LIBRARY,
                               first < i ? records[first].offset : header->size, key->bytes};
         header->size += first < i ? 0 : round_up(key->bytes, CACHE_LINE);

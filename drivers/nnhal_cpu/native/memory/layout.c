@@ -4,16 +4,19 @@
 
 #include "base/error.h"
 
-typedef struct Block {
-    int64_t begin, end;
-    uint32_t last_use;
-} Block;
+/* With more gaps than this the smallest is given up, which keeps planning linear. */
+enum { MOST_GAPS = 128 };
 
-/* The blocks in use, by address. */
-typedef struct Live {
-    Block *blocks;
-    int64_t count, floor, peak;
-} Live;
+typedef struct Gap {
+    int64_t begin, end;
+} Gap;
+
+/* What is free: the gaps by address, and all from `top` on. */
+typedef struct Space {
+    Gap gaps[MOST_GAPS + 1];
+    int count;
+    int64_t top, peak;
+} Space;
 
 static void find_last_uses(Graph *graph) {
     for (uint32_t step = 0; step < graph->step_count; step++) {
@@ -25,23 +28,55 @@ static void find_last_uses(Graph *graph) {
     }
 }
 
-static void drop_dead(Live *live, uint32_t step) {
-    int64_t kept = 0;
-    for (int64_t i = 0; i < live->count; i++)
-        if (live->blocks[i].last_use >= step)
-            live->blocks[kept++] = live->blocks[i];
-    live->count = kept;
+static int64_t block_bytes(const Tensor *tensor) {
+    return round_up(tensor_bytes(tensor), CACHE_LINE);
+}
+
+static void remove_gap(Space *space, int i) {
+    memmove(&space->gaps[i], &space->gaps[i + 1], (--space->count - i) * sizeof(Gap));
 }
 
 /* The lowest gap that fits, which keeps the memory in use compact, and so in cache. */
-static void place(Live *live, Tensor *tensor) {
-    int64_t bytes = round_up(tensor_bytes(tensor), CACHE_LINE), begin = live->floor, i = 0;
-    for (; i < live->count && live->blocks[i].begin - begin < bytes; i++)
-        begin = live->blocks[i].end;
-    memmove(&live->blocks[i + 1], &live->blocks[i], (live->count++ - i) * sizeof(Block));
-    live->blocks[i] = (Block){begin, times(begin + bytes, 1), tensor->last_use};
-    live->peak = greater(live->peak, live->blocks[i].end);
-    tensor->offset = begin;
+static int64_t take(Space *space, int64_t bytes) {
+    for (int i = 0; i < space->count; i++) {
+        const Gap gap = space->gaps[i];
+        if (gap.end - gap.begin < bytes)
+            continue;
+        if ((space->gaps[i].begin += bytes) == gap.end)
+            remove_gap(space, i);
+        return gap.begin;
+    }
+    const int64_t begin = space->top;
+    space->top = times(begin + bytes, 1);
+    space->peak = greater(space->peak, space->top);
+    return begin;
+}
+
+static void give_back(Space *space, Gap gap) {
+    int i = 0;
+    while (i < space->count && space->gaps[i].begin < gap.begin)
+        i++;
+    if (i < space->count && space->gaps[i].begin == gap.end) {
+        gap.end = space->gaps[i].end;
+        remove_gap(space, i);
+    }
+    if (i > 0 && space->gaps[i - 1].end == gap.begin) {
+        gap.begin = space->gaps[i - 1].begin;
+        remove_gap(space, --i);
+    }
+    if (gap.end >= space->top) {
+        space->top = gap.begin;
+        return;
+    }
+    memmove(&space->gaps[i + 1], &space->gaps[i], (space->count++ - i) * sizeof(Gap));
+    space->gaps[i] = gap;
+    if (space->count <= MOST_GAPS)
+        return;
+    const Gap *least = space->gaps;
+    for (const Gap *other = least; other < space->gaps + space->count; other++)
+        if (other->end - other->begin < least->end - least->begin)
+            least = other;
+    remove_gap(space, (int)(least - space->gaps));
 }
 
 static bool can_overwrite(const Node *node, uint32_t index, uint32_t step) {
@@ -56,39 +91,50 @@ static bool can_overwrite(const Node *node, uint32_t index, uint32_t step) {
     return true;
 }
 
-static bool place_over_input(Live *live, const Node *node, uint32_t step) {
-    for (uint32_t i = 0; i < read_count(node) && i < 32; i++) {
-        if (!(node->overwrites >> i & 1) || !can_overwrite(node, i, step))
-            continue;
-        Block *block = live->blocks, *last = block + live->count - 1;
-        while (block < last && block->begin != (int64_t)node->inputs[i]->owner->offset)
-            block++;
-        block->last_use = node->outputs[0]->last_use;
-        node->outputs[0]->offset = block->begin;
-        return true;
+/* The owner whose memory the node's first output may take over, if any. */
+static Tensor *overwritten(const Node *node, uint32_t step) {
+    for (uint32_t i = 0; i < read_count(node) && i < 32; i++)
+        if (node->overwrites >> i & 1 && can_overwrite(node, i, step))
+            return node->inputs[i]->owner;
+    return NULL;
+}
+
+static void release_if_spent(Space *space, Tensor *tensor, uint32_t step, bool *holds) {
+    if (*holds && tensor->last_use == step) {
+        give_back(space, (Gap){tensor->offset, tensor->offset + block_bytes(tensor)});
+        *holds = false;
     }
-    return false;
 }
 
 nnhal_status lay_out(Graph *graph, int64_t *size, nnhal_error *error) {
-    Live live = {region_take(&graph->region, graph->tensor_count, sizeof(Block)), 0, *size, *size};
-    if (!live.blocks)
+    Space space = {.top = *size, .peak = *size};
+    /* For each tensor, whether it has a block at present. */
+    bool *holds = region_take(&graph->region, graph->tensor_count, sizeof *holds);
+    if (!holds)
         return out_of_memory(error, "the memory plan");
     find_last_uses(graph);
     for (uint32_t step = 0; step < graph->step_count; step++) {
         const Node *node = graph->steps[step];
-        drop_dead(&live, step);
         for (uint32_t i = 0; i < node->output_count; i++) {
             Tensor *output = node->outputs[i];
-            if (output->slot == SLOT_ARENA && output->count &&
-                !(i == 0 && place_over_input(&live, node, step)))
-                place(&live, output);
+            if (output->slot != SLOT_ARENA || !output->count)
+                continue;
+            const Tensor *old = i == 0 ? overwritten(node, step) : NULL;
+            output->offset = old ? (int64_t)old->offset : take(&space, block_bytes(output));
+            holds[output - graph->tensors] = true;
+            if (old)
+                holds[old - graph->tensors] = false;
+        }
+        for (uint32_t i = 0; i < read_count(node) + node->output_count; i++) {
+            Tensor *tensor =
+                i < read_count(node) ? node->inputs[i]->owner : node->outputs[i - read_count(node)];
+            release_if_spent(&space, tensor, step, &holds[tensor - graph->tensors]);
         }
     }
     for (Tensor *view = graph->tensors; view < graph->tensors + graph->tensor_count; view++) {
         view->slot = view->owner->slot;
         view->offset = view->owner->offset + view->start;
     }
-    *size = live.peak;
+    *size = space.peak;
     return NNHAL_OK;
 }

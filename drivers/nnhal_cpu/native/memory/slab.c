@@ -5,6 +5,13 @@
 
 enum { HUGE_PAGE = 2 << 20 };
 
+/* ASan guards only the ends of what comes from malloc. */
+#ifdef NNHAL_SANITIZED
+#define LEAST_MAPPED INT64_MAX
+#else
+#define LEAST_MAPPED (HUGE_PAGE / 2)
+#endif
+
 static void map_huge_pages(Slab *slab) {
     slab->size = round_up(slab->size, HUGE_PAGE);
     slab->mapped = slab->size + HUGE_PAGE;
@@ -24,7 +31,7 @@ Slab *slab_create(int64_t size) {
     if (!slab)
         return NULL;
     slab->size = round_up(greater(size, 1), CACHE_LINE);
-    if (size >= HUGE_PAGE / 2)
+    if (size >= LEAST_MAPPED)
         map_huge_pages(slab);
     else
         slab->data = aligned_alloc(CACHE_LINE, slab->size);

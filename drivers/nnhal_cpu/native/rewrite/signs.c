@@ -6,18 +6,12 @@ static bool is_signed_bytes(const Tensor *tensor) {
 }
 
 /* An operator that moves bytes as they are ties the signs of its first input and its output. */
-static bool spread_fixed_signs(const Graph *graph, bool *fixed) {
-    bool spread = false;
-    for (uint32_t step = 0; step < graph->step_count; step++) {
-        const Node *node = graph->steps[step];
-        if (!node || node->op->flags & MIXES_SIGNS || !is_signed_bytes(node->inputs[0]))
-            continue;
-        bool *from = &fixed[node->inputs[0] - graph->tensors];
-        bool *to = &fixed[node->outputs[0] - graph->tensors];
-        if (*from != *to)
-            *from = *to = spread = true;
-    }
-    return spread;
+static void tie_signs(const Graph *graph, const Node *node, bool *fixed) {
+    if (!node || node->op->flags & MIXES_SIGNS || !is_signed_bytes(node->inputs[0]))
+        return;
+    bool *from = &fixed[node->inputs[0] - graph->tensors];
+    bool *to = &fixed[node->outputs[0] - graph->tensors];
+    *from = *to = *from || *to;
 }
 
 nnhal_status drop_signs(Graph *graph, nnhal_error *error) {
@@ -26,8 +20,11 @@ nnhal_status drop_signs(Graph *graph, nnhal_error *error) {
         return out_of_memory(error, "the graph");
     for (uint32_t i = 0; i < graph->tensor_count; i++)
         fixed[i] = graph->tensors[i].slot != SLOT_ARENA;
-    while (spread_fixed_signs(graph, fixed))
-        continue;
+    /* The ties form trees: one walk carries a fixed sign to the root, and one to all the leaves. */
+    for (uint32_t step = graph->step_count; step-- > 0;)
+        tie_signs(graph, graph->steps[step], fixed);
+    for (uint32_t step = 0; step < graph->step_count; step++)
+        tie_signs(graph, graph->steps[step], fixed);
     for (uint32_t i = 0; i < graph->tensor_count; i++) {
         Tensor *tensor = &graph->tensors[i];
         if (fixed[i] || !is_signed_bytes(tensor))
