@@ -8,6 +8,7 @@ from google.protobuf.message import DecodeError
 from nnhal import InvalidModelError, Model, UnsupportedError, Value
 from nnhal.adapter import Request, Slot
 from nnhal_onnx.builder import Builder
+from nnhal_onnx.expansion import check_expansion
 from nnhal_onnx.inputs import declare_inputs
 from nnhal_onnx.tensors import TensorReader
 from nnhal_onnx.translation import Translator
@@ -16,6 +17,7 @@ from nnhal_onnx.translation import Translator
 def convert(request: Request) -> Model:
     request.forbid("an ONNX model", "dynamic_shapes", "signature", "inputs", "outputs")
     model = _parse(request.source)
+    check_expansion(model)
     b = Builder()
     reader = TensorReader(request.source if isinstance(request.source, Path) else None)
     inputs = declare_inputs(b, model.graph, request.args, request.kwargs)
@@ -27,7 +29,8 @@ def convert(request: Request) -> Model:
         if not isinstance(result, Value):
             raise UnsupportedError(f"the output '{name}' is not a tensor of a supported type")
         b.output(name, result)
-    slots = tuple(Slot([*distinct].index(name)) for name in names)
+    places = {name: Slot(index) for index, name in enumerate(distinct)}
+    slots = tuple(places[name] for name in names)
     return b.build(slots[0] if len(slots) == 1 else slots)
 
 

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from nnhal import InvalidModelError, UnsupportedError
-from nnhal.adapter import Array, DType
+from nnhal.adapter import Array, DType, limits
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: np.dtype("bool"),
@@ -63,6 +63,8 @@ class TensorReader:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
+        self._files: set[Path] = set()
+        self._unpacked = self._spare = 0
 
     def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array | Foreign:
         sparse = isinstance(tensor, onnx.SparseTensorProto)
@@ -73,6 +75,7 @@ class TensorReader:
         try:
             if any(size < 0 for size in tensor.dims):
                 raise ValueError("it has a negative size")
+            limits.RANK.check(len(tensor.dims), f"the tensor '{values.name}'")
             array = self._dense(values)
             if sparse:
                 array = self._spread(array, tensor)
@@ -80,7 +83,14 @@ class TensorReader:
             raise InvalidModelError(f"the tensor '{values.name}' is damaged: {error}") from None
         return array if code in DTYPES else Foreign(code, array)
 
+    def _unpack(self, elements: int, stored: int) -> None:
+        """Counts what takes more memory than it takes in the files."""
+        self._unpacked += elements
+        self._spare += stored * limits.FOLDING_PER_STORED
+        limits.FOLDING.check(self._unpacked, "the model", self._spare)
+
     def _spread(self, values: Array, tensor: onnx.SparseTensorProto) -> Array:
+        self._unpack(math.prod(tensor.dims), values.size)
         indices, dense = self._dense(tensor.indices), np.zeros(tuple(tensor.dims), values.dtype)
         if indices.ndim > 1:
             indices = np.asarray(np.ravel_multi_index(tuple(indices.T), dense.shape))
@@ -115,8 +125,12 @@ class TensorReader:
                     raise InvalidModelError(
                         f"{what} is truncated: it has {size} bytes, and needs {offset + length}"
                     )
+                length = length if length or 0 in tensor.dims else size - offset
+                # Any number of tensors may name the same bytes.
+                self._unpack(length, 0 if path in self._files else size)
+                self._files.add(path)
                 file.seek(offset)
-                return file.read(length if length or 0 in tensor.dims else -1)
+                return file.read(length)
         except OSError as error:
             raise InvalidModelError(f"cannot read {what}: {error.strerror}") from None
 
@@ -132,6 +146,6 @@ class TensorReader:
         named_inside = Path(os.path.normpath(folder / location)).is_relative_to(folder)
         if not (named_inside and any(map(path.is_relative_to, homes))):
             raise InvalidModelError(f"{what} lies outside the model's folder, {folder}")
-        if not path.is_file():
+        if not os.path.isfile(path):
             raise InvalidModelError(f"{what} is missing from the model's folder, {folder}")
         return path

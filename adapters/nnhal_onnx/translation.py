@@ -11,7 +11,7 @@ import onnx
 from onnx import AttributeProto, helper
 
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Refusals
+from nnhal.adapter import Refusals, limits
 from nnhal_onnx.builder import Body, Branch, Builder, Divergence, Site, require
 from nnhal_onnx.divergence import Forks
 from nnhal_onnx.ordering import needed, reads, subgraphs
@@ -20,7 +20,6 @@ from nnhal_onnx.resolution import Meaning, domain_of, resolve
 from nnhal_onnx.scope import REFUSED, Scope, versions_of
 from nnhal_onnx.tensors import Foreign, TensorReader, type_name
 
-_DEEPEST_CALL = 32
 # What Python and NumPy raise when a lowering meets inputs or attributes that do not fit together.
 _MISFITS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 
@@ -39,6 +38,7 @@ class Translator:
         self._functions = {(domain_of(f), f.name, f.overload): f for f in model.functions}
         self._refusals: Refusals | None = Refusals()
         self._surveyed: set[int] = set()
+        self._lowered = 0
         self._forks = Forks(b, self._trial)
         # Keyed by identity, and holding the message so that its identity lasts: a subgraph may be
         # lowered several times, and its weights must be shared.
@@ -92,7 +92,7 @@ class Translator:
     def _function(
         self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope
     ) -> Sequence[Any]:
-        require(caller.depth < _DEEPEST_CALL, f"the function {function.name} calls itself")
+        require(caller.depth < limits.NESTING.most, f"the function {function.name} calls itself")
         inputs, count = [caller[name] for name in node.input], len(function.input)
         require(len(inputs) <= count, f"it takes {count} inputs, but has {len(inputs)}")
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
@@ -141,6 +141,9 @@ class Translator:
         """Binds the node's outputs to what `lower` gives, or records why it cannot."""
         operator = f"{node.domain}.{node.op_type}" if domain_of(node) else str(node.op_type)
         source = scope.source_of(node)
+        # Bodies are lowered again for each round and each branch, even those that add nothing.
+        self._lowered += 1
+        limits.OPERATORS.check(self._lowered, "the model")
         try:
             with self._b.source(source):
                 scope.bind(node.output, lower())

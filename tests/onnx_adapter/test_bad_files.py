@@ -171,3 +171,32 @@ def test_a_malformed_graph_is_invalid(body, problem):
 def test_inputs_of_other_types_are_refused(declared):
     with pytest.raises(nnhal.UnsupportedError, match="the input 'x' is of type"):
         nnhal.convert(parse(f"g ({declared} x) => (y) {{ y = Identity(x) }}"))
+
+
+def test_functions_that_inline_to_billions_of_nodes_are_refused():
+    header = '<domain: "local", opset_import: ["local": 1, "": 21]>'
+    functions = [f"{header} F0 (x) => (y) {{ y = Neg(x) }}"] + [
+        f"{header} F{i + 1} (x) => (y) {{ t = local.F{i}(x) y = local.F{i}(t) }}" for i in range(30)
+    ]
+    with pytest.raises(nnhal.InvalidModelError, match=r"inlined.*operators.*limit"):
+        nnhal.convert(parse("g (float[2] x) => (y) { y = local.F30(x) }" + "\n".join(functions)))
+
+
+def test_a_constant_or_a_sparse_tensor_that_unfolds_to_gigabytes_is_refused():
+    text = "g (float[1] x) => (y) { c = ConstantOfShape(s) e = Exp(c) y = Add(x, e) }"
+    with pytest.raises(nnhal.InvalidModelError, match="from constants"):
+        nnhal.convert(parse(text, s=np.int64([2**16, 2**16])))
+    model = parse("g (float[1] x) => (y) { y = Add(x, w) }")
+    parts = (onnx.numpy_helper.from_array(x, "w") for x in (np.float32([1]), np.int64([0])))
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2**32]))
+    with pytest.raises(nnhal.InvalidModelError, match="from constants"):
+        nnhal.convert(model)
+
+
+@pytest.mark.parametrize("location", ["x" * 5000, "a\0b", "", "."])
+def test_external_data_under_an_impossible_name_is_invalid(external, location):
+    model = onnx.load(external, load_external_data=False)
+    model.graph.initializer[0].external_data[0].value = location
+    external.write_bytes(model.SerializeToString())
+    with pytest.raises(nnhal.InvalidModelError, match="the tensor 'w'"):
+        nnhal.convert(external)

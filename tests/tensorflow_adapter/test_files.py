@@ -240,3 +240,14 @@ def test_the_public_keras_2_files_match(models, name, shape, high, tmp_path):
     truth = keras.saving.load_model(path, compile=False)
     calls = floats(1, *shape, low=0, high=high), floats(3, *shape, low=0, high=high / 4)
     check_on_cpu(models / f"{name}.h5", truth, *calls)
+
+
+def test_a_file_on_which_hdf5_never_returns_is_invalid(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file.attrs["model_config"] = "{}"
+    content = bytearray((tmp_path / "model.h5").read_bytes())
+    # A first object of number 0 and size 0 keeps the reader of the global heap in its place.
+    heap = content.index(b"GCOL")
+    content[heap + 16 : heap + 32] = bytes(16)
+    with pytest.raises(nnhal.InvalidModelError, match="damaged"):
+        nnhal.convert(bytes(content))

@@ -4,6 +4,7 @@ import contextlib
 import subprocess
 import sys
 
+import flatbuffers
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -150,3 +151,40 @@ def test_neither_tensorflow_nor_litert_is_imported(tmp_path):
         "assert not {'tensorflow', 'ai_edge_litert'} & set(sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, tmp_path / "model.tflite"], check=True)
+
+
+def test_subgraphs_that_inline_to_billions_of_operators_are_refused():
+    writer = Writer()
+    for level in range(30):
+        g = writer.subgraph()
+        call = {"options": "StableHLOComposite", "decompositionSubgraphIndex": level + 1}
+        y = g.op("STABLEHLO_COMPOSITE", given(floats(2)), **call)
+        g.gives(g.op("STABLEHLO_COMPOSITE", y, **call))
+    g = writer.subgraph()
+    g.gives(g.op("NEG", given(floats(2))))
+    with pytest.raises(nnhal.InvalidModelError, match=r"inlined.*operators.*limit"):
+        nnhal.convert(writer.content())
+
+
+def test_a_variable_of_gigabytes_is_refused():
+    state = Tensor(floats(1), role="variable", fields={"shape": [2**15, 2**15]})
+    with pytest.raises(nnhal.InvalidModelError, match="limit"):
+        nnhal.convert(single("NEG", state).build()[0])
+
+
+def test_tables_that_share_their_bytes_cannot_unfold_without_end():
+    builder = flatbuffers.Builder()
+
+    def table_of(slot, item):
+        builder.StartVector(4, 2000, 4)
+        for _ in range(2000):
+            builder.PrependUOffsetTRelative(item)
+        vector = builder.EndVector()
+        builder.StartObject(slot + 1)
+        builder.PrependUOffsetTRelativeSlot(slot, vector, 0)
+        return builder.EndObject()
+
+    builder.StartObject(0)
+    builder.Finish(table_of(2, table_of(0, builder.EndObject())), file_identifier=b"TFL3")
+    with pytest.raises(nnhal.InvalidModelError, match="over and over"):
+        nnhal.convert(bytes(builder.Output()))

@@ -23,6 +23,7 @@ def convert(request: Request) -> Model:
     request.forbid("a Keras file", "signature", "inputs", "outputs")
     source = request.source
     with keras_archive.reading(source):
+        keras_archive.require_sound_hdf5(source, source)
         file = h5py.File(source if isinstance(source, Path) else io.BytesIO(source), "r")
     with file:
         with keras_archive.reading(source):
@@ -36,7 +37,7 @@ def convert(request: Request) -> Model:
         if not version.startswith("2"):
             return keras_archive.convert_file(request, config, ".h5")
         with keras_archive.reading(source):
-            traceable = _keras2(config, _inside(file, "model_weights"), source)
+            traceable = _keras2(config, file["model_weights"], source)
         return tracing.convert(traceable, request)
 
 
@@ -87,7 +88,7 @@ def _load(network: Network, weights: Any) -> None:
     for name, step in network.steps.items():
         trainable, others = step.weights()
         variables = trainable + others
-        stored = [_dataset(weights, f"{name}/{entry}") for entry in _weight_names(weights, name)]
+        stored = [weights[f"{name}/{entry}"] for entry in _weight_names(weights, name)]
         expected, found = ([tuple(x.shape) for x in side] for side in (variables, stored))
         if expected != found:
             raise InvalidModelError(
@@ -104,22 +105,6 @@ def _load(network: Network, weights: Any) -> None:
 
 def _weight_names(weights: Any, layer: str) -> list[str]:
     """A list that is too long for one attribute is spread over numbered ones."""
-    attributes = _inside(weights, layer).attrs if layer in weights else {}
+    attributes = weights[layer].attrs if layer in weights else {}
     numbered = takewhile(attributes.__contains__, (f"weight_names{i}" for i in count()))
     return [_text(name) for key in ("weight_names", *numbered) for name in attributes.get(key, ())]
-
-
-def _inside(group: Any, path: str) -> Any:
-    """HDF5 can link to other files, which a model has no business reading."""
-    for part in filter(None, path.split("/")):
-        if not isinstance(group.get(part, getlink=True), h5py.HardLink):
-            raise InvalidModelError(f"the weights '{path}' are missing, or in another file")
-        group = group[part]
-    return group
-
-
-def _dataset(weights: Any, path: str) -> Any:
-    dataset = _inside(weights, path)
-    if dataset.external or dataset.is_virtual:
-        raise InvalidModelError(f"the weights '{path}' are in another file")
-    return dataset

@@ -14,10 +14,10 @@ from typing import Any
 import keras
 
 from nnhal import Error, InvalidModelError, Model, UnsupportedError
-from nnhal.adapter import Refusals, Request
+from nnhal.adapter import Refusals, Request, limits
 from nnhal_tensorflow.formats import label
 from nnhal_tensorflow.keras2.layers import CODE_REFUSED
-from nnhal_tensorflow.sources import live
+from nnhal_tensorflow.sources import hdf5_probe, live
 
 WAY_OUT = (
     "If you trust the file, load it with Keras and convert the loaded model, or export that as a "
@@ -42,17 +42,36 @@ def reading(source: Path | bytes) -> Iterator[None]:
         ) from error
 
 
+def require_sound_hdf5(content: Path | bytes, source: Path | bytes) -> None:
+    """`content` is `source`, or a part of it."""
+    with tempfile.NamedTemporaryFile() as copy:
+        path = content if isinstance(content, Path) else Path(copy.name)
+        if isinstance(content, bytes):
+            path.write_bytes(content)
+        most = limits.FOLDING.most + limits.FOLDING_PER_STORED * path.stat().st_size
+        if problem := hdf5_probe.problem_with(path, most):
+            raise InvalidModelError(f"{label(source)} is truncated or damaged: {problem:.400}")
+
+
 def convert(request: Request) -> Model:
     request.forbid("a Keras file", "signature", "inputs", "outputs")
     source = request.source
     with reading(source):
         if isinstance(source, Path) and source.is_dir():
             config, metadata = ((source / name).read_bytes() for name in _DESCRIBING)
+            for weights in source.glob("*.weights.h5"):
+                require_sound_hdf5(weights, source)
         else:
             with zipfile.ZipFile(
                 source if isinstance(source, Path) else io.BytesIO(source)
             ) as file:
+                unpacked = sum(member.file_size for member in file.infolist())
+                packed = source.stat().st_size if isinstance(source, Path) else len(source)
+                limits.FOLDING.check(unpacked, label(source), limits.FOLDING_PER_STORED * packed)
                 config, metadata = map(file.read, _DESCRIBING)
+                for name in file.namelist():
+                    if name.endswith(".weights.h5"):
+                        require_sound_hdf5(file.read(name), source)
         description, old = json.loads(config), json.loads(metadata)["keras_version"][:2] == "2."
     too_old = UnsupportedError(
         f"{label(source)} is an archive from Keras 2 that Keras 3 does not read rightly. "

@@ -9,6 +9,7 @@ import numpy as np
 from nnhal import InvalidModelError, UnsupportedError
 from nnhal.adapter import Array
 from nnhal_tflite.file import schema
+from nnhal_tflite.file.expansion import check_expansion
 from nnhal_tflite.file.flatbuffer import Table, span
 from nnhal_tflite.file.records import (
     Blocks,
@@ -48,9 +49,11 @@ def read(source: Path | bytes) -> File:
             "It may be truncated, or a file of another format under a wrong name."
         )
     try:
-        return _file(data)
+        file = _file(data)
     except InvalidModelError as error:
         raise InvalidModelError(f"{label} is a truncated or damaged TFLite file: {error}") from None
+    check_expansion(file, len(data))
+    return file
 
 
 def option_fields(name: str, table: Table | None) -> dict[str, Any]:
@@ -111,7 +114,7 @@ def _outside(data: bytes, table: Table, slot: int) -> Array | None:
 
 def _buffer(data: bytes, table: Table) -> Array:
     outside = _outside(data, table, 1)
-    return table.vector(0, "B") if outside is None else outside
+    return table.view(0) if outside is None else outside
 
 
 def _subgraph(
@@ -133,8 +136,6 @@ def _subgraph(
 def _tensor(index: int, table: Table, buffers: Sequence[Array]) -> Tensor:
     name, shape, buffer = table.string(3), table.integers(0), table.scalar(2, "I")
     signature = table.integers(7) or shape
-    if len(shape) > schema.MOST_AXES:
-        raise InvalidModelError(f"the tensor '{name}' has {len(shape)} axes")
     if min(shape, default=0) < 0 or len(signature) != len(shape):
         raise InvalidModelError(f"the tensor '{name}' has the shape {shape}, signed {signature}")
     if buffer:
@@ -192,7 +193,7 @@ def _operator(data: bytes, table: Table, codes: Sequence[tuple[str, bool]]) -> O
         outputs=table.integers(2),
         intermediates=table.integers(8),
         options=_options(table),
-        custom_options=(table.vector(5, "B") if outside is None else outside).tobytes(),
+        custom_options=table.copy(table.view(5) if outside is None else outside),
     )
 
 

@@ -106,7 +106,9 @@ class File:
     def reachable(self, *roots: int) -> list[int]:
         """These subgraphs, and all that they call."""
         found = list(dict.fromkeys(roots))
+        seen = set(found)
         for index in found:
             for operator in self.subgraphs[index].operators:
-                found += [called for called in operator.subgraphs if called not in found]
+                found += [called for called in operator.subgraphs if called not in seen]
+                seen.update(operator.subgraphs)
         return found

@@ -42,7 +42,6 @@ TENSOR_TYPES = tuple(_TENSOR_TYPES.split())
 ACTIVATIONS = ("NONE", "RELU", "RELU_N1_TO_1", "RELU6", "TANH", "SIGN_BIT")
 PADDINGS = ("SAME", "VALID")
 # Far more than any of LiteRT's kernels takes.
-MOST_AXES = 32
 
 # An operator has two unions of options. For the union and the number in it: the table's name, and
 # its fields in order as `name:format=default`. Formats are those of `struct`, with `s` for a

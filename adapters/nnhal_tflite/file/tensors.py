@@ -21,7 +21,6 @@ _NARROW = {
 }
 # Converters give a channel of zeros a scale of 0, which nnhal's types do not allow.
 LEAST_SCALE = float(np.finfo(np.float32).tiny)
-_MOST_ELEMENTS = 2**31
 
 
 def dtype_of(tensor: Tensor) -> DType:
@@ -75,8 +74,6 @@ def initial_content(variable: Tensor) -> Array:
 
 
 def _filled(tensor: Tensor, dtype: DType, value: int) -> Array:
-    if math.prod(tensor.shape) >= _MOST_ELEMENTS:
-        raise InvalidModelError(f"the tensor '{tensor.name}' is too large: {list(tensor.shape)}")
     return np.full(tensor.shape, value, dtype) if value else np.zeros(tensor.shape, dtype)
 
 
@@ -118,7 +115,7 @@ def _sparse_places(tensor: Tensor, sparsity: Sparsity) -> Array:
             sound = len(lengths) == count and lengths.sum() == len(level.indices)
         else:
             lengths = np.full(count, level.size)
-            sound = count * level.size <= min(math.prod(tensor.shape), _MOST_ELEMENTS)
+            sound = max(count, 1) * level.size <= math.prod(tensor.shape)
         if not sound or (lengths < 0).any():
             raise InvalidModelError(f"the sparse tensor '{tensor.name}' has inconsistent segments")
         last = level.indices if level.size is None else np.tile(np.arange(level.size), count)

@@ -10,13 +10,12 @@ from typing import Any
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import Refusals
+from nnhal.adapter import Refusals, limits
 from nnhal_tflite.file import tensors
 from nnhal_tflite.file.reader import option_fields
 from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
 from nnhal_tflite.lowering.operation import LOWERINGS, Complex, Item, Lowering, Operation, require
 
-_MOST_NESTING = 32
 _WAY_OUT = (
     "Convert the model again without them, or give nnhal the TensorFlow, Keras or PyTorch model "
     "that it came from."
@@ -39,6 +38,7 @@ class Translator:
         self._refusals = Refusals()
         self._constants: dict[object, Item] = {}
         self._callers: list[int] = []
+        self._lowered = 0
 
     @contextmanager
     def refusing(self, *roots: int) -> Iterator[None]:
@@ -66,7 +66,10 @@ class Translator:
         """The inputs of a subgraph and all that it computes, by tensor index."""
         subgraph = self.file.subgraphs[index]
         require(index not in self._callers, f"subgraph {index} calls itself")
-        require(len(self._callers) < _MOST_NESTING, "subgraphs are nested too deeply")
+        limits.NESTING.check(len(self._callers), "the model")
+        # A loop's body is lowered again whenever its sizes change.
+        self._lowered += len(subgraph.operators)
+        limits.OPERATORS.check(self._lowered, "the model")
         require(
             len(operands) == len(subgraph.inputs),
             f"subgraph {index} takes {len(subgraph.inputs)} inputs, but gets {len(operands)}",

@@ -6,6 +6,7 @@ from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
 from nnhal.adapter.slicing import strided_slice
 from nnhal.building.emitter import Operand
+from nnhal.graph import limits
 from nnhal.graph.dims import (
     Dim,
     Expr,
@@ -41,6 +42,7 @@ __all__ = [
     "einsum",
     "floor_divide",
     "if_negative",
+    "limits",
     "maximum",
     "minimum",
     "normalize_axis",

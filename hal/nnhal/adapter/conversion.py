@@ -7,7 +7,7 @@ from typing import Any
 
 from nnhal.adapter.hooks import Request
 from nnhal.adapter.registry import adapters
-from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
+from nnhal.errors import Error, InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.model import file
 from nnhal.model.model import Model, checked
 
@@ -71,6 +71,14 @@ def open_source(
                     f"this model needs the package '{error.name}', which is not installed. "
                     f"Install it, or nnhal with its extra [{name}]."
                 ) from error
+            except Exception as error:
+                # Whatever a file makes a parser or a lowering raise, the file is the cause.
+                if not stored or isinstance(error, Error | ImportError | Warning):
+                    raise
+                raise InvalidModelError(
+                    f"{_label(source)} is damaged, or not a valid model: "
+                    f"{type(error).__name__}: {error!s:.400}"
+                ) from error
     if stored:
         raise InvalidModelError(f"{_label(source)} is not a model: nnhal reads {_FORMATS}")
     raise InvalidArgumentError(
@@ -89,6 +97,8 @@ def _is_ours(source: Path | bytes) -> bool:
         head = source[:64]
     elif os.path.isdir(source):
         return False
+    elif os.path.exists(source) and not os.path.isfile(source):
+        raise InvalidModelError(f"{source} is neither a file nor a folder")
     else:
         try:
             with source.open("rb") as opened:

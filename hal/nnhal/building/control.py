@@ -7,12 +7,15 @@ from collections.abc import Callable, Sequence
 from nnhal import ops
 from nnhal.building.quantizing import QuantizingMethods
 from nnhal.errors import UnsupportedError
+from nnhal.graph import limits
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.types import TensorType
 
 
 class ControlMethods(QuantizingMethods):
+    _depth = 0
+
     def cond(
         self,
         condition: Value,
@@ -62,12 +65,17 @@ class ControlMethods(QuantizingMethods):
         return self.apply(op, *start, *captured)
 
     def _trace(self, function: Callable[..., Sequence[Value]], inputs: tuple[Value, ...]) -> Graph:
+        limits.NESTING.check(self._depth + 1, "the model")
         outer, self._nodes = self._nodes, []
+        # A symbol that is bound inside has no value outside.
+        self._stand_ins = self._stand_ins.new_child()
+        self._depth += 1
         try:
             outputs = tuple(function(*inputs))
             return Graph(inputs, tuple(self._nodes), outputs).pruned()
         finally:
-            self._nodes = outer
+            self._nodes, self._stand_ins = outer, self._stand_ins.parents
+            self._depth -= 1
 
     def _covering(
         self, first: list[TensorType], second: list[TensorType], sizes: list[Symbol], role: str

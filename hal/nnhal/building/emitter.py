@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from nnhal import ops
 from nnhal.errors import InvalidModelError
-from nnhal.graph import nodes
+from nnhal.graph import limits, nodes
 from nnhal.graph.dims import Expr, Symbol
 from nnhal.graph.nodes import Node, Value
 from nnhal.graph.operator import snake_case
@@ -101,6 +101,7 @@ class Emitter:
         self._producers.update(dict.fromkeys(node.outputs, node))
 
     def _origins(self, op: ops.Operator) -> tuple[str, ...]:
+        limits.OPERATORS.check(len(self._sources) + 1, "the model")
         stem = snake_case(op.name)
         name = f"{stem}_{self._counts[stem]}"
         self._counts[stem] += 1

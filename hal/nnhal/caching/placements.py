@@ -2,15 +2,23 @@
 
 import json
 from dataclasses import replace
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter
 
 from nnhal.caching.folder import Folder, Key
 from nnhal.compilation.placement import Host, Place, Placement
 from nnhal.compilation.selection import Selection
-from nnhal.graph.nodes import Node
+from nnhal.errors import InvalidModelError
+from nnhal.graph.nodes import Node, Value
+from nnhal.graph.operator import HostOperator
 from nnhal.graph.types import Array
 from nnhal.model import file
 
 _KIND = "placement"
+_EXTRAS = TypeAdapter(
+    tuple[Any, dict[str, str], list[tuple[str, str, str]]], config=ConfigDict(defer_build=True)
+)
 
 
 def store(folder: Folder, digest: str, key: Key, placement: Placement) -> None:
@@ -35,17 +43,30 @@ def store(folder: Folder, digest: str, key: Key, placement: Placement) -> None:
 def fetch(folder: Folder, digest: str, key: Key, selection: Selection) -> Placement | None:
     def parse(metadata: dict[str, str], tensors: dict[str, Array]) -> Placement:
         entry = file.deserialize(metadata, tensors).program()
+        entry.validate()
+        structure, sources, refusals = _EXTRAS.validate_python(entry.structure)
         places: dict[Node, Place] = {}
+        from_shapes: set[Value] = set()
 
         def restored(node: Node, original: Node) -> Node:
             where, origins = json.loads(entry.sources[node.origins[0]])
             node = replace(node, origins=tuple(origins))
-            places[node] = Host[where] if isinstance(where, str) else selection.devices[where[1]]
+            place = Host[where] if isinstance(where, str) else selection.devices[where[1]]
+            if not (sources.keys() >= set(origins) and _can_run(place, node, from_shapes)):
+                raise InvalidModelError("a node has a wrong place or origin")
+            places[node] = place
+            from_shapes.update(node.outputs if place is Host.SHAPES else ())
             return node
 
-        structure, sources, refusals = entry.structure
         graph = entry.graph.mapped(restored)
         program = replace(entry, graph=graph, sources=sources, structure=structure)
         return Placement(program, places, {(op, device): why for op, device, why in refusals})
 
     return folder.get(_KIND, digest, key, parse)
+
+
+def _can_run(place: Place, node: Node, from_shapes: set[Value]) -> bool:
+    if place is not Host.SHAPES:
+        return place is Host.DATA or not isinstance(node.op, HostOperator)
+    given = all(value.data is not None or value in from_shapes for value in node.inputs)
+    return given and not (node.op.binds or node.op.subgraphs)

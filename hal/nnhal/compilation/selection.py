@@ -1,6 +1,7 @@
 """Turns the device names in the options into open devices."""
 
 import warnings
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
@@ -126,11 +127,18 @@ class Selection:
     def _pins(self, ops: Sequence[OpInfo]) -> dict[str, str]:
         """An operator's own name wins over a glob, and a glob over a type."""
         ranked = []
+        by_key = defaultdict[str, list[OpInfo]](list)
+        for op in ops:
+            by_key[op.name].append(op)
+            by_key[op.type].append(op)
+        devices = {
+            name: self._open(name) for name in dict.fromkeys(self.options.op_devices.values())
+        }
         for key, name in self.options.op_devices.items():
-            device = self._open(name).info.name
+            device = devices[name].info.name
             matches = [
                 (2 if key == op.name else 0 if key == op.type else 1, op.name, device)
-                for op in ops
+                for op in (by_key[key] if set(key).isdisjoint("*?[") else ops)
                 if key in (op.name, op.type) or fnmatchcase(op.name, key)
             ]
             if not matches:

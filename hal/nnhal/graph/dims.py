@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TypeAlias
 
+from nnhal.graph import limits
+
 Dim: TypeAlias = "int | Expr"
 Shape: TypeAlias = "tuple[Dim, ...]"
 Sizes: TypeAlias = Mapping[str, int]
@@ -18,12 +20,17 @@ Bounds: TypeAlias = tuple[float, float]
 _Monomial: TypeAlias = "tuple[Expr, ...]"
 _Terms: TypeAlias = "dict[_Monomial, int]"
 
+# A bound beyond this is loosened, since Python cannot mix a larger integer with an infinity.
+_FAR = 1 << 300
+
 
 class Expr:
     """A size that is known only at run time. Supports `+`, `-`, `*`, `//` and `%`."""
 
     key: str
     symbols: frozenset[Symbol]
+    # How deeply functions are nested in it.
+    depth = 0
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -51,6 +58,9 @@ class Expr:
         return _polynomial(terms)
 
     def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, Expr):
+            length = len(self.key) * len(_terms(other)) + len(other.key) * len(_terms(self))
+            limits.SIZE_LENGTH.check(length, "a product of symbolic sizes")
         terms: _Terms = {}
         for left, a in _terms(self).items():
             for right, b in _terms(other).items():
@@ -117,9 +127,12 @@ class Polynomial(Expr):
     """A sum of products of symbols and calls."""
 
     def __init__(self, terms: _Terms) -> None:
+        limits.SIZE_FACTOR.check(max(map(int.bit_length, terms.values())), "a symbolic size")
+        self.depth = max([atom.depth for monomial in terms for atom in monomial])
         self.terms = dict(sorted(terms.items(), key=lambda term: _order(term[0])))
         self.symbols = symbols_of(atom for monomial in terms for atom in monomial)
         self.key = " + ".join(_spell(*term) for term in self.terms.items()).replace("+ -", "- ")
+        limits.SIZE_LENGTH.check(len(self.key), "a symbolic size")
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -129,7 +142,7 @@ class Polynomial(Expr):
             term: Bounds = (factor, factor)
             for atom in monomial:
                 corners = [a * b if a and b else 0 for a in term for b in atom.bounds]
-                term = min(corners), max(corners)
+                term = _loosened(min(corners), max(corners))
             low, high = low + term[0], high + term[1]
         return low, high
 
@@ -153,6 +166,9 @@ class Call(Expr):
             self.key = f"({a} // {b})"
         else:
             self.key = f"{function}({', '.join(map(repr, args))})"
+        self.depth = 1 + max(arg.depth for arg in args if isinstance(arg, Expr))
+        limits.SIZE_LENGTH.check(len(self.key), "a symbolic size")
+        limits.SIZE_DEPTH.check(self.depth, "a symbolic size")
 
     @cached_property
     def bounds(self) -> Bounds:
@@ -280,6 +296,13 @@ FUNCTIONS: dict[str, Callable[..., Dim]] = {
 }
 
 
+def _loosened(low: float, high: float) -> Bounds:
+    return (
+        -math.inf if low < -_FAR else min(low, _FAR),
+        math.inf if high > _FAR else max(high, -_FAR),
+    )
+
+
 def _commutative(function: str, a: Dim, b: Dim) -> Dim:
     for outer, other in ((a, b), (b, a)):
         if isinstance(outer, Call) and outer.function == function and other in outer.args:
@@ -312,7 +335,7 @@ def _terms(dim: Dim) -> _Terms:
 
 
 def _polynomial(terms: _Terms) -> Dim:
-    terms = {monomial: factor for monomial, factor in terms.items() if factor}
+    terms = {monomial: int(factor) for monomial, factor in terms.items() if factor}
     if len(terms) <= 1:
         monomial, factor = next(iter(terms.items()), ((), 0))
         if not monomial:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnhal.errors import InvalidModelError
+from nnhal.errors import InvalidArgumentError, InvalidModelError
 from nnhal.graph.nodes import Node
 from nnhal.graph.operator import Operator, own_faults
 from nnhal.graph.types import Array, TensorType
@@ -56,5 +56,8 @@ def round_to(result: Array, tensor: TensorType) -> Array:
 
 def evaluate(node: Node, inputs: Sequence[Array], op: Operator | None = None) -> list[Array]:
     """The node's outputs, computed in float64 and rounded once. They may be views of `inputs`."""
-    results = evaluate_unrounded(node, inputs, op)
-    return [round_to(r, value.type) for r, value in zip(results, node.outputs, strict=True)]
+    try:
+        results = evaluate_unrounded(node, inputs, op)
+        return [round_to(r, value.type) for r, value in zip(results, node.outputs, strict=True)]
+    except MemoryError as error:
+        raise InvalidArgumentError(f"there is not enough memory for its sizes: {error}") from error

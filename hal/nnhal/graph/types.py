@@ -10,8 +10,8 @@ import numpy as np
 import numpy.typing as npt
 
 from nnhal.errors import InvalidModelError, UnsupportedError
-from nnhal.graph import dims
-from nnhal.graph.dims import Dim, Shape, Sizes, Symbol
+from nnhal.graph import dims, limits
+from nnhal.graph.dims import Dim, Expr, Shape, Sizes, Symbol
 
 Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -94,16 +94,23 @@ class TensorType:
     quantization: Quantization | None = None
 
     def __post_init__(self) -> None:
-        if any(dims.bounds(dim)[1] < 0 for dim in self.shape):
-            raise InvalidModelError(f"the shape {list(self.shape)} has a negative size")
+        limits.RANK.check(len(self.shape), "a tensor")
+        least_bytes = np.dtype(self.dtype).itemsize
+        for dim in self.shape:
+            low, high = dim.bounds if isinstance(dim, Expr) else (dim, dim)
+            if high < 0:
+                raise InvalidModelError(f"the shape {list(self.shape)} has a negative size")
+            if low > 1:
+                least_bytes *= int(low)
+        limits.TENSOR_BYTES.check(least_bytes, self)
         if self.quantization:
             self._check(self.quantization)
 
     def _check(self, quantization: Quantization) -> None:
         if self.dtype not in QUANTIZED:
             raise InvalidModelError(f"{self.dtype} cannot be quantized")
-        limits = np.iinfo(self.dtype)
-        if not all(limits.min <= point <= limits.max for point in quantization.zero_points):
+        low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        if not all(low <= point <= high for point in quantization.zero_points):
             raise InvalidModelError(f"a zero point is outside the range of {self.dtype}")
         axis, count = quantization.axis, len(quantization.scales)
         if axis is not None and not (0 <= axis < self.rank and self.shape[axis] == count):

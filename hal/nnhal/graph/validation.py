@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from nnhal.errors import InvalidModelError
-from nnhal.graph import dims
+from nnhal.graph import dims, limits
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import TensorType
@@ -11,7 +11,12 @@ from nnhal.graph.types import TensorType
 
 def validate(graph: Graph, known: Iterable[Symbol] = ()) -> None:
     """`known` are the symbols that have values when the graph starts."""
-    bound = set(known)
+    _validate(graph, set(known), 0)
+
+
+def _validate(graph: Graph, bound: set[Symbol], depth: int) -> None:
+    limits.NESTING.check(depth, "the model")
+    own: set[Symbol] = set()
     defined: set[Value] = set()
 
     def define(values: Sequence[Value]) -> None:
@@ -32,12 +37,14 @@ def validate(graph: Graph, known: Iterable[Symbol] = ()) -> None:
             use(node.inputs, node.symbols)
             check_node(node)
             define(node.outputs)
+            own.update(set(node.op.binds) - bound)
             bound.update(node.op.binds)
             for subgraph in node.op.subgraphs.values():
-                validate(subgraph, bound)
+                _validate(subgraph, bound, depth + 1)
         except InvalidModelError as error:
             raise InvalidModelError(f"{', '.join(node.origins) or node.op.name}: {error}") from None
     use(graph.outputs, dims.symbols_of(dim for value in graph.outputs for dim in value.shape))
+    bound -= own
 
 
 def check_node(node: Node) -> None:

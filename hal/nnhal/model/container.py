@@ -85,12 +85,15 @@ def read(content: bytes | mmap.mmap) -> tuple[dict[str, str], dict[str, Array]]:
         raise InvalidModelError("it is truncated")
     header = TypeAdapter(dict[str, object]).validate_json(content[_LENGTH_BYTES:start])
     metadata = TypeAdapter(dict[str, str]).validate_python(header.pop("__metadata__", {}))
-    tensors = {}
+    tensors, unclaimed = {}, len(content)
     for name, fields in header.items():
         entry = _Entry.model_validate(fields)
         begin, end = (start + offset for offset in entry.data_offsets)
         if not begin <= end <= len(content):
             raise InvalidModelError("it is truncated")
+        unclaimed -= end - begin
+        if unclaimed < 0:
+            raise InvalidModelError("its tensors overlap")
         data = np.frombuffer(content, np.uint8, end - begin, begin)
         tensors[name] = data.view(_DTYPES[entry.dtype]).reshape(entry.shape)
     return metadata, tensors

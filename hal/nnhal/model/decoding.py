@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from nnhal.errors import InvalidModelError, UnsupportedError
-from nnhal.graph import custom, dims
+from nnhal.graph import custom, dims, limits
 from nnhal.graph.attributes import Attribute, Kind, as_dim
 from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
@@ -25,6 +25,7 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = dims.FUNCTIONS | {
 
 def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
     """Checks the weights, but leaves validating the graph to the caller."""
+    limits.OPERATORS.check(len(record.graph.nodes), "the model")
     for name, checksum in record.checksums.items():
         if container.checksum(tensors[name]) != checksum:
             raise InvalidModelError("its weights do not match their checksum")

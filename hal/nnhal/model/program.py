@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 from nnhal.errors import InvalidModelError
+from nnhal.graph import limits
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.sizing import solution_order
 from nnhal.graph.validation import validate
+from nnhal.model.folding_budget import check_folding
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,11 @@ class Program:
 
     def validate(self) -> None:
         graph, count = self.graph, len(self.states)
+        nodes = list(islice(graph.walk(), limits.OPERATORS.most + 1))
+        limits.OPERATORS.check(len(nodes), "the model")
+        for name in (*self.input_names, *self.output_names, *self.states):
+            if not isinstance(name, str):
+                raise InvalidModelError(f"the name {name!r} is not a text")
         for role, names, values in (
             ("input", self.input_names, graph.inputs),
             ("output", self.output_names, graph.outputs),
@@ -47,8 +55,9 @@ class Program:
             if value.type.symbols - known:
                 raise InvalidModelError(f"the sizes of the input {value.type} cannot be solved for")
         validate(graph, known)
-        names = tuple(name for node in graph.walk() for name in node.origins)
-        if len(names) != sum(1 for _ in graph.walk()) or sorted(names) != sorted(self.sources):
+        check_folding(graph)
+        names = tuple(name for node in nodes for name in node.origins)
+        if len(names) != len(nodes) or sorted(names) != sorted(self.sources):
             raise InvalidModelError("each operator needs a name of its own, and a source")
 
     def describe(self, names: tuple[str, ...]) -> str:

@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt
+
+_Int64 = Annotated[int, Field(ge=-(2**63), lt=2**63)]
 
 
 class _Record(BaseModel):
@@ -10,9 +14,9 @@ class _Record(BaseModel):
 
 
 class SymbolRecord(_Record):
-    min: int | None
-    max: int | None
-    example: int | None
+    min: _Int64 | None
+    max: _Int64 | None
+    example: _Int64 | None
 
 
 class QuantizationRecord(_Record):

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from nnhal.errors import InvalidModelError
+from nnhal.graph import limits
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,18 @@ def encode(structure: Any) -> Any:
     raise InvalidModelError(f"an output structure cannot hold a {type(structure).__name__}")
 
 
-def decode(encoded: Any, output_count: int) -> Any:
+def decode(encoded: Any, output_count: int, depth: int = 0) -> Any:
+    limits.NESTING.check(depth, "the output structure")
+    inside = (output_count, depth + 1)
     match encoded:
         case ["output", int(index)] if 0 <= index < output_count:
             return Slot(index)
         case ["dict", list(pairs)]:
-            return {decode(key, 0): decode(item, output_count) for key, item in pairs}
+            return {decode(key, 0, depth + 1): decode(item, *inside) for key, item in pairs}
         case ["tuple", list(items)]:
-            return tuple(decode(item, output_count) for item in items)
+            return tuple(decode(item, *inside) for item in items)
         case ["list", list(items)]:
-            return [decode(item, output_count) for item in items]
+            return [decode(item, *inside) for item in items]
         case ["float", str(text)]:
             return float(text)
         case ["literal", (None | str() | int()) as literal]:

@@ -46,6 +46,9 @@ class Rebuilder(Builder):
     def _origins(self, op: Operator) -> tuple[str, ...]:
         return self.origins
 
+    def _with_short_sizes(self, x: Value) -> Value:
+        return x
+
     def new_symbol(self, min: int | None = 0, max: int | None = None) -> Symbol:
         return Symbol(f"#{next(_symbol_numbers)}", min, max)
 
