@@ -88,7 +88,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
 endif()
 
 find_package(Threads REQUIRED)
-target_link_libraries(nnhal_cpu PRIVATE Threads::Threads m)
+target_link_libraries(nnhal_cpu PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
 set_target_properties(nnhal_cpu PROPERTIES SUFFIX .so)
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   # Worker threads may outlive the host's handle on the library.

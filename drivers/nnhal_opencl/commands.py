@@ -8,13 +8,18 @@ import numpy as np
 from nnhal_opencl.hardware import Hardware
 from nnhal_opencl.library import opencl
 from nnhal_opencl.plan import Launch, Memory
+from nnhal_opencl.signatures import checked_kernel
 
 
 class Command:
     def __init__(self, hardware: Hardware, launch: Launch, buffers: Mapping[Memory, Any]) -> None:
         self.program = launch.program
         self._hardware, self._items = hardware, launch.items
-        self._kernel = hardware.kernel(launch.program, launch.kernel)
+        self._kernel = (
+            checked_kernel(hardware, launch)
+            if launch.parameters
+            else hardware.kernel(launch.program, launch.kernel)
+        )
         self._grid = (launch.groups * launch.items,), (launch.items,)
         self._arguments = [_bound(argument, buffers) for argument in launch.arguments]
 

@@ -82,6 +82,8 @@ class Hardware:
     def _build(self, program: Program, *origin: Any) -> None:
         cl = opencl()
         options = ["-cl-std=CL1.2", "-w", *(f"-D{macro}" for macro in program.macros)]
+        if program.text is not None:
+            options.append("-cl-kernel-arg-info")
         if self.device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
         with warnings.catch_warnings():

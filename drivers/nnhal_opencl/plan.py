@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import numpy.typing as npt
@@ -29,6 +29,13 @@ class Memory:
     key: Hashable = None
 
 
+class Parameter(NamedTuple):
+    """What an argument is for, and its type in OpenCL C."""
+
+    role: str
+    type: str
+
+
 @dataclass(frozen=True)
 class Launch:
     """`groups` work-groups of `items`. An argument that is a Python int is an int32."""
@@ -38,6 +45,8 @@ class Launch:
     arguments: tuple[Any, ...]
     groups: int
     items: int
+    # For a custom operator's kernel, what it must declare.
+    parameters: tuple[Parameter, ...] = ()
 
 
 @dataclass(frozen=True)

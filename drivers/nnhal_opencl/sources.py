@@ -1,6 +1,6 @@
 """The programs in `kernels/`, and the macros that they are built with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from importlib.resources import files
 
@@ -16,10 +16,14 @@ _NEEDS = {"windows": ("geometry",), "product": ("geometry",)}
 
 @dataclass(frozen=True)
 class Program:
-    """One build of the file `kernels/<file>.cl`."""
+    """One build of the file `kernels/<file>.cl`, or of a custom operator's `text`.
+
+    For the latter, `file` holds the operator's name and the digest of the text.
+    """
 
     file: str
     macros: tuple[str, ...]
+    text: str | None = field(default=None, compare=False)
 
     @property
     def key(self) -> str:
@@ -27,6 +31,8 @@ class Program:
 
     @property
     def source(self) -> str:
+        if self.text is not None:
+            return f"{_texts()['custom']}\n#line 1\n{self.text}"
         numbers = (f"#define OP_{name} {op.number}" for name, op in ops.OPERATORS.items())
         parts = ("prelude", *_NEEDS.get(self.file, ()), self.file)
         return "\n".join([*numbers, *(f'#line 1 "{part}.cl"\n{_texts()[part]}' for part in parts)])

@@ -7,7 +7,7 @@ from nnhal import ops
 from nnhal.driver import Graph
 from nnhal_opencl.capabilities import Capabilities
 from nnhal_opencl.fusion import Fused, fuse
-from nnhal_opencl.lowerings import FUSED_LOWERINGS, LOWERINGS
+from nnhal_opencl.lowerings import FUSED_LOWERINGS, LOWERINGS, custom
 from nnhal_opencl.plan import Plan, Refusal
 
 
@@ -44,5 +44,7 @@ def _lower(plan: Plan, entry: Fused) -> None:
         FUSED_LOWERINGS[type(op)](plan, op, entry)
     elif type(op) in LOWERINGS:
         LOWERINGS[type(op)](plan, op, node)
+    elif op.namespace:
+        custom.lower(plan, node)
     else:
         raise Refusal(f"there is no kernel for {op.name}")

@@ -3,6 +3,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "operators/custom.h"
+
 nnhal_status read_list(Check *check, const char *name, nnhal_attribute_kind kind,
                        const nnhal_attribute **attribute) {
     const nnhal_operation *operation = check->operation;
@@ -150,6 +152,8 @@ nnhal_status check_node(Graph *graph, Node *node, const nnhal_operation *operati
     Check *check = &(Check){node, operation, 0, error};
     TRY(check_tensors(check, node->inputs, node->input_count));
     TRY(check_tensors(check, node->outputs, node->output_count));
+    if (node->number == NNHAL_OP_CUSTOM)
+        return check_custom(graph, check);
     const Operator *op = node->op = find_operator(node);
     SUPPORT_ONLY(op, "operator not implemented for these tensors");
     REQUIRE(op->least_inputs <= node->input_count && node->input_count <= op->most_inputs &&
