@@ -119,5 +119,7 @@ def test_a_breach_of_the_contract_bars_the_whole_device(tmp_path):
 
     path = certify(tmp_path, "tests.mutants.contract:QuitsAtTheDeadline", ["Neg"])
     register(QuitsAtTheDeadline())
-    with pytest.raises(nnhal.InvalidArgumentError, match=r"broke the driver contract \(execution"):
+    with pytest.raises(
+        nnhal.InvalidArgumentError, match=r"broke the driver contract \(deadline, execution"
+    ):
         compiled(path)

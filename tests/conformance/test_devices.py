@@ -41,7 +41,13 @@ def test_reference_passes_every_case_and_declares_nothing(capfd, tmp_path):
 
 @pytest.mark.parametrize(
     "name",
-    ["contract.WritesPastTheEnd", "contract.LeaksEachPartition", "numerics.AccumulatorTruncates"],
+    [
+        "stopping.StaysCancelled",
+        "stopping.WritesAfterGivingUp",
+        "contract.WritesPastTheEnd",
+        "contract.LeaksEachPartition",
+        "numerics.AccumulatorTruncates",
+    ],
 )
 def test_a_sample_of_the_mutants_is_caught(name):
     _, result, _ = catch(mutants()[name])

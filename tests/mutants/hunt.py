@@ -50,6 +50,7 @@ def _in_order(mutant):
         else:
             likely = not spec.single if fusion else spec.mode in CHECKS
         likely &= spec.mode == "export" or not exports
+        likely &= spec.mode == getattr(mutant, "check", spec.mode)
         near = spec.subject in mutant.operators or not spec.single
         plain = not (kernel or fusion) or (not spec.mode and (not fusion or spec.type == "float32"))
         return not (likely and typed), not near, spec.index + 10 * (not plain)

@@ -19,7 +19,19 @@ from nnhal_conformance.cases.net import Net
 
 GRAPH = "graph"
 RELAXED = "relaxed"
-CHECKS = ("concurrency", "export", "context", "execution", "tuning", "malformed", "leaks")
+CHECKS = (
+    "concurrency",
+    "export",
+    "context",
+    "execution",
+    "deadline",
+    "cancellation",
+    "tuning",
+    "malformed",
+    "leaks",
+)
+# Runs overlap, can be stopped midway, and are worth tuning, only if they take a while.
+_NEED_TIME = ("concurrency", "deadline", "cancellation", "tuning")
 
 # The themes of an operator's cases after the first, which is a sweep.
 _THEMES: tuple[Any, ...] = (
@@ -79,8 +91,7 @@ class Spec:
         if not self.single:
             return "linked", self.index
         if self.mode in CHECKS:
-            # Runs overlap, and are worth tuning, only if they take a while.
-            slow = self.mode in ("concurrency", "tuning") and not self.index % 2
+            slow = self.mode in _NEED_TIME and not self.index % 2
             return "large" if slow else "edge", self.index
         if not self.index or (self.index, self.type) == (_HUGE, "float32"):
             return "huge" if self.index else "sweep", 0

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -18,15 +17,11 @@ from nnhal_conformance.cases.case import Case
 from nnhal_conformance.judging.comparison import Fault
 from nnhal_conformance.running.leaks import leaks
 from nnhal_conformance.running.malformed import malformed
-from nnhal_conformance.running.trial import Trial, same, varied
+from nnhal_conformance.running.stopping import cancellation, deadline
+from nnhal_conformance.running.trial import Trial, require_same, switching_often, varied
 
 _THREADS, _ROUNDS = 3, 4
 _TUNING_SECONDS = 0.2
-
-
-def _require_same(got: Sequence[Array], wanted: Sequence[Array], when: str) -> None:
-    if not all(map(same, got, wanted)):
-        raise Fault(f"the results differ {when}")
 
 
 def _other_data(case: Case, turn: int, constants: bool = False) -> Case:
@@ -50,18 +45,12 @@ def concurrency(trial: Trial) -> None:
     def work(index: int) -> None:
         start.wait()
         for _ in range(_ROUNDS):
-            _require_same(partition.run(feeds[index]), alone[index], "when runs overlap")
+            require_same(partition.run(feeds[index]), alone[index], "when runs overlap")
         own = (context if index else trial.device.context()).prepare(graph)
-        _require_same(own.run(feeds[index]), alone[index], "when partitions overlap")
+        require_same(own.run(feeds[index]), alone[index], "when partitions overlap")
 
-    interval = sys.getswitchinterval()
-    # A driver in Python would otherwise finish each run within one turn on the interpreter.
-    sys.setswitchinterval(1e-5)
-    try:
-        with ThreadPoolExecutor(_THREADS) as pool:
-            list(pool.map(work, range(_THREADS)))
-    finally:
-        sys.setswitchinterval(interval)
+    with switching_often(), ThreadPoolExecutor(_THREADS) as pool:
+        list(pool.map(work, range(_THREADS)))
 
 
 def export(trial: Trial) -> None:
@@ -75,14 +64,14 @@ def export(trial: Trial) -> None:
     imported = trial.device.context().import_partition(case.graph, data)
     if imported is None:
         raise Fault("the driver found its own export unfit")
-    _require_same(trial.execute(imported, case.inputs), trial.outputs, "after an import")
+    require_same(trial.execute(imported, case.inputs), trial.outputs, "after an import")
     noise = np.random.default_rng(0).bytes(len(data))
     for damaged in (b"", data[: len(data) // 2], data[:-1], noise):
         with suppress(nnhal.Error):
             imported = trial.device.context().import_partition(graph, damaged)
             if imported is not None:
                 got = trial.execute(imported, case.inputs)
-                _require_same(got, trial.outputs, "after the import of truncated or foreign data")
+                require_same(got, trial.outputs, "after the import of truncated or foreign data")
 
 
 def _resized(case: Case) -> Iterator[Case]:
@@ -130,7 +119,7 @@ def context(trial: Trial) -> None:
     for other in others:
         if not any(trial.device.support(other.graph)):
             trial.verify(shared, other)
-    _require_same(trial.execute(second, case.inputs), wanted, "beside other partitions")
+    require_same(trial.execute(second, case.inputs), wanted, "beside other partitions")
 
 
 def execution(trial: Trial) -> None:
@@ -147,17 +136,17 @@ def execution(trial: Trial) -> None:
         # A driver need not notice a deadline, but must not return early as if it had finished.
         with suppress(*[nnhal.DeadlineExceededError] * (options.deadline_ns == 1)):
             got = trial.execute(partition, case.inputs, execution=options)
-            _require_same(got, wanted, "with a priority, a deadline or timings")
+            require_same(got, wanted, "with a priority, a deadline or timings")
     if where := timings.breach():
         raise Fault(f"the driver wrote {where} of the timings")
     # More runs than a byte counts.
     for _ in range(300 * (case.size[1] < 2000 and len(case.graph.nodes) == 1)):
-        _require_same(partition.run(case.inputs), wanted, "after many runs")
+        require_same(partition.run(case.inputs), wanted, "after many runs")
     types = [value.type for value in case.graph.inputs]
     inputs = tuple(case.inputs[types.index(tensor)] for tensor in types)
     if len(set(types)) < len(types) and all(data.dtype.kind == "f" for data in inputs):
         separate = partition.run([data.copy() for data in inputs])
-        _require_same(partition.run(inputs), separate, "when two inputs are one buffer")
+        require_same(partition.run(inputs), separate, "when two inputs are one buffer")
 
 
 def tuning(trial: Trial) -> None:
@@ -182,5 +171,15 @@ def tuning(trial: Trial) -> None:
 
 CHECKS: dict[str, Callable[[Trial], None]] = {
     check.__name__: check
-    for check in (concurrency, export, context, execution, tuning, malformed, leaks)
+    for check in (
+        concurrency,
+        export,
+        context,
+        execution,
+        deadline,
+        cancellation,
+        tuning,
+        malformed,
+        leaks,
+    )
 }

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -35,6 +35,22 @@ def same(a: Array, b: Array) -> bool:
     return a.dtype.kind == "f" and all(
         np.array_equal(x, y, equal_nan=True) for x, y in ((a, b), (_signs(a), _signs(b)))
     )
+
+
+def require_same(got: Sequence[Array], wanted: Sequence[Array], when: str) -> None:
+    if not all(map(same, got, wanted)):
+        raise Fault(f"the results differ {when}")
+
+
+@contextmanager
+def switching_often() -> Iterator[None]:
+    """A driver in Python would otherwise finish each run within one turn on the interpreter."""
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-5)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(interval)
 
 
 def _signs(data: Array) -> Array:
