@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
 import xxhash
 
-from nnhal.driver import Array, Execution, Graph, Value, guards, keep_after_fork
+from nnhal.driver import Array, Execution, Graph, Guards, Value, keep_after_fork
 from nnhal_onnxruntime.sessions import Context
 from nnhal_onnxruntime.translation import Translation
 
@@ -23,15 +22,8 @@ class Partition:
     def __init__(self, context: Context, graph: Graph) -> None:
         self._context, self._graph = context, graph
         keep_after_fork(self)
-        self._guards = guards(graph)
-        known = {*graph.inputs, *graph.outputs}
-        operands = dict.fromkeys(guard.operand for guard in self._guards)
-        # Guarded operands that the graph computes come back as extra outputs.
-        self._watched = [v for v in operands if v.data is None and v not in known]
-        self._constants = {v: v.data for v in operands if v.data is not None}
-        wanted = [*graph.outputs, *self._watched]
-        self._translation = Translation(graph.nodes, wanted, context.on_cpu)
-        self._values = [*graph.inputs, *wanted]
+        self._guards = Guards(graph)
+        self._translation = Translation(graph.nodes, self._guards.outputs, context.on_cpu)
         self._session: Any = None
         self._tensors: list[Any] = []
 
@@ -79,13 +71,9 @@ class Partition:
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
     ) -> None:
         execution.check()
-        watched = [np.empty(value.type.static_shape, value.dtype) for value in self._watched]
-        arrays = dict(zip(self._values, [*inputs, *outputs, *watched], strict=True))
-        if self._session is not None:
-            self._run(arrays)
-        arrays |= self._constants
-        for guard in self._guards:
-            guard.check(arrays[guard.operand])
+        with self._guards.watching(inputs, outputs) as arrays:
+            if self._session is not None:
+                self._run(arrays)
 
     def _run(self, arrays: dict[Value, Array]) -> None:
         binding, copies = self._session.io_binding(), {}

@@ -9,7 +9,7 @@ import numpy as np
 import xxhash
 
 import nnhal
-from nnhal.driver import Array, Execution, Graph, Value, guards, keep_after_fork
+from nnhal.driver import Array, Execution, Graph, Guards, Value, keep_after_fork
 from nnhal_openvino.emitter import Emitter, borrow
 from nnhal_openvino.library import core
 from nnhal_openvino.target import Target
@@ -30,15 +30,9 @@ class Partition:
     def __init__(self, context: Context, graph: Graph) -> None:
         self._context, self._graph = context, graph
         keep_after_fork(self)
-        self._guards = guards(graph)
-        known = {*graph.inputs, *graph.outputs}
-        operands = dict.fromkeys(guard.operand for guard in self._guards)
-        # Guarded operands that the graph computes come back as extra outputs.
-        self._watched = [v for v in operands if v.data is None and v not in known]
-        self._constants = {v: v.data for v in operands if v.data is not None}
-        self._values = [*graph.inputs, *graph.outputs, *self._watched]
+        self._guards = Guards(graph)
         self._inputs = [value for value in graph.inputs if value.type.size]
-        self._outputs = [value for value in (*graph.outputs, *self._watched) if value.type.size]
+        self._outputs = [value for value in self._guards.outputs if value.type.size]
         self._wide = [value for value in self._inputs if value.dtype == np.int64]
         self._compiled: Any = None
         # Requests that no run is using. Each holds the scratch memory of one.
@@ -86,7 +80,8 @@ class Partition:
         nodes = [(node.op, listed(node.inputs), listed(node.outputs)) for node in graph.nodes]
         # The number of threads is set again on import.
         config = sorted(item for item in target.config.items() if "THREADS" not in item[0])
-        origin = (nnhal.__version__, target.traits.fingerprint, config, nodes, listed(self._values))
+        borders = listed([*graph.inputs, *self._guards.outputs])
+        origin = (nnhal.__version__, target.traits.fingerprint, config, nodes, borders)
         digest = xxhash.xxh3_128(repr(origin).encode())
         digest.update(blob)
         return digest.digest()
@@ -95,13 +90,9 @@ class Partition:
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
     ) -> None:
         execution.check()
-        watched = [np.empty(value.type.static_shape, value.dtype) for value in self._watched]
-        arrays = dict(zip(self._values, [*inputs, *outputs, *watched], strict=True))
-        if self._compiled is not None:
-            self._infer(arrays)
-        arrays |= self._constants
-        for guard in self._guards:
-            guard.check(arrays[guard.operand])
+        with self._guards.watching(inputs, outputs) as arrays:
+            if self._compiled is not None:
+                self._infer(arrays)
         for value in self._wide:
             if (number := beyond_int32(arrays[value])) is not None:
                 readers = (i for i, node in enumerate(self._graph.nodes) if value in node.inputs)

@@ -8,7 +8,7 @@ from nnhal.driver.forks import keep_after_fork
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.identity import code_digest
 from nnhal.driver.native import NativeDriver
-from nnhal.driver.operands import guards
+from nnhal.driver.operands import Guards
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
@@ -29,6 +29,7 @@ __all__ = [
     "Execution",
     "FlatGraph",
     "Graph",
+    "Guards",
     "NativeDriver",
     "Node",
     "OpenDevice",
@@ -44,7 +45,6 @@ __all__ = [
     "evaluate",
     "evaluate_unrounded",
     "graph_of",
-    "guards",
     "keep_after_fork",
     "register",
     "type_name",

@@ -3,7 +3,11 @@
 The driver makes such operands harmless, and checks their values here once they are known.
 """
 
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+
+import numpy as np
 
 from nnhal import ops
 from nnhal.errors import InvalidArgumentError
@@ -50,10 +54,32 @@ class Guard:
         return False
 
 
-def guards(graph: Graph) -> list[Guard]:
-    """One for each index or integer divisor that a run could get wrong."""
-    candidates = (Guard(index, node) for index, node in enumerate(graph.nodes) if _is_risky(node))
-    return [guard for guard in candidates if guard.can_fail()]
+class Guards:
+    """Watches each index or integer divisor of `graph` that a run could get wrong.
+
+    The library must compute `outputs`: the graph's own, then the watched operands inside it.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        risky = (Guard(index, node) for index, node in enumerate(graph.nodes) if _is_risky(node))
+        self._guards = [guard for guard in risky if guard.can_fail()]
+        known = {*graph.inputs, *graph.outputs}
+        operands = dict.fromkeys(guard.operand for guard in self._guards)
+        self._inner = [value for value in operands if value.data is None and value not in known]
+        self.outputs = [*graph.outputs, *self._inner]
+        self._values = [*graph.inputs, *self.outputs]
+
+    @contextmanager
+    def watching(
+        self, inputs: Sequence[Array], outputs: Sequence[Array]
+    ) -> Iterator[dict[Value, Array]]:
+        """Gives an array for each input and each of `self.outputs`, and checks them afterwards."""
+        inner = [np.empty(value.type.static_shape, value.dtype) for value in self._inner]
+        arrays = dict(zip(self._values, [*inputs, *outputs, *inner], strict=True))
+        yield arrays
+        for guard in self._guards:
+            operand = guard.operand
+            guard.check(arrays[operand] if operand.data is None else operand.data)
 
 
 def _is_risky(node: Node) -> bool:
