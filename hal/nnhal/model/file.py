@@ -72,10 +72,18 @@ def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> St
     )
 
 
-def write(program: Program, path: Path, attached: Mapping[str, Array]) -> None:
+def contents(
+    program: Program, attached: Mapping[str, tuple[Array, str]]
+) -> tuple[dict[str, str], dict[str, Array]]:
     metadata, tensors = serialize(program)
-    for name, data in attached.items():
-        metadata[_ATTACHED + name], tensors[_ATTACHED + name] = container.checksum(data), data
+    for name, (data, checksum) in attached.items():
+        metadata[_ATTACHED + name], tensors[_ATTACHED + name] = checksum, data
+    return metadata, tensors
+
+
+def write(program: Program, path: Path, attached: Mapping[str, Array]) -> None:
+    summed = {name: (data, container.checksum(data)) for name, data in attached.items()}
+    metadata, tensors = contents(program, summed)
     try:
         container.write(path, metadata, tensors)
     except (OSError, ValueError) as error:
@@ -89,7 +97,14 @@ def read(source: Path | bytes) -> Stored:
         content = container.mapped(source) if isinstance(source, Path) else source
         if not recognizes(content[:64]):
             raise InvalidModelError("it is not a .nnhal file; nnhal.convert reads other formats")
-        stored = deserialize(*container.read(content))
+        metadata, tensors = container.read(content)
+    return restore(metadata, tensors, name)
+
+
+def restore(metadata: Mapping[str, str], tensors: Mapping[str, Array], name: str) -> Stored:
+    """With every check of a file. `name` is for messages."""
+    with _reading(name):
+        stored = deserialize(metadata, tensors)
 
     def validated() -> Program:
         with _reading(name):

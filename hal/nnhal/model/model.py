@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nnhal.graph.nodes import Node, Value
 from nnhal.graph.types import Array, DType, Quantization
-from nnhal.model import file
+from nnhal.model import file, pickling
 from nnhal.model.program import Program
 from nnhal.model.structure import Caller
 
@@ -72,6 +72,9 @@ class Model:
         """Writes a `.nnhal` file, atomically."""
         file.write(self._program, Path(path), {})
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return unpickle, (pickling.pack(self._program, attached_to(self), self._caller),)
+
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
         return f"<nnhal.Model {inputs} -> {outputs}, {len(self.ops)} operators>"
@@ -80,6 +83,10 @@ class Model:
 def load(path: str | os.PathLike[str]) -> Model:
     """Maps a `.nnhal` file and checks it. Nothing that it holds or names is run or imported."""
     return checked(Model(file.read(Path(path))))
+
+
+def unpickle(packed: pickling.Packed) -> Model:
+    return checked(Model(*pickling.unpack(packed)))
 
 
 def checked(model: Model) -> Model:
