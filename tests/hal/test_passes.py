@@ -164,6 +164,24 @@ def test_attention_is_recognised_with_its_scale_and_mask(batch):
     assert [name for name in left if name != "Reshape"] == ["Attention"]
 
 
+@pytest.mark.parametrize("odd", [1.0, np.nan, np.inf])
+@pytest.mark.parametrize("operand", range(3))
+def test_attention_whose_weights_are_cleared_of_nan_keeps_its_results(operand, odd):
+    def attention(b, q, k, v):
+        mask = np.where(np.tri(4, 5, -1), 0, -np.inf).astype(np.float32)
+        weights = b.softmax(b.add(b.mat_mul(q, b.move_axis(k, -1, -2)), mask), axis=-1)
+        return b.mat_mul(b.select(b.not_equal(weights, weights), 0.0, weights), v)
+
+    model = model_of(attention, q=[2, 4, 8], k=[2, 5, 8], v=[2, 5, 6])
+    arrays = [normal(*tensor.shape, seed=i).copy() for i, tensor in enumerate(model.inputs)]
+    arrays[operand][0, 2, 1] = odd
+    graph = simplify(program_of(model).graph, {})
+    assert "Attention" in [node.op.name for node in graph.nodes]
+    (expected,) = as_built(model, *arrays)
+    assert not expected[1, 0].any() and expected[1, 1:].all()
+    np.testing.assert_allclose(interpret(graph, arrays)[0], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(("zero_point", "clamps"), [(-128, []), (0, ["qClamp"])])
 def test_quantize_pairs_fold_into_types_across_transposes(zero_point, clamps):
     def pair(b, x, scale, point):

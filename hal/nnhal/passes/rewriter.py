@@ -99,6 +99,9 @@ class Rewriter(Rebuilder):
         """As `maker`, if `value` has no second user."""
         return self.maker(value, *kinds, quantized=quantized) if self._uses[value] == 1 else None
 
+    def uses(self, value: Value) -> int:
+        return self._uses[value]
+
     def exists(self, op: Operator, *inputs: Value) -> bool:
         """Whether the graph computes `op` of `inputs` already."""
         return self._seen.get((op, inputs, None, self._pin)) in self._kept
