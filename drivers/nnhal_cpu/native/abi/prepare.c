@@ -38,6 +38,7 @@ static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
     Context *context = partition->context;
     Weights *weights = &context->weights;
     weights->log_count = 0;
+    const Node *previous = NULL;
     for (uint32_t step = 0; step < graph->step_count; step++) {
         Node *node = graph->steps[step];
         if (node->op->flags & TUNED && (context->choices.count || context->choices.budget_ns))
@@ -45,8 +46,11 @@ static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
         const int64_t packed = weights->total;
         if (node->op->plan)
             TRY(blame(error, node->index, node->op->plan(node, context, error)));
-        for (uint32_t i = 0; weights->total > packed && i < node->input_count; i++)
-            release_pages(node->inputs[i]);
+        if (weights->total > packed) {
+            /* Reading one constant brings back the ends of its neighbours in the file. */
+            release_inputs(previous ? previous : node);
+            release_inputs(previous = node);
+        }
         node->scratch = round_up(node->scratch, CACHE_LINE);
         node->worker_scratch = round_up(node->worker_scratch, CACHE_LINE);
     }

@@ -15,3 +15,8 @@ static inline void release_pages(const Tensor *tensor) {
     if (begin < end)
         madvise((void *)begin, end - begin, MADV_DONTNEED);
 }
+
+static inline void release_inputs(const Node *node) {
+    for (uint32_t i = 0; i < node->input_count; i++)
+        release_pages(node->inputs[i]);
+}
