@@ -61,7 +61,7 @@ class Selection:
     """
 
     def __init__(self, options: Options, model: Model) -> None:
-        cores = usable_cores()
+        self.cores = cores = usable_cores()
         self.options = options
         self.threads = min(options.threads or cores, cores)
         self.devices: dict[str, OpenDevice] = {}

@@ -1,8 +1,9 @@
 """A C driver, wrapped as a Python one."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -21,8 +22,9 @@ from nnhal.driver.declarations import ffi
 from nnhal.driver.flat import FlatGraph, FlatMemory
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
-from nnhal.graph.types import Array
+from nnhal.graph.types import Array, TensorType
 
+_SIGNAL, _TIMINGS = ffi.typeof("int32_t[]"), ffi.typeof("uint64_t[]")
 _ERRORS: dict[str, type[errors.Error]] = {
     "NNHAL_INVALID_GRAPH": errors.InvalidModelError,
     "NNHAL_INVALID_ARGUMENT": errors.InvalidArgumentError,
@@ -58,13 +60,10 @@ class _Frame(FlatMemory):
         self.last: Execution | None = None
 
     def describe(self, execution: Execution) -> None:
-        def address(kind: str, array: Array | None) -> Any:
-            return ffi.cast(kind, 0 if array is None else array.ctypes.data)
-
-        self.execution.priority = execution.priority
-        self.execution.deadline_ns = execution.deadline_ns
-        self.execution.signal = address("int32_t *", execution.signal)
-        self.execution.timings_ns = address("uint64_t *", execution.timings_ns)
+        struct, signal, timings = self.execution, execution.signal, execution.timings_ns
+        struct.priority, struct.deadline_ns = execution.priority, execution.deadline_ns
+        struct.signal = ffi.NULL if signal is None else ffi.from_buffer(_SIGNAL, signal)
+        struct.timings_ns = ffi.NULL if timings is None else ffi.from_buffer(_TIMINGS, timings)
         self.last = execution
 
 
@@ -207,6 +206,18 @@ class NativeDriver(Driver):
         if status := self._execute(partition.handle, frame.execution, frame.error):
             raise self._failure(status, frame.error)
         partition.frames.append(frame)
+
+    def bound(
+        self, partition: _Partition, types: Sequence[TensorType], inputs: int, execution: Execution
+    ) -> tuple[list[Any], Callable[[], int]]:
+        """Structs for tensors of `types`, which lack only `data`, and the call that reads them."""
+        frame = _Frame(inputs, len(types) - inputs)
+        frame.describe(execution)
+        for buffer, tensor in zip(frame.buffers, types, strict=True):
+            buffer.size = tensor.size * tensor.dtype.itemsize
+        call = partial(self._execute, partition.handle, frame.execution, frame.error)
+        vars(call)["frame"] = frame
+        return frame.buffers, call
 
     def export_partition(self, partition: _Partition) -> bytes | None:
         if not (self.offers("export_partition") and self.offers("import_partition")):

@@ -30,7 +30,7 @@ class Binder:
         """The entries of `given`, in the order of the inputs."""
         if not isinstance(given, Mapping):
             raise InvalidArgumentError(
-                f"expected a mapping from the input names {_quoted(self._names)}, "
+                f"expected a mapping from the input names {quoted(self._names)}, "
                 f"got a {type(given).__name__}"
             )
         if len(given) == len(self._names):
@@ -40,9 +40,9 @@ class Binder:
                 pass
         missing = [name for name in self._names if name not in given]
         unknown = [name for name in given if name not in self._names]
-        problems = [f"missing input {_quoted(missing)}"] * bool(missing)
-        problems += [f"unknown input {_quoted(unknown)}"] * bool(unknown)
-        raise InvalidArgumentError(f"{'; '.join(problems)}: the model takes {_quoted(self._names)}")
+        problems = [f"missing input {quoted(missing)}"] * bool(missing)
+        problems += [f"unknown input {quoted(unknown)}"] * bool(unknown)
+        raise InvalidArgumentError(f"{'; '.join(problems)}: the model takes {quoted(self._names)}")
 
     def by_position(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """The first inputs are in `args`, and the others in `kwargs`."""
@@ -50,11 +50,11 @@ class Binder:
             return args
         if len(args) > len(self._names):
             raise InvalidArgumentError(
-                f"the model takes {len(self._names)} inputs, {_quoted(self._names)}, "
+                f"the model takes {len(self._names)} inputs, {quoted(self._names)}, "
                 f"but got {len(args)}"
             )
         if twice := [name for name in self._names[: len(args)] if name in kwargs]:
-            raise InvalidArgumentError(f"input {_quoted(twice)} came by position and by name")
+            raise InvalidArgumentError(f"input {quoted(twice)} came by position and by name")
         return self.by_name({**dict(zip(self._names, args, strict=False)), **kwargs})
 
     def arrays(self, tensors: Sequence[Any]) -> list[Array]:
@@ -96,14 +96,25 @@ class Binder:
         )
 
 
-def _quoted(names: Iterable[object]) -> str:
+def quoted(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "nothing"
+
+
+def _shared(tensor: Any) -> Array:
+    if hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray):
+        try:
+            return np.from_dlpack(tensor)
+        except Exception:
+            # Memory on another device, say, which its owner may be willing to copy.
+            if not hasattr(tensor, "__array__"):
+                raise
+    return np.asarray(tensor)
 
 
 def _as_array(name: str, expected: TensorType, tensor: Any) -> Array:
     adapter = adapter_of_tensor(type(tensor))
     try:
-        array = adapter.to_numpy(tensor) if adapter else np.asarray(tensor)
+        array = adapter.to_numpy(tensor) if adapter else _shared(tensor)
     except Exception as error:
         raise InvalidArgumentError(f"input '{name}': expected {expected}, but {error}") from error
     if array.dtype.kind == "O":

@@ -17,6 +17,7 @@ from nnhal.graph import dims
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array
+from nnhal.scheduling.request import Request
 
 
 class Plan:
@@ -50,11 +51,23 @@ class Plan:
         for step in self.steps:
             step.prepare(sizes)
 
-    def run(self, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
-        """The outputs, which may be inputs, constants or each other: see `shared_outputs`."""
+    def run(
+        self,
+        inputs: Sequence[Array],
+        sizes: dict[str, int],
+        request: Request | None = None,
+        into: Frame | None = None,
+    ) -> list[Array]:
+        """The outputs, which may be inputs, constants or each other: see `shared_outputs`.
+
+        `into` has buffers in which to compute some of the other outputs.
+        """
+        request = request or Request()
         frame = dict(zip(self.graph.inputs, inputs, strict=True))
+        if into:
+            frame.update(into)
         for step, spent in self._schedule:
-            step.run(frame, sizes)
+            step.run(frame, sizes, request)
             for value in spent:
                 del frame[value]
         return operands(frame, self.graph.outputs)
@@ -102,17 +115,19 @@ class _Control(Step):
 
 
 class _If(_Control):
-    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+    def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:
         condition, *inputs = self._inputs(frame)
         plan = self._plans["then" if self._flag(condition) else "otherwise"]
-        results = self._settle(plan.run(inputs, sizes), sizes)
+        results = self._settle(plan.run(inputs, sizes, request), sizes)
         frame.update(zip(self._node.outputs, results, strict=True))
 
 
 class _While(_Control):
-    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+    def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:
         inputs, count = self._inputs(frame), len(self._node.outputs)
         carried, fixed = self._settle(inputs[:count], sizes), inputs[count:]
-        while self._flag(self._plans["condition"].run(carried + fixed, sizes)[0]):
-            carried = self._settle(self._plans["body"].run(carried + fixed, sizes), sizes)
+        condition, body = self._plans["condition"], self._plans["body"]
+        while self._flag(condition.run(carried + fixed, sizes, request)[0]):
+            request.check()
+            carried = self._settle(body.run(carried + fixed, sizes, request), sizes)
         frame.update(zip(self._node.outputs, carried, strict=True))

@@ -6,6 +6,7 @@ import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
 from nnhal.model.program import Program
+from nnhal.scheduling.request import Request
+from nnhal.scheduling.scheduler import Claim
 
 Frame = dict[Value, Array]
 # A shape that a call brings is stored only while a step has fewer stored ones than this.
@@ -32,6 +35,7 @@ class Workspace:
     """What the steps of one compiled model share. Contexts belong to one process.
 
     `stored` prepares a partition by way of the caches; its flag says whether to store a new one.
+    Without `claim`, the steps do not wait for turns at their devices.
     """
 
     def __init__(
@@ -39,8 +43,9 @@ class Workspace:
         program: Program,
         profile: bool = False,
         stored: Callable[[Context, Graph, bool], Partition] | None = None,
+        claim: Callable[[OpenDevice], Claim] | None = None,
     ) -> None:
-        self.program, self.profile, self.stored = program, profile, stored
+        self.program, self.profile, self.stored, self.claim = program, profile, stored, claim
         self.steps: list[Step] = []
         self._contexts: dict[OpenDevice, Context] = {}
         self._lock = threading.Lock()
@@ -108,7 +113,7 @@ class Step(ABC):
     def _make(self, sizes: Sizes) -> Any: ...
 
     @abstractmethod
-    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+    def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:
         """Adds its outputs to `frame`, and the symbols that it binds to `sizes`."""
 
     def _evaluate(self, node: Node, frame: Frame, op: Any) -> list[Array]:
@@ -137,6 +142,7 @@ class DeviceStep(Step):
     def __init__(self, workspace: Workspace, graph: Graph, device: OpenDevice) -> None:
         super().__init__(workspace, graph)
         self.device, self._workspace = device, workspace
+        self.claim = workspace.claim(device) if workspace.claim else None
         self.total_ns = 0
         self.node_ns = np.zeros(len(graph.nodes), np.uint64) if workspace.profile else None
         self._stored_sizes: list[Sizes] = []
@@ -153,6 +159,10 @@ class DeviceStep(Step):
         """The partitions that are worth storing, prepared again if they were forgotten."""
         return [(sizes, self._prepared(sizes)) for sizes in self._stored_sizes]
 
+    def partition(self, sizes: Sizes) -> Partition:
+        partition: Partition = self._prepared(sizes)
+        return partition
+
     def _make(self, sizes: Sizes) -> Partition:
         # Each stored partition holds the weights, so a decoder's every length cannot be stored.
         if len(self._stored_sizes) < _SHAPES_STORED:
@@ -166,20 +176,38 @@ class DeviceStep(Step):
         except Error as error:
             raise DeviceFailure.of(self.device, error, self._where(error)) from error.__cause__
 
-    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
-        partition = self._prepared(sizes)
-        inputs = [frame[value] for value in self.graph.inputs]
+    def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:
+        if self.claim:
+            request.occupy(self.claim)
+        partition, execution = self._prepared(sizes), request.execution
         try:
             if self.node_ns is None:
-                outputs = partition.run(inputs)
+                self._execute(partition, frame, request, execution)
             else:
                 timings, start = np.zeros_like(self.node_ns), time.perf_counter_ns()
-                outputs = partition.run(inputs, Execution(timings_ns=timings))
+                self._execute(partition, frame, request, replace(execution, timings_ns=timings))
                 self.total_ns += time.perf_counter_ns() - start
                 self.node_ns += timings
         except Error as error:
             raise locate(error, self._where(error)) from error.__cause__
-        frame.update(zip(self.graph.outputs, outputs, strict=True))
+
+    def _execute(
+        self, partition: Partition, frame: Frame, request: Request, execution: Execution
+    ) -> None:
+        """An output that is in `frame` already is the caller's buffer for it."""
+        inputs, values = [frame[value] for value in self.graph.inputs], self.graph.outputs
+        if frame.keys().isdisjoint(values):
+            outputs = partition.run(inputs, execution)
+        else:
+            outputs = [
+                frame[value]
+                if value in frame and frame[value].shape == tensor.shape
+                else np.empty(tensor.static_shape, tensor.dtype)
+                for value, tensor in zip(values, partition.output_types, strict=True)
+            ]
+            request.lend()
+            partition.execute(inputs, outputs, execution)
+        frame.update(zip(values, outputs, strict=True))
 
     def _where(self, error: Error) -> str:
         where = f"device '{self.device.info.name}'"
@@ -210,7 +238,7 @@ class ShapeStep(Step):
             frame.update(zip(node.outputs, results, strict=True))
         return {value: frame[value] for value in self.graph.outputs}
 
-    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+    def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:
         frame.update(self._prepared(sizes))
 
 
@@ -220,9 +248,10 @@ class HostStep(Step):
     def _make(self, sizes: Sizes) -> Any:
         return self.graph.nodes[0].op.sized(sizes)
 
-    def run(self, frame: Frame, sizes: dict[str, int]) -> None:
+    def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:
         (node,) = self.graph.nodes
         op = self._prepared(sizes)
+        request.check()
         results = self._evaluate(node, frame, op)
         frame.update(zip(node.outputs, results, strict=True))
         measured = op.measure(operands(frame, node.inputs), results) if op.binds else ()

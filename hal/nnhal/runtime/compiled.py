@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import operator
 import os
-import threading
-import weakref
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,10 +19,10 @@ from nnhal.errors import InvalidArgumentError
 from nnhal.graph.types import Array
 from nnhal.model.model import Model, caller_of
 from nnhal.model.structure import fill
+from nnhal.runtime.call import Call
 from nnhal.runtime.engine import Engine
 from nnhal.runtime.reporting import report_of
-
-_stateful: weakref.WeakSet[CompiledModel] = weakref.WeakSet()
+from nnhal.runtime.state import State
 
 
 class CompiledModel:
@@ -33,10 +32,7 @@ class CompiledModel:
         self._model, self._caller, self._program = model, caller_of(model), engine.current.program
         self._engine: Engine | None = engine
         self._last_report: Report | None = None
-        self._lock = threading.Lock()
-        self.reset_state()
-        if self._state:
-            _stateful.add(self)
+        self._state = State(self._program) if self._program.states else None
 
     @property
     def model(self) -> Model:
@@ -52,18 +48,47 @@ class CompiledModel:
         tensors = (
             caller.flatten(args, kwargs) if caller else engine.binder.by_position(args, kwargs)
         )
-        outputs: list[Any] = self._run(engine, tensors)
+        shortcut = engine.shortcut
+        repeated = shortcut.call(tensors) if shortcut else None
+        outputs: list[Any] = repeated or Call(engine, self._state, tensors).run()
         for tensor in tensors:
             if type(tensor) is not np.ndarray and (adapter := adapter_of_tensor(type(tensor))):
                 outputs = [adapter.from_numpy(output) for output in outputs]
                 break
         return caller.unflatten(outputs) if caller else fill(self._program.structure, outputs)
 
-    def run(self, inputs: Mapping[str, Any]) -> dict[str, Array]:
-        """Takes and gives tensors by name. The outputs are new NumPy arrays."""
+    def run(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> dict[str, Array]:
+        """Takes and gives tensors by name.
+
+        `outputs` has the caller's buffers for any of the results; the others are new arrays.
+        `deadline` is in seconds from now.
+        """
+        engine = self._engine or self._open()
+        shortcut = engine.shortcut
+        if shortcut and deadline is None and (repeated := shortcut.run(inputs, outputs)):
+            return repeated
+        call = Call(engine, self._state, engine.binder.by_name(inputs), outputs, deadline)
+        return dict(zip(self._program.output_names, call.run(), strict=True))
+
+    def submit(
+        self,
+        inputs: Mapping[str, Any],
+        *,
+        outputs: Mapping[str, Any] | None = None,
+        deadline: float | None = None,
+    ) -> Future[dict[str, Array]]:
+        """Starts `run` in the background. Leave the tensors alone until the future is done.
+
+        The future can be cancelled while it waits or runs, and can be awaited.
+        """
         engine = self._open()
-        outputs = self._run(engine, engine.binder.by_name(inputs))
-        return dict(zip(self._program.output_names, outputs, strict=True))
+        return Call(engine, self._state, engine.binder.by_name(inputs), outputs, deadline).submit()
 
     def prepare(self, shapes: Mapping[str, Sequence[int]] | Sequence[Sequence[int]]) -> None:
         """Prepares for these input shapes, by name or in order, ahead of the first call."""
@@ -89,8 +114,9 @@ class CompiledModel:
         return CompiledModel(self._model, self._open())
 
     def reset_state(self) -> None:
-        with self._lock:
-            self._state = [np.asarray(v.data, order="C") for v in self._program.states.values()]
+        """Waits for the calls that came before it."""
+        if self._state:
+            self._state.reset()
 
     def close(self) -> None:
         """Frees the devices' memory, once running calls end and every instance is closed too."""
@@ -109,23 +135,6 @@ class CompiledModel:
             raise InvalidArgumentError("the model is closed; compile it again")
         return engine
 
-    def _run(self, engine: Engine, tensors: Sequence[Any]) -> list[Array]:
-        arrays = engine.binder.arrays(tensors)
-        sizes = engine.binder.sizes([array.shape for array in arrays])
-        if not self._state:
-            return engine.run(arrays, sizes)
-        with self._lock:
-            results = engine.run(arrays + self._state, sizes)
-            outputs, state = results[: -len(self._state)], results[-len(self._state) :]
-            for name, old, new in zip(self._program.states, self._state, state, strict=True):
-                if old.shape != new.shape:
-                    raise InvalidArgumentError(
-                        f"these inputs would change the shape of the state '{name}' "
-                        f"from {list(old.shape)} to {list(new.shape)}"
-                    )
-            self._state = state
-        return outputs
-
 
 def compile(
     source: Any,
@@ -140,12 +149,3 @@ def compile(
         raise InvalidArgumentError(f"`options` must be nnhal.Options, not {type(options).__name__}")
     model = open_source(source, args, kwargs, dynamic_shapes)
     return CompiledModel(model, Engine(model, options or Options()))
-
-
-def _after_fork() -> None:
-    # A thread of the parent may have held a lock, and it does not exist here.
-    for compiled in _stateful:
-        compiled._lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -3,9 +3,9 @@
 import os
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal
 
@@ -17,10 +17,12 @@ from nnhal.caching.partitions import Partitions, shipping_name
 from nnhal.compilation.options import Options, TuningMode
 from nnhal.compilation.placement import Placement, place
 from nnhal.compilation.selection import DeviceFailure, Selection
+from nnhal.compilation.sharing import LEVELS, claim_on, new_line
 from nnhal.compilation.support import sample_sizes
 from nnhal.errors import InvalidArgumentError
 from nnhal.execution.binding import Binder
 from nnhal.execution.plan import Plan
+from nnhal.execution.shortcut import Shortcut
 from nnhal.execution.steps import Workspace
 from nnhal.graph.dims import Sizes
 from nnhal.graph.nodes import Graph
@@ -28,6 +30,8 @@ from nnhal.graph.types import Array
 from nnhal.model import file
 from nnhal.model.model import Model, attached_to, digest_of, program_of
 from nnhal.passes.pipeline import simplify
+from nnhal.runtime.pace import Pace
+from nnhal.scheduling.request import Request
 from nnhal.tuning.tuner import Tuning, measure
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
@@ -42,7 +46,31 @@ class Arrangement:
         weakref.finalize(self, workspace.close).atexit = False
         self.plan = Plan(workspace, placement.graph, placement.places)
         self.shared_outputs = self.plan.shared_outputs()
+        claims = [step.claim for step in workspace.device_steps if step.claim]
+        self.first_claim = claims[0] if claims else None
+        self.interruptible = all(claim.interruptible for claim in claims)
         self.runs = 0
+
+    def run(
+        self,
+        inputs: Sequence[Array],
+        sizes: Sizes,
+        request: Request,
+        buffers: Mapping[int, Array] | None,
+    ) -> list[Array]:
+        into = None
+        # A driver that is abandoned at the deadline must not have the caller's memory.
+        if buffers and (self.interruptible or not request.execution.deadline_ns):
+            values = self.plan.graph.outputs
+            into = {
+                values[i]: array for i, array in buffers.items() if i not in self.shared_outputs
+            }
+        outputs = self.plan.run(inputs, dict(sizes), request, into)
+        for index in self.shared_outputs:
+            if not (buffers and index in buffers):
+                outputs[index] = outputs[index].copy()
+        self.runs += 1
+        return outputs
 
 
 class Engine:
@@ -56,10 +84,14 @@ class Engine:
         self.tuning = Tuning()
         self.tuning_source: Literal["hit", "measured", "off"] = "off"
         self._lock = threading.Lock()
+        self.priority, self.line = LEVELS[options.priority], new_line(self.selection)
+        self.shortcut: Shortcut | None = None
+        self._shortened: Sizes | None = None
         if options.tuning_mode is not TuningMode.OFF:
             self._tune(options)
         self.current = self._arrange()
         self.binder = Binder(self.current.program)
+        self.pace = Pace(self.current.placement.graph)
         _engines.add(self)
 
     @cached_property
@@ -102,7 +134,8 @@ class Engine:
             try:
                 stored = self.partitions.prepare if self.partitions.active else None
                 placement = self._place()
-                workspace = Workspace(placement.program, self.selection.options.profile, stored)
+                profile, claim = self.selection.options.profile, partial(claim_on, self.selection)
+                workspace = Workspace(placement.program, profile, stored, claim)
                 arrangement = Arrangement(workspace, placement)
                 self._prepare_ahead(arrangement)
                 return arrangement
@@ -124,6 +157,7 @@ class Engine:
         with self._lock:
             if self.current is failed:
                 self.selection.drop(failure)
+                self.shortcut = self._shortened = None
                 self.current = self._arrange()
 
     def prepare(self, sizes: Sizes) -> None:
@@ -134,19 +168,30 @@ class Engine:
             except DeviceFailure as failure:
                 self._recover(current, failure)
 
-    def run(self, inputs: Sequence[Array], sizes: dict[str, int]) -> list[Array]:
-        """The graph's outputs, each in memory of its own."""
+    def run(
+        self,
+        inputs: Sequence[Array],
+        sizes: Sizes,
+        request: Request,
+        buffers: Mapping[int, Array] | None = None,
+    ) -> list[Array]:
+        """The graph's outputs, each in memory of its own unless `buffers` has its position.
+
+        Such an output is that buffer, or is still to be copied there.
+        """
         while True:
             current = self.current
             try:
-                outputs = current.plan.run(inputs, sizes)
-                break
+                return current.run(inputs, sizes, request, buffers)
             except DeviceFailure as failure:
                 self._recover(current, failure)
-        for index in current.shared_outputs:
-            outputs[index] = outputs[index].copy()
-        current.runs += 1
-        return outputs
+
+    def shorten(self, sizes: Sizes) -> None:
+        """Makes a shortcut for these sizes, at which runs are brief, if the plan allows one."""
+        if sizes != self._shortened:
+            current, self._shortened = self.current, sizes
+            with suppress(DeviceFailure):
+                self.shortcut = Shortcut.of(current.program, current.plan, sizes, self.priority)
 
     def save(self, path: Path) -> None:
         attached = {}
@@ -164,6 +209,7 @@ class Engine:
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
+        self.shortcut = self._shortened = None
         self.current.workspace.forget()
 
 

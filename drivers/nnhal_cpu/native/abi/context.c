@@ -99,6 +99,8 @@ nnhal_status get_traits(uint32_t device, const nnhal_settings *settings, nnhal_t
                         nnhal_error *error) {
     Isa isa;
     TRY(read_settings(device, settings, &isa, error));
+    if (NNHAL_HAS(nnhal_traits, traits, abilities))
+        traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE;
     traits->deviations = NNHAL_DEVIATION_WINOGRAD;
     traits->ignored_settings =
         settings->precision == NNHAL_PRECISION_EXACT ? 0 : NNHAL_SETTING_PRECISION;
@@ -123,6 +125,8 @@ nnhal_status create_context(uint32_t device, const nnhal_settings *settings, Con
         context->choices.budget_ns = (int64_t)(fmin(fmax(settings->tuning_seconds, 0), 1e6) * 1e9);
         import_tuning(context, settings->tuning, settings->tuning_size);
     }
+    if (NNHAL_HAS(nnhal_settings, settings, preference))
+        context->preference = settings->preference;
     arenas_init(&context->arenas);
     pool_join();
     return NNHAL_OK;

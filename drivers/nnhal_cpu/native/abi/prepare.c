@@ -6,6 +6,7 @@
 #include "memory/pages.h"
 #include "rewrite/rewrite.h"
 #include "threading/processor.h"
+#include "threading/watch.h"
 #include "tuning/trials.h"
 
 static nnhal_status answer_each(Graph *graph, const nnhal_graph *source,
@@ -98,7 +99,9 @@ nnhal_status prepare(Context *context, const nnhal_graph *source, Partition **re
     partition->context = context;
     const uint64_t callers_mode = float_mode();
     set_float_mode(IEEE_FLOAT_MODE);
+    watch_begin(&(Watch){.preference = context->preference});
     nnhal_status status = build(partition, source, error);
+    watch_end();
     set_float_mode(callers_mode);
     if (status == NNHAL_OK)
         *result = partition;

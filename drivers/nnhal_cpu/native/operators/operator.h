@@ -12,6 +12,7 @@
 
 typedef struct nnhal_context {
     int threads;
+    nnhal_preference preference;
     Isa isa;
     const Kernels *kernels;
     const struct QuantizedKernels *quantized;

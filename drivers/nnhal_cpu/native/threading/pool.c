@@ -8,10 +8,12 @@
 #include <string.h>
 
 #include "threading/processor.h"
+#include "threading/watch.h"
 
 enum {
-    CHUNK_CYCLES = 4000,   /* several times what it costs to hand a chunk to another core */
-    SHARED_CYCLES = 16000, /* a shorter loop is over before a distant core could help */
+    CHUNK_CYCLES = 4000,      /* several times what it costs to hand a chunk to another core */
+    SHARED_CYCLES = 16000,    /* a shorter loop is over before a distant core could help */
+    LONGEST_CYCLES = 1000000, /* between two looks at the watch, where items are small enough */
     CHUNKS_PER_THREAD = 32,
     SPIN_NS = 300000,
     SPINS_PER_CHECK = 256
@@ -27,7 +29,7 @@ typedef struct Share {
 typedef struct Loop {
     Task *task;
     const void *argument;
-    int64_t count, chunks;
+    int64_t first, count, chunks;
 } Loop;
 
 static struct {
@@ -36,10 +38,12 @@ static struct {
     } shares[MAX_THREADS];
     alignas(2 * CACHE_LINE) atomic_uint generation;
     atomic_int wanted; /* the threads of the latest loop */
+    atomic_bool spins; /* whether its workers may spin for the next */
     atomic_bool stopping;
     atomic_uintptr_t hint; /* its argument, to be prefetched and no more */
     Loop loop;
-    alignas(2 * CACHE_LINE) atomic_int finished; /* chunks */
+    alignas(2 * CACHE_LINE) atomic_uint finished; /* chunks */
+    atomic_bool awaited;                          /* its caller sleeps until they are all done */
     alignas(2 * CACHE_LINE) atomic_bool busy;
     atomic_int sleepers;
     int started, users;
@@ -49,6 +53,12 @@ static struct {
 static pthread_mutex_t users_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_mutex_t sleep_lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t alarm_bell = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t finish_bell = PTHREAD_COND_INITIALIZER;
+
+static int64_t chunk_start(const Loop *loop, int64_t chunk) {
+    const int64_t each = loop->count / loop->chunks, rest = loop->count % loop->chunks;
+    return loop->first + each * chunk + rest * chunk / loop->chunks;
+}
 
 static int claim(int owner, int worker) {
     _Atomic Share *left = &pool.shares[owner].left;
@@ -62,31 +72,36 @@ static int claim(int owner, int worker) {
     return -1;
 }
 
-static int work(int worker, int threads) {
+/* Gives the number of chunks done. Only the loop's caller has a watch. */
+static int work(int worker, int threads, Watch *watch, bool *cut_short) {
     int finished = 0;
     for (int i = 0; i < threads; i++) {
-        for (int chunk; (chunk = claim((worker + i) % threads, worker)) >= 0; finished++) {
+        for (int chunk; (chunk = claim((worker + i) % threads, worker)) >= 0;) {
             const Loop *loop = &pool.loop;
-            loop->task(loop->argument, loop->count * chunk / loop->chunks,
-                       loop->count * (chunk + 1) / loop->chunks, worker);
+            loop->task(loop->argument, chunk_start(loop, chunk), chunk_start(loop, chunk + 1),
+                       worker);
+            finished++;
+            if (watch && (*cut_short = interrupted(watch)))
+                return finished;
         }
     }
     return finished;
 }
 
-static bool spin_for_change(unsigned seen) {
+/* False if `word` has not come to equal `value`, or to differ from it, within `spin_ns`. */
+static inline bool spin_until(atomic_uint *word, bool equal, unsigned value, int64_t spin_ns) {
     for (int64_t until = 0;;) {
         for (int i = 0; i < SPINS_PER_CHECK; i++) {
-            if (atomic_load_explicit(&pool.generation, memory_order_relaxed) != seen)
+            if ((atomic_load_explicit(word, memory_order_acquire) == value) == equal)
                 return true;
             spin_once();
         }
         int64_t now = now_ns();
         if (!until)
-            until = now + SPIN_NS;
+            until = now + spin_ns;
         else if (now > until)
             return false;
-        /* The thread that has the next loop may be waiting for this very core. */
+        /* The thread that would change it may be waiting for this very core. */
         sched_yield();
     }
 }
@@ -100,13 +115,17 @@ static void sleep_for_change(unsigned seen) {
     pthread_mutex_unlock(&sleep_lock);
 }
 
+/* Whoever is about to sleep holds the lock, and must get there first. */
+static void ring(pthread_cond_t *bell) {
+    pthread_mutex_lock(&sleep_lock);
+    pthread_mutex_unlock(&sleep_lock);
+    pthread_cond_broadcast(bell);
+}
+
 static void announce(void) {
     pool.generation++;
-    if (pool.sleepers) {
-        pthread_mutex_lock(&sleep_lock);
-        pthread_mutex_unlock(&sleep_lock);
-        pthread_cond_broadcast(&alarm_bell);
-    }
+    if (pool.sleepers)
+        ring(&alarm_bell);
 }
 
 /* An argument lies on the caller's stack, just below most of what it points to. Asking for all of
@@ -126,10 +145,14 @@ static void *serve(void *argument) {
         if (pool.stopping)
             return NULL;
         prefetch_loop(worker);
-        int threads = pool.wanted, finished = worker < threads ? work(worker, threads) : 0;
-        if (finished)
+        int threads = pool.wanted,
+            finished = worker < threads ? work(worker, threads, NULL, NULL) : 0;
+        if (finished) {
             pool.finished += finished;
-        if (worker >= threads || !spin_for_change(seen))
+            if (pool.awaited)
+                ring(&finish_bell);
+        }
+        if (worker >= threads || !pool.spins || !spin_until(&pool.generation, false, seen, SPIN_NS))
             sleep_for_change(seen);
     }
 }
@@ -148,34 +171,101 @@ static int start_workers(int threads) {
     return pool.started + 1;
 }
 
-void parallel_for(int threads, int64_t count, int64_t cost, Task *task, const void *argument) {
-    const int64_t cycles = threads > 1 ? times(count, cost) : 0;
-    int64_t chunks = cycles < SHARED_CYCLES ? 1 : lesser(count, cycles / CHUNK_CYCLES);
-    if (chunks < 2 || atomic_exchange(&pool.busy, true)) {
-        if (count > 0)
-            task(argument, 0, count, 0);
+/* The others may be on slow cores, or have lost theirs. Sleeping then frees this one for them. */
+static void await_chunks(unsigned chunks, int64_t spin_ns) {
+    if (spin_ns && spin_until(&pool.finished, true, chunks, spin_ns))
         return;
-    }
-    threads = start_workers((int)lesser(threads, chunks));
-    if (chunks < count || chunks > CHUNKS_PER_THREAD * threads)
-        chunks = lesser(chunks / threads, CHUNKS_PER_THREAD) * threads;
-    pool.loop = (Loop){task, argument, count, chunks};
-    atomic_store_explicit(&pool.hint, (uintptr_t)argument, memory_order_relaxed);
+    pthread_mutex_lock(&sleep_lock);
+    pool.awaited = true;
+    while (pool.finished != chunks)
+        pthread_cond_wait(&finish_bell, &sleep_lock);
+    pool.awaited = false;
+    pthread_mutex_unlock(&sleep_lock);
+}
+
+static void publish(const Loop *loop, int threads, bool spins) {
+    pool.loop = *loop;
+    atomic_store_explicit(&pool.hint, (uintptr_t)loop->argument, memory_order_relaxed);
     atomic_store_explicit(&pool.finished, 0, memory_order_relaxed);
     atomic_store_explicit(&pool.wanted, threads, memory_order_relaxed);
+    atomic_store_explicit(&pool.spins, spins, memory_order_relaxed);
     for (int i = 0; i < threads; i++) {
-        Share share = {chunks * i / threads, chunks * (i + 1) / threads, threads};
+        Share share = {loop->chunks * i / threads, loop->chunks * (i + 1) / threads, threads};
         atomic_store_explicit(&pool.shares[i].left, share, memory_order_release);
     }
     announce();
-    const int64_t others = chunks - work(0, threads);
-    for (unsigned spins = 1; pool.finished != others; spins++) {
-        if (spins % SPINS_PER_CHECK)
-            spin_once();
-        else
-            sched_yield();
+}
+
+static void cover(Loop loop, int threads, int64_t cost, Watch *watch);
+
+/* Runs a loop on the pool, which the caller has taken, and gives the pool back. An interruption
+ * takes back the chunks that nobody has begun, so that more urgent work finds the workers free. */
+static void share_out(Loop loop, int threads, int64_t cost, Watch *watch) {
+    const int64_t cycles = times(loop.count, cost);
+    const int64_t each =
+        clamped(cycles / threads / LONGEST_CYCLES, CHUNKS_PER_THREAD, UINT16_MAX / threads);
+    if (loop.chunks < loop.count || loop.chunks > each * threads)
+        loop.chunks = lesser(loop.chunks / threads, each) * threads;
+    const bool spins = !watch || watch->preference != NNHAL_PREFERENCE_LOW_POWER;
+    publish(&loop, threads, spins);
+    /* A loop inside a task must not pause while this one has the pool. */
+    watch_swap(NULL);
+    bool cut_short = false;
+    int64_t others = loop.chunks - work(0, threads, watch, &cut_short);
+    watch_swap(watch);
+    Share left[MAX_THREADS];
+    for (int i = 0; cut_short && i < threads; i++) {
+        left[i] = atomic_exchange(&pool.shares[i].left, ((Share){0, 0, 0}));
+        others -= left[i].back - left[i].front;
     }
+    /* A sound core ends its last chunk in about as many nanoseconds as that has cycles. */
+    await_chunks((unsigned)others,
+                 spins ? SPIN_NS + lesser(cycles / loop.chunks, LONGEST_CYCLES) : 0);
     atomic_store_explicit(&pool.busy, false, memory_order_release);
+    for (int i = 0; cut_short && i < threads; i++) {
+        Loop rest = loop;
+        rest.first = chunk_start(&loop, left[i].front);
+        rest.count = chunk_start(&loop, left[i].back) - rest.first;
+        cover(rest, threads, cost, watch);
+    }
+}
+
+/* Executions that run side by side each have a core of their own already. */
+static int fair_threads(int threads, const Watch *watch) {
+    const bool side_by_side = watch && watch->preference == NNHAL_PREFERENCE_THROUGHPUT;
+    return side_by_side ? threads + 1 - (int)greater(watched_threads(), 1) : threads;
+}
+
+static bool take_pool(void) {
+    return !atomic_load_explicit(&pool.busy, memory_order_relaxed) &&
+           !atomic_exchange(&pool.busy, true);
+}
+
+/* Alone, it works in slices, and between them looks at the watch and for a free pool. */
+static void cover(Loop loop, int threads, int64_t cost, Watch *watch) {
+    while (loop.count > 0 && carry_on(watch)) {
+        const int64_t cycles = times(loop.count, cost);
+        loop.chunks = cycles < SHARED_CYCLES ? 1 : lesser(loop.count, cycles / CHUNK_CYCLES);
+        const int wanted = (int)lesser(fair_threads(threads, watch), loop.chunks);
+        if (wanted > 1 && take_pool()) {
+            const int started = start_workers(wanted);
+            if (started > 1) {
+                share_out(loop, started, cost, watch);
+                return;
+            }
+            atomic_store_explicit(&pool.busy, false, memory_order_release);
+            threads = 1;
+        }
+        const int64_t slice = wanted > 1 ? LONGEST_CYCLES / 4 : LONGEST_CYCLES;
+        const int64_t count = cycles <= slice ? loop.count : ceil_div(slice, cost);
+        loop.task(loop.argument, loop.first, loop.first + count, 0);
+        loop.first += count;
+        loop.count -= count;
+    }
+}
+
+void parallel_for(int threads, int64_t count, int64_t cost, Task *task, const void *argument) {
+    cover((Loop){task, argument, 0, count, 1}, threads, cost, current_watch());
 }
 
 /* The child of a fork has none of the workers, and its locks may be held by threads that it lacks.
@@ -185,6 +275,7 @@ static void forget_workers(void) {
     pthread_mutex_init(&users_lock, NULL);
     pthread_mutex_init(&sleep_lock, NULL);
     pthread_cond_init(&alarm_bell, NULL);
+    pthread_cond_init(&finish_bell, NULL);
 }
 
 __attribute__((constructor)) static void watch_forks(void) {

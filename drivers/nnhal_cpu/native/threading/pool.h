@@ -15,5 +15,8 @@ void pool_leave(void);
 
 /* Covers `count` items of about `cost` cycles each. Each thread starts on one contiguous share, in
  * order, then takes from the ends of the others'. The caller works alone if the loop is too short
- * to share, or if another loop has the workers, so results must not depend on the division. */
+ * to share, or if another loop has the workers, so results must not depend on the division.
+ *
+ * Between chunks it follows the calling thread's watch. Once the work must stop, loops return with
+ * items undone, so what comes after one must not take its results for addresses. */
 void parallel_for(int threads, int64_t count, int64_t cost, Task *task, const void *argument);

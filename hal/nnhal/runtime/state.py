@@ -1,0 +1,37 @@
+"""The tensors that one instance of a model carries from run to run."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from nnhal.errors import InvalidArgumentError
+from nnhal.graph.types import Array
+from nnhal.model.program import Program
+from nnhal.scheduling.request import Request
+from nnhal.scheduling.scheduler import Claim, Scheduler
+
+
+class State:
+    """`arrays` is replaced and never changed, and only by the request at the head of `line`."""
+
+    def __init__(self, program: Program) -> None:
+        self._names = list(program.states)
+        self._first = [np.asarray(value.data, order="C") for value in program.states.values()]
+        self.arrays: list[Array] = self._first
+        self.line = Claim(Scheduler())
+
+    def check(self, arrays: Sequence[Array]) -> None:
+        for name, old, new in zip(self._names, self._first, arrays, strict=True):
+            if old.shape != new.shape:
+                raise InvalidArgumentError(
+                    f"these inputs would change the shape of the state '{name}' "
+                    f"from {list(old.shape)} to {list(new.shape)}"
+                )
+
+    def reset(self) -> None:
+        request = Request()
+        try:
+            request.line_up(self.line)
+            self.arrays = self._first
+        finally:
+            request.finish()

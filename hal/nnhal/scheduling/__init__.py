@@ -1,0 +1,1 @@
+"""Decides when each call gets its devices, and on which thread it runs."""
