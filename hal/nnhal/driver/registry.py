@@ -54,6 +54,8 @@ def _installed(name: str) -> Driver:
     driver = _entries()[name].load()()
     if not isinstance(driver, Driver):
         raise TypeError(f"its entry point gave a {type(driver).__name__}, not a Driver")
+    if missing := sorted(f for f in Driver.__abstractmethods__ if not callable(getattr(driver, f))):
+        raise DriverError(f"it has no function for {', '.join(missing)}")
     return driver
 
 
