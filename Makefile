@@ -8,7 +8,7 @@ DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
 ARGS ?=
 
-.PHONY: help setup demo test test-slow test-avx512 lint format bench conform mutants coverage docs
+.PHONY: help setup demo test test-slow test-avx512 lint format bench conform mutants coverage docs abi
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
@@ -63,3 +63,6 @@ coverage: $(READY) ## run ONNX's node tests and PyTorch's OpInfo samples, and wr
 
 docs: $(READY) ## regenerate what derives from the operator definitions
 	$(BIN)/python tools/generate.py
+
+abi: $(READY) ## add what the C headers have gained to the record of the ABI
+	$(BIN)/python tools/abi.py

@@ -4,12 +4,23 @@
  *
  * Versions
  *   - NNHAL_ABI_VERSION changes only when old drivers cannot work any more. The host refuses a
- *     driver that reports another one.
+ *     driver that reports another one. Every version's table starts with struct_size and
+ *     abi_version.
  *   - Structs and the function table only grow at the end. Each starts with struct_size, set by
- *     whoever allocates it to its own sizeof. Touch a field only if NNHAL_HAS says it is there.
+ *     whoever allocates it to its own sizeof. None ends in padding. A field marked "since" may be
+ *     absent: touch it only if NNHAL_HAS says it is there. All others are always there.
  *   - Lists of structs are lists of pointers, so that a longer struct moves nothing.
- *   - Enum values never change. Refuse an operator, type or attribute that you do not know.
- *   - The feature level counts additions to the operator set and is independent of the ABI.
+ *   - Enum values never change. Refuse an operator, type or attribute that you do not know,
+ *     and take an unknown priority, preference or signal for 0. The host ignores bits that it does
+ *     not know, takes an unknown device kind for a tool, and an unknown status for NNHAL_FAILED.
+ *   - The feature level counts additions to the operator set and is independent of the ABI. An
+ *     operator's number keeps its meaning, its operands and its attributes for good.
+ *
+ * Calls
+ *   - No pointer is NULL unless its comment allows that, or it points to no elements.
+ *   - A function may be called from any thread. It lets no exception escape, and leaves the
+ *     thread's floating-point mode as it found it. After a failure the host releases nothing that
+ *     the call would have made, and may go on using the context.
  *
  * Lifetimes
  *   - What the host passes is borrowed for that call, with one exception: the data of a constant
@@ -263,7 +274,8 @@ enum { NNHAL_PRIORITY_LOW = -1, NNHAL_PRIORITY_MEDIUM = 0, NNHAL_PRIORITY_HIGH =
 /* To cancel, return NNHAL_CANCELLED. To yield, pause while the signal lasts, but never for good. */
 enum { NNHAL_SIGNAL_NONE = 0, NNHAL_SIGNAL_CANCEL = 1, NNHAL_SIGNAL_YIELD = 2 };
 
-/* Inputs are read-only and may overlap each other. An output overlaps no other buffer. */
+/* Inputs are read-only and may overlap each other. An output overlaps no other buffer. It has
+ * the shape that the graph gave it, and a run that succeeds writes all of it. */
 typedef struct nnhal_execution {
     uint32_t struct_size;
     nnhal_priority priority;
@@ -282,12 +294,13 @@ typedef struct nnhal_execution {
 typedef struct nnhal_context nnhal_context;     /* one model on one device; owns packed weights */
 typedef struct nnhal_partition nnhal_partition; /* one graph, prepared for its shapes */
 
-/* `device` is an index into the list that get_devices gives. */
+/* `device` is an index into the list that get_devices gives. Only an optional function may be NULL,
+ * or lie beyond struct_size. */
 typedef struct nnhal_driver {
     uint32_t struct_size;
     uint32_t abi_version;
     uint32_t feature_level;
-    const char *name;
+    const char *name; /* with no space, ':', '.' or ',' */
     const char *version;
 
     /* NNHAL_UNAVAILABLE, with the reason, where the hardware is absent. */
