@@ -20,6 +20,13 @@ def _option(text: str) -> tuple[str, Any]:
     return name, value
 
 
+def options_for(device: str, given: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Those of the `--driver-option` flags that are for the device's driver."""
+    split = [(key.rpartition("."), value) for key, value in given]
+    own = ("", device.partition(":")[0])
+    return {name: value for (driver, _, name), value in split if driver in own}
+
+
 def _seconds(text: str) -> float:
     with suppress(ValueError):
         if float(text) > 0:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import nnhal
+from nnhal_conformance.arguments import options_for
 from nnhal_conformance.cases.catalog import Spec, select
 from nnhal_conformance.reports.profiles import PROFILES
 from nnhal_conformance.running.results import Target
@@ -26,9 +27,5 @@ class Request:
         return select(*(self._flags[name] for name in ("quick", "op", "dtype", "case")))
 
     def target(self, device: str) -> Target:
-        options = {}
-        for key, value in self._flags["driver_option"]:
-            driver, _, name = key.rpartition(".")
-            if driver in ("", device.partition(":")[0]):
-                options[name] = value
+        options = options_for(device, self._flags["driver_option"])
         return Target(device, self._flags["driver"], options, self._flags["seed"])

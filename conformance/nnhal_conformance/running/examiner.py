@@ -52,7 +52,7 @@ class Examiner:
     def __init__(self, target: Target) -> None:
         if target.driver:
             register(_load(target.driver))
-        self._name = target.device
+        self.target, self._name = target, target.device
         self._options = OpenDevice(target.device).driver.checked_options(target.options, {})
         self._devices: dict[tuple[Precision, int], OpenDevice] = {}
         self.tainted = False

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 import shlex
 import zipfile
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 import nnhal
-from nnhal.driver import Value, graph_of
+from nnhal.driver import Graph, Value, graph_of
 from nnhal_conformance.cases.case import Case, Manner
 from nnhal_conformance.cases.catalog import CHECKS, Spec
 from nnhal_conformance.running.results import Target
@@ -25,24 +26,34 @@ def command(target: Target, *selection: str) -> str:
     return shlex.join([*words, *selection])
 
 
-def save(case: Case, folder: Path, notes: dict[str, str]) -> None:
+def folder_for(failures: Path, device: str, name: str) -> Path:
+    return failures / re.sub(r"[^\w.]+", "-", f"{device}-{name}")
+
+
+def model_of(graph: Graph) -> nnhal.Model:
+    """Its inputs are x0, x1 and so on. An operator's source is the node's names."""
     b = nnhal.Builder()
     values: dict[Value, Value] = {
         value: b.input(f"x{i}", value.dtype, value.shape, value.quantization)
-        for i, value in enumerate(case.graph.inputs)
+        for i, value in enumerate(graph.inputs)
     }
-    for value in case.values:
-        if value.data is not None:
-            values[value] = b.constant(value.data, quantization=value.quantization)
-    for node in case.graph.nodes:
+    for node in graph.nodes:
+        for value in node.inputs:
+            if value.data is not None and value not in values:
+                values[value] = b.constant(value.data, quantization=value.quantization, copy=False)
         quantized = node.output.type if node.output.quantization else None
-        results = b.apply(node.op, *(values[x] for x in node.inputs), quantized=quantized)
+        with b.source(", ".join(node.origins)):
+            results = b.apply(node.op, *(values[x] for x in node.inputs), quantized=quantized)
         values.update(zip(node.outputs, results, strict=True))
-    for i, value in enumerate(case.graph.outputs):
+    for i, value in enumerate(graph.outputs):
         b.output(f"y{i}", values[value])
+    return b.build()
+
+
+def save(case: Case, folder: Path, notes: dict[str, str]) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        b.build().save(folder / "model.nnhal")
+        model_of(case.graph).save(folder / "model.nnhal")
         named: dict[str, Any] = {f"x{i}": data for i, data in enumerate(case.inputs)}
         np.savez(folder / "inputs.npz", **named)
         record = {**notes, "manner": dataclasses.asdict(case.manner)}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -14,7 +13,7 @@ from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running import saving
 from nnhal_conformance.running.results import Cell, Result
-from nnhal_conformance.running.shrinking import Shrinker
+from nnhal_conformance.running.shrinking import DrawnShrinker
 from nnhal_conformance.running.supervisor import Supervisor
 
 # How many crashes an operator and type may cause. A hang counts for all of them.
@@ -65,7 +64,7 @@ class Session:
         """Fills in whom to blame, and how to repeat the fault."""
         target = self._supervisor.target
         result.command = saving.command(target, "--case", str(spec), "--seed", str(target.seed))
-        shrinker = Shrinker(self._supervisor, spec, result, barred)
+        shrinker = DrawnShrinker(self._supervisor, spec, result, barred)
         known = self._blamed & _cells(shrinker.case)
         first = spec.group not in self._shrunk and (spec.single or not known)
         if first and len(self._shrunk) < _MOST_SHRUNK:
@@ -90,9 +89,9 @@ class Session:
             result.blamed = frozenset(self._blamed & cells) or cells
             self._blamed |= result.blamed
 
-    def _save(self, spec: Spec, shrinker: Shrinker, result: Result) -> None:
+    def _save(self, spec: Spec, shrinker: DrawnShrinker, result: Result) -> None:
         target = self._supervisor.target
-        folder = self._folder / re.sub(r"[^\w.]+", "-", f"{target.device}-{spec}")
+        folder = saving.folder_for(self._folder, target.device, str(spec))
         result.message = shrinker.result.message
         result.command = saving.command(target, "--repeat", str(folder))
         notes = {"name": str(spec), "message": result.message, "command": result.command}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Node, Value
+from nnhal.driver import Array, Node, Value, validate
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.results import Cell, Result
@@ -24,12 +24,8 @@ _CRASH_COST = 20
 class Shrinker:
     """`case` is the smallest failing case so far, and `result` what came of it."""
 
-    def __init__(
-        self, supervisor: Supervisor, spec: Spec, result: Result, barred: frozenset[Cell]
-    ) -> None:
-        self._supervisor, self._spec = supervisor, spec
-        case, self._choices = spec.draw(supervisor.target.seed)
-        self.case, self.result = case.without(barred), result
+    def __init__(self, supervisor: Supervisor, case: Case, result: Result) -> None:
+        self._supervisor, self.case, self.result = supervisor, case, result
         # Each attempt at a hang would take the whole time limit.
         self._budget = 0 if result.outcome == "hung" else _ATTEMPTS
 
@@ -39,6 +35,7 @@ class Shrinker:
         self._budget -= 1
         try:
             case = build()
+            validate(case.graph)
         except (nnhal.Error, ValueError, LookupError, ArithmeticError):
             # An operator's `cases` need not expect every list of choices.
             return False
@@ -69,6 +66,31 @@ class Shrinker:
                 rest = [other for other in self.case.graph.nodes if other is not node]
                 dropped |= bool(rest) and self.keep_only(rest)
 
+    def crop(self) -> None:
+        """Cuts all axes of one size short together, which keeps the rest of the data."""
+        for size in sorted(
+            {n for x in self.case.values for n in x.type.static_shape}, reverse=True
+        ):
+            _bisect(1, size, partial(self._crops, self.case, size))
+
+    def _crops(self, case: Case, size: int, count: int) -> bool:
+        def change(_: Value, data: Array) -> Array:
+            kept = tuple(slice(count if n == size else n) for n in data.shape)
+            return np.array(data[kept], order="C")
+
+        return self._accepts(lambda: case.mapped(change))
+
+
+class DrawnShrinker(Shrinker):
+    """For a case of the catalog, which can also be drawn again."""
+
+    def __init__(
+        self, supervisor: Supervisor, spec: Spec, result: Result, barred: frozenset[Cell]
+    ) -> None:
+        case, self._choices = spec.draw(supervisor.target.seed)
+        super().__init__(supervisor, case.without(barred), result)
+        self._spec = spec
+
     def lower_choices(self) -> None:
         """Draws the case again with lower choices, which also simplifies its attributes."""
         for _ in range(2):
@@ -87,20 +109,6 @@ class Shrinker:
         accepted = self._accepts(build)
         self._choices = choices if accepted else self._choices
         return accepted
-
-    def crop(self) -> None:
-        """Cuts all axes of one size short together, which keeps the rest of the data."""
-        for size in sorted(
-            {n for x in self.case.values for n in x.type.static_shape}, reverse=True
-        ):
-            _bisect(1, size, partial(self._crops, self.case, size))
-
-    def _crops(self, case: Case, size: int, count: int) -> bool:
-        def change(_: Value, data: Array) -> Array:
-            kept = tuple(slice(count if n == size else n) for n in data.shape)
-            return np.array(data[kept], order="C")
-
-        return self._accepts(lambda: case.mapped(change))
 
     def shrink(self) -> None:
         self.simplify_manner()

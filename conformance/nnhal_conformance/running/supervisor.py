@@ -8,10 +8,10 @@ import socket
 import subprocess
 import sys
 import tempfile
-from collections.abc import Generator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, TypeVar
 
 import nnhal
 from nnhal_conformance.cases.case import Case
@@ -23,8 +23,12 @@ _TICK = 0.25
 _STARTUP_SECONDS = 300
 _LAST_WORDS = 600
 
+_Answer = TypeVar("_Answer")
 
-class _Lost(Exception):
+
+class Lost(Exception):
+    """The worker has died or does not answer."""
+
     def __init__(self, result: Result) -> None:
         self.result = result
 
@@ -36,7 +40,7 @@ class _Worker:
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         path = os.pathsep.join(entry or os.curdir for entry in sys.path)
         # The current folder is searched only for a driver that is named by its module.
-        python = [sys.executable] if target.driver else [sys.executable, "-P"]
+        python = [sys.executable] if ":" in (target.driver or "") else [sys.executable, "-P"]
         with theirs:
             self._process = subprocess.Popen(
                 [*python, "-m", "nnhal_conformance.running.worker", str(theirs.fileno())],
@@ -60,10 +64,10 @@ class _Worker:
                 if self._connection.poll(_TICK):
                     return self._connection.recv()
             except (EOFError, OSError):
-                raise _Lost(self._death()) from None
+                raise Lost(self._death()) from None
             if self._process.poll() is not None and not self._connection.poll():
-                raise _Lost(self._death())
-        raise _Lost(Result("hung", f"no answer within {timeout:g} s", seconds=timeout))
+                raise Lost(self._death())
+        raise Lost(Result("hung", f"no answer within {timeout:g} s", seconds=timeout))
 
     def _death(self) -> Result:
         with suppress(subprocess.TimeoutExpired):
@@ -111,7 +115,7 @@ class Supervisor:
                 raise greeting
         except BaseException as error:
             self.close()
-            if isinstance(error, _Lost):
+            if isinstance(error, Lost):
                 problem = f"cannot open device '{self.target.device}': {error.result.message}"
                 raise nnhal.DriverError(problem) from None
             raise
@@ -133,7 +137,7 @@ class Supervisor:
                 while done < end and worker is self._worker:
                     try:
                         result, spoilt = worker.receive(self.timeout)
-                    except _Lost as lost:
+                    except Lost as lost:
                         result, spoilt = lost.result, True
                     if spoilt:
                         self.close()
@@ -150,6 +154,19 @@ class Supervisor:
             )
         assert self._worker is not None
         return self._worker
+
+    def call(self, job: Callable[[Any], _Answer]) -> _Answer:
+        """What `job(examiner)` gives in the worker. Raises its `nnhal.Error`, or `Lost`."""
+        worker = self._ready()
+        worker.send(job)
+        try:
+            answer: _Answer | nnhal.Error = worker.receive(self.timeout)
+        except Lost:
+            self.close()
+            raise
+        if isinstance(answer, nnhal.Error):
+            raise answer
+        return answer
 
     def run_one(self, item: Spec | Case) -> Result:
         (result,) = self.run([item])

@@ -1,4 +1,4 @@
-"""The process that loads the driver. It answers each case of a list with a result."""
+"""The process that loads the driver. It answers each case with a result, or does a job."""
 
 import gc
 import sys
@@ -21,7 +21,13 @@ def serve(connection: Connection) -> None:
     # The checks for leaks collect garbage often, and need not visit all that imports made.
     gc.freeze()
     while True:
-        items, barred = connection.recv()
+        if callable(message := connection.recv()):
+            try:
+                connection.send(message(examiner))
+            except nnhal.Error as error:
+                connection.send(error)
+            continue
+        items, barred = message
         for item in items:
             try:
                 case = item.draw(target.seed)[0].without(barred) if isinstance(item, Spec) else item

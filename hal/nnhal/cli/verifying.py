@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from nnhal.cli import flags, tensors
-from nnhal.cli.comparison import EXACT, RELAXED, Difference, compare
 from nnhal.cli.printing import show
 from nnhal.compilation.options import Options, Precision
 from nnhal.compilation.report import table
 from nnhal.compilation.selection import Selection
+from nnhal.graph.difference import EXACT, RELAXED, Difference, compare, float_tolerance
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import FLOAT16, Array
+from nnhal.graph.types import Array
 from nnhal.model.model import Model, program_of
 from nnhal.passes.pipeline import simplify
 from nnhal.progress import progress
@@ -88,9 +88,7 @@ class _Search:
         self._program, self._inputs = program_of(model), inputs
         self._options = options.model_copy(update={"cache_dir": None, "tuning_cache_dir": None})
         self._graph = simplify(self._program.graph, Selection(options, model).pins)
-        results = [value for node in self._graph.walk() for value in node.outputs]
-        coarse = any(value.quantization or value.dtype == FLOAT16 for value in results)
-        default = RELAXED if coarse or options.precision is Precision.RELAXED else EXACT
+        default = float_tolerance(self._graph, options.precision is Precision.RELAXED)
         self.tolerance = default if tolerance is None else tolerance
         self._model_ops = model.ops
 

@@ -11,10 +11,12 @@ from nnhal.driver.native import NativeDriver
 from nnhal.driver.operands import Guards
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
+from nnhal.graph.difference import differences
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, DType, TensorType
 from nnhal.graph.validation import validate
+from nnhal.model.standalone import decode_graph, encode_graph
 from nnhal.passes.decomposition import decompose
 from nnhal.sampling.calibration import type_name
 
@@ -40,8 +42,11 @@ __all__ = [
     "Traits",
     "Value",
     "code_digest",
+    "decode_graph",
     "decompose",
+    "differences",
     "element_type",
+    "encode_graph",
     "evaluate",
     "evaluate_unrounded",
     "graph_of",

@@ -1,11 +1,13 @@
 """How far one tensor is from another, against what a whole model is allowed."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.nodes import Graph
+from nnhal.graph.types import FLOAT16, Array, TensorType
 
 EXACT, RELAXED = 1e-4, 5e-2
 # A result that rounds the other way spreads through a quantized network: two honest runtimes
@@ -23,6 +25,21 @@ class Difference:
     @property
     def passed(self) -> bool:
         return self.error <= self.allowed
+
+
+def float_tolerance(graph: Graph, relaxed: bool) -> float:
+    results = [value for node in graph.walk() for value in node.outputs]
+    coarse = any(value.quantization or value.dtype == FLOAT16 for value in results)
+    return RELAXED if coarse or relaxed else EXACT
+
+
+def differences(
+    graph: Graph, found: Sequence[Array], expected: Sequence[Array], relaxed: bool = False
+) -> list[Difference]:
+    """For each output of `graph`, the `error`, what is `allowed`, and whether it has `passed`."""
+    tolerance = float_tolerance(graph, relaxed)
+    triples = zip(found, expected, graph.outputs, strict=True)
+    return [compare(a, b, value.type, tolerance) for a, b, value in triples]
 
 
 def compare(found: Array, expected: Array, tensor: TensorType, tolerance: float) -> Difference:

@@ -1,0 +1,111 @@
+"""Finds the smallest part of a recorded graph that fails as a conformance case."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+import nnhal
+from nnhal import ops
+from nnhal.driver import Array, Graph, Node, Value, decompose, evaluate
+from nnhal_conformance.cases.case import Case, Manner
+from nnhal_conformance.running.results import Result
+from nnhal_conformance.running.shrinking import Shrinker
+from nnhal_conformance.running.supervisor import Supervisor
+
+
+class Finding(NamedTuple):
+    """`nodes` are the recorded ones at fault, and `case` shows it."""
+
+    nodes: Sequence[Node]
+    case: Case
+    result: Result
+
+
+def made_up(value: Value) -> Array:
+    """Data for an input of a graph that never ran. Ones are both divisors and, mostly, indices."""
+    shape = value.type.static_shape
+    if value.dtype.kind == "f":
+        return np.asarray(np.random.default_rng(0).standard_normal(shape), value.dtype)
+    return np.ones(shape, value.dtype)
+
+
+class Locator:
+    def __init__(self, supervisor: Supervisor, show: Callable[[str], None]) -> None:
+        self._supervisor, self._show = supervisor, show
+
+    def first_operator(self, case: Case) -> Finding | None:
+        """Gives each operator the reference's own inputs, so that no earlier error counts."""
+        # Where the reference rejects the data, the operator has been asked to do so too.
+        with suppress(nnhal.InvalidArgumentError):
+            return self._among(case.graph, case.inputs, case.manner)
+        return None
+
+    def _among(self, graph: Graph, inputs: Sequence[Array], manner: Manner) -> Finding | None:
+        arrays = dict(zip(graph.inputs, inputs, strict=True))
+        last_reader = {value: node for node in graph.nodes for value in node.inputs}
+        for node in graph.nodes:
+            operands = [arrays[x] if x.data is None else x.data for x in node.inputs]
+            if node.op.subgraphs or node.symbols:
+                # A decomposition's loop: its first round stands for the others.
+                body = node.op.subgraphs.get("body")
+                return self._among(body, operands, manner) if body and not body.symbols else None
+            if not isinstance(node.op, ops.HostOperator):
+                self._show(", ".join(node.origins))
+                if finding := self._alone(node, arrays, manner):
+                    return finding
+            arrays.update(zip(node.outputs, evaluate(node, operands), strict=True))
+            for value in node.inputs:
+                if last_reader[value] is node:
+                    arrays.pop(value, None)
+        return None
+
+    def _alone(self, node: Node, arrays: dict[Value, Array], manner: Manner) -> Finding | None:
+        inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
+        data = tuple(np.array(arrays[x], order="C") for x in inputs)
+        case = Case(Graph(inputs, (node,), node.outputs), data, manner, usual=False)
+        result = self._supervisor.run_one(case)
+        if result.outcome != "refused":
+            return Finding([node], case, result) if result.faulty else None
+        try:
+            parts = decompose(node)
+        except nnhal.InvalidArgumentError:
+            return None
+        finding = self._among(parts, [arrays[x] for x in parts.inputs], manner)
+        return finding and finding._replace(nodes=[node])
+
+    def group(self, case: Case) -> Finding | None:
+        """The shortest run of operators that fails, for a fault of fusion or of shared memory."""
+        nodes = case.graph.nodes
+        found: dict[tuple[int, int], Finding] = {}
+
+        def fails(start: int, end: int) -> bool:
+            self._show(f"operators {start} to {end - 1} together")
+            try:
+                part = case.only(nodes[start:end])
+            except nnhal.InvalidArgumentError:
+                return False
+            if (result := self._supervisor.run_one(part)).faulty:
+                found[start, end] = Finding(nodes[start:end], part, result)
+            return result.faulty
+
+        # Bounds widen with every operator, so a short prefix may fail where the whole passes.
+        lengths = [min(2**n, len(nodes)) for n in range(1, len(nodes).bit_length() + 1)]
+        if not (end := next((length for length in lengths if fails(0, length)), 0)):
+            windows = ((start, min(start + 8, len(nodes))) for start in range(4, len(nodes), 4))
+            return next((found[window] for window in windows if fails(*window)), None)
+        end = bisect_left(range(end), True, end // 2, key=lambda last: fails(0, last))
+        bisect_left(range(end), True, 1, key=lambda start: not fails(start, end))
+        return min(found.values(), key=lambda finding: len(finding.nodes))
+
+    def shrunk(self, finding: Finding) -> Finding:
+        self._show("shrinking")
+        shrinker = Shrinker(self._supervisor, finding.case, finding.result)
+        shrinker.simplify_manner()
+        shrinker.drop_nodes()
+        kept = [node for node in finding.nodes if node in shrinker.case.graph.nodes]
+        shrinker.crop()
+        return Finding(kept or finding.nodes, replace(shrinker.case, usual=True), shrinker.result)

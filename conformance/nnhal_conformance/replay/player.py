@@ -1,0 +1,185 @@
+"""Makes recorded calls on a device. It lives in the worker, which a driver may kill."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+import nnhal
+from nnhal.driver import (
+    Array,
+    Context,
+    Execution,
+    Graph,
+    OpenDevice,
+    Partition,
+    Settings,
+    Signal,
+)
+from nnhal_conformance.replay.detour import Detour
+from nnhal_conformance.replay.recording import Recording
+from nnhal_conformance.replay.request import Request
+from nnhal_conformance.replay.schema import Call
+from nnhal_conformance.running.examiner import Examiner
+
+
+@dataclass
+class Outcome:
+    """`status` is `ok`, `skipped`, `interrupted` as recorded, `failed`, `crashed` or `hung`."""
+
+    status: str = "ok"
+    message: str = ""
+    outputs: list[Array] | None = None
+    # Whether the device itself computed some of the outputs.
+    used: bool = False
+    # Recorded operators that the device refused: its reasons, and where some of them ran.
+    refused: dict[str, str] = field(default_factory=dict)
+    elsewhere: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def faulty(self) -> bool:
+        return self.status in ("failed", "crashed", "hung")
+
+
+class _BadInput(Exception):
+    """Carries an error that is not the device's past the code that reports those."""
+
+    def __init__(self, error: nnhal.Error) -> None:
+        self.error = error
+
+
+class _Player:
+    def __init__(self, request: Request, examiner: Examiner) -> None:
+        self.recording, self._request = Recording(request.folder), request
+        self._checked = {repr(examiner.target.options): examiner.facts.options}
+        self._contexts: dict[int, Context] = {}
+        self._partitions: dict[int, tuple[Graph, Partition | Detour]] = {}
+
+    def play(self, number: int) -> Outcome:
+        call = self.recording.calls[number]
+        live = call.partition in self._partitions or call.context in self._contexts
+        if (call.partition or call.context) and not live:
+            return Outcome("skipped", "an earlier call has failed")
+        graph = self.recording.graph(call) if call.graph else None
+        if call.entry == "execute":
+            graph = self._partitions[call.partition][0]
+        inputs = (
+            self.recording.arrays(call.inputs, graph.inputs) if graph and call.partition else []
+        )
+        function: Callable[..., Outcome | None] = getattr(self, f"_{call.entry}")
+        try:
+            return function(call, graph=graph, inputs=inputs) or Outcome()
+        except _BadInput as bad:
+            raise bad.error from None
+        except nnhal.Error as error:
+            nodes = dict(enumerate(graph.nodes if graph else ()))
+            node = None if error.operation is None else nodes.get(error.operation)
+            where = f" at {node.op.name} ({', '.join(node.origins)})" if node else ""
+            late = isinstance(error, nnhal.DeadlineExceededError) and self._interruption(call)
+            status = "interrupted" if late else "failed"
+            return Outcome(status, f"{type(error).__name__}{where}: {error}")
+
+    def _interruption(self, call: Call) -> str:
+        result = self.recording.returns.get(call.call)
+        late = result and result.status in ("deadline_exceeded", "cancelled")
+        return result.status if result and late else ""
+
+    def _device(self, call: Call) -> OpenDevice:
+        setup, request = self.recording.setup(call), self._request
+        assert setup is not None
+        options, manner = request.driver_options(setup), request.manner(setup)
+        device = OpenDevice(request.device)
+        if repr(options) not in self._checked:
+            self._checked[repr(options)] = device.driver.checked_options(options, {})
+        own = setup.forward.partition(":")[0] == request.driver
+        device.settings = Settings(
+            manner.precision,
+            manner.threads,
+            self._checked[repr(options)],
+            setup.tuning_seconds,
+            self.recording.raw(setup.tuning).tobytes() if own else b"",
+            setup.preference,
+        )
+        return device
+
+    def _get_devices(self, call: Call, **_: Any) -> None:
+        OpenDevice(self._request.device)
+
+    def _get_traits(self, call: Call, **_: Any) -> None:
+        self._device(call).traits()
+
+    def _get_support(self, call: Call, graph: Graph, **_: Any) -> None:
+        self._device(call).support(graph)
+
+    def _create_context(self, call: Call, **_: Any) -> None:
+        self._contexts[call.call] = self._device(call).context()
+
+    def _release_context(self, call: Call, **_: Any) -> None:
+        del self._contexts[call.context]
+
+    def _prepare(self, call: Call, graph: Graph, **_: Any) -> Outcome:
+        context = self._contexts[call.context]
+        answers = zip(graph.nodes, context.device.support(graph), strict=True)
+        refused = {", ".join(n.origins) or n.op.name: why for n, why in answers if why is not None}
+        if not refused:
+            self._partitions[call.call] = graph, context.prepare(graph)
+            return Outcome(used=True)
+        options = self._request.driver_options(self.recording.setup(call))
+        try:
+            detour = Detour(graph, context.device, options, self._request.fallback)
+        except nnhal.UnsupportedError as error:
+            raise _BadInput(error) from None
+        self._partitions[call.call] = graph, detour
+        return Outcome(used=detour.used, refused=refused, elsewhere=detour.elsewhere)
+
+    def _import_partition(self, call: Call, graph: Graph, **_: Any) -> Outcome:
+        """The recorded bytes may be machine code, so the device imports an export of its own."""
+        result = self.recording.returns.get(call.call)
+        if result and result.status == "unfit":
+            return Outcome("skipped", "the recorded data was unfit")
+        outcome = self._prepare(call, graph)
+        _, prepared = self._partitions[call.call]
+        if isinstance(prepared, Partition) and (data := prepared.export()) is not None:
+            imported = prepared.context.import_partition(graph, data)
+            self._partitions[call.call] = graph, imported or prepared
+        return outcome
+
+    def _release_partition(self, call: Call, **_: Any) -> None:
+        del self._partitions[call.partition]
+
+    def _execute(self, call: Call, graph: Graph, inputs: list[Array]) -> Outcome:
+        _, partition = self._partitions[call.partition]
+        if isinstance(partition, Detour):
+            return Outcome(outputs=partition.run(inputs))
+        # A slower machine must not miss a deadline that the recorded one met.
+        stop = self._interruption(call)
+        late = stop == "deadline_exceeded" and call.deadline_ns is not None
+        execution = Execution(
+            call.priority,
+            max(1, time.monotonic_ns() + (call.deadline_ns or 0)) if late else 0,
+            np.array([Signal.CANCEL], np.int32) if stop == "cancelled" else None,
+            np.zeros(len(graph.nodes), np.uint64) if call.timed else None,
+        )
+        return Outcome(outputs=partition.run([x.copy() for x in inputs], execution))
+
+    def _export_partition(self, call: Call, **_: Any) -> None:
+        _, partition = self._partitions[call.partition]
+        if isinstance(partition, Partition):
+            partition.export()
+
+    def _export_tuning(self, call: Call, **_: Any) -> None:
+        self._contexts[call.context].export_tuning()
+
+
+_players: dict[str, _Player] = {}
+
+
+def play(request: Request, recording: str, number: int, examiner: Examiner) -> Outcome:
+    """Makes one call of the recording that has this id, after those before it."""
+    if recording not in _players:
+        _players[recording] = _Player(request, examiner)
+    if _players[recording].recording.id != recording:
+        raise nnhal.InvalidArgumentError(f"another recording has just replaced {request.folder}")
+    return _players[recording].play(number)

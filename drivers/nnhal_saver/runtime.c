@@ -1,0 +1,627 @@
+/* Driver calls recorded by nnhal's saver. They are at the end of this file, after the few functions
+ * that make them. Their data is in params.bin.
+ *
+ *   cc -I "$(python -c 'import nnhal; print(nnhal.get_include())')" saver_output.c -o replay -ldl
+ *   ./replay LIBRARY [--device INDEX] [--params FILE] [--outputs FILE] [--kernels FOLDER]
+ *
+ * --outputs writes the bytes of every output, in order. --kernels says where the kernels of custom
+ * operators are now. The exit status is 1 if a call fails or an output differs from the recorded
+ * one, and 2 if the library or params.bin cannot be used.
+ */
+#define _POSIX_C_SOURCE 200809L
+
+#include <dlfcn.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+#include <nnhal/driver.h>
+
+/* The recording's vocabulary */
+
+typedef struct {
+    uint64_t offset, size; /* in params.bin */
+} Span;
+
+typedef struct {
+    nnhal_operation operation;
+    const char *origin; /* its names in the model */
+} Named;
+
+typedef struct {
+    nnhal_kernel kernel;
+    const char *driver; /* the only one that can use it */
+    char moved[4096];
+} Kernel;
+
+typedef struct {
+    nnhal_settings settings;
+    const char *backend; /* the driver that the options are for */
+    const char *forward; /* the driver that ran the calls, or "" */
+    Span tuning;
+} Setup;
+
+/* A context or a partition goes by the number of the call that made it. */
+typedef struct {
+    void (*run)(void);
+    int returned;
+    nnhal_status recorded;
+    const Span *outputs;
+    const Setup *setup;
+    const nnhal_graph *graph;
+    nnhal_context *context;
+    nnhal_partition *partition;
+    size_t owner;
+} Call;
+
+#define COUNT(type, ...) (sizeof((type[]){__VA_ARGS__}) / sizeof(type))
+#define LIST(count, items, type, ...)                                                              \
+    .count = COUNT(type, __VA_ARGS__), .items = (const type[]) { __VA_ARGS__ }
+#define EMPTY(items, type) .items = (const type[1]){0}
+#define NEW(type, ...) &(type){.struct_size = sizeof(type), __VA_ARGS__}
+/* An offset stands for the address until locate_data has run. */
+#define AT(offset) (const void *)(uintptr_t)(offset)
+
+#define TENSOR(type, ...) NEW(nnhal_tensor, .dtype = type, __VA_ARGS__)
+#define SHAPE(...) LIST(rank, shape, int64_t, __VA_ARGS__)
+#define NO_SHAPE EMPTY(shape, int64_t)
+#define CONSTANT(id, offset, size) .constant_id = id, .data = AT(offset), .data_size = size
+#define PER_TENSOR(scale, zero_point)                                                              \
+    .quantization = NEW(nnhal_quantization, -1, 1, &(float){scale}, &(int32_t){zero_point})
+#define PER_AXIS(axis, count, scales, zero_points)                                                 \
+    .quantization = NEW(nnhal_quantization, axis, count, AT(scales), AT(zero_points))
+
+#define OPERATION(origin, number, domain, name, version, ...)                                      \
+    &(Named){{sizeof(nnhal_operation), number, domain, name, version, __VA_ARGS__}, origin}        \
+         .operation
+#define INPUTS(...) LIST(input_count, inputs, uint32_t, __VA_ARGS__)
+#define NO_INPUTS EMPTY(inputs, uint32_t)
+#define OUTPUTS(...) LIST(output_count, outputs, uint32_t, __VA_ARGS__)
+#define NO_OUTPUTS EMPTY(outputs, uint32_t)
+#define ATTRIBUTES(count, ...)                                                                     \
+    .attribute_count = count, .attributes = (const nnhal_attribute *const[]) { __VA_ARGS__ }
+#define OPTIONS(count, ...)                                                                        \
+    .option_count = count, .options = (const nnhal_attribute *const[]) { __VA_ARGS__ }
+#define ATTRIBUTE(kind, name, ...) NEW(nnhal_attribute, NNHAL_ATTRIBUTE_##kind, name, __VA_ARGS__)
+#define INTS(name, ...) ATTRIBUTE(INTS, name, LIST(count, ints, int64_t, __VA_ARGS__))
+#define NO_INTS(name) ATTRIBUTE(INTS, name, EMPTY(ints, int64_t))
+#define FLOATS(name, ...) ATTRIBUTE(FLOATS, name, LIST(count, floats, double, __VA_ARGS__))
+#define NO_FLOATS(name) ATTRIBUTE(FLOATS, name, EMPTY(floats, double))
+#define STRING(name, text) ATTRIBUTE(STRING, name, .count = 1, .string = text)
+
+#define KERNEL(driver, path, dtypes, ...)                                                          \
+    .kernel = &(Kernel){{sizeof(nnhal_kernel), dtypes, path, (const nnhal_layout[]){__VA_ARGS__}}, \
+                        driver,                                                                    \
+                        ""}                                                                        \
+                   .kernel
+
+#define SPANS(...)                                                                                 \
+    (const Span[]) { __VA_ARGS__ }
+
+/* Each entry registers itself, so the file is a whole program wherever the recording stopped. */
+#define CALL(number)                                                                               \
+    static void call_##number(void);                                                               \
+    __attribute__((constructor)) static void add_call_##number(void) {                             \
+        call_at(number)->run = call_##number;                                                      \
+    }                                                                                              \
+    static void call_##number(void)
+#define RETURNED(number, status, spans)                                                            \
+    static const Span *const outputs_##number = spans;                                             \
+    __attribute__((constructor)) static void add_result_##number(void) {                           \
+        Call *call = call_at(number);                                                              \
+        call->returned = 1, call->recorded = status, call->outputs = outputs_##number;             \
+    }                                                                                              \
+    struct ends_with_a_semicolon
+
+extern const char params_header[];
+
+/* The state of the replay */
+
+static const nnhal_driver *driver;
+static uint32_t device;
+static Call *calls;
+static size_t call_count, current;
+static const unsigned char *params;
+static size_t params_size;
+static char params_path[4096];
+static const char *kernels_folder;
+static FILE *outputs_file;
+static nnhal_error error;
+static int failures;
+
+#define OFFERS(function) (NNHAL_HAS(nnhal_driver, driver, function) && driver->function)
+
+__attribute__((noreturn, format(printf, 1, 2))) static void quit(const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    vfprintf(stderr, format, arguments);
+    va_end(arguments);
+    fputc('\n', stderr);
+    exit(2);
+}
+
+static void *allocate(size_t count, size_t size) {
+    void *memory = calloc(count ? count : 1, size ? size : 1);
+    if (!memory)
+        quit("out of memory");
+    return memory;
+}
+
+Call *call_at(size_t number) {
+    if (number >= call_count) {
+        Call *more = allocate(2 * number + 1, sizeof *more);
+        if (calls)
+            memcpy(more, calls, call_count * sizeof *more);
+        free(calls);
+        calls = more, call_count = 2 * number + 1;
+    }
+    return &calls[number];
+}
+
+static const void *bytes_at(uint64_t offset, uint64_t size) {
+    if (offset > params_size || size > params_size - offset)
+        quit("%s is truncated: it has %zu bytes, and call %zu needs %llu", params_path, params_size,
+             current, (unsigned long long)(offset + size));
+    return params + offset;
+}
+
+static void locate_kernel(nnhal_operation *operation) {
+    Kernel *found = (Kernel *)operation->kernel;
+    if (found && strcmp(found->driver, driver->name)) {
+        operation->kernel = NULL;
+    } else if (found && kernels_folder) {
+        snprintf(found->moved, sizeof found->moved, "%s%s", kernels_folder,
+                 strrchr(found->kernel.path, '/'));
+        found->kernel.path = found->moved;
+    }
+}
+
+static void locate_data(const nnhal_graph *graph) {
+    calls[current].graph = graph;
+    for (uint32_t i = 0; i < graph->operation_count; i++)
+        locate_kernel((nnhal_operation *)graph->operations[i]);
+    for (uint32_t i = 0; i < graph->tensor_count; i++) {
+        nnhal_tensor *tensor = (nnhal_tensor *)graph->tensors[i];
+        nnhal_quantization *q = (nnhal_quantization *)tensor->quantization;
+        if (tensor->constant_id)
+            tensor->data = bytes_at((uintptr_t)tensor->data, tensor->data_size);
+        if (q && q->axis >= 0) {
+            q->scales = bytes_at((uintptr_t)q->scales, 4 * q->count);
+            q->zero_points = bytes_at((uintptr_t)q->zero_points, 4 * q->count);
+        }
+    }
+}
+
+/* Options and tuning mean nothing to another driver than their own. */
+static nnhal_settings settings_of(const Setup *setup) {
+    nnhal_settings settings = setup->settings;
+    if (strcmp(driver->name, setup->backend))
+        settings.option_count = 0;
+    if (!strcmp(driver->name, setup->forward)) {
+        settings.tuning = bytes_at(setup->tuning.offset, setup->tuning.size);
+        settings.tuning_size = setup->tuning.size;
+    }
+    return settings;
+}
+
+/* Reports */
+
+static const char *status_name(nnhal_status status) {
+    static const char *const names[] = {
+        "NNHAL_OK",          "NNHAL_INVALID_GRAPH", "NNHAL_INVALID_ARGUMENT",  "NNHAL_UNSUPPORTED",
+        "NNHAL_UNAVAILABLE", "NNHAL_OUT_OF_MEMORY", "NNHAL_DEADLINE_EXCEEDED", "NNHAL_CANCELLED",
+        "NNHAL_UNFIT",       "NNHAL_FAILED"};
+    return status >= 0 && status <= NNHAL_FAILED ? names[status] : "an unknown code";
+}
+
+static void print_operation(const nnhal_graph *graph, uint32_t index) {
+    const Named *named = (const Named *)graph->operations[index];
+    printf("operation %u, %s (", index, named->operation.name);
+    for (const char *c = named->origin; *c; c++)
+        putchar((unsigned char)*c < ' ' ? '?' : *c);
+    putchar(')');
+}
+
+/* Prints before the call, so that the last line names the one that crashed. */
+static void begin(const char *function) {
+    printf("call %zu, %s: ", current, function);
+    fflush(stdout);
+    error = (nnhal_error){.struct_size = sizeof error, .operation = -1};
+}
+
+static int interrupted(nnhal_status status) {
+    return status == NNHAL_DEADLINE_EXCEEDED || status == NNHAL_CANCELLED;
+}
+
+static int end(nnhal_status status) {
+    const Call *call = &calls[current];
+    printf("%s (%d)", status_name(status), (int)status);
+    if (status != NNHAL_OK) {
+        if (call->graph && (uint32_t)error.operation < call->graph->operation_count) {
+            printf(" at ");
+            print_operation(call->graph, (uint32_t)error.operation);
+        }
+        printf(": %.*s", NNHAL_MESSAGE_SIZE, error.message);
+        failures += status != NNHAL_UNFIT && !(interrupted(status) && interrupted(call->recorded));
+    }
+    if (!call->returned)
+        printf("; the recorded call never returned");
+    else if (call->recorded != status)
+        printf("; recorded: %s", status_name(call->recorded));
+    putchar('\n');
+    return status == NNHAL_OK;
+}
+
+static int skipped(int possible, const char *reason) {
+    if (!possible)
+        printf("skipped, %s\n", reason);
+    return !possible;
+}
+
+/* Outputs, against the recorded ones */
+
+static size_t element_size(nnhal_dtype dtype) {
+    static const size_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8};
+    return sizes[dtype];
+}
+
+static size_t element_count(const nnhal_tensor *tensor) {
+    size_t count = 1;
+    for (uint32_t i = 0; i < tensor->rank; i++)
+        count *= (size_t)tensor->shape[i];
+    return count;
+}
+
+static double from_half(uint16_t bits) {
+    int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    double size = exponent == 31 ? (fraction ? NAN : INFINITY)
+                  : exponent     ? (1024.0 + fraction) * (1 << exponent) / (1 << 25)
+                                 : fraction / 16777216.0;
+    return bits >> 15 ? -size : size;
+}
+
+/* For floats and quantized types. */
+static double element(nnhal_dtype dtype, const void *data, size_t i) {
+    return dtype == NNHAL_FLOAT64   ? ((const double *)data)[i]
+           : dtype == NNHAL_FLOAT32 ? ((const float *)data)[i]
+           : dtype == NNHAL_FLOAT16 ? from_half(((const uint16_t *)data)[i])
+           : dtype == NNHAL_INT8    ? ((const int8_t *)data)[i]
+           : dtype == NNHAL_UINT8   ? ((const uint8_t *)data)[i]
+           : dtype == NNHAL_INT16   ? ((const int16_t *)data)[i]
+           : dtype == NNHAL_UINT16  ? ((const uint16_t *)data)[i]
+                                    : (double)((const int32_t *)data)[i];
+}
+
+static double float_tolerance(const Call *partition) {
+    int coarse = partition->setup->settings.precision == NNHAL_PRECISION_RELAXED;
+    for (uint32_t i = 0; i < partition->graph->tensor_count; i++) {
+        const nnhal_tensor *tensor = partition->graph->tensors[i];
+        coarse |= tensor->quantization || tensor->dtype == NNHAL_FLOAT16;
+    }
+    return coarse ? 5e-2 : 1e-4;
+}
+
+/* By the rules of `nnhal verify`. */
+static int close_enough(const nnhal_tensor *tensor, const void *got, const void *recorded,
+                        double tolerance) {
+    if (tensor->dtype < NNHAL_FLOAT16 && !tensor->quantization)
+        return 0;
+    size_t count = element_count(tensor);
+    double largest = 0, worst = 0, total = 0;
+    for (size_t i = 0; i < count; i++) {
+        double a = element(tensor->dtype, got, i), b = element(tensor->dtype, recorded, i);
+        double gap = a == b || (isnan(a) && isnan(b)) ? 0 : isnan(a - b) ? INFINITY : fabs(a - b);
+        largest = isfinite(b) && fabs(b) > largest ? fabs(b) : largest;
+        worst = gap > worst ? gap : worst;
+        total += gap;
+    }
+    printf("largest error %.3g in values up to %.3g, ", worst, largest);
+    double step = (double)(1ULL << 8 * (element_size(tensor->dtype) - 1));
+    return tensor->quantization ? worst <= 16 * step && total <= step * (double)count
+                                : worst <= tolerance * largest;
+}
+
+static void check_output(const Call *partition, uint32_t index, const nnhal_buffer *output) {
+    if (outputs_file && fwrite(output->data, 1, output->size, outputs_file) != output->size)
+        quit("cannot write the outputs: %s", strerror(errno));
+    if (!calls[current].outputs)
+        return;
+    const void *recorded = bytes_at(calls[current].outputs[index].offset, output->size);
+    if (!*partition->setup->forward)
+        return;
+    const nnhal_tensor *tensor = partition->graph->tensors[partition->graph->outputs[index]];
+    printf("    output %u: ", index);
+    if (!memcmp(output->data, recorded, output->size))
+        puts("identical to the recording");
+    else if (close_enough(tensor, output->data, recorded, float_tolerance(partition)))
+        puts("within tolerance of the recording");
+    else
+        puts("DIFFERS from the recording"), failures++;
+}
+
+/* The driver's functions */
+
+void get_devices(void) {
+    const nnhal_device *const *devices;
+    uint32_t count = 0;
+    begin("get_devices");
+    if (!end(driver->get_devices(&devices, &count, &error)) || device >= count)
+        quit("driver '%s' has no device %u", driver->name, device);
+    printf("    %s %s: %s\n", driver->name, driver->version,
+           devices[device]->description ? devices[device]->description : "");
+}
+
+void get_traits(const Setup *setup) {
+    nnhal_settings settings = settings_of(setup);
+    nnhal_traits traits = {.struct_size = sizeof traits};
+    begin("get_traits");
+    if (end(driver->get_traits(device, &settings, &traits, &error)))
+        printf("    fingerprint: %.*s\n    deviations: %u\n", NNHAL_MESSAGE_SIZE,
+               traits.fingerprint, traits.deviations);
+}
+
+void get_support(const Setup *setup, const nnhal_graph *graph) {
+    nnhal_settings settings = settings_of(setup);
+    locate_data(graph);
+    nnhal_support *answers = allocate(graph->operation_count, sizeof *answers);
+    nnhal_support **list = allocate(graph->operation_count, sizeof *list);
+    for (uint32_t i = 0; i < graph->operation_count; i++)
+        answers[i].struct_size = sizeof *answers, list[i] = &answers[i];
+    begin("get_support");
+    int answered = end(driver->get_support(device, &settings, graph, list, &error));
+    for (uint32_t i = 0; answered && i < graph->operation_count; i++) {
+        if (!answers[i].supported) {
+            printf("    refuses ");
+            print_operation(graph, i);
+            printf(": %.*s\n", NNHAL_MESSAGE_SIZE, answers[i].reason);
+        }
+    }
+    free(list);
+    free(answers);
+}
+
+void create_context(const Setup *setup) {
+    nnhal_settings settings = settings_of(setup);
+    begin("create_context");
+    if (end(driver->create_context(device, &settings, &calls[current].context, &error)))
+        calls[current].setup = setup;
+}
+
+static void adopt(size_t context) {
+    calls[current].owner = context;
+    calls[current].setup = calls[context].setup;
+}
+
+static void prepare_located(size_t context, const nnhal_graph *graph) {
+    begin("prepare");
+    if (!skipped(calls[context].setup != NULL, "there is no context") &&
+        end(driver->prepare(calls[context].context, graph, &calls[current].partition, &error)))
+        adopt(context);
+}
+
+void prepare(size_t context, const nnhal_graph *graph) {
+    locate_data(graph);
+    prepare_located(context, graph);
+}
+
+void import_partition(size_t context, const nnhal_graph *graph, Span data) {
+    const Call *owner = &calls[context];
+    locate_data(graph);
+    begin("import_partition");
+    int own = owner->setup && !strcmp(driver->name, owner->setup->forward);
+    if (!skipped(own && OFFERS(import_partition), "this driver did not export the data") &&
+        end(driver->import_partition(owner->context, graph, bytes_at(data.offset, data.size),
+                                     data.size, &calls[current].partition, &error)))
+        adopt(context);
+    else if (calls[current].recorded == NNHAL_OK)
+        prepare_located(context, graph);
+}
+
+static nnhal_status export_once(const Call *source, void *data, uint64_t *size) {
+    return source->owner ? driver->export_partition(source->partition, data, *size, size, &error)
+                         : driver->export_tuning(source->context, data, *size, size, &error);
+}
+
+static void export_from(const Call *source, const char *function, int offered) {
+    begin(function);
+    if (skipped(offered && source->setup, "there is nothing to export"))
+        return;
+    uint64_t size = 0;
+    nnhal_status status = export_once(source, NULL, &size);
+    if (status == NNHAL_OK) {
+        void *data = allocate(1, size);
+        status = export_once(source, data, &size);
+        free(data);
+    }
+    end(status);
+}
+
+void export_partition(size_t partition) {
+    export_from(&calls[partition], "export_partition", OFFERS(export_partition));
+}
+
+void export_tuning(size_t context) {
+    export_from(&calls[context], "export_tuning", OFFERS(export_tuning));
+}
+
+/* A block of its own and of the exact size, so that valgrind sees a stray access. */
+static nnhal_buffer new_buffer(const nnhal_tensor *tensor, const Span *content) {
+    size_t size = element_count(tensor) * element_size(tensor->dtype);
+    void *data = allocate(1, size);
+    if (content)
+        memcpy(data, bytes_at(content->offset, size), size);
+    else
+        memset(data, 0xFF, size);
+    return (nnhal_buffer){sizeof(nnhal_buffer), NNHAL_MEMORY_HOST, data, size};
+}
+
+/* The deadline, in nanoseconds from now, is set only where the recorded call missed it. */
+void execute(size_t partition, nnhal_priority priority, int64_t deadline, int timed,
+             const Span *inputs) {
+    const Call *prepared = &calls[partition];
+    begin("execute");
+    if (skipped(prepared->setup != NULL, "there is no partition"))
+        return;
+    const nnhal_graph *graph = calls[current].graph = prepared->graph;
+    uint32_t given = graph->input_count, count = given + graph->output_count;
+    nnhal_buffer *buffers = allocate(count, sizeof *buffers);
+    const nnhal_buffer **list = allocate(count, sizeof *list);
+    for (uint32_t i = 0; i < count; i++) {
+        uint32_t tensor = i < given ? graph->inputs[i] : graph->outputs[i - given];
+        buffers[i] = new_buffer(graph->tensors[tensor], i < given ? &inputs[i] : NULL);
+        list[i] = &buffers[i];
+    }
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    deadline += (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
+    nnhal_status recorded = calls[current].recorded;
+    int32_t request = recorded == NNHAL_CANCELLED ? NNHAL_SIGNAL_CANCEL : NNHAL_SIGNAL_NONE;
+    nnhal_execution execution = {
+        .struct_size = sizeof execution,
+        .priority = priority,
+        .input_count = given,
+        .output_count = graph->output_count,
+        .inputs = list,
+        .outputs = list + given,
+        .deadline_ns = recorded == NNHAL_DEADLINE_EXCEEDED ? deadline : 0,
+        .signal = &request,
+        .timings_ns = timed ? allocate(graph->operation_count, sizeof(uint64_t)) : NULL,
+    };
+    int done = end(driver->execute(prepared->partition, &execution, &error));
+    for (uint32_t i = 0; i < count; i++) {
+        if (done && i >= given)
+            check_output(prepared, i - given, &buffers[i]);
+        free(buffers[i].data);
+    }
+    free(execution.timings_ns);
+    free(list);
+    free(buffers);
+}
+
+static void release(size_t number) {
+    Call *call = &calls[number];
+    if (!call->setup)
+        return;
+    call->setup = NULL;
+    if (call->owner) {
+        driver->release_partition(call->partition);
+        return;
+    }
+    for (size_t other = number; other < call_count; other++)
+        if (calls[other].owner == number)
+            release(other);
+    driver->release_context(call->context);
+}
+
+void release_partition(size_t partition) {
+    begin("release_partition");
+    release(partition);
+    puts("done");
+}
+
+void release_context(size_t context) {
+    begin("release_context");
+    release(context);
+    puts("done");
+}
+
+/* The program */
+
+static void load_driver(const char *library) {
+    char path[sizeof params_path];
+    snprintf(path, sizeof path, "%s%s", strchr(library, '/') || access(library, F_OK) ? "" : "./",
+             library);
+    void *handle = dlopen(path, RTLD_NOW);
+    if (!handle)
+        quit("cannot load %s: %s", library, dlerror());
+    void *symbol = dlsym(handle, "nnhal_get_driver");
+    if (!symbol)
+        quit("%s does not export nnhal_get_driver", library);
+    const nnhal_driver *(*get_driver)(void);
+    memcpy(&get_driver, &symbol, sizeof get_driver);
+    if (!(driver = get_driver()))
+        quit("nnhal_get_driver of %s gave NULL", library);
+    if (driver->abi_version != NNHAL_ABI_VERSION)
+        quit("%s has ABI version %u, and this program has %d", library, driver->abi_version,
+             NNHAL_ABI_VERSION);
+#define REQUIRE(entry) (OFFERS(entry) ? (void)0 : quit("the table of %s lacks " #entry, library))
+    REQUIRE(name), REQUIRE(version), REQUIRE(get_devices), REQUIRE(get_traits);
+    REQUIRE(get_support), REQUIRE(create_context), REQUIRE(release_context), REQUIRE(prepare);
+    REQUIRE(release_partition), REQUIRE(execute);
+}
+
+/* Maps the file `name` that lies beside `neighbour`, if it is this recording's. */
+static int map_params(const char *neighbour, const char *name) {
+    const char *slash = strrchr(neighbour, '/');
+    int folder = slash ? (int)(slash - neighbour) + 1 : 0;
+    snprintf(params_path, sizeof params_path, "%.*s%s", folder, neighbour, name);
+    int file = open(params_path, O_RDONLY);
+    if (file < 0)
+        return 0;
+    char header[64];
+    size_t length = strlen(params_header);
+    struct stat status;
+    void *mapped = MAP_FAILED;
+    if (read(file, header, length) == (ssize_t)length && !memcmp(header, params_header, length) &&
+        !fstat(file, &status)) {
+        params_size = (size_t)status.st_size;
+        mapped = mmap(NULL, params_size, PROT_READ, MAP_PRIVATE, file, 0);
+    }
+    close(file);
+    params = mapped;
+    return mapped != MAP_FAILED;
+}
+
+int main(int argc, char **argv) {
+    const char *library = NULL, *given = NULL, *outputs = NULL;
+    int understood = 1;
+    for (int i = 1; i < argc; i++) {
+        char *rest = "";
+        if (!strcmp(argv[i], "--device") && i + 1 < argc)
+            device = (uint32_t)strtoul(argv[++i], &rest, 10);
+        else if (!strcmp(argv[i], "--params") && i + 1 < argc)
+            given = argv[++i];
+        else if (!strcmp(argv[i], "--outputs") && i + 1 < argc)
+            outputs = argv[++i];
+        else if (!strcmp(argv[i], "--kernels") && i + 1 < argc)
+            kernels_folder = argv[++i];
+        else if (!library && argv[i][0] != '-')
+            library = argv[i];
+        else
+            understood = 0;
+        understood &= !*rest;
+    }
+    if (!library || !understood)
+        quit("usage: %s LIBRARY [--device INDEX] [--params FILE] [--outputs FILE] [--kernels "
+             "FOLDER]",
+             argv[0]);
+    if (given ? !map_params("", given)
+              : !map_params("", "params.bin") && !map_params(argv[0], "params.bin") &&
+                    !map_params(__FILE__, "params.bin"))
+        quit("%s is missing, truncated or of another recording; name this one's with --params",
+             given ? given : "params.bin");
+    if (outputs && !(outputs_file = fopen(outputs, "wb")))
+        quit("cannot write %s: %s", outputs, strerror(errno));
+    load_driver(library);
+    for (current = 0; current < call_count; current++)
+        if (calls[current].run)
+            calls[current].run();
+    for (size_t number = 0; number < call_count; number++)
+        release(number);
+    free(calls);
+    if (outputs_file && fclose(outputs_file))
+        quit("cannot write %s: %s", outputs, strerror(errno));
+    if (failures)
+        printf("%d calls or outputs went wrong\n", failures);
+    return failures > 0;
+}
+
+/* The recording */
