@@ -54,8 +54,8 @@ def main() -> None:
     bench = Bench(args.folder, args.threads, args.rounds, args.model)
     for name in args.suites or SUITES:
         SUITES[name](bench)
-    if args.json:
-        args.json.write_text(json.dumps(bench.tables, indent=2))
+        if args.json:
+            args.json.write_text(json.dumps(bench.tables, indent=2))
 
 
 if __name__ == "__main__":
