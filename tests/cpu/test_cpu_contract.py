@@ -173,7 +173,7 @@ def test_a_damaged_graph_is_refused_or_runs(bench, small_network, data):
         operation = flat.pointer.operations[data.draw(st.integers(0, len(graph.nodes) - 1))]
         operation.number = data.draw(st.integers(-1, 140))
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(native, "FlatGraph", lambda _: flat)
+        patch.setattr(native, "FlatGraph", lambda *_: flat)
         try:
             [result] = bench.prepare(graph).run([x])
         except (nnhal.InvalidModelError, nnhal.UnsupportedError, nnhal.InvalidArgumentError):
