@@ -13,6 +13,7 @@ from nnhal.driver.access import OpenDevice
 from nnhal.driver.contract import Settings, Traits
 from nnhal.driver.permission import permits
 from nnhal.errors import (
+    DeadlineExceededError,
     DeviceUnavailableError,
     DriverError,
     Error,
@@ -38,10 +39,12 @@ class DeviceFailure(Exception):
 
     @staticmethod
     def of(device: OpenDevice, error: Error, where: str) -> Exception:
-        """What to raise for a driver's `error`: a wrong argument is not the device's failure."""
+        """What to raise for a driver's `error`: a wrong or late call is not the device's failure."""
         located = locate(error, where)
         return (
-            located if isinstance(error, InvalidArgumentError) else DeviceFailure(device, located)
+            located
+            if isinstance(error, InvalidArgumentError | DeadlineExceededError)
+            else DeviceFailure(device, located)
         )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from nnhal.compilation.selection import DeviceFailure, locate
 from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.contract import Execution, Settings
-from nnhal.errors import Error, InvalidArgumentError
+from nnhal.errors import DriverError, Error, InvalidArgumentError
 from nnhal.execution.recent import Recent
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.evaluation import evaluate
@@ -22,6 +22,8 @@ from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
+from nnhal.isolation.proxy import KeepsCrashing
+from nnhal.isolation.supervisor import caller
 from nnhal.model.program import Program
 from nnhal.scheduling.request import Request
 from nnhal.scheduling.scheduler import Claim
@@ -179,7 +181,11 @@ class DeviceStep(Step):
     def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:
         if self.claim:
             request.occupy(self.claim)
-        partition, execution = self._prepared(sizes), request.execution
+        token = caller.set(execution := request.execution)
+        try:
+            partition = self._prepared(sizes)
+        finally:
+            caller.reset(token)
         try:
             if self.node_ns is None:
                 self._execute(partition, frame, request, execution)
@@ -188,6 +194,9 @@ class DeviceStep(Step):
                 self._execute(partition, frame, request, replace(execution, timings_ns=timings))
                 self.total_ns += time.perf_counter_ns() - start
                 self.node_ns += timings
+        except KeepsCrashing as error:
+            failure = DriverError(str(error))
+            raise DeviceFailure.of(self.device, failure, self._where(error)) from None
         except Error as error:
             raise locate(error, self._where(error)) from error.__cause__
 

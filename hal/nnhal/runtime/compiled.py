@@ -123,6 +123,11 @@ class CompiledModel:
         if engine := self._engine:
             self._last_report, self._engine = report_of(engine), None
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """The copy is compiled where it lands, and goes on from the present state."""
+        options = self._open().selection.options
+        return unpickle, (self._model, options, self._state and self._state.snapshot())
+
     def __enter__(self) -> Self:
         return self
 
@@ -134,6 +139,13 @@ class CompiledModel:
         if engine is None:
             raise InvalidArgumentError("the model is closed; compile it again")
         return engine
+
+
+def unpickle(model: Model, options: Options, state: list[Array] | None) -> CompiledModel:
+    compiled = CompiledModel(model, Engine(model, options))
+    if compiled._state and state:
+        compiled._state.arrays = [np.array(array, order="C") for array in state]
+    return compiled
 
 
 def compile(

@@ -1,6 +1,7 @@
 """The tensors that one instance of a model carries from run to run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -29,9 +30,18 @@ class State:
                 )
 
     def reset(self) -> None:
+        with self._in_line():
+            self.arrays = self._first
+
+    def snapshot(self) -> list[Array]:
+        with self._in_line():
+            return self.arrays
+
+    @contextmanager
+    def _in_line(self) -> Iterator[None]:
         request = Request()
         try:
             request.line_up(self.line)
-            self.arrays = self._first
+            yield
         finally:
             request.finish()
