@@ -39,7 +39,7 @@ class DeviceFailure(Exception):
 
     @staticmethod
     def of(device: OpenDevice, error: Error, where: str) -> Exception:
-        """What to raise for a driver's `error`: a wrong or late call is not the device's failure."""
+        """What to raise for a driver's `error`: a wrong or late call is no device's failure."""
         located = locate(error, where)
         return (
             located
