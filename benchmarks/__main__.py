@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import decoding, floats, int8, memory, placement, small_models
+from benchmarks import decoding, floats, int8, memory, placement, scaling, small_models
 from benchmarks.bench import Bench
 
 SUITES = {
@@ -24,6 +24,7 @@ SUITES = {
     "drivers": placement.drivers,
     "tuning": placement.tuning,
     "startup": placement.startup,
+    "scaling": scaling.scaling,
 }
 _PACKAGES = ("nnhal", "onnxruntime", "openvino", "ai-edge-litert", "torch")
 

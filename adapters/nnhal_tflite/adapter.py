@@ -1,6 +1,7 @@
 """Turns a `.tflite` file into a model."""
 
 import os
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -49,8 +50,11 @@ def _signature(file: File, name: str | None) -> Signature:
 def _named(subgraph: Subgraph, indices: Sequence[int], given: Mapping[str, int]) -> dict[str, int]:
     """The tensors in the subgraph's order, under the signature's names, else their own."""
     named: dict[str, int] = {}
+    names = defaultdict[int, list[str]](list)
+    for name, index in given.items():
+        names[index].append(name)
     for index in indices:
-        aliases = [name for name, aliased in given.items() if aliased == index]
+        aliases = names[index]
         if not aliases:
             name = subgraph.tensors[index].name or f"tensor_{index}"
             while name in named or name in given:

@@ -46,6 +46,7 @@ class ReferenceDriver(Driver):
     ) -> None:
         arrays = dict(zip(partition.inputs, inputs, strict=True))
         last_reader = {value: node for node in partition.nodes for value in node.inputs}
+        wanted = set(partition.outputs)
         for index, node in enumerate(partition.nodes):
             start = time.monotonic_ns()
             execution.check()
@@ -56,7 +57,7 @@ class ReferenceDriver(Driver):
                 error.operation = index
                 raise
             for value in node.inputs:
-                if last_reader[value] is node and value not in partition.outputs:
+                if last_reader[value] is node and value not in wanted:
                     arrays.pop(value, None)
             if execution.timings_ns is not None:
                 execution.timings_ns[index] = time.monotonic_ns() - start

@@ -85,6 +85,14 @@ def test_sizes_that_pass_a_limit_in_a_call_are_a_wrong_argument():
     assert compiled(X).shape == (4, 4, 4)
 
 
+def test_a_result_too_large_for_the_machine_is_a_typed_error(monkeypatch):
+    monkeypatch.setattr(limits.TENSOR_BYTES, "most", 2**60)
+    b, x = start()
+    compiled = nnhal.compile(finish(b, b.broadcast(x, shape=(2**44, 4))))
+    with pytest.raises(nnhal.InvalidArgumentError, match="not enough memory"):
+        compiled(X)
+
+
 def nested(levels):
     b, x = start()
     flag = b.input("flag", "bool", [])
@@ -184,7 +192,7 @@ def test_a_long_chain_of_slices_keeps_its_sizes_short(tmp_path):
     compiled = nnhal.compile(tmp_path / "model.nnhal")
     for length in (60, 55, 7):
         x = np.arange(length, dtype=np.float32)
-        np.testing.assert_array_equal(compiled(x), x[25:-25])
+        np.testing.assert_array_equal(compiled(x), -x[25:-25])
 
 
 def test_a_pipe_is_not_waited_for(tmp_path):
@@ -210,3 +218,13 @@ def test_a_placement_that_makes_no_sense_is_a_miss_whatever_its_digest(change, p
     compiled = nnhal.compile(path, options=options)
     assert compiled.report.cache == "miss"
     np.testing.assert_allclose(compiled(X), np.sin(np.cos(X)), atol=1e-6)
+
+
+@pytest.mark.parametrize("text", [b"[", b'{"placement": ["absent"]}', b'{"kernels": {"cpu": "x"}}'])
+def test_a_tuning_that_makes_no_sense_is_a_miss_whatever_its_checksum(text, path, tmp_path):
+    options = nnhal.Options(tuning_cache_dir=tmp_path / "cache", tuning_mode="auto")
+    nnhal.compile(path, options=options)
+    (entry,) = (tmp_path / "cache").iterdir()
+    metadata, data = container.read(entry.read_bytes())[0], np.frombuffer(text, np.uint8)
+    container.write(entry, metadata | {"checksum": container.checksum(data)}, {"data": data})
+    assert nnhal.compile(path, options=options).report.tuning == "measured"

@@ -91,12 +91,19 @@ class Folder:
             self.note(f"{kind} cache: cannot write to {self._path}: {error.strerror}")
 
     def get_bytes(self, kind: str, subject: str, key: Key) -> Array | None:
-        def parse(metadata: dict[str, str], tensors: dict[str, Array]) -> Array:
+        return self.get_parsed(kind, subject, key, lambda data: data)
+
+    def get_parsed(
+        self, kind: str, subject: str, key: Key, parse: Callable[[Array], _Found]
+    ) -> _Found | None:
+        """What `parse` makes of the bytes from `put_bytes`."""
+
+        def checked(metadata: dict[str, str], tensors: dict[str, Array]) -> _Found:
             if container.checksum(tensors["data"]) != metadata["checksum"]:
                 raise InvalidModelError("its checksum differs")
-            return tensors["data"].view(np.uint8)
+            return parse(tensors["data"].reshape(-1).view(np.uint8))
 
-        return self.get(kind, subject, key, parse)
+        return self.get(kind, subject, key, checked)
 
     def put_bytes(self, kind: str, subject: str, key: Key, data: bytes) -> None:
         array = np.frombuffer(data, np.uint8)

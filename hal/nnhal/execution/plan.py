@@ -24,6 +24,7 @@ class Plan:
     def __init__(self, workspace: Workspace, graph: Graph, places: Mapping[Node, Place]) -> None:
         self.graph = graph
         self.steps: list[Step] = []
+        self._shape_steps: dict[Value, ShapeStep] = {}
         readers = Counter(value for node in graph.nodes for value in node.inputs)
         readers.update(graph.outputs)
         for place, nodes in partition(graph, places):
@@ -39,7 +40,9 @@ class Plan:
         self, workspace: Workspace, graph: Graph, place: Place, places: Mapping[Node, Place]
     ) -> Step:
         if place is Host.SHAPES:
-            return ShapeStep(workspace, graph, [s for s in self.steps if isinstance(s, ShapeStep)])
+            step = ShapeStep(workspace, graph, [self._shape_steps[x] for x in graph.inputs])
+            self._shape_steps.update(dict.fromkeys(graph.outputs, step))
+            return step
         if place is not Host.DATA:
             return DeviceStep(workspace, graph, place)
         op = graph.nodes[0].op
@@ -72,11 +75,12 @@ class Plan:
                 del frame[value]
         return operands(frame, self.graph.outputs)
 
-    def shared_outputs(self) -> list[int]:
+    def shared_outputs(self) -> set[int]:
         """The positions of the outputs that must be copied before a caller may have them."""
         own = {v for step in self.steps if isinstance(step, DeviceStep) for v in step.graph.outputs}
         outputs = self.graph.outputs
-        return [i for i, value in enumerate(outputs) if value not in own or value in outputs[:i]]
+        firsts = {value: i for i, value in reversed([*enumerate(outputs)]) if value in own}
+        return set(range(len(outputs))).difference(firsts.values())
 
 
 class _Control(Step):

@@ -235,7 +235,7 @@ class ShapeStep(Step):
     def __init__(self, workspace: Workspace, graph: Graph, earlier: Sequence[ShapeStep]) -> None:
         super().__init__(workspace, graph)
         # Its inputs are the results of earlier steps of this kind, whose sizes then count too.
-        self._earlier = [s for s in earlier if not set(s.graph.outputs).isdisjoint(graph.inputs)]
+        self._earlier = list(dict.fromkeys(earlier))
         self._symbols = sorted(set(self._symbols).union(*(s._symbols for s in self._earlier)))
 
     def _make(self, sizes: Sizes) -> Frame:

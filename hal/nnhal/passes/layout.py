@@ -65,12 +65,16 @@ def merge(b: Rewriter, node: Node, op: ops.Transpose) -> Value | None:
 
 @rule(ops.Elementwise, ops.Concat)
 def through_elementwise(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
-    for x in node.inputs if len(node.outputs) == 1 else ():
-        transpose = b.maker(x, ops.Transpose)
+    makers = {x: b.maker(x, ops.Transpose) for x in node.inputs if len(node.outputs) == 1}
+    all_transposed, tried = all(makers.values()), set()
+    for x, transpose in makers.items():
         # Transposing the result must not cost more than transposing `x` did.
         fills = x.shape == node.output.shape or isinstance(op, ops.Concat)
-        fills |= x.rank == node.output.rank and all(b.maker(y, ops.Transpose) for y in node.inputs)
-        if transpose and fills and (inputs := _undo_all(b, node.inputs, transpose)):
+        fills |= x.rank == node.output.rank and all_transposed
+        if not (transpose and fills) or transpose.op in tried:
+            continue
+        tried.add(transpose.op)
+        if inputs := _undo_all(b, node.inputs, transpose):
             if isinstance(op, ops.Concat):
                 op = op.replace(axis=transpose.op.perm[op.axis])
             return _redo(b, transpose, b.apply(op, *inputs)[0])

@@ -19,6 +19,8 @@ from nnhal.graph.types import Array
 _SMALL_BYTES = 64
 # Rules that undo each other must not make a compilation endless.
 _MOST_GENERATIONS = 12
+# Each fusion copies its parts' origins, so a chain that fuses without end would be quadratic.
+_MOST_ORIGINS = 256
 _symbol_numbers = itertools.count()
 
 
@@ -93,7 +95,9 @@ class Rewriter(Rebuilder):
         node = self._makers.get(value)
         if node is None or not isinstance(node.op, kinds) or (node.quantized and not quantized):
             return None
-        return node if self._pin_of(node) == self._pin else None
+        return (
+            node if self._pin_of(node) == self._pin and len(node.origins) < _MOST_ORIGINS else None
+        )
 
     def sole_maker(self, value: Value, *kinds: type[Operator], quantized: bool = False) -> Any:
         """As `maker`, if `value` has no second user."""

@@ -104,8 +104,8 @@ class Engine:
             # Example sizes, at which a symbolic model is timed, are part of the digest.
             key = {**keys.placement_key(selection, self._model), "mode": options.tuning_mode}
             entry = ("tuning", digest_of(self._model), key)
-            if (data := folder.get_bytes(*entry)) is not None:
-                self.tuning, self.tuning_source = Tuning.model_validate_json(data.tobytes()), "hit"
+            if found := folder.get_parsed(*entry, lambda data: Tuning.parse(data, selection)):
+                self.tuning, self.tuning_source = found, "hit"
                 self.tuning.apply(selection)
                 return
         self.tuning = measure(program_of(self._model), self._simplified, selection)
@@ -183,6 +183,8 @@ class Engine:
             current = self.current
             try:
                 return current.run(inputs, sizes, request, buffers)
+            except MemoryError as error:
+                raise InvalidArgumentError(f"there is not enough memory to run: {error}") from error
             except DeviceFailure as failure:
                 self._recover(current, failure)
 

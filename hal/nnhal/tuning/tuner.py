@@ -3,6 +3,7 @@
 from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import replace
+from typing import Self
 
 from pydantic import BaseModel
 
@@ -15,6 +16,7 @@ from nnhal.errors import Error
 from nnhal.execution.plan import Plan
 from nnhal.execution.steps import Workspace
 from nnhal.graph.nodes import Graph, Node
+from nnhal.graph.types import Array
 from nnhal.model.program import Program
 from nnhal.progress import progress
 from nnhal.tuning.devices import Search
@@ -28,6 +30,16 @@ class Tuning(BaseModel, defer_build=True):
     placement: list[str] = []
     milliseconds: dict[str, float] = {}
     notes: list[str] = []
+
+    @classmethod
+    def parse(cls, data: Array, selection: Selection) -> Self:
+        """Raises a `ValueError` unless `data` is a tuning that `selection` can follow."""
+        tuning = cls.model_validate_json(data.tobytes())
+        if not selection.devices.keys() >= {*tuning.kernels, *tuning.placement}:
+            raise ValueError("it names another device")
+        for choices in tuning.kernels.values():
+            b64decode(choices)
+        return tuning
 
     def apply(self, selection: Selection) -> None:
         for name, choices in self.kernels.items():
