@@ -3,12 +3,13 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 READY := $(VENV)/.nnhal-installed
-C_SOURCES := $(shell find hal drivers tests benchmarks -name '*.[ch]')
+C_SOURCES := $(shell find hal drivers tests benchmarks fuzz -name '*.[ch]')
 DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
 ARGS ?=
 
 .PHONY: help setup demo test test-slow test-avx512 lint format bench conform mutants coverage docs abi
+.PHONY: sanitized-build sanitize fuzz fuzz-quick
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
@@ -56,6 +57,22 @@ conform: $(READY) ## run the whole conformance suite on DEVICE
 
 mutants: $(READY) ## run the conformance suite on faulty drivers, and print its catch rate
 	$(BIN)/python -m tests.mutants $(ARGS)
+
+sanitized-build:
+	cmake -S fuzz -B build/sanitized -DCMAKE_C_COMPILER=clang
+	cmake --build build/sanitized --parallel 4
+
+# Python itself frees little at exit, and freed blocks that ASan holds back would look like leaks.
+sanitize: $(READY) sanitized-build ## run the quick conformance set on cpu under ASan and UBSan
+	LD_PRELOAD=$(CURDIR)/build/sanitized/asan.so UBSAN_OPTIONS=print_stacktrace=1 \
+	ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=16:malloc_context_size=0 \
+	$(BIN)/nnhal conform --driver build/sanitized/libnnhal_cpu.so --device cpu --quick $(ARGS)
+
+fuzz: $(READY) sanitized-build ## fuzz the file readers, the caches and the cpu driver for an hour
+	$(BIN)/python -m fuzz $(ARGS)
+
+fuzz-quick: $(READY) sanitized-build ## the same for a few seeded runs
+	$(BIN)/python -m fuzz --quick $(ARGS)
 
 coverage: $(READY) ## run ONNX's node tests and PyTorch's OpInfo samples, and write their tables
 	$(BIN)/python -m tools.coverage.onnx_nodes

@@ -1,0 +1,45 @@
+# The `cpu` driver under ASan and UBSan, and its libFuzzer target. Needs Clang.
+cmake_minimum_required(VERSION 3.18)
+project(nnhal_fuzz LANGUAGES C)
+
+set(CMAKE_BUILD_TYPE Sanitized)
+set(CMAKE_C_FLAGS_SANITIZED "-O1 -fno-omit-frame-pointer")
+set(NNHAL_SANITIZE address,undefined CACHE STRING "" FORCE)
+add_compile_definitions(NNHAL_SANITIZED)
+
+# Python is not built with ASan, so it preloads the runtime that the library links to.
+execute_process(
+  COMMAND ${CMAKE_C_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
+  OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
+file(CREATE_LINK ${runtime} ${CMAKE_BINARY_DIR}/asan.so SYMBOLIC)
+get_filename_component(CMAKE_BUILD_RPATH ${runtime} DIRECTORY)
+add_link_options(-shared-libasan)
+
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
+add_subdirectory(.. driver EXCLUDE_FROM_ALL)
+# Checks, rewrites and plans guide the fuzzer. The kernels' loops would only slow it down.
+target_compile_options(nnhal_cpu PRIVATE -fsanitize=fuzzer-no-link -gline-tables-only)
+file(GLOB loops ../drivers/nnhal_cpu/native/loops/*.c)
+set_property(SOURCE ${loops} TARGET_DIRECTORY nnhal_cpu APPEND PROPERTY COMPILE_OPTIONS
+             -fno-sanitize=fuzzer-no-link)
+
+include(CheckCSourceRuns)
+check_c_source_runs("int main(void) { return !__builtin_cpu_supports(\"avx512f\"); }" HAS_AVX512)
+get_directory_property(kernel_sets DIRECTORY .. BUILDSYSTEM_TARGETS)
+list(FILTER kernel_sets INCLUDE REGEX "^kernels_")
+foreach(kernels IN LISTS kernel_sets)
+  # Tiles that are unrolled and inlined, with a check at each access, take minutes to compile.
+  target_compile_options(${kernels} PRIVATE "-D_Pragma(x)=" -Dalways_inline=unused -w)
+  if(kernels MATCHES avx512 AND NOT HAS_AVX512)
+    # These never run here, and only have to link.
+    target_compile_options(${kernels} PRIVATE -O0 -g0 -fno-sanitize=all)
+  else()
+    target_compile_options(${kernels} PRIVATE -gline-tables-only -fno-unroll-loops)
+  endif()
+endforeach()
+
+add_executable(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
+target_include_directories(fuzz_cpu PRIVATE ../hal/nnhal/include)
+target_compile_options(fuzz_cpu PRIVATE -Wall -Wextra -g -fsanitize=${NNHAL_SANITIZE})
+target_link_options(fuzz_cpu PRIVATE -fsanitize=fuzzer,${NNHAL_SANITIZE})
+target_link_libraries(fuzz_cpu PRIVATE nnhal_cpu)

@@ -1,0 +1,1 @@
+"""Fuzzing of all that nnhal parses. `docs/trust.md` describes it."""

@@ -1,0 +1,86 @@
+"""Mutates `.nnhal` files and cache entries, and mends their checksums as a forger would."""
+
+import hashlib
+import json
+from contextlib import suppress
+from random import Random
+from typing import Any
+
+import xxhash
+
+from fuzz import trees
+from fuzz.formats import SCRAMBLED, Scramble
+
+
+def _split(data: bytes) -> tuple[dict[str, Any], bytes]:
+    end = 8 + int.from_bytes(data[:8], "little")
+    return json.loads(data[8:end]), data[end:]
+
+
+def _joined(header: dict[str, Any], body: bytes) -> bytes:
+    text = json.dumps(header, separators=(",", ":")).encode()
+    text += b" " * (-(8 + len(text)) % 64)
+    return len(text).to_bytes(8, "little") + text + body
+
+
+def _mutated_json(text: str | bytes, dice: Random) -> str:
+    tree = json.loads(text)
+    # A placement's entry keeps each node's place as JSON in its source.
+    nodes = [n for n in tree.get("graph", {}).get("nodes", ()) if n["source"].startswith("[")]
+    if nodes and dice.random() < 0.2:
+        places = [json.loads(node["source"]) for node in nodes]
+        trees.mutate(places, dice)
+        for node, place in zip(nodes, places, strict=True):
+            node["source"] = json.dumps(place)
+    else:
+        trees.mutate(tree, dice)
+    return json.dumps(tree)
+
+
+def _seal(header: dict[str, Any], body: bytes) -> None:
+    def checksum(name: str) -> str:
+        return xxhash.xxh3_64_hexdigest(body[slice(*header[name]["data_offsets"])])
+
+    metadata = header["__metadata__"]
+    for name in metadata.keys() & header.keys():
+        metadata[name] = checksum(name)
+    if "checksum" in metadata:
+        metadata["checksum"] = checksum("data")
+    if "nnhal.model" in metadata:
+        with suppress(ValueError, LookupError, TypeError):
+            record = json.loads(metadata["nnhal.model"])
+            record["checksums"] = {name: checksum(name) for name in record["checksums"]}
+            metadata["nnhal.model"] = json.dumps(record, separators=(",", ":"))
+        metadata["nnhal.digest"] = hashlib.sha256(metadata["nnhal.model"].encode()).hexdigest()
+
+
+def mutate(data: bytes, dice: Random, scramble: Scramble) -> bytes:
+    # What cannot be parsed or written back is left to `scramble`.
+    with suppress(Exception):
+        roll = dice.random()
+        header, body = _split(scramble(data) if roll < SCRAMBLED else data)
+        metadata = header["__metadata__"]
+        if roll < SCRAMBLED:
+            pass
+        elif roll < SCRAMBLED + 0.05:
+            trees.mutate(header, dice)
+        elif "nnhal.model" in metadata and (roll < 0.9 or not body):
+            metadata["nnhal.model"] = _mutated_json(metadata["nnhal.model"], dice)
+        elif body.startswith(b'{"kernels"'):
+            body = _mutated_json(body, dice).encode()
+            header["data"].update(shape=[len(body)], data_offsets=[0, len(body)])
+        else:
+            at = dice.randrange(len(body))
+            body = body[:at] + scramble(body[at : at + 8])[:8].ljust(8) + body[at + 8 :]
+        _seal(header, body)
+        return _joined(header, body)
+    return scramble(data)
+
+
+def with_key_of(original: bytes, entry: bytes) -> bytes:
+    """`entry` under the key of `original`, which depends on the build and on the machine."""
+    with suppress(ValueError, LookupError, TypeError, RecursionError):
+        header, body = _split(entry)
+        header["__metadata__"]["key"] = _split(original)[0]["__metadata__"]["key"]
+        return _joined(header, body)
+    return entry

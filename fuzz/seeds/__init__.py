@@ -1,0 +1,1 @@
+"""Valid inputs for the fuzzers to start from. Each module has `seeds(most)`."""
