@@ -164,14 +164,15 @@ class _Placer:
             self.places[nodes[-1]] = place
 
         def put(node: Node, choice: Place | Graph | _Narrowed | None) -> None:
+            # Not recursive: a closure that names itself would keep the devices until a collection.
+            after: Sequence[Node] = ()
             if isinstance(choice, _Narrowed):
                 before, after = narrower.casts(node)
                 for cast in before:
                     add(cast, Host.DATA)
-                put(choice.node, self._choose(choice.node, (), [choice.device], narrower))
-                for cast in after:
-                    add(cast, Host.DATA)
-            elif isinstance(choice, Graph):
+                node, choice = choice.node, self._choose(choice.node, (), [choice.device], narrower)
+            assert not isinstance(choice, _Narrowed)
+            if isinstance(choice, Graph):
                 for part in choice.nodes:
                     add(part, self.places[part])
                 for old, new in zip(node.outputs, choice.outputs, strict=True):
@@ -181,6 +182,8 @@ class _Placer:
                 add(replace(node, op=node.op.replace(**placed)), Host.DATA)
             elif choice is not None:
                 add(node, choice)
+            for cast in after:
+                add(cast, Host.DATA)
 
         for node in graph.nodes:
             candidates = () if node in work else devices or self._candidates(node)
