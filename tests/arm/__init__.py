@@ -1,0 +1,1 @@
+"""The cpu driver on aarch64, checked by replaying recorded conformance cases."""

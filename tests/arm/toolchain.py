@@ -1,0 +1,70 @@
+"""How to build for aarch64 and run the result: under qemu, or natively on such a host."""
+
+import os
+import platform
+import shutil
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import nnhal
+
+ROOT = Path(__file__).parent.parent.parent
+NATIVE = platform.machine() in ("aarch64", "arm64")
+_COMPILER = "cc" if NATIVE else "aarch64-linux-gnu-gcc"
+
+
+@dataclass(frozen=True)
+class Processor:
+    """`isa` is what the driver must choose there, under the cap `cap`."""
+
+    name: str
+    isa: str
+    launcher: tuple[str, ...] = ()
+    cap: str = ""
+
+    @property
+    def label(self):
+        return f"{self.isa} on {self.name}"
+
+    def run(self, *command):
+        environment = os.environ | {"NNHAL_CPU_ISA": self.cap}
+        return subprocess.run(
+            [*self.launcher, *command], env=environment, capture_output=True, text=True, timeout=900
+        )
+
+
+def missing():
+    needed = ["cmake", _COMPILER, *["qemu-aarch64"] * (not NATIVE)]
+    return [program for program in needed if not shutil.which(program)]
+
+
+def processors():
+    if NATIVE:
+        info = Path("/proc/cpuinfo")
+        dot = info.exists() and "asimddp" in info.read_text()
+        return [Processor("host", "neondot")] * dot + [Processor("host", "neon", cap="neon")]
+    libc = subprocess.check_output([_COMPILER, "-print-file-name=libc.so.6"], text=True)
+    qemu = ("qemu-aarch64", "-L", str(Path(libc.strip()).resolve().parent.parent), "-cpu")
+    # The Cortex-A53 has no dot product, so a stray use of that extension traps there.
+    models = {"max": "neondot", "cortex-a53": "neon"}
+    return [Processor(model, isa, (*qemu, model)) for model, isa in models.items()]
+
+
+def build_driver(folder, jobs):
+    options = ["-DNNHAL_WERROR=ON", f"-DCMAKE_C_COMPILER={_COMPILER}"]
+    if not NATIVE:
+        options += ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
+    for arguments in (
+        ["-S", ROOT, "-B", folder, *options],
+        ["--build", folder, "--target", "nnhal_cpu", "--parallel", str(jobs)],
+    ):
+        subprocess.run(["cmake", *arguments], check=True, stdout=subprocess.DEVNULL)
+    return folder.absolute() / "libnnhal_cpu.so"
+
+
+def build_replay(recording):
+    program, source = recording / "replay", recording / "saver_output.c"
+    flags = ["-Wall", "-Werror", "-I", nnhal.get_include()]
+    subprocess.run([_COMPILER, *flags, source, "-o", program, "-ldl"], check=True)
+    return program
