@@ -8,7 +8,7 @@ DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
 ARGS ?=
 
-.PHONY: help setup demo test test-slow test-avx512 lint format bench conform mutants coverage docs abi
+.PHONY: help setup demo test test-slow test-arm test-avx512 lint format bench conform mutants coverage docs abi
 .PHONY: sanitized-build sanitize fuzz fuzz-quick
 
 help: ## list the targets
@@ -35,6 +35,9 @@ test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; ne
 	cmake --build build/avx512 --target nnhal_cpu --parallel 4
 	NNHAL_TEST_CPU_LIBRARY=build/avx512/libnnhal_cpu.so $(BIN)/python -m pytest tests/cpu -k avx512
 	$(BIN)/nnhal conform --driver build/avx512/libnnhal_cpu.so --device cpu --quick $(ARGS)
+
+test-arm: $(READY) ## build the cpu driver for aarch64, and replay conformance cases under qemu
+	$(BIN)/python -m tests.arm $(ARGS)
 
 lint: $(READY) ## check style, types and the layering of imports
 	$(BIN)/ruff check .
