@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import decoding, floats, int8, memory, placement, scaling, small_models
+from benchmarks import decoding, floats, int8, memory, placement, scheduling, scaling, small_models
 from benchmarks.bench import Bench
 
 SUITES = {
@@ -20,6 +20,7 @@ SUITES = {
     "int8": int8.int8,
     "small": small_models.small,
     "decode": decoding.decoding,
+    "scheduling": scheduling.scheduling,
     "memory": memory.memory,
     "drivers": placement.drivers,
     "tuning": placement.tuning,

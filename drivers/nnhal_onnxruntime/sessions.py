@@ -100,7 +100,9 @@ class Context:
         # Failures arrive as exceptions, and some are only the answer to a support query.
         options.log_severity_level = _FATAL_ONLY
         # Workers that spin on after a run would slow the next partition down.
-        entries = {"session.force_spinning_stop": "1"} | self.options.session_config
-        for key, value in entries.items():
+        entries = {"session.force_spinning_stop": "1"}
+        if self.settings.preference == "low_power":
+            entries["session.intra_op.allow_spinning"] = "0"
+        for key, value in (entries | self.options.session_config).items():
             options.add_session_config_entry(key, value)
         return options

@@ -54,5 +54,7 @@ def traits(device: Any, settings: Settings) -> Traits:
     if Capabilities.of(device, settings).half_math:
         deviations |= Deviation.HALF_FLOATS
     ignored = ("threads",) + ("precision",) * ("cl_khr_fp16" not in device.extensions)
+    # A device has one queue, and how its runtime waits is beyond the API.
+    ignored += ("preference",) * (settings.preference != "latency")
     parts = device.platform.version, device.name, device.version, device.driver_version
     return Traits(" ".join([*parts, f"kernels {sources.digest()}"]), deviations, ignored)

@@ -53,8 +53,9 @@ class Target:
             raise nnhal.InvalidArgumentError(
                 f"OpenVINO's {name} cannot set {', '.join(unknown)}; it has {settable}"
             )
+        hint = "throughput" if settings.preference == "throughput" else options.performance_hint
         wanted: dict[str, Any] = {
-            "PERFORMANCE_HINT": options.performance_hint.upper(),
+            "PERFORMANCE_HINT": hint.upper(),
             _THREADS: settings.threads,
             # Pinning would take the caller's thread to a core that other partitions use.
             "ENABLE_CPU_PINNING": False,
@@ -72,6 +73,8 @@ class Target:
             deviations |= Deviation.HALF_FLOATS
         ignored = ("precision",) * (self.kind != "gpu")
         ignored += ("threads",) * (_THREADS not in known)
+        # Its threads spin for a while before they sleep, whatever the properties.
+        ignored += ("preference",) * (settings.preference == "low_power")
         identity = (str(_property(name, key)) for key in _IDENTITY if key in known)
         self.traits = Traits(" ".join([runtime().__version__, *identity]), deviations, ignored)
 

@@ -4,11 +4,10 @@ A driver's handles are released when the last reference to their wrapper goes, s
 run, and never in the child of a fork.
 """
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,6 +15,7 @@ import numpy as np
 
 from nnhal.driver import registry
 from nnhal.driver.contract import Driver, Execution, Settings, Traits
+from nnhal.driver.forks import when_collected
 from nnhal.driver.probation import run_on_probation
 from nnhal.errors import DriverError, Error, InvalidArgumentError
 from nnhal.graph.nodes import Graph
@@ -164,19 +164,9 @@ def _release_with(
     owner: object, release: Callable[[Any], None], handle: Any, context: Context | None
 ) -> None:
     """`context` is kept until then, so that it outlives its partitions."""
-    process = os.getpid()
 
     def finalize() -> None:
-        if os.getpid() != process:
-            _inherited.append((handle, context))
-        elif context is None:
+        with context.lock if context else nullcontext():
             release(handle)
-        else:
-            with context.lock:
-                release(handle)
 
-    weakref.finalize(owner, finalize).atexit = False
-
-
-# A Python driver's handle would release its vendor's objects if it were collected after a fork.
-_inherited: list[object] = []
+    when_collected(owner, finalize)

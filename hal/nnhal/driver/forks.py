@@ -6,6 +6,7 @@ A vendor's library would wait for threads that only the parent has.
 import ctypes
 import os
 import weakref
+from collections.abc import Callable
 
 _owners: weakref.WeakSet[object] = weakref.WeakSet()
 
@@ -15,10 +16,25 @@ def keep_after_fork(owner: object) -> None:
     _owners.add(owner)
 
 
-def _leak() -> None:
-    for owner in list(_owners):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(owner))
+def when_collected(owner: object, release: Callable[[], None]) -> None:
+    """Calls `release` once `owner` is gone, but only in this process.
+
+    A child keeps `release` instead, since what that refers to might release itself.
+    """
+    process = os.getpid()
+
+    def finalize() -> None:
+        if os.getpid() == process:
+            release()
+        else:
+            _keep(release)
+
+    weakref.finalize(owner, finalize).atexit = False
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_leak)
+def _keep(*objects: object) -> None:
+    for kept in objects:
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+
+
+os.register_at_fork(after_in_child=lambda: _keep(*_owners))
