@@ -73,7 +73,7 @@ class Selection:
         self.skipped: dict[str, str] = {}
         self.order: list[OpenDevice] = []
         isolated = options.isolation is Isolation.PROCESS
-        self._drivers = drivers = (
+        self.drivers = drivers = (
             IsolatedDrivers(options.isolation_timeout) if isolated else Drivers()
         )
         self._names = drivers.names()
@@ -115,7 +115,7 @@ class Selection:
         relaxed = self.options.precision is Precision.RELAXED
         preference = self.options.preference.value
         settings = Settings("relaxed" if relaxed else "exact", self.threads, preference=preference)
-        device = self._drivers.open(name, settings)
+        device = self.drivers.open(name, settings)
         name = device.info.name
         if name not in self.devices:
             given = {n: self.options.driver_options.get(n, {}) for n in self._names}

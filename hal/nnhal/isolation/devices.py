@@ -41,6 +41,9 @@ class Drivers:
     def open(self, name: str, settings: Settings) -> OpenDevice:
         return OpenDevice(name, settings)
 
+    def rest(self) -> None:
+        """No more calls are expected. One that comes still works."""
+
 
 class IsolatedDrivers(Drivers):
     """Those of one worker. None of their code runs in this process."""
@@ -63,3 +66,6 @@ class IsolatedDrivers(Drivers):
 
     def open(self, name: str, settings: Settings) -> OpenDevice:
         return IsolatedDevice(self._supervisor, name, settings)
+
+    def rest(self) -> None:
+        self._supervisor.rest()

@@ -115,6 +115,15 @@ class Supervisor:
         if worker := self._worker:
             worker.release(resource.number)
 
+    def rest(self) -> None:
+        """Ends the worker now, unless a call is using it."""
+        if self._lock.acquire(blocking=False):
+            try:
+                if self._worker and self._worker.idle:
+                    self._stop()
+            finally:
+                self._lock.release()
+
     def holding(self, resource: Resource, execution: Execution) -> Worker:
         """A worker that has `resource`, and that no late execution keeps busy."""
         worker = self._worker

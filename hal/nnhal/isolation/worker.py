@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import signal
 import threading
+import weakref
 from collections import deque
 from collections.abc import Callable, Sequence
 from contextlib import suppress
@@ -68,8 +69,8 @@ class Worker:
         self.overdue: set[threading.Event] = set()
         self._released: deque[int] = deque()
         self._idle: list[Lane] = []
-        self._culprit: Lane | None = None
-        self._gone = False
+        self._lanes: weakref.WeakSet[Lane] = weakref.WeakSet()
+        self._gone = self._dismissed = False
         self._host = os.getpid()
         self._control, theirs = Channel.pair()
         self._process = Process(theirs.fileno(), path)
@@ -78,6 +79,10 @@ class Worker:
     @property
     def alive(self) -> bool:
         return not (self._gone or self._process.ended.is_set())
+
+    @property
+    def idle(self) -> bool:
+        return len(self._lanes) <= len(self._idle) + len(self.overdue)
 
     def release(self, number: int) -> None:
         """Takes effect with the next request. It takes no lock, since finalizers call it."""
@@ -89,7 +94,7 @@ class Worker:
         with suppress(IndexError):
             return self._idle.pop()
         ours, theirs = Channel.pair()
-        lane = Lane(ours)
+        self._lanes.add(lane := Lane(ours))
         try:
             self._control.send(descriptor=theirs.fileno())
         except ConnectionError:
@@ -164,7 +169,7 @@ class Worker:
         return self.kill(lane, f"gave no answer for {waited:.3g} s (see `isolation_timeout`)")
 
     def kill(self, culprit: Lane, offence: str) -> Lost:
-        self._culprit, self._gone = self._culprit or culprit, True
+        self._gone = self._dismissed = True
         self._process.kill()
         self._idle.clear()
         return Lost(f"the worker {offence} in {culprit.method}, and was killed", blameless=False)
@@ -172,8 +177,8 @@ class Worker:
     def _lost(self, lane: Lane, unread: bool) -> Lost:
         self._gone = True
         self._idle.clear()
-        if self._culprit is not None:
-            return Lost("the worker was killed for another call", blameless=True)
+        if self._dismissed:
+            return Lost("the worker was ended for another call", blameless=True)
         # Its sockets close a moment before its status is known.
         self._process.ended.wait(TICK_SECONDS * 2)
         message = f"the worker {self._process.describe_end()}" + f" in {lane.method}" * (not unread)
@@ -185,6 +190,7 @@ class Worker:
         """Lets the drivers release what they hold, but not for long."""
         if os.getpid() != self._host:
             return
+        self._gone = self._dismissed = True
         with suppress(OSError):
             self._control.hang_up()
         if self.overdue or not self._process.ended.wait(_EXIT_SECONDS):

@@ -31,6 +31,7 @@ class CompiledModel:
     def __init__(self, model: Model, engine: Engine) -> None:
         self._model, self._caller, self._program = model, caller_of(model), engine.current.program
         self._engine: Engine | None = engine
+        engine.users.add(self)
         self._last_report: Report | None = None
         self._state = State(self._program) if self._program.states else None
 
@@ -122,6 +123,10 @@ class CompiledModel:
         """Frees the devices' memory, once running calls end and every instance is closed too."""
         if engine := self._engine:
             self._last_report, self._engine = report_of(engine), None
+            engine.users.discard(self)
+            if not engine.users:
+                # An error that the caller still holds would keep the engine, and so its worker.
+                engine.selection.drivers.rest()
 
     def __reduce__(self) -> tuple[object, ...]:
         """The copy is compiled where it lands, and goes on from the present state."""

@@ -80,6 +80,7 @@ class Engine:
         self.cache = Folder(options.cache_dir) if options.cache_dir else None
         self.tuning_cache = Folder(options.tuning_cache_dir) if options.tuning_cache_dir else None
         self.partitions = Partitions(self.selection, self.cache, attached_to(model))
+        self.users: weakref.WeakSet[object] = weakref.WeakSet()
         self.placement_found = False
         self.tuning = Tuning()
         self.tuning_source: Literal["hit", "measured", "off"] = "off"

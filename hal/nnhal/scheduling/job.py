@@ -126,7 +126,10 @@ class Job(Future[_Result]):
             self.set_result(result)
 
     def _result_of_work(self) -> _Result:
-        if (work := self._work) is None:
+        work = self._work
+        # This frame is in an error's traceback, and the error in `self`.
+        del self
+        if work is None:
             raise late()
         return work()
 
