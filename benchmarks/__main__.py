@@ -8,7 +8,7 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import decoding, floats, int8, memory, placement, scheduling, scaling, small_models
+from benchmarks import decoding, floats, int8, memory, placement, scaling, scheduling, small_models
 from benchmarks.bench import Bench
 
 SUITES = {

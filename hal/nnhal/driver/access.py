@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ from nnhal.driver.contract import Driver, Execution, Settings, Traits
 from nnhal.driver.forks import when_collected
 from nnhal.driver.probation import run_on_probation
 from nnhal.errors import DriverError, Error, InvalidArgumentError
+from nnhal.graph import dims
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array, TensorType
@@ -114,13 +115,22 @@ class Partition:
         self.context, self.handle = context, handle
         self._device = context.device
         sized = graph if isinstance(graph, SizedGraph) else SizedGraph(graph, {})
-        self.input_types, self.output_types = (
-            [value.type.sized(sized.sizes) for value in values]
+        self._sizes = sized.sizes
+        self._inputs, self._outputs = (
+            [value.type for value in values]
             for values in (sized.template.inputs, sized.template.outputs)
         )
-        self._layouts = [(tensor.static_shape, tensor.dtype) for tensor in self.output_types]
+        self._layouts = [(dims.static(t.shape, sized.sizes), t.dtype) for t in self._outputs]
         self._unproven = None if sized.template in context.proven else sized.template
         _release_with(self, self._device.driver.release_partition, handle, context)
+
+    @cached_property
+    def input_types(self) -> list[TensorType]:
+        return [tensor.sized(self._sizes) for tensor in self._inputs]
+
+    @cached_property
+    def output_types(self) -> list[TensorType]:
+        return [tensor.sized(self._sizes) for tensor in self._outputs]
 
     def execute(
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution = _PLAIN

@@ -59,6 +59,7 @@ class FlatGraph(FlatMemory):
         super().__init__()
         self._driver = driver
         self._symbolic: dict[Expr, list[tuple[Any, int]]] = {}
+        self._shared: dict[tuple[Dim, ...], Any] = {}
         self._tensors: list[Any] = []
         self._indices: dict[Value, int] = {}
         self.constants: list[Value] = []
@@ -85,9 +86,13 @@ class FlatGraph(FlatMemory):
                 array[index] = size
 
     def ints(self, items: Sequence[Dim]) -> Any:
+        """Equal lists with symbolic sizes are one array, which `resize` then writes only once."""
+        if (array := self._shared.get(key := tuple(items))) is not None:
+            return array
         array = super().ints([0 if isinstance(item, Expr) else item for item in items])
         for index, item in enumerate(items):
             if isinstance(item, Expr):
+                self._shared[key] = array
                 self._symbolic.setdefault(item, []).append((array, index))
         return array
 

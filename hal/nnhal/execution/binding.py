@@ -24,6 +24,8 @@ class Binder:
         self._owners = [i for i, tensor in enumerate(self._types) for _ in tensor.shape]
         self._order = solution_order(dim for tensor in self._types for dim in tensor.shape)
         self._shapes = [tensor.shape for tensor in self._types]
+        kinds = {shape: kind for kind, shape in enumerate(dict.fromkeys(self._shapes))}
+        self._distinct, self._kinds = list(kinds), [kinds[shape] for shape in self._shapes]
         self._ranks = [tensor.rank for tensor in self._types]
 
     def by_name(self, given: Mapping[str, Any]) -> list[Any]:
@@ -82,8 +84,9 @@ class Binder:
         for symbol, position, factor, rest in self._order:
             size = (flat[position] - dims.evaluate(rest, sizes)) // factor
             bind(sizes, symbol, size, f"input '{self._names[self._owners[position]]}'")
+        expected = [dims.static(shape, sizes) for shape in self._distinct]
         for index, shape in enumerate(shapes):
-            if shape != dims.static(self._shapes[index], sizes):
+            if shape != expected[self._kinds[index]]:
                 raise self._mismatch(index, shape, sizes)
         return sizes
 

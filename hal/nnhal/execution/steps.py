@@ -15,6 +15,7 @@ from nnhal.compilation.selection import DeviceFailure, locate
 from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.contract import Execution, Settings
 from nnhal.errors import DriverError, Error, InvalidArgumentError
+from nnhal.execution.certainty import suits_all_sizes
 from nnhal.execution.recent import Recent
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.evaluation import evaluate
@@ -31,6 +32,8 @@ from nnhal.scheduling.scheduler import Claim
 Frame = dict[Value, Array]
 # A shape that a call brings is stored only while a step has fewer stored ones than this.
 _SHAPES_STORED = 2
+# Values of a shape step that are this small are remembered for the next sizes.
+_REMEMBERED_BYTES = 256
 
 
 class Workspace:
@@ -79,7 +82,7 @@ class Step(ABC):
     def __init__(self, workspace: Workspace, graph: Graph) -> None:
         self.graph = graph
         self._program = workspace.program
-        self._check = SizeCheck(graph.nodes)
+        self._check = SizeCheck(graph.nodes, suits_all_sizes)
         self._symbols = sorted(symbol.name for symbol in graph.symbols)
         workspace.steps.append(self)
         self.forget()
@@ -226,7 +229,11 @@ class DeviceStep(Step):
 
 
 class ShapeStep(Step):
-    """Nodes that depend on shapes alone. Their results are kept for each set of sizes."""
+    """Nodes that depend on shapes alone. Their results are kept for each set of sizes.
+
+    Many are conditions that new sizes seldom change, so a node with the same inputs as at the last
+    sizes is not computed again.
+    """
 
     @staticmethod
     def _weigh(prepared: Frame) -> int:
@@ -237,14 +244,35 @@ class ShapeStep(Step):
         # Its inputs are the results of earlier steps of this kind, whose sizes then count too.
         self._earlier = list(dict.fromkeys(earlier))
         self._symbols = sorted(set(self._symbols).union(*(s._symbols for s in self._earlier)))
+        self._dependencies = [
+            (node, {s.name for s in node.op.symbols}, [x for x in node.inputs if x.data is None])
+            for node in graph.nodes
+        ]
+        self._last: tuple[Sizes, Frame] = {}, {}
 
     def _make(self, sizes: Sizes) -> Frame:
         frame: Frame = {}
         for step in self._earlier:
             frame.update(step._prepared(sizes))
-        for node in self.graph.nodes:
+        last_sizes, last = self._last
+        changed = {name for name, size in sizes.items() if last_sizes.get(name) != size}
+        same: set[Value] = set()
+        for node, symbols, variables in self._dependencies:
+            unchanged = last_sizes and changed.isdisjoint(symbols) and same.issuperset(variables)
+            if unchanged and all(value in last for value in node.outputs):
+                frame.update({value: last[value] for value in node.outputs})
+                same.update(node.outputs)
+                continue
             results = self._evaluate(node, frame, node.op.sized(sizes))
-            frame.update(zip(node.outputs, results, strict=True))
+            for value, array in zip(node.outputs, results, strict=True):
+                frame[value], old = array, last.get(value)
+                if (
+                    old is not None
+                    and old.shape == array.shape
+                    and old.tobytes() == array.tobytes()
+                ):
+                    same.add(value)
+        self._last = sizes, {v: x for v, x in frame.items() if x.nbytes <= _REMEMBERED_BYTES}
         return {value: frame[value] for value in self.graph.outputs}
 
     def run(self, frame: Frame, sizes: dict[str, int], request: Request) -> None:

@@ -199,7 +199,8 @@ def evaluate(dim: Dim, sizes: Sizes) -> int:
 
 def static(shape: Iterable[Dim], sizes: Sizes | None = None) -> tuple[int, ...]:
     """`shape` as numbers; `sizes` has a value for each symbol in it."""
-    return tuple([evaluate(dim, sizes or {}) for dim in shape])
+    known = sizes or {}
+    return tuple([dim.evaluate(known) if isinstance(dim, Expr) else dim for dim in shape])
 
 
 def bounds(dim: Dim) -> Bounds:

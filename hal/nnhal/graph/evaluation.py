@@ -48,6 +48,8 @@ def _custom_results(node: Node, op: Operator, arguments: Sequence[Array]) -> tup
 
 
 def round_to(result: Array, tensor: TensorType) -> Array:
+    if result.dtype == tensor.dtype and not tensor.quantization:
+        return result
     with np.errstate(all="ignore"):
         if tensor.quantization:
             return tensor.quantization.quantize(result, tensor.dtype)

@@ -296,6 +296,7 @@ void pool_leave(void) {
         while (pool.started > 0)
             pthread_join(pool.workers[--pool.started], NULL);
         pool.stopping = false;
+        pool.wanted = 0;
     }
     pthread_mutex_unlock(&users_lock);
 }

@@ -1,0 +1,67 @@
+"""The pool under ThreadSanitizer, and what a run asks of the allocator."""
+
+import os
+import platform
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.vendor_drivers.subjects import in_new_process
+
+HERE = Path(__file__).parent
+ROOT = HERE.parent.parent
+NATIVE = ROOT / "drivers/nnhal_cpu/native"
+CC = [os.environ.get("CC", "cc"), "-std=c11", "-D_DEFAULT_SOURCE", "-O1", "-g", "-Wall", "-Werror"]
+
+pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc")
+
+
+def test_the_pool_has_no_races_and_loses_no_items(tmp_path):
+    sources = [HERE / "pool_check.c", NATIVE / "threading/pool.c", NATIVE / "threading/watch.c"]
+    includes = ["-I", NATIVE, "-I", ROOT / "hal/nnhal/include"]
+    program = tmp_path / "pool_check"
+    subprocess.run([*CC, "-fsanitize=thread", *includes, *sources, "-o", program], check=True)
+    # Older sanitizers cannot start where addresses are as random as newer kernels make them.
+    steady = ["setarch", "--addr-no-randomize"]
+    if subprocess.run([*steady, "true"], capture_output=True).returncode:
+        steady = []
+    done = subprocess.run([*steady, program], capture_output=True, text=True, timeout=240)
+    assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+COUNT = """
+import os, cffi, nnhal
+from nnhal.driver import OpenDevice, Settings
+from nnhal_conformance.cases.catalog import select
+
+ffi = cffi.FFI()
+ffi.cdef("extern long allocations; int counted(void *, void *, void *, void *);")
+counter = ffi.dlopen(os.environ["LD_PRELOAD"])
+device = OpenDevice("cpu", Settings(threads=2))
+execute = ffi.cast("void *", device.driver._execute)
+device.driver._execute = lambda *arguments: counter.counted(execute, *arguments)
+first, later, ran = 0, {}, set()
+for spec in select(quick=True, types=["float32", "int32", "qint8"]):
+    if spec.mode or (spec.index and spec.theme != "large"):
+        continue
+    case = spec.draw(0)[0]
+    if not any(device.support(case.graph)):
+        partition = device.context().prepare(case.graph)
+        try:
+            partition.run(case.inputs)
+        except nnhal.InvalidArgumentError:
+            continue
+        first += counter.allocations
+        partition.run(case.inputs)
+        ran.add(spec.subject)
+        if counter.allocations:
+            later[str(spec)] = counter.allocations
+print(first > 0, len(ran) > 80, later)
+"""
+
+
+def test_no_operator_allocates_after_its_first_run(tmp_path):
+    library = tmp_path / "allocations.so"
+    subprocess.run([*CC, "-shared", "-fPIC", HERE / "allocations.c", "-o", library], check=True)
+    assert in_new_process(COUNT, env=os.environ | {"LD_PRELOAD": str(library)}) == "True True {}"
