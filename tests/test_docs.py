@@ -37,8 +37,9 @@ def test_every_option_is_documented():
     [
         (snippets("api.md")[-1], r"0\.090\d* +0\.244\d* +0\.665"),
         ("".join(snippets("drivers.md")), r"(?s)exponent +1 +1 exp.*cpu +1 +1 sin.*0\.8414"),
+        (snippets("concurrency.md")[0], r"2\.718"),
     ],
-    ids=["builder", "driver"],
+    ids=["builder", "driver", "future"],
 )
 def test_the_examples_run(code, printed):
     assert re.search(printed, subprocess.check_output([sys.executable, "-c", code], text=True))

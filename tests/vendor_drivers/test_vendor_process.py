@@ -80,6 +80,20 @@ sys.addaudithook(refuse)
     assert [path for path in home.rglob("*") if path.is_file()] == []
 
 
+def test_the_child_of_a_fork_falls_back_from_opencl(file):
+    code = f"""{RUN}
+model = nnhal.compile(sys.argv[1], options=nnhal.Options(devices=[sys.argv[2]]))
+expected = model(image)
+if os.fork() == 0:
+    (found,) = model.submit({{model.model.inputs[0].name: image}}).result(120).values()
+    print(np.allclose(found, expected, atol=1e-4), model.report.partitions[0].device, flush=True)
+    sys.exit()
+assert os.wait()[1] == 0
+print(model.report.partitions[0].device.partition(":")[0])
+"""
+    assert in_new_process(code, file, require("opencl")).split() == ["True", "cpu", "opencl"]
+
+
 def test_the_child_of_a_fork_works_or_says_why_not(device, file):
     code = f"""{RUN}
 model = compiled()

@@ -27,9 +27,9 @@ def _concat(op: ops.Concat, *parts: Shape) -> bool:
 
 
 def _attention(op: ops.Attention, query: Shape, key: Shape, value: Shape, mask: Shape = ()) -> bool:
+    heads, groups = query[1], key[1]
     return (
-        isinstance(query[1], int)
-        and isinstance(key[1], int)
+        (heads == groups or (isinstance(heads, int) and isinstance(groups, int)))
         and (query[0], query[3], key[:3]) == (key[0], key[3], value[:3])
         and _fills(mask, (*query[:3], key[2]))
     )
