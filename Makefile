@@ -67,7 +67,7 @@ sanitized-build:
 
 # Python itself frees little at exit, and freed blocks that ASan holds back would look like leaks.
 sanitize: $(READY) sanitized-build ## run the quick conformance set on cpu under ASan and UBSan
-	LD_PRELOAD=$(CURDIR)/build/sanitized/asan.so UBSAN_OPTIONS=print_stacktrace=1 \
+	LD_PRELOAD=$(CURDIR)/build/sanitized/libclang_rt.asan.so UBSAN_OPTIONS=print_stacktrace=1 \
 	ASAN_OPTIONS=detect_leaks=0:quarantine_size_mb=16:malloc_context_size=0 \
 	$(BIN)/nnhal conform --driver build/sanitized/libnnhal_cpu.so --device cpu --quick $(ARGS)
 

@@ -11,12 +11,11 @@ add_compile_definitions(NNHAL_SANITIZED)
 execute_process(
   COMMAND ${CMAKE_C_COMPILER} -print-file-name=libclang_rt.asan-${CMAKE_SYSTEM_PROCESSOR}.so
   OUTPUT_VARIABLE runtime OUTPUT_STRIP_TRAILING_WHITESPACE)
-file(CREATE_LINK ${runtime} ${CMAKE_BINARY_DIR}/asan.so SYMBOLIC)
-get_filename_component(CMAKE_BUILD_RPATH ${runtime} DIRECTORY)
-add_link_options(-shared-libasan)
+file(CREATE_LINK ${runtime} ${CMAKE_BINARY_DIR}/libclang_rt.asan.so SYMBOLIC)
 
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 add_subdirectory(.. driver EXCLUDE_FROM_ALL)
+target_link_options(nnhal_cpu PRIVATE -shared-libasan)
 # Checks, rewrites and plans guide the fuzzer. The kernels' loops would only slow it down.
 target_compile_options(nnhal_cpu PRIVATE -fsanitize=fuzzer-no-link -gline-tables-only)
 file(GLOB loops ../drivers/nnhal_cpu/native/loops/*.c)
@@ -38,8 +37,9 @@ foreach(kernels IN LISTS kernel_sets)
   endif()
 endforeach()
 
-add_executable(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
+add_executable(fuzz_cpu native/target.c native/graphs.c native/mutator.c $<TARGET_OBJECTS:nnhal_cpu>)
+add_dependencies(fuzz_cpu nnhal_cpu)
 target_include_directories(fuzz_cpu PRIVATE ../hal/nnhal/include)
 target_compile_options(fuzz_cpu PRIVATE -Wall -Wextra -g -fsanitize=${NNHAL_SANITIZE})
 target_link_options(fuzz_cpu PRIVATE -fsanitize=fuzzer,${NNHAL_SANITIZE})
-target_link_libraries(fuzz_cpu PRIVATE nnhal_cpu)
+target_link_libraries(fuzz_cpu PRIVATE ${kernel_sets})

@@ -15,7 +15,7 @@ def options(folder: Path) -> nnhal.Options:
         cache_dir=folder,
         tuning_cache_dir=folder,
         tuning_mode=nnhal.TuningMode.HETEROGENEOUS,
-        tuning_budget=0,
+        tuning_budget=0.001,
     )
 
 
