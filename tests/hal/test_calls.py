@@ -41,8 +41,12 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_any_memory_layout_gives_what_a_contiguous_copy_does(options, layout):
-    x = LAYOUTS[layout](normal(3, 64))
-    assert_close([dense(options)(x)], [np.array(x, np.float32) @ WEIGHTS.T])
+    compiled, x = dense(options), LAYOUTS[layout](normal(3, 64))
+    # Before and after brief runs begin to take a shortcut.
+    for _ in range(2):
+        assert_close([compiled(x)], [np.array(x, np.float32) @ WEIGHTS.T])
+        for _ in range(10):
+            compiled(normal(3, 64, seed=1))
 
 
 def test_names_keep_their_order(options):
@@ -73,6 +77,11 @@ def test_outputs_share_memory_with_nothing(options):
     assert_close(compiled(x), kept, 0)
 
 
+def test_a_later_call_leaves_earlier_results_alone(options):
+    compiled, inputs = dense(options), [normal(2, 64, seed=seed) for seed in range(20)]
+    assert_close([compiled(x) for x in inputs], [x @ WEIGHTS.T for x in inputs])
+
+
 @pytest.mark.parametrize(
     ("inputs", "message"),
     [
@@ -85,6 +94,9 @@ def test_outputs_share_memory_with_nothing(options):
         ({"ids": None}, "got a NoneType"),
         ({"ids": [[0], []]}, "'ids': expected"),
         ({"ids": [0, 96]}, r"gather_0 \(embedding\).*96"),
+        ({"ids": np.int64([0, 96])}, r"gather_0 \(embedding\).*96"),
+        ({"ids": np.int64([[0, 1]])}, r"got the shape \[1, 2\]"),
+        ({"other": np.int64([0, 1])}, "missing input 'ids'; unknown input 'other'"),
         ([[0, 1]], "expected a mapping"),
     ],
 )
@@ -94,9 +106,10 @@ def test_wrong_input_is_named_and_the_next_call_works(options, inputs, message):
             return b.gather(WEIGHTS, ids, axis=0)
 
     compiled = nnhal.compile(model_of(embedding, ids=("int64", [2])), options=options)
-    with pytest.raises(nnhal.InvalidArgumentError, match=message):
-        compiled.run(inputs)
-    np.testing.assert_array_equal(compiled([5, 95]), WEIGHTS[[5, 95]])
+    for _ in range(10):
+        with pytest.raises(nnhal.InvalidArgumentError, match=message):
+            compiled.run(inputs)
+        np.testing.assert_array_equal(compiled([5, 95]), WEIGHTS[[5, 95]])
 
 
 def test_a_structure_arranges_the_outputs(options):

@@ -1,6 +1,7 @@
 """Repeats a brief run of one native partition, at little more than the cost of the C call."""
 
 from collections.abc import Sequence
+from time import monotonic_ns
 from typing import Any
 
 from numpy import empty, may_share_memory, ndarray
@@ -14,6 +15,7 @@ from nnhal.execution.steps import DeviceStep
 from nnhal.graph.dims import Sizes
 from nnhal.graph.types import Array
 from nnhal.model.program import Program
+from nnhal.scheduling.request import deadline_in, late
 
 _address = ffi.from_buffer
 
@@ -73,6 +75,16 @@ class Shortcut:
         results = self.run(dict(zip(self._names, tensors)), None)  # noqa: B905
         return None if results is None else [*results.values()]
 
+    def run_within(self, seconds: object, inputs: Any, outputs: Any) -> dict[str, Array] | None:
+        """The run is too brief to be worth stopping, so it is only judged when it has ended."""
+        deadline = deadline_in(seconds)
+        if 0 < deadline <= monotonic_ns():
+            return None
+        results = self.run(inputs, outputs)
+        if results and 0 < deadline <= monotonic_ns():
+            raise late()
+        return results
+
     def run(self, inputs: Any, outputs: Any) -> dict[str, Array] | None:
         scheduler = self._scheduler
         if scheduler.running or type(inputs) is not dict or len(inputs) != len(self._names):
@@ -80,7 +92,8 @@ class Shortcut:
         # The token also keeps other threads off the structs.
         token = scheduler.token
         try:
-            token.pop()
+            # Unlike a call, this gives Ctrl-C no chance to come before the next `try`.
+            del token[0]
         except IndexError:
             return None
         try:

@@ -71,9 +71,13 @@ class CompiledModel:
         `deadline` is in seconds from now.
         """
         engine = self._engine or self._open()
-        shortcut = engine.shortcut
-        if shortcut and deadline is None and (repeated := shortcut.run(inputs, outputs)):
-            return repeated
+        if shortcut := engine.shortcut:
+            if deadline is None:
+                repeated = shortcut.run(inputs, outputs)
+            else:
+                repeated = shortcut.run_within(deadline, inputs, outputs)
+            if repeated:
+                return repeated
         call = Call(engine, self._state, engine.binder.by_name(inputs), outputs, deadline)
         return dict(zip(self._program.output_names, call.run(), strict=True))
 

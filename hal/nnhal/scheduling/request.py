@@ -1,7 +1,6 @@
 """One call on its way through the schedulers."""
 
 import math
-import numbers
 import threading
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ from nnhal.scheduling.scheduler import LOCK, Claim, Turn
 
 # Some years, which is less than a lock can wait.
 _NEVER_SECONDS = 1e8
+_NUMBERS = (float, int, np.floating, np.integer)
 # The signal of a place in a line, where all are equals.
 _UNHEARD = np.zeros(1, np.int32)
 
@@ -23,7 +23,7 @@ def deadline_in(seconds: object) -> int:
     """The time on `time.monotonic_ns`, or 0 for none."""
     if seconds is None:
         return 0
-    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real) or seconds != seconds:
+    if not isinstance(seconds, _NUMBERS) or isinstance(seconds, bool) or seconds != seconds:
         raise InvalidArgumentError(f"`deadline` must be seconds from now, not {seconds!r:.80}")
     if not seconds < _NEVER_SECONDS:
         return 0
