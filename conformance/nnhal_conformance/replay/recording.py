@@ -56,7 +56,7 @@ class Recording:
             raise _Damage("not the record of an nnhal recording")
         if fields["version"] != schema.VERSION:
             raise nnhal.UnsupportedError(
-                f"{self._record} has version {fields['version']!r:.20}, and this nnhal reads "
+                f"it has version {fields['version']!r:.20}, and this nnhal reads "
                 f"version {schema.VERSION}. Upgrade nnhal."
             )
         header = schema.Header.model_validate(fields)
@@ -153,6 +153,8 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise nnhal.InvalidArgumentError(f"cannot read {path}: {error.strerror}") from None
+    except nnhal.UnsupportedError as error:
+        raise nnhal.UnsupportedError(f"cannot replay {path}: {error}") from None
     except _Damage as error:
         raise nnhal.InvalidModelError(f"{path} is {error}") from None
     except pydantic.ValidationError as error:
