@@ -1,0 +1,1 @@
+"""`make stress`: mixed calls from many threads, while workers are killed."""
