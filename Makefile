@@ -9,7 +9,7 @@ DEVICE ?= cpu
 ARGS ?=
 
 .PHONY: help setup demo test test-slow test-arm test-avx512 lint format bench conform mutants coverage docs abi
-.PHONY: sanitized-build sanitize fuzz fuzz-quick
+.PHONY: sanitized-build sanitize fuzz fuzz-quick stress
 
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
@@ -54,6 +54,9 @@ format: $(READY) ## format the Python and C sources
 
 bench: $(READY) ## time nnhal against ONNX Runtime, OpenVINO, LiteRT and PyTorch
 	$(BIN)/python -m benchmarks $(ARGS)
+
+stress: $(READY) ## make 100,000 mixed calls from 8 threads, and kill 100 workers meanwhile
+	$(BIN)/python -m tests.stress $(ARGS)
 
 conform: $(READY) ## run the whole conformance suite on DEVICE
 	$(BIN)/nnhal conform --device $(DEVICE) $(ARGS)

@@ -8,7 +8,17 @@ import warnings
 from importlib.metadata import version
 from pathlib import Path
 
-from benchmarks import decoding, floats, int8, memory, placement, scaling, scheduling, small_models
+from benchmarks import (
+    decoding,
+    floats,
+    int8,
+    isolation,
+    memory,
+    placement,
+    scaling,
+    scheduling,
+    small_models,
+)
 from benchmarks.bench import Bench
 
 SUITES = {
@@ -24,6 +34,7 @@ SUITES = {
     "memory": memory.memory,
     "drivers": placement.drivers,
     "tuning": placement.tuning,
+    "isolation": isolation.isolation,
     "startup": placement.startup,
     "scaling": scaling.scaling,
 }
