@@ -49,7 +49,15 @@ def test_a_constant_that_float16_cannot_hold_keeps_its_operator_in_float32(devic
     model, x = model_of(lambda b, x: b.mul(x, factor), x=[4]), normal(4)
     compiled = nnhal.compile(model, options=on("picky", fallback=True, precision="relaxed"))
     assert [partition.device for partition in compiled.report.partitions] == ["cpu"]
+    assert "does not fit float16" in compiled.report.refusals[0].reason
     np.testing.assert_allclose(compiled(x), x * factor, rtol=1e-6)
+
+
+def test_a_vanishing_bias_does_not(device):
+    device(takes=only_halves)
+    model = model_of(lambda b, x: b.linear(x, normal(3, 4), normal(3) * 1e-8), x=[4])
+    compiled = nnhal.compile(model, options=on("picky", precision="relaxed"))
+    assert_close([compiled(normal(4))], as_built(model, normal(4)), 5e-3)
 
 
 def test_a_loop_body_is_narrowed_too(device):

@@ -14,7 +14,7 @@ from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import HostOperator
 from nnhal.model.program import Program
 from nnhal.passes.decomposition import alternatives
-from nnhal.passes.narrowing import Narrower
+from nnhal.passes.narrowing import Narrower, out_of_range
 
 
 class Host(Enum):
@@ -140,7 +140,10 @@ class _Placer:
                 return device
             if spelling := self._spelling([device], node):
                 return self.place(spelling, [device])
-            if device.settings.precision == "relaxed" and (narrow := narrower.probe(node)):
+            relaxed = device.settings.precision == "relaxed"
+            if relaxed and out_of_range(node):
+                reason = self._answers[device, node] = f"{reason}; a constant does not fit float16"
+            elif relaxed and (narrow := narrower.probe(node)):
                 if self._covers([device], enclose([narrow])):
                     return _Narrowed(narrow, device)
                 if (other := self._answers[device, narrow]) != reason:

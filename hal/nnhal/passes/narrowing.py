@@ -7,7 +7,7 @@ import numpy as np
 from nnhal import ops
 from nnhal.errors import InvalidModelError
 from nnhal.graph.nodes import Node, Value, constant
-from nnhal.graph.types import FLOAT16, FLOAT32, Array
+from nnhal.graph.types import FLOAT16, FLOAT32
 from nnhal.graph.validation import check_node
 
 
@@ -24,14 +24,17 @@ class Narrower:
         return bool(self._computed)
 
     def probe(self, node: Node) -> Node | None:
-        """The node in float16, or None if it has no float32 or cannot do without."""
+        """The node in float16, or None if it has no float32 or cannot do without.
+
+        Its constants must not be `out_of_range`.
+        """
         values = node.inputs + node.outputs
         if node.quantized or all(value.dtype != FLOAT32 for value in values):
             return None
         try:
             inputs, outputs = (tuple(map(self._twin, vs)) for vs in (node.inputs, node.outputs))
             check_node(narrow := replace(node, inputs=inputs, outputs=outputs))
-        except (InvalidModelError, FloatingPointError):
+        except InvalidModelError:
             return None
         return narrow
 
@@ -55,16 +58,21 @@ class Narrower:
         if value not in self._twins and value.data is None:
             self._twins[value] = Value(replace(value.type, dtype=FLOAT16))
         elif value not in self._twins and value.data is not None:
-            self._twins[value] = constant(_halved(value.data))
+            self._twins[value] = constant(value.data.astype(FLOAT16))
         return self._twins[value]
 
 
-def _halved(data: Array) -> Array:
-    """Raises `FloatingPointError` for data beyond float16's range, or wholly below it."""
-    with np.errstate(all="ignore", over="raise"):
-        if 0 < np.abs(data).max(initial=0) < np.finfo(FLOAT16).tiny:
-            raise FloatingPointError
-        return data.astype(FLOAT16)
+def out_of_range(node: Node) -> bool:
+    """Whether a float32 constant of the node lies beyond float16's range, or wholly below it."""
+    # A bias that vanishes does no harm, and folded batch norms leave many such.
+    biased = isinstance(node.op, ops.Conv | ops.ConvTranspose | ops.Linear)
+    limits = np.finfo(FLOAT16)
+    for index, value in enumerate(node.inputs):
+        if value.dtype == FLOAT32 and value.data is not None:
+            size = np.abs(value.data).max(initial=0, where=np.isfinite(value.data))
+            if size > limits.max or (0 < size < limits.tiny and not (biased and index == 2)):
+                return True
+    return False
 
 
 def _cast(source: Value, target: Value) -> Node:
