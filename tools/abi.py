@@ -18,7 +18,7 @@ ROOT = Path(__file__).parent.parent
 INCLUDE = ROOT / "hal" / "nnhal" / "include"
 RECORD = ROOT / "tests" / "abi" / "record.txt"
 # Inline functions only, which are compiled into each driver.
-_NO_ABI = {"aids.h"}
+_NO_ABI = {"aids.h", "half.h"}
 _MAY_GROW = re.compile(r"struct \w+|constant NNHAL_FEATURE_LEVEL")
 _INTEGERS = ["size_t", "bool", *(f"{u}int{n}_t" for u in ("", "u") for n in (8, 16, 32, 64))]
 

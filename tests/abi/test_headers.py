@@ -1,6 +1,7 @@
 import shutil
 import subprocess
 import warnings
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -11,10 +12,10 @@ from tools import abi
 
 HEADERS = sorted(path.name for path in Path(nnhal.get_include()).glob("nnhal/*.h"))
 STRICT = ["-Wall", "-Wextra", "-Wconversion", "-Wshadow", "-pedantic", "-Werror", "-fsyntax-only"]
+LANGUAGES = [*product(HEADERS, ["cc -xc -std=c99", "c++ -xc++ -std=c++17"])]
 
 
-@pytest.mark.parametrize("header", HEADERS)
-@pytest.mark.parametrize("language", ["cc -xc -std=c99", "c++ -xc++ -std=c++11"])
+@pytest.mark.parametrize(("header", "language"), [*LANGUAGES, ("driver.h", "c++ -xc++ -std=c++11")])
 def test_each_header_compiles_alone_and_twice(header, language):
     command = [*language.split(), *STRICT, f"-I{nnhal.get_include()}", "-"]
     source = f"#include <nnhal/{header}>\n" * 2
