@@ -18,6 +18,8 @@ OLDEST_OPSET = 7
 # The last opset whose changes of meaning the lowerings take into account.
 NEWEST_OPSET = 29
 MICROSOFT = "com.microsoft"
+# For nodes that the adapter makes out of several.
+INTERNAL = "nnhal.internal"
 
 
 @dataclass(frozen=True)

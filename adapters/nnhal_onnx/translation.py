@@ -14,6 +14,7 @@ from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal.adapter import Refusals, limits
 from nnhal_onnx.builder import Body, Branch, Builder, Divergence, Site, require
 from nnhal_onnx.divergence import Forks
+from nnhal_onnx.dynamic_patterns import with_dynamic_products
 from nnhal_onnx.ordering import needed, reads, subgraphs
 from nnhal_onnx.registry import Lowering
 from nnhal_onnx.resolution import Meaning, domain_of, resolve
@@ -81,7 +82,8 @@ class Translator:
         require(len(inputs) <= len(graph.input), f"its body takes {len(graph.input)} inputs")
         scope.bind([info.name for info in graph.input[: len(inputs)]], inputs)
         outputs = [info.name for info in graph.output]
-        return self._nodes(needed(graph.node, outputs), scope, outputs)
+        nodes = with_dynamic_products(needed(graph.node, outputs), outputs)
+        return self._nodes(nodes, scope, outputs)
 
     def _closed(self, graph: onnx.GraphProto, outer: Scope, *inputs: Any) -> Sequence[Any]:
         """As `_graph`, for one whose outputs must have fixed ranks: no divergence leaves it."""

@@ -9,7 +9,17 @@ import nnhal
 
 onnxruntime.set_default_logger_severity(4)
 OPTIONS = nnhal.Options(devices=["cpu"], threads=1)
-HEAVY = {"Attention", "Conv", "ConvTranspose", "Gru", "Linear", "Lstm", "MatMul"}
+HEAVY = {
+    "Attention",
+    "Conv",
+    "ConvTranspose",
+    "Gru",
+    "Linear",
+    "Lstm",
+    "MatMul",
+    "DynamicConv",
+    "DynamicLinear",
+}
 
 
 def normal(*shape, dtype=np.float32, seed=0):

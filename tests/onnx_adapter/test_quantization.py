@@ -184,6 +184,37 @@ def test_dynamically_quantized_models(network):
     assert_like_onnx_runtime(path, {"x": normal(8, 3, 16, 16)})
 
 
+@pytest.mark.parametrize("constant", [True, False])
+@pytest.mark.parametrize(
+    ("product", "shape", "weights", "scales", "fused"),
+    [
+        ("MatMulInteger", (2, 5, 9), (9, 4), (4,), "DynamicLinear"),
+        ("MatMulInteger", (9,), (9, 4), (), "DynamicLinear"),
+        ("MatMulInteger", (2, 5, 9), (9, 4), (5, 1), "Linear"),
+        ("ConvInteger<pads=[1, 1, 1, 1]>", (2, 3, 4, 4), (4, 3, 3, 3), (4, 1, 1), "DynamicConv"),
+        ("ConvInteger<group=3>", (2, 3, 6, 6), (3, 1, 3, 3), (), "DynamicConv"),
+        ("ConvInteger", (2, 3, 6, 6), (4, 3, 3, 3), (4,), "Conv"),
+    ],
+)
+def test_a_dynamically_quantized_product_is_one_operator_if_its_scales_allow(
+    product, shape, weights, scales, fused, constant
+):
+    scale = np.asarray(np.abs(normal(*scales)) + 0.1, np.float32)
+    feed = {"x": normal(*shape) + 0.5} | ({} if constant else {"ws": scale})
+    inputs = ", ".join(f"float{list(x.shape) or ''} {name}" for name, x in feed.items())
+    text = f"""g ({inputs}) => (float[{", ".join("?" * len(shape))}] y) {{
+        q, s, z = DynamicQuantizeLinear(x)
+        sums = {product}(q, w, z, wz)
+        real = Cast<to=1>(sums)
+        both = Mul(ws, s)
+        y = Mul(real, both)
+    }}"""
+    stored = np.random.default_rng(0).integers(0, 256, weights, np.uint8)
+    model = parse(text, w=stored, wz=np.uint8(100), **({"ws": scale} if constant else {}))
+    types = {op.type for op in check(model, feed).model.ops}
+    assert (fused if constant else fused.removeprefix("Dynamic")) in types
+
+
 def test_a_dynamically_quantized_lstm_stays_close(tmp_path):
     text = "g (float[5, 2, 8] x) => (float[5, 1, 2, 6] y) { y = LSTM<hidden_size=6>(x, w, r) }"
     onnx.save(parse(text, w=normal(1, 24, 8) / 3, r=normal(1, 24, 6) / 3), tmp_path / "f.onnx")

@@ -11,6 +11,9 @@ from nnhal_conformance.judging.comparison import Fault, compare
 from nnhal_conformance.judging.expectation import expect
 
 NAMES = [op.name for op in driver_operators()]
+# The frameworks have no operators quite like these. The adapters' tests hold the dynamic ones to
+# LiteRT and ONNX Runtime.
+SHARED = sorted(set(NAMES) - {"Quantize", "Dequantize", "DynamicConv", "DynamicLinear"})
 _SPECS = [s for s in select(types=["float32", "float64", "int32", "bool"]) if not s.mode]
 
 

@@ -6,7 +6,7 @@ import torch
 from torch.nn import functional
 
 from nnhal.driver import Deviation
-from tests.ops.peers import NAMES, check_peer, only_if, round_trip
+from tests.ops.peers import SHARED, check_peer, only_if, round_trip
 
 PLAIN = {
     name: getattr(torch, function)
@@ -301,7 +301,7 @@ def one_thread():
     torch.set_num_threads(threads)
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"Quantize", "Dequantize"}))
+@pytest.mark.parametrize("name", SHARED)
 def test_pytorch_agrees_with_the_reference_within_its_bounds(name):
     check_peer(name, run, Deviation.NONE)
 

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 
 from nnhal.driver import Deviation
-from tests.ops.peers import NAMES, check_peer, only_if, round_trip
+from tests.ops.peers import SHARED, check_peer, only_if, round_trip
 
 # TensorFlow flushes denormals, and treats NaN and the sign of zero in its own way.
 DEVIATIONS = Deviation.DENORMALS_FLUSHED | Deviation.SIGNED_ZEROS
@@ -326,7 +326,7 @@ def run(node, arrays):
     return [np.asarray(y) for y in (results if isinstance(results, tuple) else [results])]
 
 
-@pytest.mark.parametrize("name", sorted(set(NAMES) - {"Quantize", "Dequantize"}))
+@pytest.mark.parametrize("name", SHARED)
 def test_tensorflow_agrees_with_the_reference_within_its_bounds(name):
     check_peer(name, run, DEVIATIONS, THEMES)
 

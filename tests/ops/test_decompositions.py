@@ -38,7 +38,8 @@ def loop(node, inputs, arrays):
 def test_a_decomposition_stays_within_its_composites_bounds(name):
     faults, compared = [], 0
     for spec, case in cases_of(name):
-        if case.graph.nodes[0].quantized or (spec.theme == "long" and name in ("Lstm", "Gru")):
+        quantized = case.graph.nodes[0].quantized and not name.startswith("Dynamic")
+        if quantized or (spec.theme == "long" and name in ("Lstm", "Gru")):
             continue
         try:
             expected = expect(case, Deviation.NONE)

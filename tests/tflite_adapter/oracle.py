@@ -7,7 +7,7 @@ import nnhal
 
 REFERENCE, XNNPACK = OpResolverType.BUILTIN_REF, OpResolverType.AUTO
 PLAIN = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-HEAVY = {"Conv", "ConvTranspose", "Linear", "MatMul", "Lstm", "Gru"}
+HEAVY = {"Conv", "ConvTranspose", "Linear", "MatMul", "Lstm", "Gru", "DynamicConv", "DynamicLinear"}
 
 
 def drive(interpreter, runs):

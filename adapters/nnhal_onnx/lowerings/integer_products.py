@@ -9,8 +9,8 @@ from nnhal.adapter import product
 from nnhal_onnx.builder import Builder
 from nnhal_onnx.lowerings.convolution import conv, geometry, kernel_of
 from nnhal_onnx.lowerings.matrices import mat_mul
-from nnhal_onnx.lowerings.quantization import UNIT, dequantized, quantized
-from nnhal_onnx.registry import lowers
+from nnhal_onnx.lowerings.quantization import UNIT, dequantized, dynamic_quantize, quantized, static
+from nnhal_onnx.registry import INTERNAL, lowers
 
 # A quantized tensor's real values are float32, which holds the integers below this.
 _MOST_EXACT = 2**24
@@ -99,6 +99,43 @@ def conv_integer(
         x, op = b.add(padded, b.single(x_zero)), op.replace(before=(), after=())
     sums = _without_zero_point(b, _accumulate(b, op, x, weights), x_zero, weights)
     return b.move_axis(sums, -1, 1)
+
+
+def dynamic_weights(
+    b: Builder, x: Value, w: Value, scale: Value, zero_point: Value | None, axis: int
+) -> Value | None:
+    """`w` for a dynamic product of `x`, if it is a constant: with its outputs, which lie along
+    `axis`, first, and its inputs last."""
+    data = b.numbers(w)
+    if data is None or x.dtype != np.float32 or w.dtype not in (np.int8, np.uint8):
+        return None
+    stored = b.constant(np.ascontiguousarray(np.moveaxis(data, 1 - axis, -1)), copy=False)
+    zero_fits = zero_point is None or (
+        zero_point.dtype == w.dtype and zero_point.shape in ((), (1,), stored.shape[:1])
+    )
+    if not zero_fits or scale.shape not in ((), (1,), stored.shape[:1]):
+        return None
+    quantization = static(b, stored, scale, zero_point, 0)
+    return quantization and b.constant(stored.data, quantization=quantization, copy=False)
+
+
+@lowers("DynamicQuantizeConv", domain=INTERNAL, forwards=conv_integer)
+def dynamic_conv(
+    b: Builder, x: Value, w: Value, scale: Value, w_zero: Value | None = None, **attributes: Any
+) -> Value:
+    """`scale` broadcasts with the result."""
+    channels = (w.shape[0], *[1] * (x.rank - 2))
+    fits = scale.shape in (channels, (1, *channels), (), (1,)) and w.rank == x.rank > 2
+    weights = dynamic_weights(b, x, w, b.shaped(scale, -1), w_zero, 0) if fits else None
+    if weights is None:
+        stored, x_scale, x_zero = dynamic_quantize(b, x)
+        sums = conv_integer(b, stored, w, x_zero, w_zero, **attributes)
+        return b.mul(b.to(sums, np.float32), b.mul(x_scale, scale))
+    window = kernel_of(w, attributes.get("kernel_shape"))
+    lists = (attributes.get(name) for name in ("pads", "strides", "dilations"))
+    moves = geometry(x, window, attributes.get("auto_pad", "NOTSET"), *lists)
+    op = ops.DynamicConv(per_tensor=True, groups=attributes.get("group", 1), **vars(moves))
+    return b.move_axis(b.apply(op, b.move_axis(x, 1, -1), weights)[0], -1, 1)
 
 
 @lowers("QLinearMatMul")

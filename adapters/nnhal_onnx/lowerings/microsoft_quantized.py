@@ -10,7 +10,7 @@ from nnhal import UnsupportedError, Value
 from nnhal.adapter import Array
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.lowerings import elementwise, pooling, recurrent
-from nnhal_onnx.lowerings.integer_products import mat_mul_integer, real_bias
+from nnhal_onnx.lowerings.integer_products import dynamic_weights, mat_mul_integer, real_bias
 from nnhal_onnx.lowerings.matrices import gemm
 from nnhal_onnx.lowerings.normalization import from_axis
 from nnhal_onnx.lowerings.quantization import dequantized, dynamic_quantize, quantized
@@ -141,6 +141,9 @@ def dynamic_mat_mul(
     w_zero: Value | None = None,
     bias: Value | None = None,
 ) -> Value:
+    if w.rank == 2 and (weights := dynamic_weights(b, x, w, w_scale, w_zero, 1)):
+        result = b.dynamic_linear(x, weights, per_tensor=True)
+        return result if bias is None else b.add(result, bias)
     stored, scale, zero = dynamic_quantize(b, x)
     return mat_mul_to_float(b, stored, w, scale, w_scale, zero, w_zero, bias)
 

@@ -20,7 +20,7 @@ from nnhal_onnx.tensors import Foreign, dtype_of
 UNIT = Quantization((1.0,), (0,))
 
 
-def _static(
+def static(
     b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int
 ) -> Quantization | None:
     """The parameters as part of a type, if they can be."""
@@ -56,7 +56,7 @@ def dequantized(
 ) -> Value:
     """The real values, as float32."""
     plain = x.dtype.kind in "iu" and not block_size
-    if plain and (quantization := _static(b, x, scale, zero_point, axis)):
+    if plain and (quantization := static(b, x, scale, zero_point, axis)):
         return b.dequantize(b.reinterpret(x, quantization))
     real = b.to(x, np.float32)
     if zero_point is not None:
@@ -76,7 +76,7 @@ def quantized(
     """The raw integers. The division by `scale` is in the element type of `x`."""
     require(dtype.kind in "iu", f"it cannot quantize to {dtype}")
     plain = x.dtype == np.float32 and not block_size
-    if plain and (quantization := _static(b, x, scale, zero_point, axis)):
+    if plain and (quantization := static(b, x, scale, zero_point, axis)):
         return b.raw(b.quantize(x, dtype, quantization))
     steps = b.round(b.div(x, _aligned(b, b.to(scale, x.dtype), x, axis, block_size)))
     steps = b.to(steps, np.float32)

@@ -1,19 +1,24 @@
 """Dynamic-range operators, which have quantized weights and float inputs.
 
 LiteRT rounds such an operator's input to 8 bits, with a scale that it takes from the data. That
-moves results by up to a few percent, so the same rounding is applied here, in float32.
+moves results by up to a few percent, so they become `DynamicLinear` and `DynamicConv`,
+which round in the same way.
 """
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Literal
 
 import numpy as np
 
-from nnhal import Builder, Value
-from nnhal_tflite.lowering.elementwise import round_half_away
+from nnhal import Builder, Quantization, UnsupportedError, Value
+from nnhal.adapter import product
 
-# Keeps the scale of a row of zeros finite.
-_LEAST_RANGE = 1e-30
+Scheme = Literal["int8", "symmetric"]
+
+
+def scheme_for(*, asymmetric: bool) -> Scheme:
+    return "int8" if asymmetric else "symmetric"
 
 
 def is_hybrid(x: Value, weights: Value) -> bool:
@@ -29,15 +34,29 @@ def signed(b: Builder, weights: Value) -> Value:
     return b.constant(weights.data.view(np.int8), quantization=centred, copy=False)
 
 
-def rounded(b: Builder, x: Value, axes: Sequence[int], *, asymmetric: bool) -> Value:
-    """`x` in 8-bit steps, with one scale for each slice along `axes`."""
-    if not asymmetric:
-        reach = b.maximum(b.reduce_max(b.abs(x), axes=axes, keep_dims=True), _LEAST_RANGE)
-        return b.mul(round_half_away(b, b.mul(x, b.div(127.0, reach))), b.div(reach, 127.0))
-    high = b.clamp(b.reduce_max(x, axes=axes, keep_dims=True), low=0)
-    low = b.clamp(b.reduce_min(x, axes=axes, keep_dims=True), high=0)
-    width = b.maximum(b.sub(high, low), _LEAST_RANGE)
-    scale = b.div(width, 255.0)
-    zero_point = round_half_away(b, b.sub(127.0, b.mul(b.div(high, width), 255.0)))
-    steps = b.add(round_half_away(b, b.mul(x, b.div(1.0, scale))), zero_point)
-    return b.mul(b.sub(b.clamp(steps, low=-128, high=127), zero_point), scale)
+def stacked(b: Builder, matrices: Sequence[Value]) -> Value:
+    """Weights one below the other. Quantized constants stay so, with a scale for each row."""
+    matrices = [signed(b, matrix) for matrix in matrices]
+    if len(matrices) == 1:
+        return matrices[0]
+    grids = [(m.data, m.quantization) for m in matrices if m.data is not None and m.quantization]
+    alike = len({(m.dtype, m.shape) for m in matrices}) == 1 and matrices[0].rank == 2
+    if len(grids) < len(matrices) or not alike or any(grid.axis for _, grid in grids):
+        return b.concat(*(b.dequantize(m) if m.quantization else m for m in matrices), axis=0)
+    scales = np.concatenate([np.broadcast_to(grid.scales, len(data)) for data, grid in grids])
+    zeros = np.concatenate([np.broadcast_to(grid.zero_points, len(data)) for data, grid in grids])
+    rows = Quantization(tuple(scales.tolist()), tuple(zeros.tolist()), 0)
+    return b.constant(np.concatenate([data for data, _ in grids]), quantization=rows, copy=False)
+
+
+def rounded(b: Builder, x: Value, samples: int, scheme: Scheme) -> Value:
+    """`x` in 8-bit steps, with a scale for each index of its first `samples` axes.
+
+    For the products that have no dynamic operator: this is one by the identity.
+    """
+    channels = x.shape[-1]
+    if not isinstance(channels, int):
+        raise UnsupportedError("the number of its input's channels must be fixed")
+    ones = b.constant(np.ones((channels, 1, 1), np.int8), quantization=Quantization((1.0,), (0,)))
+    lines = b.reshape(x, shape=[product(x.shape[:samples]), product(x.shape[samples:-1]), channels])
+    return b.reshape(b.dynamic_conv(lines, ones, groups=channels, scheme=scheme), shape=x.shape)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from nnhal import InvalidModelError, Value
 from nnhal_tflite.lowering.operation import Operation, require
-from nnhal_tflite.lowering.sequences import product_input, real_weights, scan
+from nnhal_tflite.lowering.sequences import multiplier, real_weights, scan
 
 INPUT, FORGET, CANDIDATE, OUTPUT = range(4)
 
@@ -94,17 +94,19 @@ class FloatLstm(Lstm):
 
     def _stepwise(self, x: Value, states: Sequence[Value], reverse: bool) -> Sequence[Value]:
         b, op, gates = self.b, self.op, list(self.gates.values())
-        weights = self._joined([gate.weights for gate in gates])
-        recurrent = self._joined([gate.recurrent for gate in gates])
+        drive = multiplier(op, *(gate.weights for gate in gates))
+        feed_back = multiplier(op, *(gate.recurrent for gate in gates))
+        project = multiplier(op, self.projection) if self.projection else None
         # With layer normalisation the bias comes after it.
         bias = None if self.normed else self._joined([gate.bias for gate in gates])
 
         def step(driven: Value, hidden: Value, cell: Value) -> Sequence[Value]:
-            fed_back = b.linear(product_input(op, hidden, gates[0].recurrent), recurrent)
-            return self._advance(b.add(driven, fed_back), cell)
+            hidden, cell = self._advance(b.add(driven, feed_back(hidden)), cell)
+            if project:
+                hidden = self._clipped(project(hidden, self.projection_bias), op.options.proj_clip)
+            return hidden, cell
 
-        driven = b.linear(product_input(op, x, gates[0].weights), weights, bias)
-        return scan(b, step, driven, states, reverse)
+        return scan(b, step, drive(x, bias), states, reverse)
 
     def _advance(self, sums: Value, cell: Value) -> Sequence[Value]:
         b, op = self.b, self.op
@@ -115,10 +117,6 @@ class FloatLstm(Lstm):
         cell = b.add(b.mul(forget, cell), b.mul(admit, candidate))
         cell = self._clipped(cell, op.options.cell_clip)
         hidden = b.mul(b.sigmoid(self._sum(sums, OUTPUT, cell)), op.activated(cell, tanh=True))
-        if self.projection:
-            hidden = product_input(op, hidden, self.projection)
-            hidden = b.linear(hidden, real_weights(op, self.projection), self.projection_bias)
-            hidden = self._clipped(hidden, op.options.proj_clip)
         return hidden, cell
 
     def _sum(self, sums: Value, index: int, cell: Value) -> Value:

@@ -18,10 +18,10 @@ def fully_connected(op: Operation, x: Value, weights: Value, _: Value | None = N
     if not options.keep_num_dims and (x.rank != 2 or x.shape[1] != weights.shape[1]):
         rows = op.typed_like(x, b.reshape(rows, shape=[-1, weights.shape[1]]))
     if hybrid.is_hybrid(x, weights):
-        weights = hybrid.signed(b, weights)
-        rows = hybrid.rounded(b, rows, [-1], asymmetric=options.asymmetric_quantize_inputs)
-    elif op.tensor(1).blocks and x.quantization is None:
-        rows = hybrid.rounded(b, rows, [-1], asymmetric=True)
+        scheme = hybrid.scheme_for(asymmetric=options.asymmetric_quantize_inputs)
+        return op.activated(b.dynamic_linear(rows, hybrid.signed(b, weights), bias, scheme=scheme))
+    if op.tensor(1).blocks and x.quantization is None:
+        rows = hybrid.rounded(b, rows, rows.rank - 1, "int8")
     return op.activated(b.linear(rows, converted(b, op.real(weights), rows.dtype), bias))
 
 
@@ -37,7 +37,11 @@ def batch_matmul(op: Operation, x: Value, y: Value) -> Value:
         raise UnsupportedError("an int32 result of int8 matrices is not supported")
     left = operand(x, options.adj_x)
     if hybrid.is_hybrid(x, y):
-        left = hybrid.rounded(b, left, [-1], asymmetric=options.asymmetric_quantize_inputs)
+        scheme = hybrid.scheme_for(asymmetric=options.asymmetric_quantize_inputs)
+        if y.rank == 2:
+            weights = y if options.adj_y else op.permuted_stored(y, [1, 0])
+            return b.dynamic_linear(left, weights, scheme=scheme)
+        left = hybrid.rounded(b, left, left.rank - 1, scheme)
     return b.mat_mul(left, operand(y, options.adj_y))
 
 

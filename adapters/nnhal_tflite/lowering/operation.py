@@ -162,7 +162,11 @@ class Operation:
         return self.real(self.b.quantize(moved, x.dtype, x.quantization))
 
     def permuted(self, x: Value, perm: Sequence[int]) -> Value:
-        """The real values of `x`, transposed. A quantized constant stays one, for the kernels."""
+        """The real values of `x`, transposed."""
+        return self.real(self.permuted_stored(x, perm))
+
+    def permuted_stored(self, x: Value, perm: Sequence[int]) -> Value:
+        """As `permuted`, but a quantized constant stays one, for the kernels."""
         require(x.rank == len(perm), f"{x.type} must have rank {len(perm)}")
         quantization = x.quantization
         if x.data is None or quantization is None:
@@ -170,7 +174,7 @@ class Operation:
         if quantization.axis is not None:
             quantization = replace(quantization, axis=perm.index(quantization.axis))
         data = np.ascontiguousarray(x.data.transpose(perm))
-        return self.real(self.b.constant(data, quantization=quantization, copy=False))
+        return self.b.constant(data, quantization=quantization, copy=False)
 
     def weights(self, position: int, x: Value) -> Value:
         """The stored weights that multiply `x`, with the scales that LiteRT in effect uses.

@@ -6,7 +6,7 @@ from nnhal import UnsupportedError, Value
 from nnhal_tflite.lowering.integer_lstm import IntegerLstm
 from nnhal_tflite.lowering.lstm import FloatLstm, Layout
 from nnhal_tflite.lowering.operation import Operation, lowers, require
-from nnhal_tflite.lowering.sequences import product_input, real_weights, scan
+from nnhal_tflite.lowering.sequences import multiplier, real_weights, scan
 
 _ONE_WAY = Layout(weights=1, states=18, norms=20)
 
@@ -66,13 +66,12 @@ def _simple(op: Operation, x: Value, first: int, reverse: bool = False) -> Value
     _require_float(op)
     b = op.b
     weights, recurrent, bias, hidden = (op.stored(first + offset) for offset in range(4))
-    feedback = real_weights(op, recurrent)
+    feed_back = multiplier(op, recurrent)
 
     def step(driven: Value, hidden: Value) -> Sequence[Value]:
-        fed_back = b.linear(product_input(op, hidden, recurrent), feedback)
-        return [op.activated(b.add(driven, fed_back), tanh=True)]
+        return [op.activated(b.add(driven, feed_back(hidden)), tanh=True)]
 
-    driven = b.linear(product_input(op, x, weights), real_weights(op, weights), bias)
+    driven = multiplier(op, weights)(x, bias)
     y, last = scan(b, step, driven, [hidden], reverse)
     op.assign(first + 3, last)
     return y
@@ -98,7 +97,7 @@ def svdf(op: Operation, x: Value, features: Value, in_time: Value, *_: Value | N
     """The state holds each filter's latest responses, oldest first, and `in_time` weighs them."""
     b, state, batch = op.b, op.stored(4), x.shape[0]
     filters, memory = in_time.shape
-    newest = b.linear(product_input(op, op.real(x), features), real_weights(op, features))
+    newest = multiplier(op, features)(op.real(x))
     earlier = b.narrow(b.reshape(op.real(state), shape=[batch, filters, memory]), 2, 1, memory - 1)
     responses = op.assign(4, b.concat(earlier, b.unsqueeze(newest, 2), axis=2))
     weighed = b.mul(b.reshape(responses, shape=[batch, filters, memory]), real_weights(op, in_time))

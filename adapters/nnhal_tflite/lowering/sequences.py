@@ -16,11 +16,16 @@ def real_weights(op: Operation, weights: Value) -> Value:
     return op.real(hybrid.signed(op.b, weights))
 
 
-def product_input(op: Operation, x: Value, weights: Value) -> Value:
-    """`x` as LiteRT multiplies it by the stored `weights`."""
-    if not hybrid.is_hybrid(op.stored(0), weights):
-        return x
-    return hybrid.rounded(op.b, x, [-1], asymmetric=op.options.asymmetric_quantize_inputs)
+def multiplier(op: Operation, *matrices: Value) -> Callable[..., Value]:
+    """A function of `x` and an optional bias: the product with the stored `matrices`, one below the
+    other, as LiteRT computes it."""
+    b = op.b
+    weights = hybrid.stacked(b, matrices)
+    if not hybrid.is_hybrid(op.stored(0), matrices[0]):
+        real = op.real(weights)
+        return lambda x, bias=None: b.linear(x, real, bias)
+    scheme = hybrid.scheme_for(asymmetric=op.options.asymmetric_quantize_inputs)
+    return lambda x, bias=None: b.dynamic_linear(x, weights, bias, scheme=scheme)
 
 
 def scan(

@@ -30,28 +30,31 @@ def _geometry(op: Operation, spatial: Sequence[Dim], window: Sequence[Dim]) -> d
     return {"strides": strides, "dilations": dilations, "before": before, "after": after}
 
 
-def _convolve(op: Operation, x: Value, weights: Value, bias: Value | None) -> Value:
+def _convolve(
+    op: Operation, x: Value, weights: Value, bias: Value | None, scheme: hybrid.Scheme | None = None
+) -> Value:
     channels, per_group = x.shape[-1], weights.shape[-1]
     if not isinstance(per_group, int):
         raise UnsupportedError("the number of its weights' channels must be fixed")
     groups = channels // per_group if isinstance(channels, int) else 1
     geometry = _geometry(op, x.shape[1:-1], weights.shape[1:-1])
-    return op.activated(op.b.conv(x, weights, bias, groups=groups, **geometry))
-
-
-def _image(op: Operation, x: Value, weights: Value, *, asymmetric: bool = True) -> Value:
-    if not hybrid.is_hybrid(x, weights):
-        return op.real(x)
-    return hybrid.rounded(op.b, x, range(1, x.rank), asymmetric=asymmetric)
+    if scheme:
+        y = op.b.dynamic_conv(x, weights, bias, groups=groups, scheme=scheme, **geometry)
+    else:
+        y = op.b.conv(op.real(x), op.real(weights), bias, groups=groups, **geometry)
+    return op.activated(y)
 
 
 @lowers("CONV_2D", options="Conv2D", stored=True)
 def conv_2d(op: Operation, x: Value, weights: Value, _: Value | None = None) -> Value:
-    weights = hybrid.signed(op.b, weights) if hybrid.is_hybrid(x, weights) else op.weights(1, x)
+    if not hybrid.is_hybrid(x, weights):
+        weights = op.weights(1, x)
+        return _convolve(op, x, weights, op.bias(2, x, weights))
+    weights = hybrid.signed(op.b, weights)
     # LiteRT keeps its older, symmetric kernel for one group with one scale.
     scales = set(weights.quantization.scales) if weights.quantization else set()
-    image = _image(op, x, weights, asymmetric=len(scales) > 1 or x.shape[-1] != weights.shape[-1])
-    return _convolve(op, image, op.real(weights), op.bias(2, x, weights))
+    scheme = hybrid.scheme_for(asymmetric=len(scales) > 1 or x.shape[-1] != weights.shape[-1])
+    return _convolve(op, x, weights, op.bias(2, x, weights), scheme)
 
 
 @lowers("DEPTHWISE_CONV_2D", options="DepthwiseConv2D", stored=True)
@@ -60,8 +63,9 @@ def depthwise_conv_2d(op: Operation, x: Value, weights: Value, _: Value | None =
     if not isinstance(x.shape[-1], int):
         raise UnsupportedError("the number of its input's channels must be fixed")
     weights = op.weights(1, x)
-    filters = op.permuted(weights, [3, 1, 2, 0])
-    return _convolve(op, _image(op, x, weights), filters, op.bias(2, x, weights))
+    filters = op.permuted_stored(weights, [3, 1, 2, 0])
+    scheme = hybrid.scheme_for(asymmetric=True) if hybrid.is_hybrid(x, weights) else None
+    return _convolve(op, x, filters, op.bias(2, x, weights), scheme)
 
 
 @lowers("CONV_3D", options="Conv3D")
@@ -87,7 +91,8 @@ def transpose_conv(
     op: Operation, shape: Value, weights: Value, x: Value, _: Value | None = None
 ) -> Value:
     weights = op.weights(1, x)
-    return _scatter(op, shape, _image(op, x, weights), op.real(weights), op.bias(3, x, weights))
+    image = hybrid.rounded(op.b, x, 1, "int8") if hybrid.is_hybrid(x, weights) else op.real(x)
+    return _scatter(op, shape, image, op.real(weights), op.bias(3, x, weights))
 
 
 @lowers("CONV_3D_TRANSPOSE", options="Conv3D")

@@ -410,6 +410,20 @@ class OperatorMethods(Emitter):
             zero_masked_rows=zero_masked_rows,
         )[0]
 
+    def dynamic_linear(
+        self,
+        x: Operand,
+        weights: Operand,
+        bias: Operand | None = None,
+        *,
+        scheme: Literal["uint8", "int8", "symmetric"] = "uint8",
+        per_tensor: bool = False,
+    ) -> Value:
+        """See `nnhal.ops.DynamicLinear`."""
+        return self._call("DynamicLinear", x, weights, bias, scheme=scheme, per_tensor=per_tensor)[
+            0
+        ]
+
     def softmax(self, x: Operand, *, axis: int) -> Value:
         """See `nnhal.ops.Softmax`."""
         return self._call("Softmax", x, axis=axis)[0]
@@ -539,6 +553,35 @@ class OperatorMethods(Emitter):
             window=window,
             counted_before=counted_before,
             counted_after=counted_after,
+        )[0]
+
+    def dynamic_conv(
+        self,
+        x: Operand,
+        weights: Operand,
+        bias: Operand | None = None,
+        *,
+        strides: Sequence[int] = (),
+        dilations: Sequence[int] = (),
+        before: Sequence[Dim] = (),
+        after: Sequence[Dim] = (),
+        groups: int = 1,
+        scheme: Literal["uint8", "int8", "symmetric"] = "uint8",
+        per_tensor: bool = False,
+    ) -> Value:
+        """See `nnhal.ops.DynamicConv`."""
+        return self._call(
+            "DynamicConv",
+            x,
+            weights,
+            bias,
+            strides=strides,
+            dilations=dilations,
+            before=before,
+            after=after,
+            groups=groups,
+            scheme=scheme,
+            per_tensor=per_tensor,
         )[0]
 
     def resize(

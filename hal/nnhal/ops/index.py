@@ -34,6 +34,7 @@ from nnhal.ops.arithmetic import (
 from nnhal.ops.control import If, While
 from nnhal.ops.conversion import Cast, Dequantize, Quantize
 from nnhal.ops.dynamic import Check, Iota, NonZero, ReadSizes, Sizes
+from nnhal.ops.dynamic_range import DynamicConv, DynamicLinear
 from nnhal.ops.functions import (
     Acos,
     Acosh,
@@ -121,6 +122,8 @@ __all__ = [
     "Cumulative",
     "Dequantize",
     "Div",
+    "DynamicConv",
+    "DynamicLinear",
     "Elu",
     "Equal",
     "Erf",

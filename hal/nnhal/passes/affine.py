@@ -78,6 +78,17 @@ def shift_past_reshape(b: Rewriter, node: Node, op: ops.Add) -> Value | None:
         return shifted and b.apply(reshape.op, shifted)[0]
 
 
+@rule(ops.Add)
+def dynamic_bias(b: Rewriter, node: Node, op: ops.Add) -> Value | None:
+    for x, bias in (node.inputs, node.inputs[::-1]):
+        layer = b.sole_maker(x, ops.DynamicConv, ops.DynamicLinear, quantized=True)
+        vector = _per_channel(b, bias, x) if layer and len(layer.inputs) == 2 else None
+        if vector is not None and not x.quantization:
+            with b.standing_for(layer):
+                return b.apply(layer.op, *layer.inputs, vector.astype(x.dtype))[0]
+    return None
+
+
 @rule(ops.BatchNorm)
 def batch_norm(b: Rewriter, node: Node, op: ops.BatchNorm) -> Value | None:
     x, *parameters = node.inputs
@@ -125,4 +136,4 @@ def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
     return b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
 
 
-RULES = (as_linear, scale_or_shift, shift_past_reshape, batch_norm, zero_padding)
+RULES = (as_linear, scale_or_shift, shift_past_reshape, dynamic_bias, batch_norm, zero_padding)

@@ -19,13 +19,13 @@ static inline int64_t storage_size(Storage storage) { return lesser(1 << storage
 /* Products
  *
  * A step multiplies four bytes of the input with four bytes of weights for each column: either
- * levels with int8, or two int16 with two int16. */
+ * levels with int8, two int16 with two int16, or, in patches, a float32 with a float32. */
 
-typedef enum Form { FORM_BYTES, FORM_WORDS } Form;
+typedef enum Form { FORM_BYTES, FORM_WORDS, FORM_FLOATS } Form;
 
 enum { STEP = 4, MOST_ROWS = 192 };
 
-static inline int64_t element_size(Form form) { return form == FORM_BYTES ? 1 : 2; }
+static inline int64_t element_size(Form form) { return 1 << form; }
 
 /* What becomes of the sums. */
 typedef enum Ending {
@@ -58,6 +58,24 @@ typedef struct Finish {
     int32_t residual_flip;
 } Finish;
 
+/* The least and the greatest of some floats and 0. `high` is NaN if any is not finite. */
+typedef struct Extent {
+    float low, high;
+} Extent;
+
+/* The levels of a slice of a float input, which a run fits to it. A step is x / factor with halves
+ * rounded to even, or x * factor with halves rounded away from zero. Products of words and floats
+ * take such an input in steps from `zero`. Those of bytes take levels, and are packed for a zero
+ * point of 1. */
+typedef struct Grid {
+    float scale, factor;
+    int32_t zero;
+    bool divides;
+} Grid;
+
+/* For rounding away from zero: a full half would also carry what is just below one. */
+#define NEARLY_HALF 0x1.fffffep-2f
+
 /* At most MOST_ROWS rows of a product. A row of the input is `segments` runs of `steps` steps. */
 typedef struct Block {
     Form form;
@@ -72,7 +90,39 @@ typedef struct Block {
     int64_t out_stride;
     const uint8_t *residual; /* optional; laid out as `out`, and may be `out` */
     const Finish *finish;
+    const Grid *grids; /* optional, for each row */
 } Block;
+
+enum { POINTS = 16 };
+
+/* Up to 2x2 outputs of a 3x3 convolution. */
+typedef struct Tile {
+    int64_t offset, row; /* of its corner: in the input, in bytes, and in the block's output */
+    int height, width;
+    bool starts_line;
+    const Grid *grid; /* optional */
+} Tile;
+
+/* For each of the POINTS, the tiles have a matrix of words, and one of a panel of sums. */
+typedef struct Tiles {
+    const Tile *tiles;
+    int64_t count, line_rows;
+    char *points, *sums;
+    int64_t point_pitch, sum_pitch; /* in bytes, from one matrix to the next */
+    const int64_t *point_offsets;   /* of each tile within a matrix of words */
+} Tiles;
+
+/* A rectangle of a depthwise convolution, at most MOST_ROWS outputs wide. Pairs are down, then
+ * across. */
+typedef struct Patch {
+    const char *x;                      /* at `begin` */
+    int64_t pitches[2];                 /* of `x`, in bytes */
+    bool flips;                         /* its bytes are signed... */
+    const Grid *grid;                   /* ...or it is float32 */
+    float padding, *floats;             /* room for one panel of each pixel */
+    int64_t sizes[2], begin[2], end[2]; /* what the windows span, and what of it is not padding */
+    int64_t taps[2], strides[2], dilations[2], outputs[2], line_rows;
+} Patch;
 
 /* Makes one step of each element of as many rows as a step holds, for `runs` runs of `count`. A
  * NULL row holds the zero point. Up to four vectors beyond the end of each run are overwritten. */
@@ -98,6 +148,11 @@ typedef struct Packet {
 } Packet;
 
 /* Light operators */
+
+/* A function of one byte. `changes` has each half as rows of 16, each xor the row before it. */
+typedef struct Lookup {
+    uint8_t bytes[256], changes[256];
+} Lookup;
 
 /* Rows of elements. With `repeats`, each row is one element over and over. */
 typedef struct Plane {
@@ -128,11 +183,19 @@ typedef struct Folding {
     X(void, multiply_block, (const Block *block))                                                  \
     /* Bytes or words as the input of a product. */                                                \
     X(void, stage, (Form form, void *out, const void *x, int64_t count, const Coding *coding))     \
+    X(Extent, find_extent, (const float *x, int64_t count))                                        \
+    X(void, stage_floats, (Form form, void *out, const float *x, int64_t count, const Grid *grid)) \
+    /* From words, of which it reads up to a vector too many. */                                   \
+    X(void, spread_tiles,                                                                          \
+      (const Tiles *tiles, const char *x, int64_t line_pitch, int64_t channels))                   \
+    /* These two take the weights and the output of `block`. Its rows are pixels. */               \
+    X(void, multiply_tiles, (const Tiles *tiles, const Block *block))                              \
+    X(void, convolve_patch, (const Patch *patch, const Block *block))                              \
     X(void, zip_rows, (const Zip *zip))                                                            \
     X(void, pack_weights, (const Packet *packet))                                                  \
     /* `out` and `x` have the same stride, and may be the same. */                                 \
     X(void, look_up,                                                                               \
-      (const uint8_t *table, uint8_t *out, const uint8_t *x, int64_t rows, int64_t columns,        \
+      (const Lookup *table, uint8_t *out, const uint8_t *x, int64_t rows, int64_t columns,         \
        int64_t stride))                                                                            \
     /* These two write no int32. */                                                                \
     X(void, recode, (const Plane *out, const Plane *x, int64_t rows, int64_t columns))             \

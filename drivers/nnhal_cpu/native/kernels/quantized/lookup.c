@@ -25,16 +25,19 @@ __attribute__((target("avx512vbmi"))) static void permute(const uint8_t *table, 
 #endif
 
 #ifdef HAS_B_PICK
-/* Only indices below 16 keep their top bit clear when 0x70 is added. */
-INLINE Bytes pick_by_sixteen(const uint8_t *table, Bytes at) {
-    Bytes result = {0};
-    UNROLL for (int first = 0; first < 256; first += 16, at -= 16) result |=
-        b_pick(table + first, b_add_saturating(at, 0x70));
-    return result;
+/* In each half of the table, an index picks from all rows up to its own, and is negative after. */
+INLINE Bytes pick_by_sixteen(const uint8_t *changes, Bytes x) {
+    Bytes at = x & 0x7f, low = {0}, high = {0};
+    UNROLL for (int first = 0; first < 128; first += 16) {
+        low ^= b_pick(changes + first, at);
+        high ^= b_pick(changes + 128 + first, at);
+        at = (Bytes)v_kept((Vec)(at - 16));
+    }
+    return b_by_top_bit(x, low, high);
 }
 #endif
 
-void KERNEL(look_up)(const uint8_t *table, uint8_t *out, const uint8_t *x, int64_t rows,
+void KERNEL(look_up)(const Lookup *table, uint8_t *out, const uint8_t *x, int64_t rows,
                      int64_t columns, int64_t stride) {
     if (stride == columns) {
         columns *= rows;
@@ -42,15 +45,15 @@ void KERNEL(look_up)(const uint8_t *table, uint8_t *out, const uint8_t *x, int64
     }
 #ifdef FOR_AVX512
     if (__builtin_cpu_supports("avx512vbmi")) {
-        permute(table, out, x, rows, columns, stride);
+        permute(table->bytes, out, x, rows, columns, stride);
         return;
     }
 #endif
 #if defined(HAS_B_LOOK_UP)
-    EACH_BYTES(b_store(out + i, b_look_up(table, b_load(x + i, n)), 0, 4, n))
+    EACH_BYTES(b_store(out + i, b_look_up(table->bytes, b_load(x + i, n)), 0, 4, n))
 #elif defined(HAS_B_PICK)
-    EACH_BYTES(b_store(out + i, pick_by_sixteen(table, b_load(x + i, n)), 0, 4, n))
+    EACH_BYTES(b_store(out + i, pick_by_sixteen(table->changes, b_load(x + i, n)), 0, 4, n))
 #else
-    EACH_BYTES(for (int j = 0; j < n; j++) out[i + j] = table[x[i + j]])
+    EACH_BYTES(for (int j = 0; j < n; j++) out[i + j] = table->bytes[x[i + j]])
 #endif
 }

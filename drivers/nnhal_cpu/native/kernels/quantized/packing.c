@@ -6,6 +6,13 @@ INLINE int32_t word_flip(const Coding *coding) {
     return coding->storage == STORAGE_WORD ? coding->flip ^ 0x8000 : coding->flip;
 }
 
+/* Compilers make whole vectors of this. */
+INLINE void widen_bytes(int16_t *restrict out, const uint8_t *restrict x, int64_t count,
+                        uint8_t flip) {
+    for (int64_t i = 0; i < count; i++)
+        out[i] = x[i] ^ flip;
+}
+
 void KERNEL(stage)(Form form, void *out, const void *x, int64_t count, const Coding *coding) {
     const int32_t flip = word_flip(coding);
     if (form == FORM_BYTES) {
@@ -15,8 +22,7 @@ void KERNEL(stage)(Form form, void *out, const void *x, int64_t count, const Cod
                     0, 4, n);
         }
     } else if (coding->storage == STORAGE_BYTE) {
-        EACH_VECTOR(count,
-                    store_bits(STORAGE_WORD, out, i, load_bits(STORAGE_BYTE, x, i, n) ^ flip, n));
+        widen_bytes(out, x, count, (uint8_t)flip);
     } else {
         EACH_VECTOR(count,
                     store_bits(STORAGE_WORD, out, i, load_bits(STORAGE_WORD, x, i, n) ^ flip, n));

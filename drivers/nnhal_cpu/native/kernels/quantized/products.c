@@ -6,28 +6,86 @@
 /* So many steps of 32768 * 255 twice over still fit int32. */
 enum { SAFE_STEPS = 128, WIDE_ROWS = 24 };
 
+/* Only with products of bytes are there registers enough to end a tile where it is. */
+enum { ENDS_IN_PLACE = MULTIPLIES_BYTES };
+
+/* All rows of a block against one panel. */
+typedef struct Pass {
+    Block block; /* narrowed to the panel; `panels` is at its terms */
+    const char *starts, *weights;
+    const Ints *zero_sums; /* optional, for each row */
+    Ending ending;
+    Ints *sums; /* unless ENDS_IN_PLACE, where rows of TILE_VECTORS go */
+} Pass;
+
+INLINE Ints dot(Form form, Ints sums, Ints x, Ints weights) {
+    return form == FORM_BYTES ? dot_bytes(sums, x, weights) : dot_words(sums, x, weights);
+}
+
+/* `ahead` runs through the next panel, a line for each step, so that it arrives in the meantime. */
+INLINE void add_products(Sums sums, const Pass *pass, int64_t row, uintptr_t ahead, Form form,
+                         bool by_column, int rows, int vectors) {
+    const Block *block = &pass->block;
+    const char *x[TALL_ROWS], *weights = pass->weights;
+    UNROLL for (int r = 0; r < rows; r++) x[r] = block->x + block->row_offsets[row + r];
+    int64_t segment = 0;
+    do {
+        int64_t at = block->segment_offsets[segment];
+        const int64_t end = at + block->steps * STEP;
+        do {
+            Ints w[TILE_VECTORS];
+            UNROLL for (int v = 0; v < vectors; v++) w[v] = i_load(weights + v * VECTOR_BYTES);
+            EACH_SUM sums[r][v] =
+                dot(form, sums[r][v],
+                    by_column ? i_load(x[r] + at + v * VECTOR_BYTES) : i_repeat(x[r] + at), w[v]);
+            weights += vectors * VECTOR_BYTES;
+            if (!by_column && vectors == TILE_VECTORS) {
+                __builtin_prefetch((const void *)ahead, 0, 2);
+                ahead += VECTOR_BYTES;
+            }
+        } while (!by_column && (at += STEP) != end);
+    } while (++segment < block->segments);
+}
+
+INLINE void run_tile(const Pass *pass, const Finish *finish, int64_t row, uintptr_t ahead,
+                     Form form, bool by_column, int rows, int vectors) {
+    Sums sums;
+    EACH_SUM sums[r][v] = i_load(pass->starts + v * VECTOR_BYTES);
+    if (form == FORM_BYTES && !by_column && pass->zero_sums)
+        EACH_SUM sums[r][v] = (Ints)((Bits)sums[r][v] - (Bits)pass->zero_sums[row + r]);
+    add_products(sums, pass, row, ahead, form, by_column, rows, vectors);
+    if (ENDS_IN_PLACE) {
+        const Grid *grids = !by_column && pass->block.grids ? pass->block.grids + row : NULL;
+        end_tile(sums, &pass->block, &(Ends){finish, pass->ending, form, !by_column, grids, 1}, row,
+                 rows, vectors);
+    } else {
+        Ints *out = pass->sums + row * TILE_VECTORS;
+        EACH_SUM out[r * TILE_VECTORS + v] = sums[r][v];
+    }
+}
+
 INLINE void run_tiles(const Pass *pass, Form form, bool by_column, int vectors) {
     const Finish finish = *pass->block.finish;
     const int tall = vectors == TILE_VECTORS ? FULL_ROWS : TALL_ROWS;
     const int64_t rows = pass->block.rows;
     const int64_t reach = pass->block.segments * pass->block.steps * VECTOR_BYTES;
     const uintptr_t next = (uintptr_t)pass->weights + vectors * reach;
+    /* Without an instruction for them, bytes are only for single rows. */
+    const bool tiles = MULTIPLIES_BYTES || form != FORM_BYTES;
     int64_t row = 0;
-    for (int64_t tile = 0; row + tall <= rows; row += tall, tile++)
+    for (int64_t tile = 0; tiles && row + tall <= rows; row += tall, tile++)
         run_tile(pass, &finish, row, next + lesser(tile, vectors) * reach, form, by_column, tall,
                  vectors);
-    for (; row + 3 <= rows; row += 3)
+    for (; tiles && !ENDS_IN_PLACE && row + 4 <= rows; row += 4)
+        run_tile(pass, &finish, row, next, form, by_column, 4, vectors);
+    for (; tiles && row + 3 <= rows; row += 3)
         run_tile(pass, &finish, row, next, form, by_column, 3, vectors);
     for (; row < rows; row++)
         run_tile(pass, &finish, row, next, form, by_column, 1, vectors);
 }
 
 #define EACH_WIDTH(X, ...) X(__VA_ARGS__, 1) X(__VA_ARGS__, 2) X(__VA_ARGS__, 3) X(__VA_ARGS__, 4)
-#ifdef HAS_DOT_BYTES
 #define EACH_FORM(X, by_column) EACH_WIDTH(X, BYTES, by_column) EACH_WIDTH(X, WORDS, by_column)
-#else
-#define EACH_FORM(X, by_column) EACH_WIDTH(X, WORDS, by_column)
-#endif
 
 #define DEFINE(form, by_column, vectors)                                                           \
     static void pass_##form##_##by_column##_##vectors(const Pass *pass) {                          \
@@ -37,12 +95,21 @@ INLINE void run_tiles(const Pass *pass, Form form, bool by_column, int vectors) 
 EACH_FORM(DEFINE, 0)
 EACH_FORM(DEFINE, 1)
 
-static void run_pass(const Pass *pass) {
+static void run_pass(Pass *pass) {
 #define ENTRY(form, by_column, vectors)                                                            \
     [FORM_##form][by_column][vectors - 1] = pass_##form##_##by_column##_##vectors,
     static void (*const passes[2][2][4])(const Pass *) = {EACH_FORM(ENTRY, 0) EACH_FORM(ENTRY, 1)};
     const Block *block = &pass->block;
+    const bool whole_rows = pass->ending == ENDING_SUMS && block->columns == PANEL &&
+                            block->out_stride == PANEL && (uintptr_t)block->out % VECTOR_BYTES == 0;
+    Ints sums[ENDS_IN_PLACE ? 1 : MOST_ROWS * TILE_VECTORS];
+    pass->sums = whole_rows ? (Ints *)block->out : sums;
     passes[block->form][block->by_column][(block->columns - 1) / LANES](pass);
+    if (!ENDS_IN_PLACE && !whole_rows)
+        KERNEL(end_rows)(sums, block,
+                         &(Ends){block->finish, pass->ending, block->form, true, block->grids, 1},
+                         0, block->rows);
+    pass->sums = NULL;
 }
 
 static const alignas(CACHE_LINE) int32_t zeros[PANEL];
@@ -121,6 +188,7 @@ static void sum_zero_panel(Ints *sums, const Block *block) {
     Pass pass = {*block, (const char *)zeros, block->zero_panel + TERM_ROWS * VECTOR_BYTES,
                  .ending = ENDING_SUMS};
     pass.block.out = (char *)sums;
+    pass.block.grids = NULL;
     pass.block.columns = pass.block.out_stride = LANES;
     run_pass(&pass);
 }
@@ -141,6 +209,9 @@ void KERNEL(multiply_block)(const Block *block) {
         pass.block.x = block->x + (block->by_column ? column * STEP : 0);
         pass.block.out = block->out + column * storage_size(finish->storage);
         pass.block.residual = block->residual ? block->residual + column : NULL;
-        (finish->ending == ENDING_WIDE ? run_wide : run_pass)(&pass);
+        if (finish->ending == ENDING_WIDE)
+            run_wide(&pass);
+        else
+            run_pass(&pass);
     }
 }

@@ -4,8 +4,6 @@
 
 const QuantizedKernels KERNEL(quantized) = {.lanes = LANES,
                                             .panel = PANEL,
-#ifdef HAS_DOT_BYTES
-                                            .multiplies_bytes = true,
+                                            .multiplies_bytes = MULTIPLIES_BYTES,
                                             .byte_sign = BYTE_SIGN,
-#endif
                                             EACH_QUANTIZED_KERNEL(ENTRY)};

@@ -1,80 +1,75 @@
-/* The register tile of integer products, and what is done with its sums. */
+/* A register tile of sums, and what is done with them. */
 #pragma once
 
 #include "kernels/quantized/declarations.h"
 
-/* The heights of tiles of TILE_VECTORS, and of fewer. Without VNNI, products need registers too. */
-#ifdef HAS_DOT_BYTES
+/* The heights of tiles of TILE_VECTORS, and of fewer. */
 enum { FULL_ROWS = 6, TALL_ROWS = 8 };
-#else
-enum { FULL_ROWS = 4, TALL_ROWS = 6 };
-#endif
 
 enum { VECTOR_BYTES = sizeof(Vec) };
 
 typedef Ints Sums[TALL_ROWS][TILE_VECTORS];
 
-/* All rows of a block against one panel. */
-typedef struct Pass {
-    Block block; /* narrowed to the panel; `panels` is at its terms */
-    const char *starts, *weights;
-    const Ints *zero_sums; /* optional, for each row */
-    Ending ending;
-} Pass;
-
 /* In functions whose `rows` and `vectors` are constants once they are inlined. */
 #define EACH_SUM UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
 
-INLINE Ints dot(Form form, Ints sums, Ints x, Ints weights) {
-#ifdef HAS_DOT_BYTES
-    if (form == FORM_BYTES)
-        return dot_bytes(sums, x, weights);
-#endif
-    (void)form;
-    return dot_words(sums, x, weights);
-}
+/* Runs the statement with `vectors` as the constant that `columns` of a panel need. */
+#define FOR_WIDTH(columns, ...)                                                                    \
+    UNROLL for (int vectors = 1; vectors <= TILE_VECTORS;                                          \
+                vectors++) if (((columns) - 1) / LANES == vectors - 1) __VA_ARGS__
 
-/* `ahead` runs through the next panel, a line for each step, so that it arrives in the meantime. */
-INLINE void add_products(Sums sums, const Pass *pass, int64_t row, uintptr_t ahead, Form form,
-                         bool by_column, int rows, int vectors) {
-    const Block *block = &pass->block;
-    const char *x[TALL_ROWS], *weights = pass->weights;
-    UNROLL for (int r = 0; r < rows; r++) x[r] = block->x + block->row_offsets[row + r];
-    int64_t segment = 0;
-    do {
-        int64_t at = block->segment_offsets[segment];
-        const int64_t end = at + block->steps * STEP;
-        do {
-            Ints w[TILE_VECTORS];
-            UNROLL for (int v = 0; v < vectors; v++) w[v] = i_load(weights + v * VECTOR_BYTES);
-            EACH_SUM sums[r][v] =
-                dot(form, sums[r][v],
-                    by_column ? i_load(x[r] + at + v * VECTOR_BYTES) : i_repeat(x[r] + at), w[v]);
-            weights += vectors * VECTOR_BYTES;
-            if (!by_column && vectors == TILE_VECTORS) {
-                __builtin_prefetch((const void *)ahead, 0, 2);
-                ahead += VECTOR_BYTES;
-            }
-        } while (!by_column && (at += STEP) != end);
-    } while (++segment < block->segments);
+/* `block`, narrowed to the panel that starts at `column`. */
+INLINE Block panel_of(const Block *block, int64_t column) {
+    Block panel = *block;
+    panel.columns = lesser(PANEL, block->columns - column);
+    panel.panels += column * (TERM_ROWS + block->segments * block->steps) * STEP;
+    panel.out += column * storage_size(block->finish->storage);
+    panel.residual = block->residual ? block->residual + column : NULL;
+    return panel;
 }
 
 INLINE int lanes_used(int columns, int v, int vectors) {
     return v < vectors - 1 ? LANES : columns - v * LANES;
 }
 
-INLINE Vec scaled(Ints sums, const float *terms, int v, int vectors) {
-    return v_fma(to_floats(sums), v_load(terms + (TERM_SCALE * vectors + v) * LANES),
-                 v_load(terms + (TERM_OFFSET * vectors + v) * LANES));
+/* What a tile's sums are, and what becomes of them. Sums of FORM_FLOATS are floats. */
+typedef struct Ends {
+    const Finish *finish;
+    Ending ending;
+    Form form;
+    bool takes_residual;
+    const Grid *grids; /* optional: that of the tile's first row */
+    int grid_stride;
+} Ends;
+
+INLINE Vec term(const Block *block, int index, int v, int vectors) {
+    return v_load((const float *)block->panels + (index * vectors + v) * LANES);
 }
 
-INLINE void store_sums(Sums sums, const Block *block, int64_t row, bool scales, int rows,
+INLINE Vec scaled(Ints sums, Form form, Vec scale, const Block *block, int v, int vectors) {
+    return v_fma(form == FORM_FLOATS ? (Vec)sums : to_floats(sums), scale,
+                 term(block, TERM_OFFSET, v, vectors));
+}
+
+INLINE void store_sums(Sums sums, const Block *block, const Ends *ends, int64_t row, int rows,
                        int vectors) {
     const int64_t stride = block->out_stride;
     const int columns = (int)block->columns;
     float *out = (float *)block->out + row * stride;
-    if (scales)
-        EACH_SUM sums[r][v] = (Ints)scaled(sums[r][v], (const float *)block->panels, v, vectors);
+    if (ends->grids) {
+        EACH_SUM {
+            const Grid *grid = ends->grids + r * ends->grid_stride;
+            Bits sum = (Bits)sums[r][v];
+            if (ends->form == FORM_BYTES)
+                sum += (Bits)term(block, TERM_START, v, vectors) *
+                       (uint32_t)(grid->zero - BYTE_SIGN - 1);
+            const Vec scale = term(block, TERM_SCALE, v, vectors) * grid->scale;
+            sums[r][v] = (Ints)scaled((Ints)sum, ends->form, scale, block, v, vectors);
+        }
+    } else if (ends->ending == ENDING_FLOATS) {
+        EACH_SUM sums[r][v] = (Ints)scaled(sums[r][v], ends->form,
+                                           term(block, TERM_SCALE, v, vectors), block, v, vectors);
+    }
     EACH_SUM v_store_part(out + r * stride + v * LANES, (Vec)sums[r][v],
                           lanes_used(columns, v, vectors));
 }
@@ -89,13 +84,13 @@ INLINE Vec with_residual(const Finish *finish, Vec own, const uint8_t *residual,
 }
 
 /* Four vectors are narrowed together, so those of a narrow tile come from several rows. */
-INLINE void store_bytes(Sums sums, const Block *block, const Finish *finish, int64_t row, bool adds,
+INLINE void store_bytes(Sums sums, const Block *block, const Ends *ends, int64_t row, bool adds,
                         int rows, int vectors) {
+    const Finish *finish = ends->finish;
     const int quarters = vectors == 3 ? 4 : vectors, columns = (int)block->columns;
     const int together = 4 / quarters;
     const int64_t stride = block->out_stride;
     const Levels levels = adds ? finish->sum : finish->own;
-    const float *terms = (const float *)block->panels;
     const uint8_t *residual = adds ? block->residual + row * stride : NULL;
     char *out = block->out + row * stride;
     UNROLL for (int first = 0; first < rows; first += together) {
@@ -105,7 +100,8 @@ INLINE void store_bytes(Sums sums, const Block *block, const Finish *finish, int
             steps[i] = v_zero();
             if (r >= rows || v >= vectors)
                 continue;
-            Vec x = scaled(sums[r][v], terms, v, vectors);
+            Vec x = scaled(sums[r][v], ends->form, term(block, TERM_SCALE, v, vectors), block, v,
+                           vectors);
             if (adds)
                 x = with_residual(finish, x, residual + r * stride + v * LANES,
                                   lanes_used(columns, v, vectors));
@@ -119,17 +115,16 @@ INLINE void store_bytes(Sums sums, const Block *block, const Finish *finish, int
     }
 }
 
-INLINE void run_tile(const Pass *pass, const Finish *finish, int64_t row, uintptr_t ahead,
-                     Form form, bool by_column, int rows, int vectors) {
-    Sums sums;
-    EACH_SUM sums[r][v] = i_load(pass->starts + v * VECTOR_BYTES);
-    if (form == FORM_BYTES && !by_column && pass->zero_sums)
-        EACH_SUM sums[r][v] = (Ints)((Bits)sums[r][v] - (Bits)pass->zero_sums[row + r]);
-    add_products(sums, pass, row, ahead, form, by_column, rows, vectors);
-    if (pass->ending != ENDING_BYTES)
-        store_sums(sums, &pass->block, row, pass->ending == ENDING_FLOATS, rows, vectors);
-    else if (!by_column && pass->block.residual)
-        store_bytes(sums, &pass->block, finish, row, true, rows, vectors);
+INLINE void end_tile(Sums sums, const Block *block, const Ends *ends, int64_t row, int rows,
+                     int vectors) {
+    if (ends->ending != ENDING_BYTES)
+        store_sums(sums, block, ends, row, rows, vectors);
+    else if (ends->takes_residual && block->residual)
+        store_bytes(sums, block, ends, row, true, rows, vectors);
     else
-        store_bytes(sums, &pass->block, finish, row, false, rows, vectors);
+        store_bytes(sums, block, ends, row, false, rows, vectors);
 }
+
+/* As end_tile, for `count` rows of sums in memory, each of TILE_VECTORS. */
+void KERNEL(end_rows)(const Ints *sums, const Block *block, const Ends *ends, int64_t row,
+                      int64_t count);

@@ -88,6 +88,9 @@ void recode_rows(const Call *call, Plane out, Plane x, int64_t rows, int64_t col
 }
 
 void settle_table(Table *table, int32_t from_flip, int32_t to_flip) {
+    uint8_t *bytes = table->stored.bytes;
     for (int level = 0; level < LENGTH(table->levels); level++)
-        table->stored[level ^ from_flip] = (uint8_t)(table->levels[level] ^ to_flip);
+        bytes[level ^ from_flip] = (uint8_t)(table->levels[level] ^ to_flip);
+    for (int i = 0; i < LENGTH(table->levels); i++)
+        table->stored.changes[i] = i % 128 < 16 ? bytes[i] : bytes[i] ^ bytes[i - 16];
 }

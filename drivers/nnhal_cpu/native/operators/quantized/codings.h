@@ -55,7 +55,8 @@ static inline const Operator *plain_operator(nnhal_operator number) {
 /* A function of one byte. `levels` holds whatever the signs of the tensors, and `stored` is made
  * from it once they are settled. */
 typedef struct Table {
-    uint8_t levels[256], stored[256];
+    uint8_t levels[256];
+    Lookup stored;
 } Table;
 
 void settle_table(Table *table, int32_t from_flip, int32_t to_flip);

@@ -1,13 +1,19 @@
 #include "operators/quantized/convolution.h"
 
 #include "operators/quantized/families.h"
+#include "operators/walk.h"
 
 static nnhal_status check_convolution(Check *check) {
     QuantizedConvolution *conv = check->node->state;
     Window *w = &conv->window;
     TRY(check_convolution_window(check, w, false));
+    const bool dynamic = check->node->number == NNHAL_OP_DYNAMIC_CONV;
+    if (dynamic)
+        TRY(check_dynamic(check, w->batch));
     TRY(check_factors(check, 0, product(w->taps, SPATIAL) * (w->channels / w->groups)));
     conv->depthwise = w->groups > 1 && w->groups == w->channels;
+    SUPPORT_ONLY(!dynamic || !conv->depthwise || fits_patches(w),
+                 "the window is too large for the depthwise kernel");
     conv->product.factors.epilogue.takes_residual &= !conv->depthwise;
     int64_t borders[SPATIAL];
     for (int axis = 0; axis < SPATIAL; axis++)
@@ -43,10 +49,28 @@ static Source source(const Node *node, int64_t part, int64_t segment) {
     return (Source){segment * run, run};
 }
 
+static nnhal_status plan_depthwise(Node *node, Context *context, nnhal_error *error) {
+    QuantizedConvolution *conv = node->state;
+    const Window *w = &conv->window;
+    Factors *f = &conv->product.factors;
+    const Ending ending = f->epilogue.finish.ending;
+    f->parts = f->groups = 1;
+    f->columns = w->out_channels;
+    f->column_stride = f->depth;
+    if (w->out_channels != w->channels)
+        conv->repeated = reserve_scratch(
+            node, times(tensor_bytes(node->inputs[0]), w->out_channels / w->channels));
+    const bool widens = !context->quantized->multiplies_bytes && fits_patches(w) &&
+                        node->inputs[0]->count &&
+                        (ending == ENDING_BYTES || ending == ENDING_FLOATS);
+    conv->method = widens || f->grids.count ? METHOD_PATCHES : METHOD_BANDS;
+    return (conv->method == METHOD_PATCHES ? plan_patches : plan_bands)(node, context, error);
+}
+
 static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *error) {
     QuantizedConvolution *conv = node->state;
     if (conv->depthwise)
-        return plan_quantized_depthwise(node, context, error);
+        return plan_depthwise(node, context, error);
     const Window *w = &conv->window;
     Product *p = &conv->product;
     Factors *f = &p->factors;
@@ -65,6 +89,12 @@ static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *
         p->taps[axis] = w->taps[axis];
         p->gaps[axis] = w->dilations[axis];
     }
+    if (suits_integer_winograd(node, context)) {
+        conv->method = METHOD_WINOGRAD;
+        return plan_integer_winograd(node, context, error);
+    }
+    p->dense_rows =
+        w->groups == 1 && product(w->taps, SPATIAL) == 1 && product(w->strides, SPATIAL) == 1;
     /* Neighbouring taps make one run, which fills its steps even with three channels. */
     if (w->groups == 1 && w->dilations[WIDTH] == 1) {
         f->run *= w->taps[WIDTH];
@@ -78,11 +108,28 @@ static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *
 
 static nnhal_status run_convolution(const Call *call) {
     const QuantizedConvolution *conv = call->node->state;
-    return (conv->depthwise ? run_quantized_depthwise : run_integer_product)(call);
+    const Window *w = &conv->window;
+    const Tensor *tensor = call->node->inputs[0];
+    const char *x = input(call, 0);
+    if (!conv->depthwise)
+        return (conv->method == METHOD_WINOGRAD ? run_integer_winograd : run_integer_product)(call);
+    refresh_factors(call);
+    fit_grids(call);
+    if (w->out_channels != w->channels) {
+        copy_strided(call, dtype_size(tensor->dtype), 2,
+                     (int64_t[]){tensor->count, w->out_channels / w->channels},
+                     call->scratch + conv->repeated, NULL, x, (int64_t[]){1, 0});
+        x = call->scratch + conv->repeated;
+    }
+    (conv->method == METHOD_PATCHES ? run_patches : run_bands)(call, x);
+    return NNHAL_OK;
 }
 
 const Operator quantized_convolution_operators[] = {
     {NNHAL_OP_CONV, 2, 3, 1, FLOATS, .flags = MIXES_SIGNS | HAS_EPILOGUE,
+     .state_size = sizeof(QuantizedConvolution), .check = check_convolution,
+     .plan = plan_convolution, .run = run_convolution},
+    {NNHAL_OP_DYNAMIC_CONV, 2, 3, 1, FLOATS, .flags = FUSES_ACTIVATION,
      .state_size = sizeof(QuantizedConvolution), .check = check_convolution,
      .plan = plan_convolution, .run = run_convolution},
     {0}};

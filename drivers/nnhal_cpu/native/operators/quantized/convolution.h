@@ -2,17 +2,36 @@
 
 #include "operators/quantized/products.h"
 
-/* The state of Conv. */
+typedef enum Method { METHOD_DIRECT, METHOD_WINOGRAD, METHOD_BANDS, METHOD_PATCHES } Method;
+
+/* The state of Conv and DynamicConv. */
 typedef struct QuantizedConvolution {
     Product product; /* a depthwise one uses only its factors and segment_offsets */
     Window window;
     bool depthwise;
+    Method method;
 
-    /* A piece of a depthwise convolution has at most so many pixels and channels. */
-    int64_t pixel_block, channel_block;
+    /* A piece of a depthwise convolution has at most so many channels, and pixels in bands or along
+     * each axis of a patch. */
+    int64_t channel_block, pixel_block, patch[SPATIAL];
     int64_t band_steps; /* what a band of its input takes, once it is zipped */
     int64_t repeated;   /* where in scratch the input is, with a channel for each of the output's */
 } QuantizedConvolution;
 
-nnhal_status plan_quantized_depthwise(Node *node, Context *context, nnhal_error *error);
-nnhal_status run_quantized_depthwise(const Call *call);
+/* Whether it is a convolution of two axes at most. */
+static inline bool is_flat(const Window *w) {
+    return w->sizes[DEPTH] == 1 && w->before[DEPTH] + w->after[DEPTH] == 0;
+}
+
+/* It is planned once the Product is described as for the direct method. */
+bool suits_integer_winograd(const Node *node, const Context *context);
+nnhal_status plan_integer_winograd(Node *node, Context *context, nnhal_error *error);
+nnhal_status run_integer_winograd(const Call *call);
+
+/* The two depthwise methods. Their `x` has a channel for each of the output's. */
+nnhal_status plan_bands(Node *node, Context *context, nnhal_error *error);
+void run_bands(const Call *call, const char *x);
+
+bool fits_patches(const Window *w);
+nnhal_status plan_patches(Node *node, Context *context, nnhal_error *error);
+void run_patches(const Call *call, const char *x);

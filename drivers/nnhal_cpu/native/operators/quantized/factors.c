@@ -4,7 +4,7 @@
 
 static Ending ending_of(const Node *node, int64_t depth) {
     const Tensor *x = node->inputs[0], *weights = node->inputs[1], *y = node->outputs[0];
-    if (dtype_size(x->dtype) > 1 || depth > INT32_MAX / BYTE_PRODUCT)
+    if (dtype_size(x->dtype) == 2 || depth > INT32_MAX / BYTE_PRODUCT)
         return ENDING_WIDE;
     if (dtype_size(y->dtype) == 1)
         return ENDING_BYTES;
@@ -25,7 +25,11 @@ nnhal_status check_factors(Check *check, int channel_axis, int64_t depth) {
                                     [STORAGE_FLOAT] = {0}};
     const Node *node = check->node;
     const Tensor *weights = node->inputs[1];
-    TRY(support_coded(check, node->inputs[0], NARROW_TYPES, "the input"));
+    Factors *factors = node->state;
+    if (factors->grids.count)
+        SUPPORT_ONLY(depth <= INT32_MAX / BYTE_PRODUCT, "the sums may not fit int32");
+    else
+        TRY(support_coded(check, node->inputs[0], NARROW_TYPES, "the input"));
     TRY(support_coded(check, node->outputs[0], CODED_TYPES, "the output"));
     SUPPORT_ONLY(DTYPE_BIT(weights->dtype) & BYTE_TYPES,
                  "no quantized kernel with %s as the weights", dtype_name(weights->dtype));
@@ -33,7 +37,6 @@ nnhal_status check_factors(Check *check, int channel_axis, int64_t depth) {
     SUPPORT_ONLY(axis < 0 || axis == channel_axis,
                  "the weights have scales along axis %d, only axis %d is supported", axis,
                  channel_axis);
-    Factors *factors = node->state;
     Epilogue *epilogue = &factors->epilogue;
     const Coding y = coding_of(node->outputs[0]);
     factors->depth = depth;
@@ -53,17 +56,17 @@ static int32_t shared_zero(const Tensor *weights) {
     return coding_of(weights).zero;
 }
 
-Form fastest_form(const Node *node, const Context *context, bool by_column) {
+bool allows_bytes(const Node *node, bool by_column) {
     const Factors *factors = node->state;
     const int32_t zero = shared_zero(node->inputs[1]);
-    const bool fits =
-        factors->epilogue.finish.ending != ENDING_WIDE && (by_column ? zero == 0x80 : zero >= 0);
-    return context->quantized->multiplies_bytes && fits ? FORM_BYTES : FORM_WORDS;
+    return factors->epilogue.finish.ending != ENDING_WIDE && (by_column ? zero == 0x80 : zero >= 0);
 }
 
-int32_t input_zero(const Node *node) {
+static int32_t input_zero(const Node *node) {
     const Factors *f = node->state;
     const Coding x = coding_of(node->inputs[0]);
+    if (f->grids.count)
+        return f->form == FORM_BYTES;
     return x.zero - (x.storage == STORAGE_WORD ? 0x8000 : f->sign);
 }
 
@@ -77,11 +80,11 @@ static nnhal_status cache(Node *node, Context *context, const Tensor *bias, nnha
     Factors *f = node->state;
     const Finish *finish = &f->epilogue.finish;
     const int32_t kind = node->number << 16 | (int32_t)context->quantized->lanes << 8 |
-                         finish->storage << 4 | finish->ending << 1 | f->form;
+                         finish->storage << 4 | finish->ending << 2 | f->form;
     const WeightKey key = {node->inputs[1]->constant_id,
                            (uintptr_t)f->source,
                            {bias ? (int64_t)bias->constant_id : 0,
-                            joined(coding_of(node->inputs[0]).scale, input_zero(node)),
+                            joined(coding_of(node->inputs[0]).scale, f->zero),
                             joined(f->epilogue.scale, kind), f->groups, f->segments, f->variant},
                            times(f->parts, f->part_bytes)};
     bool fresh;
@@ -101,6 +104,7 @@ nnhal_status plan_factors(Node *node, Context *context, nnhal_error *error) {
     const Tensor *weights = node->inputs[1], *bias = node->input_count > 2 ? node->inputs[2] : NULL;
     const int64_t lanes = context->quantized->lanes;
     f->sign = f->form == FORM_BYTES ? context->quantized->byte_sign : 0;
+    f->zero = input_zero(node);
     epilogue->finish.flip = coding_of(node->outputs[0]).flip;
     if (node->has_residual)
         epilogue->finish.residual_flip = coding_of(node->inputs[node->input_count]).flip;
@@ -111,7 +115,8 @@ nnhal_status plan_factors(Node *node, Context *context, nnhal_error *error) {
     const bool shifted = f->form == FORM_BYTES && shared_zero(weights) != 0x80;
     f->zero_bytes = shifted ? lanes * column_bytes(f) : 0;
     f->part_bytes = f->zero_bytes + times(round_up(f->columns, lanes), column_bytes(f));
-    if (weights->constant_id && (!bias || bias->constant_id))
+    plan_grids(node);
+    if (has_constant_factors(node))
         return cache(node, context, bias, error);
     f->spare = reserve_scratch(node, times(f->parts, f->part_bytes));
     return NNHAL_OK;
@@ -124,10 +129,9 @@ void refresh_factors(const Call *call) {
                              call->scratch + f->spare);
 }
 
-void multiply_part(const Call *call, Block *block, int64_t part, int64_t column, int64_t at) {
+void aim_block(const Call *call, Block *block, int64_t part, int64_t column, int64_t at) {
     const Factors *f = call->node->state;
     const Epilogue *epilogue = &f->epilogue;
-    const QuantizedKernels *kernels = call->context->quantized;
     const char *start = (f->packed ? f->packed : call->scratch + f->spare) + part * f->part_bytes;
     at += (part ? part % f->groups * f->columns : 0) + column;
     block->form = f->form;
@@ -138,8 +142,24 @@ void multiply_part(const Call *call, Block *block, int64_t part, int64_t column,
     block->out = (char *)output(call, 0) + at * storage_size(epilogue->finish.storage);
     block->residual = call->node->has_residual ? (const uint8_t *)residual(call) + at : NULL;
     block->finish = &epilogue->finish;
-    kernels->multiply_block(block);
-    if (epilogue->has_table)
-        kernels->look_up(epilogue->table.stored, (uint8_t *)block->out, (uint8_t *)block->out,
-                         block->rows, block->columns, block->out_stride);
+}
+
+void apply_last_function(const Call *call, const Block *block, int64_t row, int64_t rows) {
+    const Epilogue *epilogue = call->node->state;
+    const int64_t stride = block->out_stride;
+    if (epilogue->has_table) {
+        uint8_t *out = (uint8_t *)block->out + row * stride;
+        call->context->quantized->look_up(&epilogue->table.stored, out, out, rows, block->columns,
+                                          stride);
+    } else {
+        float *out = (float *)block->out + row * stride;
+        call->kernels->activate(&call->node->activation, out, out, rows, block->columns, stride);
+    }
+}
+
+void multiply_part(const Call *call, Block *block, int64_t part, int64_t column, int64_t at) {
+    aim_block(call, block, part, column, at);
+    call->context->quantized->multiply_block(block);
+    if (has_last_function(call->node))
+        apply_last_function(call, block, 0, block->rows);
 }

@@ -1,5 +1,5 @@
-/* The weights, the bias and the epilogue of an integer product: Conv, ConvTranspose, Linear or
- * MatMul. */
+/* The weights, the bias and the epilogue of an integer product: Conv, ConvTranspose, Linear,
+ * MatMul, DynamicConv or DynamicLinear. */
 #pragma once
 
 #include "operators/quantized/codings.h"
@@ -20,19 +20,32 @@ typedef struct Source {
     int64_t offset, count;
 } Source;
 
+typedef enum Scheme { SCHEME_UINT8, SCHEME_INT8, SCHEME_SYMMETRIC } Scheme;
+
+/* The float input of a dynamic product is `count` slices of `length`, each with a Grid. */
+typedef struct Grids {
+    Scheme scheme;
+    int64_t count, length; /* 0 for other products */
+    int64_t at, extents;   /* in scratch */
+} Grids;
+
 /* The weights are `parts` matrices, such as one for each group. Column `c` of part `p` is output
  * channel `p % groups * columns + c`. */
 typedef struct Factors {
     Epilogue epilogue;
+    Grids grids;
 
     /* The operator sets these before it calls plan_factors. */
     Form form;
     int64_t parts, groups, columns, segments, run; /* `run` elements in a segment, at most */
     int64_t column_stride, depth_stride;           /* in the weights */
     Source (*source)(const Node *node, int64_t part, int64_t segment);
-    int64_t variant; /* all else that `source` depends on */
+    /* Optional, in place of `source`: packs all segments of one vector of columns. */
+    void (*pack)(const struct Factors *factors, const Packet *packet);
+    int64_t variant; /* all else that these two depend on */
 
     int32_t sign; /* what is taken off the levels of an input of bytes */
+    int32_t zero; /* the input's zero point in the numbers that are multiplied */
     int64_t depth, steps, part_bytes;
     int64_t zero_bytes; /* of the panel of the weights' zero point that starts a part, or 0 */
     const char *packed; /* NULL if they are packed on each run... */
@@ -47,8 +60,25 @@ static inline int64_t column_bytes(const Factors *f) {
  * have a scale for each index along `channel_axis`. A sum has at most `depth` terms. */
 nnhal_status check_factors(Check *check, int channel_axis, int64_t depth);
 
-/* Bytes where the processor and the types allow. Blocks by column cannot take a zero panel. */
-Form fastest_form(const Node *node, const Context *context, bool by_column);
+/* For a dynamic product, before check_factors. Its input has so many `samples`. */
+nnhal_status check_dynamic(Check *check, int64_t samples);
+/* These two do nothing for other products. */
+void plan_grids(Node *node);
+void fit_grids(const Call *call);
+
+/* NULL unless the product is dynamic. */
+static inline const Grid *sample_grid(const Call *call, int64_t sample) {
+    const Grids *grids = &((const Factors *)call->node->state)->grids;
+    return grids->count ? (const Grid *)(call->scratch + grids->at) + (grids->count > 1) * sample
+                        : NULL;
+}
+
+static inline bool has_constant_factors(const Node *node) {
+    return node->inputs[1]->constant_id && (node->input_count < 3 || node->inputs[2]->constant_id);
+}
+
+/* Whether the types allow FORM_BYTES. Blocks by column cannot take a zero panel. */
+bool allows_bytes(const Node *node, bool by_column);
 nnhal_status plan_factors(Node *node, Context *context, nnhal_error *error);
 
 void pack_integer_factors(const Context *context, const Node *node, const void *weights,
@@ -56,9 +86,15 @@ void pack_integer_factors(const Context *context, const Node *node, const void *
 /* Packs what is not constant. */
 void refresh_factors(const Call *call);
 
-/* Multiplies the columns from `column` on of `part`, and runs the epilogue. The caller has set the
- * block's input and its sizes. `at` is the index in the output of the first row's first channel. */
-void multiply_part(const Call *call, Block *block, int64_t part, int64_t column, int64_t at);
+/* Points `block` at the columns from `column` on of `part`, and at their results. `at` is the index
+ * in the output of the first row's first channel. */
+void aim_block(const Call *call, Block *block, int64_t part, int64_t column, int64_t at);
 
-/* The input's zero point in the numbers that are multiplied. */
-int32_t input_zero(const Node *node);
+/* What is left of the epilogue once a kernel has stored its results: a table, or an activation. */
+static inline bool has_last_function(const Node *node) {
+    return ((const Epilogue *)node->state)->has_table || node->activation.function != FUNCTION_NONE;
+}
+void apply_last_function(const Call *call, const Block *block, int64_t row, int64_t rows);
+
+/* Aims, multiplies and applies. The caller has set the block's input and its sizes. */
+void multiply_part(const Call *call, Block *block, int64_t part, int64_t column, int64_t at);

@@ -1,4 +1,4 @@
-/* Linear and MatMul. */
+/* Linear, DynamicLinear and MatMul. */
 #include "operators/matrices.h"
 
 #include "operators/quantized/families.h"
@@ -13,6 +13,13 @@ typedef struct Matrices {
 static nnhal_status check_quantized_linear(Check *check) {
     TRY(check_linear(check));
     return check_factors(check, 0, last_size(check->node->inputs[0]));
+}
+
+static nnhal_status check_dynamic_linear(Check *check) {
+    const Tensor *x = check->node->inputs[0];
+    TRY(check_linear(check));
+    TRY(check_dynamic(check, product(x->shape, x->rank - 1)));
+    return check_factors(check, 0, last_size(x));
 }
 
 static nnhal_status check_quantized_mat_mul(Check *check) {
@@ -62,8 +69,8 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     Matrices *m = node->state;
     Product *p = &m->product;
     Factors *f = &p->factors;
-    const int across = weights->rank - (node->number == NNHAL_OP_LINEAR ? 2 : 1);
-    const int down = weights->rank - (node->number == NNHAL_OP_LINEAR ? 1 : 2);
+    const int across = weights->rank - (node->number == NNHAL_OP_MAT_MUL ? 1 : 2);
+    const int down = weights->rank - (node->number == NNHAL_OP_MAT_MUL ? 2 : 1);
     int64_t strides[MAX_RANK];
     broadcast_strides(weights, weights->rank, strides);
     f->parts = product(weights->shape, weights->rank - 2);
@@ -78,6 +85,7 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     p->batch = product(x->shape, x->rank - 1);
     p->instances = f->parts == 1 ? 1 : product(m->shape, m->rank);
     p->rows = f->parts == 1 ? p->batch : m->shape[m->rank];
+    p->dense_rows = p->instances == 1;
     p->locate = locate;
     return plan_integer_product(node, context, error);
 }
@@ -90,6 +98,9 @@ static Layout demands(const Node *node, uint32_t input) {
 const Operator quantized_matrix_operators[] = {
     {NNHAL_OP_LINEAR, 2, 3, 1, FLOATS, .flags = MIXES_SIGNS | HAS_EPILOGUE,
      .state_size = sizeof(Matrices), .check = check_quantized_linear, .plan = plan,
+     .run = run_integer_product, .demands = demands},
+    {NNHAL_OP_DYNAMIC_LINEAR, 2, 3, 1, FLOATS, .flags = FUSES_ACTIVATION,
+     .state_size = sizeof(Matrices), .check = check_dynamic_linear, .plan = plan,
      .run = run_integer_product, .demands = demands},
     {NNHAL_OP_MAT_MUL, 2, 2, 1, FLOATS, .flags = MIXES_SIGNS | HAS_EPILOGUE,
      .state_size = sizeof(Matrices), .check = check_quantized_mat_mul, .plan = plan,

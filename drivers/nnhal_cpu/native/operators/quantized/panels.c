@@ -37,7 +37,7 @@ static void write_terms(const Packing *job, char *panel, int64_t width, int64_t 
         ((double *)panel)[width + column] = scale;
         return;
     }
-    const double room = (double)(INT32_MAX - f->depth * BYTE_PRODUCT);
+    const double room = f->grids.count ? 0 : (double)(INT32_MAX - f->depth * BYTE_PRODUCT);
     const int64_t whole = isnan(bias) ? 0 : (int64_t)within(bias + (bias < 0 ? -0.5 : 0.5), room);
     ((uint32_t *)panel)[TERM_START * width + column] = (uint32_t)(start + whole);
     ((float *)panel)[TERM_SCALE * width + column] = (float)within(scale, FLT_MAX);
@@ -50,6 +50,10 @@ static void pack_segments(const Packing *job, Packet packet, int64_t part, bool 
     const Factors *f = job->node->state;
     const uint8_t *weights = packet.weights;
     packet.out += TERM_ROWS * packet.pitch;
+    if (f->pack) {
+        f->pack(f, &packet);
+        return;
+    }
     for (int64_t segment = 0; segment < f->segments; segment++) {
         const Source source = f->source(job->node, part, segment);
         packet.count = source.count;
@@ -124,13 +128,8 @@ void pack_integer_factors(const Context *context, const Node *node, const void *
                           const void *bias, char *packed) {
     const Factors *f = node->state;
     const int64_t panel = context->quantized->panel;
-    const Packing job = {node,
-                         context->quantized,
-                         weights,
-                         bias,
-                         packed,
-                         coding_of(node->inputs[0]).scale,
-                         input_zero(node)};
+    const Packing job = {
+        node, context->quantized, weights, bias, packed, coding_of(node->inputs[0]).scale, f->zero};
     parallel_for(context->threads, f->parts * ceil_div(f->columns, panel),
                  times(lesser(f->columns, panel), 20 + column_bytes(f) / 4), pack_panels, &job);
 }

@@ -173,7 +173,7 @@ static void look_up_chunks(const void *argument, int64_t begin, int64_t end, int
     const int64_t first = begin * TABLE_CHUNK;
     const int64_t count = lesser(end * TABLE_CHUNK, call->node->outputs[0]->count) - first;
     (void)worker;
-    call->context->quantized->look_up(((const Pointwise *)call->node->state)->table.stored,
+    call->context->quantized->look_up(&((const Pointwise *)call->node->state)->table.stored,
                                       (uint8_t *)output(call, 0) + first,
                                       (const uint8_t *)input(call, 0) + first, 1, count, count);
 }

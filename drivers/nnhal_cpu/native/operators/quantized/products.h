@@ -24,9 +24,11 @@ typedef struct Product {
     int64_t taps[SPATIAL], gaps[SPATIAL]; /* a segment for each tap, and the pixels between them */
     int64_t instances, rows;
     bool shares_rows; /* the instances read and write the same pixels */
+    bool dense_rows;  /* there is one instance, and each of its rows is the next pixel */
     void (*locate)(const Node *node, Rows *rows);
 
-    bool stages;
+    bool stages, stages_blocks; /* the second: each block just before it is used, in cache */
+    Coding coding;
     int64_t staged, segment_offsets;        /* in scratch */
     int64_t pitches[SPATIAL], sample_pitch; /* of the staged input, in bytes */
     int64_t row_block, column_block;
@@ -34,6 +36,11 @@ typedef struct Product {
 
 nnhal_status plan_integer_product(Node *node, Context *context, nnhal_error *error);
 nnhal_status run_integer_product(const Call *call);
+
+/* Takes planned factors, and planned blocks if it may stage those. */
+void plan_staging(Node *node);
+void stage_input(const Call *call);
+void stage_elements(const Call *call, char *out, int64_t first, int64_t count);
 
 /* Writes `count` offsets that are `hop` apart. */
 static inline void spread_offsets(int64_t *out, int64_t count, int64_t first, int64_t hop) {

@@ -46,17 +46,21 @@ INLINE Bytes narrow(const Vec x[4], int zero, int low) {
     UNROLL for (int i = 0; i < 2; i++) words[i] = _mm256_adds_epi16(
         _mm256_packs_epi32(_mm256_cvtps_epi32(x[2 * i]), _mm256_cvtps_epi32(x[2 * i + 1])),
         _mm256_set1_epi16((short)zero));
-    const __m256i bytes = _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words[0], words[1]),
-                                                      _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
-    return (Bytes)_mm256_max_epu8(bytes, _mm256_set1_epi8((char)low));
+    /* Some processors take several cycles to permute across the halves of a vector. */
+    const __m256i bytes =
+        _mm256_max_epu8(_mm256_packus_epi16(words[0], words[1]), _mm256_set1_epi8((char)low));
+    const __m128i front = _mm256_castsi256_si128(bytes), back = _mm256_extracti128_si256(bytes, 1);
+    return (Bytes)_mm256_setr_m128i(_mm_unpacklo_epi32(front, back),
+                                    _mm_unpackhi_epi32(front, back));
 }
 
+/* The bytes of a table of 16 that `x` picks, or 0 where its top bit is set. */
 #define HAS_B_PICK
 INLINE Bytes b_pick(const uint8_t *table, Bytes x) {
     return (Bytes)_mm256_shuffle_epi8(
         _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)table)), (__m256i)x);
 }
 
-INLINE Bytes b_add_saturating(Bytes x, uint8_t y) {
-    return (Bytes)_mm256_adds_epu8((__m256i)x, _mm256_set1_epi8((char)y));
+INLINE Bytes b_by_top_bit(Bytes x, Bytes clear, Bytes set) {
+    return (Bytes)_mm256_blendv_epi8((__m256i)clear, (__m256i)set, (__m256i)x);
 }

@@ -95,6 +95,7 @@ INLINE Bytes b_pick(const uint8_t *table, Bytes x) {
                                       (__m512i)x);
 }
 
-INLINE Bytes b_add_saturating(Bytes x, uint8_t y) {
-    return (Bytes)_mm512_adds_epu8((__m512i)x, _mm512_set1_epi8((char)y));
+INLINE Bytes b_by_top_bit(Bytes x, Bytes clear, Bytes set) {
+    return (Bytes)_mm512_mask_blend_epi8(_mm512_movepi8_mask((__m512i)x), (__m512i)clear,
+                                         (__m512i)set);
 }

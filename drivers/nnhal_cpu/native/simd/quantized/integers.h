@@ -2,13 +2,13 @@
  *
  * Ints holds LANES elements and Bytes four times as many. Narrow elements are loaded with zeros
  * above them and stored by their low bits. dot_words adds to each lane the two products of the
- * int16 in it, which cannot saturate; dot_bytes, where there is one, the four of uint8 and int8.
- * Sums wrap around. */
+ * int16 in it, which cannot saturate; dot_bytes the four of uint8 and int8. Sums wrap around. */
 #pragma once
 
 #include "simd/simd.h"
 
 typedef uint8_t Bytes __attribute__((vector_size(sizeof(Vec))));
+typedef int16_t Words __attribute__((vector_size(sizeof(Vec))));
 
 /* Adding this pushes a small number's fraction out of the float, rounding half to even. */
 #define WHOLE 0x1.8p23f
@@ -45,4 +45,18 @@ INLINE Ints i_repeat(const void *p) {
 /* What dot_bytes wants taken off the levels of its input: 0x80 if it multiplies int8 by int8. */
 #ifndef BYTE_SIGN
 #define BYTE_SIGN 0
+#endif
+
+#ifdef HAS_DOT_BYTES
+enum { MULTIPLIES_BYTES = true };
+#else
+enum { MULTIPLIES_BYTES = false };
+
+/* Slower than words, unless the weights come from memory: they are half as large. */
+INLINE Ints dot_bytes(Ints sums, Ints inputs, Ints weights) {
+    typedef uint16_t Halves __attribute__((vector_size(sizeof(Vec))));
+    const Words even = (Words)((Halves)weights << 8) >> 8;
+    sums = dot_words(sums, (Ints)((Halves)inputs & 0xff), (Ints)even);
+    return dot_words(sums, (Ints)((Halves)inputs >> 8), (Ints)((Words)weights >> 8));
+}
 #endif

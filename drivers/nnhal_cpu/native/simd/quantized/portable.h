@@ -6,8 +6,6 @@
 
 #include "simd/quantized/copying.h"
 
-typedef int16_t Words __attribute__((vector_size(sizeof(Vec))));
-
 INLINE Ints i_max(Ints a, Ints b) { return (Ints)v_select(a > b, (Vec)a, (Vec)b); }
 INLINE Bytes b_max(Bytes a, Bytes b) { return (Bytes)v_select((Mask)(a > b), (Vec)a, (Vec)b); }
 

@@ -1,9 +1,8 @@
-/* Convolution in which each output channel reads one input channel.
+/* Depthwise convolution in integers.
  *
  * The input rows that a window meets are zipped in bands, of as many as a step holds, so that one
  * instruction multiplies and adds a whole column of the window. A segment is a column of a band. */
 #include "operators/quantized/convolution.h"
-#include "operators/walk.h"
 
 enum {
     /* What the zipped input of a piece may take of the first cache. */
@@ -56,23 +55,18 @@ static void plan_pieces(QuantizedConvolution *conv, int threads) {
     conv->band_steps = round_up(times(pixels, conv->channel_block) + SLACK, CACHE_LINE / STEP);
 }
 
-nnhal_status plan_quantized_depthwise(Node *node, Context *context, nnhal_error *error) {
+nnhal_status plan_bands(Node *node, Context *context, nnhal_error *error) {
     QuantizedConvolution *conv = node->state;
     const Window *w = &conv->window;
     Factors *f = &conv->product.factors;
-    f->form = fastest_form(node, context, true);
-    f->parts = f->groups = 1;
-    f->columns = w->out_channels;
+    f->form =
+        context->quantized->multiplies_bytes && allows_bytes(node, true) ? FORM_BYTES : FORM_WORDS;
     f->segments = band_count(f, w) * w->taps[WIDTH];
     f->run = band_height(f);
-    f->column_stride = f->depth;
     f->depth_stride = w->taps[WIDTH];
     f->source = source;
     TRY(plan_factors(node, context, error));
     plan_pieces(conv, context->threads);
-    if (w->out_channels != w->channels)
-        conv->repeated = reserve_scratch(
-            node, times(tensor_bytes(node->inputs[0]), w->out_channels / w->channels));
     conv->product.segment_offsets = reserve_scratch(node, f->segments * sizeof(int64_t));
     node->worker_scratch = times(band_count(f, w) * STEP, conv->band_steps);
     return NNHAL_OK;
@@ -162,21 +156,14 @@ static void convolve_pieces(const void *argument, int64_t begin, int64_t end, in
     }
 }
 
-nnhal_status run_quantized_depthwise(const Call *call) {
+void run_bands(const Call *call, const char *x) {
     const QuantizedConvolution *conv = call->node->state;
     const Factors *f = &conv->product.factors;
     const Window *w = &conv->window;
-    const Tensor *x = call->node->inputs[0];
-    const int32_t zero = input_zero(call->node);
-    Job job = {call, input(call, 0), coding_of(x),
-               f->form == FORM_BYTES ? (uint8_t)zero * 0x01010101u : (uint16_t)zero * 0x00010001u};
-    refresh_factors(call);
-    if (w->out_channels != w->channels) {
-        copy_strided(call, dtype_size(x->dtype), 2,
-                     (int64_t[]){x->count, w->out_channels / w->channels},
-                     call->scratch + conv->repeated, NULL, job.x, (int64_t[]){1, 0});
-        job.x = call->scratch + conv->repeated;
-    }
+    const int32_t zero = f->zero;
+    const Job job = {call, x, coding_of(call->node->inputs[0]),
+                     f->form == FORM_BYTES ? (uint8_t)zero * 0x01010101u
+                                           : (uint16_t)zero * 0x00010001u};
     int64_t *offsets = (int64_t *)(call->scratch + conv->product.segment_offsets);
     for (int64_t band = 0, bands = band_count(f, w); band < bands; band++)
         for (int64_t tap = 0; tap < w->taps[WIDTH]; tap++)
@@ -187,5 +174,4 @@ nnhal_status run_quantized_depthwise(const Call *call) {
         call->threads,
         ceil_div(out_pixels(w), conv->pixel_block) * ceil_div(w->out_channels, conv->channel_block),
         400 + times(conv->pixel_block * vectors, 10 + 2 * f->segments), convolve_pieces, &job);
-    return NNHAL_OK;
 }

@@ -1,0 +1,164 @@
+"""Products that round their float input to 8 bits, on a grid that each run fits to it.
+
+With quantized weights, a driver can then multiply integers.
+"""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+
+from nnhal.graph.nodes import Value
+from nnhal.graph.operator import Composite, family, operator
+from nnhal.graph.tolerance import Tolerance
+from nnhal.graph.types import FLOAT32, Array, TensorType
+from nnhal.ops.checks import require
+from nnhal.ops.matrices import Linear
+from nnhal.ops.reduction import summed
+from nnhal.ops.windows import Conv, Convolution
+from nnhal.sampling import calibration
+from nnhal.sampling.draw import Draw, Operand, Sample
+
+if TYPE_CHECKING:
+    from nnhal.building.builder import Builder
+
+# Keeps the scale of a slice of zeros above 0.
+_LEAST_RANGE = 1e-30
+# Adding a full half would round up what is just below one.
+_NEARLY_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
+
+
+def _away(x: Array) -> Array:
+    return np.asarray(np.trunc(x + np.copysign(np.float32(_NEARLY_HALF), x)))
+
+
+def _spell_away(b: Builder, x: Value) -> Value:
+    return b.mul(b.sign(x), b.floor(b.add(b.abs(x), _NEARLY_HALF)))
+
+
+@family
+class DynamicProduct(Composite):
+    dtypes = (FLOAT32,)
+    continuous = False
+    effort = 4
+
+    scheme: Literal["uint8", "int8", "symmetric"] = "uint8"
+    per_tensor: bool = False
+
+    def rounded(self, x: Array, samples: int) -> Array:
+        """`x` on the grids of its slices. Its first `samples` axes tell samples apart."""
+        axes, x = tuple(range(0 if self.per_tensor else samples, x.ndim)), x.astype(np.float32)
+        low, high = (end(x, axes, keepdims=True, initial=0) for end in (np.min, np.max))
+        if self.scheme == "symmetric":
+            reach = np.maximum(np.maximum(high, -low), _LEAST_RANGE)
+            return np.asarray(_away(x * (127 / reach)) * (reach / 127).astype(np.float64))
+        width = np.maximum(high - low, _LEAST_RANGE)
+        scale = width / 255
+        if self.scheme == "uint8":
+            zero, steps = np.rint(-low / scale), np.rint(x / scale)
+        else:
+            zero, steps = _away(127 - high / width * 255) + 128, _away(x * (1 / scale))
+        return np.asarray(np.clip(steps, -zero, 255 - zero) * scale.astype(np.float64))
+
+    def spell_rounded(self, b: Builder, x: Value, samples: int) -> Value:
+        axes = range(0 if self.per_tensor else samples, x.rank)
+        if self.scheme == "symmetric":
+            reach = b.maximum(b.reduce_max(b.abs(x), axes=axes, keep_dims=True), _LEAST_RANGE)
+            return b.mul(_spell_away(b, b.mul(x, b.div(127.0, reach))), b.div(reach, 127.0))
+        high = b.clamp(b.reduce_max(x, axes=axes, keep_dims=True), low=0)
+        low = b.clamp(b.reduce_min(x, axes=axes, keep_dims=True), high=0)
+        width = b.maximum(b.sub(high, low), _LEAST_RANGE)
+        scale = b.div(width, 255.0)
+        if self.scheme == "uint8":
+            zero, steps = b.round(b.div(b.neg(low), scale)), b.round(b.div(x, scale))
+        else:
+            zero = b.add(_spell_away(b, b.sub(127.0, b.mul(b.div(high, width), 255.0))), 128.0)
+            steps = _spell_away(b, b.mul(x, b.div(1.0, scale)))
+        return b.mul(b.sub(b.clamp(b.add(steps, zero), low=0, high=255), zero), scale)
+
+    @classmethod
+    def case_types(cls) -> tuple[str, ...]:
+        return ("float32",)
+
+    @classmethod
+    def like(cls, draw: Draw, plain: Sample) -> Sample:
+        """A case from one of the plain product, with 8-bit weights."""
+        x, weights, *bias = plain.operands
+        sized = x.data.size > 0 and weights.data.size > 0
+        require(sized and bool(np.abs(x.data).max() < 1e30), "an operand is empty or not finite")
+        if not weights.quantization:
+            real, dtype = weights.data, np.dtype(draw.pick("int8", "int8", "uint8"))
+            low, high = float(real.min(initial=-0.01)), float(real.max(initial=0.01))
+            quantization = (
+                calibration.by_channel(real, 0, dtype, "any")
+                if dtype == np.int8 and draw.chance(0.7)
+                else calibration.covering(low, high, dtype, dtype == np.int8, "any")
+            )
+            weights = Operand(quantization.quantize(real, dtype), quantization, weights.constant)
+        return Sample(draw.operator(cls, **plain.op.attributes), x, weights, *bias)
+
+
+@operator(number=113, since=1)
+class DynamicLinear(DynamicProduct):
+    """`Linear`, after each row of `x`, or all of it with `per_tensor`, is rounded to 8 bits.
+
+    The rounding is in float32. `low` and `high` are the least and the greatest of 0 and the slice,
+    whose values must be finite. A range below 1e-30 counts as that.
+
+    `uint8` is ONNX's scheme: `scale = (high - low) / 255`, the zero point is `-low / scale`, a step
+    is `x / scale`, and halves round to even. The other two are LiteRT's, where halves round away
+    from zero. `int8` has the same scale, the zero point `127 - high / (high - low) * 255`, and the
+    step `x * (1 / scale)`. `symmetric` has `reach = max(high, -low)`, `scale = reach / 127`, and
+    the step `x * (127 / reach)`. Steps saturate to the scheme's type.
+    """
+
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        return Linear().infer(x, weights, bias)
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        return Linear().reference(self.rounded(x, x.ndim - 1), weights, bias)
+
+    def decompose(self, b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+        return b.linear(self.spell_rounded(b, x, x.rank - 1), weights, bias)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        x, *others = inputs
+        return summed(Linear(), [self.rounded(x, x.ndim - 1), *others], x.shape[-1])
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        return cls.like(draw, Linear.cases(draw))
+
+
+@operator(number=129, since=1)
+class DynamicConv(DynamicProduct, Convolution):
+    """`Conv`, after each sample of `x`, or all of it with `per_tensor`, is rounded to 8 bits.
+
+    The schemes are those of `DynamicLinear`.
+    """
+
+    @property
+    def _plain(self) -> Conv:
+        return Conv(**{field.name: getattr(self, field.name) for field in Conv.schema()})
+
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        return self._plain.infer(x, weights, bias)
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        return self._plain.reference(self.rounded(x, 1), weights, bias)
+
+    def decompose(self, b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+        return b.conv(self.spell_rounded(b, x, 1), weights, bias, **self._plain.attributes)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        x, *others = inputs
+        return self._plain.tolerance(y, self.rounded(x, 1), *others)
+
+    @classmethod
+    def cases(cls, draw: Draw) -> Sample:
+        return cls.like(draw, Conv.cases(draw))

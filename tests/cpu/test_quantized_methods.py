@@ -1,0 +1,139 @@
+"""The methods that take the place of plain integer products, at sizes that reach them."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nnhal
+from nnhal import ops
+from tests.cpu.test_quantized import UNIT, Net
+
+examples = settings(max_examples=20)
+weight_kinds = st.sampled_from(
+    [("int8", True, "none", True), ("uint8", False, "shared", True), ("int8", True, "own", True)]
+)
+schemes = st.sampled_from(["uint8", "int8", "symmetric"])
+paddings = st.tuples(st.integers(0, 3), st.integers(0, 3))
+
+
+@examples
+@given(
+    st.tuples(st.integers(1, 3), st.integers(7, 19), st.integers(7, 19)),
+    st.sampled_from([16, 17, 40, 70]),
+    st.sampled_from([16, 21, 40, 100]),
+    weight_kinds,
+    paddings,
+    st.sampled_from(["int8", "uint8", "float32"]),
+)
+def test_winograd_with_a_residual_and_a_table(
+    bench, isa, sizes, channels, outputs, kind, pad, dtype
+):
+    net = Net(bench)
+    operands = net.tensor("int8", *sizes, channels), net.weights(kind, outputs, 3, 3, channels)
+    conv = ops.Conv(strides=(1, 1), dilations=(1, 1), before=pad, after=pad[::-1])
+    y = net.apply(conv, *operands, *net.bias("int32", outputs), dtype=dtype)
+    if dtype == "float32":
+        net.check()
+    else:
+        net.apply(ops.Neg(), net.apply(ops.Add(), y, net.tensor("uint8", *y.shape)))
+        net.check_fused()
+
+
+@pytest.mark.parametrize("channels", [917, 918])
+def test_the_largest_sums_of_3x3_windows_are_exact(bench, isa, channels):
+    net = Net(bench)
+    x = net.add(np.full((1, 8, 8, channels), 255, np.uint8), UNIT)
+    weights = net.add(
+        np.zeros((16, 3, 3, channels), np.uint8), nnhal.Quantization((1.0,), (255,)), constant=True
+    )
+    target = net.b.constant(0, np.int32, UNIT).type
+    net.results += net.b.apply(ops.Conv(), x, weights, quantized=target)
+    (sums,) = bench.run(net.graph(net.results), net.inputs)
+    np.testing.assert_array_equal(sums, np.full((1, 6, 6, 16), -9 * channels * 255 * 255))
+
+
+@examples
+@given(
+    st.tuples(st.integers(1, 2), st.integers(9, 40), st.integers(9, 40)),
+    st.sampled_from([3, 8, 24, 77, 300]),
+    st.sampled_from([(3, 1, 1), (3, 2, 1), (5, 1, 1), (5, 2, 1), (3, 1, 4), (2, 3, 1)]),
+    weight_kinds,
+    paddings,
+    st.sampled_from(["int8", "uint8"]),
+)
+def test_depthwise_convolution_over_many_patches(
+    bench, isa, sizes, channels, window, kind, pad, dtype
+):
+    net, (taps, stride, gap) = Net(bench), window
+    operands = net.tensor(dtype, *sizes, channels), net.weights(kind, channels, taps, taps, 1)
+    conv = ops.Conv(
+        strides=(stride,) * 2, dilations=(gap,) * 2, before=pad, after=pad[::-1], groups=channels
+    )
+    net.apply(ops.Silu(), net.apply(conv, *operands, *net.bias("int32", channels)))
+    net.check_fused()
+
+
+@pytest.mark.parametrize("kind", [("int8", True, "none", True), ("uint8", False, "shared", True)])
+def test_one_row_times_many_weights(bench, isa, kind):
+    net = Net(bench)
+    net.apply(ops.Linear(), net.tensor("int8", 1, 333), net.weights(kind, 205, 333))
+    net.check()
+
+
+def check_dynamic(bench, op, shape, kind, weights_shape):
+    """Each sample has a range of its own, and the first is all zeros."""
+    net = Net(bench)
+    scales = np.arange(shape[0], dtype=np.float32).reshape(-1, *[1] * (len(shape) - 1))
+    x = (bench.normal(*shape) + 0.7) * (scales if shape[0] > 1 else 1)
+    operands = (
+        net.add(x),
+        net.weights(kind, *weights_shape),
+        *net.bias("constant", weights_shape[0]),
+    )
+    net.results.append(net.b.leaky_relu(net.b.apply(op, *operands)[0], alpha=0.5))
+    graph = net.graph(net.results)
+    (found,), (wanted,) = bench.run(graph, net.inputs), bench.expected(graph, net.inputs)
+    assert np.ptp(wanted) > 0
+    np.testing.assert_allclose(found, wanted, rtol=0, atol=1e-6 * np.abs(wanted).max())
+
+
+@examples
+@given(
+    st.sampled_from([(1, 333), (5, 7), (3, 70, 65), (2, 9000)]),
+    st.sampled_from([3, 40, 205]),
+    weight_kinds,
+    schemes,
+    st.booleans(),
+)
+def test_dynamic_linear(bench, isa, shape, outputs, kind, scheme, per_tensor):
+    op = ops.DynamicLinear(scheme=scheme, per_tensor=per_tensor)
+    check_dynamic(bench, op, shape, kind, (outputs, shape[-1]))
+
+
+@examples
+@given(
+    st.sampled_from([(1, 30, 30, 18), (3, 9, 8, 18), (2, 21, 20, 36)]),
+    st.sampled_from([(3, 1), (1, 1), (5, 2)]),
+    st.sampled_from([1, 1, 2, 18]),
+    weight_kinds,
+    schemes,
+    st.booleans(),
+)
+def test_dynamic_convolution(bench, isa, shape, window, groups, kind, scheme, per_tensor):
+    (taps, stride), channels = window, shape[-1]
+    geometry = {"strides": (stride,) * 2, "before": (taps // 2,) * 2, "after": (taps // 2,) * 2}
+    op = ops.DynamicConv(scheme=scheme, per_tensor=per_tensor, groups=groups, **geometry)
+    check_dynamic(bench, op, shape, kind, (36, taps, taps, channels // groups))
+
+
+@pytest.mark.parametrize("poison", [np.nan, np.inf])
+@pytest.mark.parametrize("scheme", ["uint8", "symmetric"])
+def test_a_row_that_is_not_finite_spoils_only_itself(bench, isa, poison, scheme):
+    net, x = Net(bench), bench.normal(2, 9000)
+    x[0, 100] = poison
+    weights = net.weights(("int8", True, "none", True), 5, 9000)
+    net.results.append(net.b.dynamic_linear(net.add(x), weights, scheme=scheme))
+    (y,) = bench.run(net.graph(net.results), net.inputs)
+    assert np.isnan(y[0]).all()
+    assert np.isfinite(y[1]).all()
