@@ -152,6 +152,7 @@ def one_operator(bench: Bench) -> None:
     import onnxruntime
     from onnx import TensorProto, helper
 
+    onnxruntime.disable_telemetry_events()
     rows = []
     for operator, names, shape in (("Relu", "x", [1, 8]), ("Add", "ab", ["n", 8])):
         *sources, result = (

@@ -50,13 +50,15 @@ class Job(Future[_Result]):
     def attend(self) -> _Result:
         """Runs it now. The calling thread only waits, so it is free for Ctrl-C and the deadline."""
         timed = bool(self._request.execution.deadline_ns)
+        # A future waits on a condition, which Ctrl-C can leave broken.
+        ended = threading.Lock()
+        ended.acquire()
+        self.add_done_callback(lambda _: ended.release())
         try:
             self._start(linger=timed)
-            try:
-                self.exception(self._request.seconds_left if timed else None)
-            except TimeoutError:
+            if not ended.acquire(timeout=self._request.seconds_left if timed else -1):
                 self._expire()
-            self.exception()
+                ended.acquire()
         except BaseException:
             self._abort()
             raise
