@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -26,9 +25,8 @@ from nnhal.isolation.resources import (
 )
 from nnhal.isolation.supervisor import ATTEMPTS, Errand, Resource, Supervisor, caller, pause
 from nnhal.isolation.worker import TICK_SECONDS, Lane, Lost, Worker
+from nnhal.scheduling.flag import mirrored
 
-# How often the host's signal is copied to the worker.
-_RELAY_SECONDS = 0.002
 # What a late or cancelled execution gets to end in, unless the one before it took longer.
 _GRACE_SECONDS = 0.25
 _MOST_CRASHES = 3
@@ -162,23 +160,19 @@ class IsolatedDriver(Driver):
         execution: Execution,
     ) -> None:
         lane, timed = worker.borrow(), execution.timings_ns is not None
-        descriptor = lane.reserve(partition.layout.size)
+        lane.reserve(partition.layout.size)
+        signal, *tensors, timings = partition.layout.views(lane.arena)
+        for shared, given in zip(tensors, inputs, strict=False):
+            shared[...] = given
+        if timed:
+            timings[:] = 0
+        start = time.monotonic()
+        arguments = (partition.number, execution.priority, execution.deadline_ns, timed)
         try:
-            signal, *tensors, timings = partition.layout.views(lane.arena)
-            for shared, given in zip(tensors, inputs, strict=False):
-                shared[...] = given
-            signal[0] = Signal.NONE if execution.signal is None else execution.signal[0]
-            if timed:
-                timings[:] = 0
-            start = time.monotonic()
-            arguments = (partition.number, execution.priority, execution.deadline_ns, timed)
-            worker.send(lane, Request("execute", arguments), descriptor)
-        finally:
-            if descriptor is not None:
-                os.close(descriptor)
-        try:
-            reply = self._relay(worker, lane, signal, execution)
-        except Lost:
+            with mirrored(execution.signal, signal):
+                worker.send(lane, Request("execute", arguments))
+                reply = self._reply(worker, lane, signal, execution)
+        except (Lost, OSError):
             raise
         except BaseException:
             # The driver has only the lane's memory, so the caller need not wait for it.
@@ -195,16 +189,14 @@ class IsolatedDriver(Driver):
         finally:
             worker.give_back(lane)
 
-    def _relay(
+    def _reply(
         self, worker: Worker, lane: Lane, signal: Array, execution: Execution
     ) -> list[memoryview]:
-        """The reply. Time spent yielding does not count toward the limit."""
-        step, waited = TICK_SECONDS if execution.signal is None else _RELAY_SECONDS, 0.0
-        while (reply := worker.receive(lane, pause(execution, step))) is None:
+        """Time spent yielding does not count toward the limit."""
+        waited = 0.0
+        while (reply := worker.receive(lane, pause(execution))) is None:
             execution.check()
-            if execution.signal is not None:
-                signal[0] = execution.signal[0]
-            waited += step * (signal.item() != Signal.YIELD)
+            waited += TICK_SECONDS * (signal.item() != Signal.YIELD)
             if waited > self._supervisor.timeout:
                 raise worker.hung(lane, waited)
         return reply

@@ -47,18 +47,16 @@ class Server:
 
     def serve(self, channel: Channel) -> None:
         with suppress(EOFError, ConnectionError):
-            while True:
-                channel.send(self._answer(channel))
+            while message := channel.receive():
+                if message.descriptor is None:
+                    channel.send(self._answer(*message.parts))
+                else:
+                    self._arena = memory.mapped(message.descriptor, writable=True)
+                    os.close(message.descriptor)
 
-    def _answer(self, channel: Channel) -> protocol.Parts:
-        message = channel.receive()
-        assert message is not None
+    def _answer(self, head: memoryview, *parts: memoryview) -> protocol.Parts:
         method = "reading a request"
         try:
-            if message.descriptor is not None:
-                self._arena = memory.mapped(message.descriptor, writable=True)
-                os.close(message.descriptor)
-            head, *parts = message.parts
             released, method, arguments = pickle.loads(head)
             for number in released:
                 self._held.pop(number, None)

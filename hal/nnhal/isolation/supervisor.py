@@ -199,11 +199,11 @@ class Supervisor:
         return self._worker
 
 
-def pause(execution: Execution, longest: float = TICK_SECONDS) -> float:
+def pause(execution: Execution) -> float:
     """How long to wait before the next look at `execution`."""
     if not execution.deadline_ns:
-        return longest
-    return min(longest, max((execution.deadline_ns - time.monotonic_ns()) / 1e9, 0))
+        return TICK_SECONDS
+    return min(TICK_SECONDS, max((execution.deadline_ns - time.monotonic_ns()) / 1e9, 0))
 
 
 def _wait(event: threading.Event, execution: Execution) -> None:

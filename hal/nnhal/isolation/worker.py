@@ -47,17 +47,17 @@ class Lane:
         self.arena: Array = np.empty(0, np.uint8)
         self.method = ""
 
-    def reserve(self, size: int) -> int | None:
-        """Makes room. A new arena's descriptor must go to the worker with the next request."""
+    def reserve(self, size: int) -> None:
         if size <= self.arena.size <= max(8 * size, _KEPT_BYTES):
-            return None
+            return
         descriptor = memory.create(1 << size.bit_length())
         try:
             self.arena = memory.mapped(descriptor, writable=True)
-        except BaseException:
+            # It needs no reply. If the worker is gone, the request after it finds out.
+            with suppress(ConnectionError):
+                self.channel.send(descriptor=descriptor)
+        finally:
             os.close(descriptor)
-            raise
-        return descriptor
 
 
 class Worker:
@@ -106,14 +106,14 @@ class Worker:
     def give_back(self, lane: Lane) -> None:
         self._idle.append(lane)
 
-    def send(self, lane: Lane, request: Request, descriptor: int | None = None) -> None:
+    def send(self, lane: Lane, request: Request) -> None:
         released = []
         with suppress(IndexError):
             while self._released:
                 released.append(self._released.popleft())
         lane.method = request.method
         try:
-            lane.channel.send(request.encode(released), descriptor)
+            lane.channel.send(request.encode(released))
         except ConnectionError:
             raise self._lost(lane, unread=True) from None
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from nnhal.driver.contract import Execution, Signal
 from nnhal.errors import DeadlineExceededError, InvalidArgumentError
+from nnhal.scheduling.flag import new_flag
 from nnhal.scheduling.scheduler import LOCK, Claim, Turn
 
 # Some years, which is less than a lock can wait.
@@ -42,7 +43,7 @@ class Request:
     """
 
     def __init__(self, priority: int = 0, deadline_ns: int = 0) -> None:
-        self._signal = np.zeros(1, np.int32)
+        self._signal = new_flag()
         self.execution = Execution(priority, deadline_ns, self._signal)
         self.stopped = self.settled = self.lent = self._stepped = False
         self._place: Turn | None = None
