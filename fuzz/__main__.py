@@ -76,7 +76,8 @@ def _fuzz(target: str, program: list[str], folder: Path, seconds: int | None) ->
 
 def main() -> int:
     args = _arguments()
-    os.environ.update(ASAN_OPTIONS=_ASAN_OPTIONS, PYTHONHASHSEED="0", OPENBLAS_NUM_THREADS="1")
+    os.environ.update(ASAN_OPTIONS=_ASAN_OPTIONS, UBSAN_OPTIONS="print_stacktrace=1")
+    os.environ.update(PYTHONHASHSEED="0", OPENBLAS_NUM_THREADS="1")
     programs = {
         name: [str(args.native)] if name == "cpu" else [sys.executable, "-m", "fuzz.guided", name]
         for name in args.targets or TARGETS
