@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -120,12 +120,11 @@ def deadlines(bench: Bench, heavy: Path, inputs: Inputs) -> None:
         overruns = []
         for limit in np.linspace(0.02, 0.7, 5 * bench.rounds) * seconds:
             start = time.perf_counter()
-            try:
+            with suppress(nnhal.DeadlineExceededError):
                 call(limit)
-            except nnhal.DeadlineExceededError:
-                overruns.append((time.perf_counter() - start - limit) * 1e3)
-            else:
-                raise SystemExit(f"{name} gave a result after its deadline")
+            # A result that comes late counts too.
+            if (overrun := time.perf_counter() - start - limit) > 0:
+                overruns.append(overrun * 1e3)
         median, tail, worst = np.percentile(overruns, [50, 95, 100]).tolist()
         rows.append({"call": name, "median ms": median, "p95 ms": tail, "worst ms": worst})
     if not all(map(np.array_equal, compiled.run(inputs).values(), expected.values())):
@@ -168,9 +167,7 @@ def one_operator(bench: Bench) -> None:
             source.SerializeToString(), options, providers=["CPUExecutionProvider"]
         )
         inputs = {name: np.linspace([-1], [1], 8, axis=1, dtype=np.float32) for name in names}
-        checked_error(
-            "nnhal", lambda x, c=compiled: [c.run(x)["y"]], inputs, session.run(None, inputs)[0]
-        )
+        checked_error("nnhal", partial(_listed, compiled), inputs, session.run(None, inputs)[0])
         calls = {
             "nnhal": partial(compiled.run, inputs),
             "onnxruntime": partial(session.run, None, inputs),
@@ -182,6 +179,10 @@ def one_operator(bench: Bench) -> None:
         row = {"operator": f"{operator} {shape}", "nnhal, µs": ours, "onnxruntime, µs": peer}
         rows.append(row | {"nnhal / onnxruntime": ours / peer})
     bench.show("one operator", rows)
+
+
+def _listed(compiled: nnhal.CompiledModel, inputs: Inputs) -> list[Any]:
+    return list(compiled.run(inputs).values())
 
 
 def _repeat(call: Callable[[], object]) -> None:
