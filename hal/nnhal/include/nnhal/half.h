@@ -2,10 +2,11 @@
 #ifndef NNHAL_HALF_H
 #define NNHAL_HALF_H
 
-#include <math.h>
 #include <stdint.h>
 
 static inline float nnhal_from_half(uint16_t half) {
+    /* 2^112, the difference of the exponents' biases. Scaling is right for denormals too. */
+    const float rebias = (float)((uint64_t)1 << 56) * (float)((uint64_t)1 << 56);
     union {
         uint32_t bits;
         float value;
@@ -13,22 +14,25 @@ static inline float nnhal_from_half(uint16_t half) {
     if ((half & 0x7c00) == 0x7c00)
         x.bits |= 0x7f800000;
     else
-        x.value *= 0x1p112f; /* the difference of the exponents' biases; right for denormals too */
+        x.value *= rebias;
     x.bits |= (uint32_t)(half & 0x8000) << 16;
     return x.value;
 }
 
 /* From a double, as going through a float would round twice. */
 static inline uint16_t nnhal_to_half(double value) {
-    const uint16_t sign = signbit(value) ? 0x8000 : 0;
+    /* Adding 2^52 rounds to an integer. */
+    const double shift = (double)((uint64_t)1 << 52);
     union {
         double value;
         uint64_t bits;
-    } x = {fabs(value)};
+    } x = {value};
+    const uint16_t sign = x.bits >> 48 & 0x8000;
+    x.bits &= ~((uint64_t)1 << 63);
     if (!(x.value < 65520))
-        return sign | (isnan(value) ? 0x7e00 : 0x7c00);
-    if (x.value < 0x1p-14)
-        return sign | (uint16_t)((x.value * 0x1p24 + 0x1p52) - 0x1p52);
+        return sign | (value != value ? 0x7e00 : 0x7c00);
+    if (x.value < 1.0 / (1 << 14))
+        return sign | (uint16_t)((x.value * (1 << 24) + shift) - shift);
     const uint64_t rounded = (x.bits + ((uint64_t)1 << 41) - 1 + (x.bits >> 42 & 1)) >> 42;
     return sign | (uint16_t)(rounded - ((1023 - 15) << 10));
 }
