@@ -10,6 +10,7 @@ from onnx import defs, helper
 
 import nnhal_onnx.lowerings  # noqa: F401 (fills the registry)
 from nnhal import InvalidModelError, UnsupportedError, Value
+from nnhal.adapter import NO_MAPPING
 from nnhal_onnx import registry
 from nnhal_onnx.registry import NEWEST_OPSET, OLDEST_OPSET, Lowering
 
@@ -89,7 +90,7 @@ def resolve(domain: str, operator: str, version: int) -> Meaning:
     inspected: Any = schema
     has_body = schema and (inspected.has_function or inspected.has_context_dependent_function)
     if not (lowering or has_body):
-        raise UnsupportedError("operator not implemented")
+        raise UnsupportedError("operator not implemented" + f", and {NO_MAPPING}" * bool(domain))
     return Meaning(version, schema, lowering)
 
 

@@ -11,8 +11,9 @@ import onnx
 from onnx import AttributeProto, helper
 
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Refusals, limits
+from nnhal.adapter import CustomLowering, Refusals, limits
 from nnhal_onnx.builder import Body, Branch, Builder, Divergence, Site, require
+from nnhal_onnx.custom import mapped_lowering, plain_attributes
 from nnhal_onnx.divergence import Forks
 from nnhal_onnx.dynamic_patterns import with_dynamic_products
 from nnhal_onnx.ordering import needed, reads, subgraphs
@@ -179,7 +180,7 @@ class Translator:
             self._attempt(child, inner, partial(self._identify, child, inner))
 
     def _identify(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
-        if not self._local(node):
+        if not (self._local(node) or mapped_lowering(node, scope.versions)):
             self._meaning(node, scope)
         raise _Refused
 
@@ -192,6 +193,8 @@ class Translator:
         return resolve(domain, node.op_type, scope.versions.get(domain, 1))
 
     def _lower(self, node: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
+        if mapped := mapped_lowering(node, scope.versions):
+            return self._custom(mapped, node, scope)
         function, attributes = self._local(node), scope.attributes_of(node)
         meaning = None if function else self._meaning(node, scope)
         if meaning:
@@ -217,6 +220,13 @@ class Translator:
         self._b.site = Site(meaning.version, node.output, expand)
         results = self._call(meaning.lowering, inputs, keywords)
         return results if isinstance(results, tuple | list) else [results]
+
+    def _custom(self, mapped: CustomLowering, node: onnx.NodeProto, scope: Scope) -> Sequence[Any]:
+        if any(scope[name] is REFUSED for name in reads(node)):
+            raise _Refused
+        _require_tensors(inputs := [scope[name] for name in node.input])
+        decoded = {name: self._decode(x, scope) for name, x in scope.attributes_of(node).items()}
+        return mapped(self._b, inputs, plain_attributes(mapped, decoded))
 
     def _call(self, lowering: Lowering, inputs: list[Any], keywords: dict[str, Any]) -> Any:
         count = len(lowering.inputs)

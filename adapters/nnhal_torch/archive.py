@@ -21,6 +21,8 @@ def recognizes(source: Path | bytes) -> bool:
 def load(source: Path | bytes) -> Any:
     import torch
 
+    from nnhal_torch.registration import register_mapped
+
     label = str(source) if isinstance(source, Path) else "the given data"
     members = _members(source)
     if not members:
@@ -30,6 +32,7 @@ def load(source: Path | bytes) -> Any:
             f"{label} was not written by `torch.export.save`. If it is a checkpoint, load it into "
             "its module and convert the module."
         )
+    register_mapped()
     try:
         with _open(source) as opened:
             # PyTorch does not verify the checksums of the weights that it reads.

@@ -79,6 +79,8 @@ class Node:
         self.operator: str = message.op
         self.definition = definition_of(message.op)
         self.inputs: list[Port] = []
+        # Whether a function names one of its outputs in a way that needs the absent definition.
+        self.has_unplaced_outputs = False
         self.after = [name[1:] for name in message.input if name.startswith("^")]
 
     @cached_property
@@ -104,6 +106,7 @@ class Node:
 
     def first_output(self, name: str) -> int:
         """Where the output argument `name` starts among all outputs."""
+        self.has_unplaced_outputs = self.definition is None
         position = 0
         for argument in self.definition.output_arg if self.definition else ():
             if argument.name == name:
@@ -174,6 +177,10 @@ class Library:
 
     def __contains__(self, name: str) -> bool:
         return name in self._messages
+
+    def implements(self, name: str) -> Any:
+        """What `tf.function` was given as `experimental_implements`, or None."""
+        return self._messages[name].attr.get("_implements") if name in self._messages else None
 
     def __getitem__(self, name: str) -> Body:
         if name not in self._messages:

@@ -7,6 +7,7 @@ from typing import Any
 import tensorflow as tf
 
 from nnhal import Error, InvalidModelError, UnsupportedError, Value
+from nnhal.adapter import NO_MAPPING
 from nnhal_tensorflow import lowerings  # noqa: F401
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import (
@@ -20,8 +21,9 @@ from nnhal_tensorflow.graph.operands import (
     Variable,
     refused_among,
 )
-from nnhal_tensorflow.graph.protos import Node, numpy_dtype
+from nnhal_tensorflow.graph.protos import Library, Node, numpy_dtype
 from nnhal_tensorflow.lowerings.registry import LOWERINGS, Lowering
+from nnhal_tensorflow.translation import custom
 
 # Why some operators have no lowering, by a part of their names.
 _REASONS = {
@@ -50,13 +52,22 @@ def lower(
     source: str,
     operands: Sequence[Edge],
     function: Callable[[str], Function],
+    library: Library,
 ) -> list[Edge] | Refused:
     """The node's results. A node whose operands are refused is still checked for what it lacks."""
+    refused, implements = refused_among(operands), custom.implementation(node, library)
     try:
-        lowering = _lowering_of(node)
-        if Refused in lowering.takes or not (refused := refused_among(operands)):
+        if mapped := custom.mapped(node, implements):
             with b.source(source):
-                return _apply(b, node, lowering, operands, function)
+                return refused or mapped(b, operands)
+        if node.operator in library:
+            return _named(function(node.operator)(operands), implements, source, refused)
+        lowering = _lowering_of(node)
+        if Refused in lowering.takes or not refused:
+            with b.source(source):
+                return _named(
+                    _apply(b, node, lowering, operands, function), implements, source, refused
+                )
     except UnsupportedError as error:
         own = Refused((Refusal(node.operator, source, str(error)),), _text_of(node))
         refused = refused_among([*operands, own]) if operands else own
@@ -71,6 +82,16 @@ def lower(
     return refused
 
 
+def _named(
+    results: list[Edge], implements: Any, source: str, earlier: Refused | None
+) -> list[Edge]:
+    """A function whose body is refused may stand for an operator whose package is missing."""
+    if implements is None or earlier:
+        return results
+    own = Refused((Refusal(custom.implemented_name(implements), source, NO_MAPPING),))
+    return [(refused_among([own, x]) or x) if isinstance(x, Refused) else x for x in results]
+
+
 def _text_of(node: Node) -> str:
     strings = node.attributes["value"].string_val if node.operator == "Const" else ()
     return str(strings[0].decode(errors="replace")) if strings else ""
@@ -80,7 +101,7 @@ def _lowering_of(node: Node) -> Lowering:
     lowering = LOWERINGS.get(node.operator)
     if lowering is None or node.definition is None:
         reasons = (reason for part, reason in _REASONS.items() if part in node.operator)
-        raise UnsupportedError(next(reasons, "operator not implemented"))
+        raise UnsupportedError(next(reasons, f"operator not implemented, and {NO_MAPPING}"))
     # Types and counts are plain from the operands, or are applied to the results.
     implied = {a.name for a in node.definition.attr if a.type in ("type", "list(type)")}
     implied |= {x.number_attr for x in (*node.definition.input_arg, *node.definition.output_arg)}

@@ -111,9 +111,7 @@ class Frame:
         # The names of plain calls would only be noise in every source.
         inner = self.prefix + (scope + slash if "PartitionedCall" in last else node.name + "/")
         function = partial(_Function, self.b, self.library, prefix=inner, callers=self.callers)
-        if node.operator in self.library:
-            return function(node.operator)(operands)
-        return lower(self.b, node, self.prefix + node.name, operands, function)
+        return lower(self.b, node, self.prefix + node.name, operands, function, self.library)
 
     def _switch(self, node: Node, operands: list[Edge]) -> list[Edge | _Dormant] | Refused:
         if len(operands) != 2:

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import Refusals, limits
+from nnhal.adapter import NO_MAPPING, Refusals, limits
 from nnhal_tflite.file import tensors
 from nnhal_tflite.file.reader import option_fields
 from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
+from nnhal_tflite.lowering.custom import mapped_lowering
 from nnhal_tflite.lowering.operation import LOWERINGS, Complex, Item, Lowering, Operation, require
 
 _WAY_OUT = (
@@ -192,11 +193,13 @@ def _lowering(operator: Operator) -> Lowering:
         return found
     if not operator.is_custom:
         raise UnsupportedError("operator not implemented")
+    if found := mapped_lowering(operator.name):
+        return found
     if operator.name.startswith("edgetpu"):
         raise UnsupportedError("compiled for the Edge TPU; use the file from before that step")
     if operator.name.startswith("Flex"):
         raise UnsupportedError("a TensorFlow operator, which LiteRT runs only with TensorFlow")
-    raise UnsupportedError("unknown custom operator")
+    raise UnsupportedError(f"unknown custom operator: {NO_MAPPING}")
 
 
 def _options(operator: Operator, lowering: Lowering) -> SimpleNamespace:

@@ -11,9 +11,10 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Expr, Refusals, differ
+from nnhal.adapter import NO_MAPPING, Expr, Refusals, differ
 from nnhal_torch import lowerings
 from nnhal_torch.lowerings import Site, quantized, strided
+from nnhal_torch.lowerings.custom import mapped_lowering
 from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot, storage_of
 from nnhal_torch.translation import schemas
 from nnhal_torch.translation.fakes import Fakes
@@ -117,6 +118,8 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
                 self._active.pop()
         if torch.Tag.nondeterministic_seeded in op.tags:
             raise UnsupportedError("random numbers are not supported; pass them as an input")
+        if op.namespace not in ("aten", "prims"):
+            raise UnsupportedError(f"not implemented, and {NO_MAPPING}")
         inner = self._active and op != self._active[0]
         raise UnsupportedError(
             f"needs {op}, which is not implemented" if inner else "not implemented"
@@ -137,7 +140,8 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
             return rewrite(*args, **kwargs)
 
     def _lower(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
-        lowering = lowerings.lowering_of(op)
+        own = lowerings.lowering_of(op)
+        lowering = own or mapped_lowering(op)
         if lowering is None or schemas.written_arguments(op):
             return NotImplemented
         results = self._trace(op, args, kwargs)
@@ -145,7 +149,9 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         if any(x.layout != torch.strided for x in tensors):
             raise UnsupportedError("sparse tensors are not supported")
         dtypes = [numpy_dtype(x.dtype) for x in tensors]
-        given, named = pytree.tree_map(self._operand, schemas.spelled_out(op, args, kwargs))
+        given, named = pytree.tree_map(
+            self._operand, schemas.spelled_out(op, args, kwargs, not own)
+        )
         if op.overloadpacket not in quantized.READERS:
             given = pytree.tree_map_only(Value, partial(quantized.stored, self.b), given)
         if not _accepts(lowering, len(given), tuple(named)):

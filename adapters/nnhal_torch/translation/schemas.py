@@ -16,12 +16,12 @@ _IMPLIED = frozenset(
 
 
 def spelled_out(
-    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+    op: Any, args: Sequence[Any], kwargs: Mapping[str, Any], with_implied: bool = False
 ) -> tuple[list[Any], dict[str, Any]]:
     """Every argument of a call, defaults included; by keyword only where the schema demands it."""
     positional, keywords = [], {}
     for place, argument in enumerate(op._schema.arguments):
-        if argument.name in _IMPLIED:
+        if argument.name in _IMPLIED and not with_implied:
             continue
         given = (
             args[place] if place < len(args) else kwargs.get(argument.name, argument.default_value)

@@ -1,6 +1,14 @@
 """For the authors of adapters: the hooks to implement, and what lowerings have in common."""
 
 from nnhal.adapter.contraction import einsum
+from nnhal.adapter.custom import (
+    NO_MAPPING,
+    CustomLowering,
+    custom_definitions,
+    custom_lowering,
+    model_of,
+    substitute,
+)
 from nnhal.adapter.hooks import Adapter, Request
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
@@ -24,9 +32,11 @@ from nnhal.model.structure import Caller, Slot
 from nnhal.ops.checks import broadcast_shapes, normalize_axis
 
 __all__ = [
+    "NO_MAPPING",
     "Adapter",
     "Array",
     "Caller",
+    "CustomLowering",
     "DType",
     "Dim",
     "Expr",
@@ -38,6 +48,8 @@ __all__ = [
     "bounds",
     "broadcast_shapes",
     "ceil_mode_padding",
+    "custom_definitions",
+    "custom_lowering",
     "differ",
     "einsum",
     "floor_divide",
@@ -45,8 +57,10 @@ __all__ = [
     "limits",
     "maximum",
     "minimum",
+    "model_of",
     "normalize_axis",
     "product",
     "same_padding",
     "strided_slice",
+    "substitute",
 ]

@@ -170,11 +170,16 @@ def absence(name: str, version: int | None, package: str) -> str:
     return f"needs {wanted}, from {where} is not installed"
 
 
-def every_definition() -> list[type[Operator]]:
-    """Imports all operator packages, and skips the broken ones with a warning."""
+@cache
+def _load_all() -> None:
     for entry in (entry for entries in _entries().values() for entry in entries):
         try:
             _load(entry)
         except UnsupportedError as error:
             warnings.warn(str(error), stacklevel=2)
+
+
+def every_definition() -> list[type[Operator]]:
+    """Imports all operator packages, and skips the broken ones with a warning."""
+    _load_all()
     return [cls for found in _defined.values() for cls in found.values()]

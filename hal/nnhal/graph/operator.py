@@ -70,8 +70,6 @@ class Operator:
     number: ClassVar[int]
     since: ClassVar[int]
     name: ClassVar[str]
-    # The builder's method.
-    method: ClassVar[str]
     # What the first input may be.
     dtypes: ClassVar[tuple[DType, ...]] = DTYPES
     # Whether each output element is a copy of an input element.
@@ -87,6 +85,9 @@ class Operator:
     mappings: ClassVar[Sequence[Mapping]] = ()
 
     if TYPE_CHECKING:
+        # The builder's method. A custom operator has none, and may call an attribute so.
+        method: ClassVar[str]
+
         # Each operator has a signature of its own.
         def infer(self, *args: Any, **kwargs: Any) -> TensorType | tuple[TensorType, ...]: ...
         def reference(self, *args: Any, **kwargs: Any) -> Array | tuple[Array, ...]: ...
@@ -230,7 +231,7 @@ class HostOperator(Operator):
 
 
 @contextmanager
-def own_faults(op: Operator, method: str) -> Iterator[None]:
+def own_faults(op: Operator | type[Operator], method: str) -> Iterator[None]:
     """Turns a mistake in a custom operator's code into an error that names the place."""
     try:
         yield

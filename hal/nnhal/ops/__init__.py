@@ -16,6 +16,7 @@ from nnhal.ops.elementwise import Elementwise
 from nnhal.ops.index import *  # noqa: F403
 from nnhal.ops.index import __all__ as _definitions
 from nnhal.sampling.draw import Draw, Operand, Sample
+from nnhal.sampling.examples import sample_of
 
 __all__ = [
     "FEATURE_LEVEL",
@@ -36,5 +37,6 @@ __all__ = [
     "find",
     "require",
     "same_dim",
+    "sample_of",
 ]
 __all__ += _definitions
