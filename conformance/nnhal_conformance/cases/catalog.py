@@ -55,7 +55,14 @@ _GRAPHS = {
     **dict.fromkeys(("quint8", "int32", "float16"), (5, 60)),
     **dict.fromkeys(("qint16", "int64", "uint8", "bool", "float64"), (2, 20)),
 }
+_PER_OTHER_CUSTOM_TYPE = (5, 18)
+# The others test the driver alone, and only the host can tell a custom operator's malformed graph.
+_CUSTOM_CHECKS = ("concurrency", "export", "context")
 _CHECKED_TYPES = ("float32", "qint8")
+
+
+def _is_custom(subject: str) -> bool:
+    return "." in subject
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,7 @@ class Spec:
 
     @property
     def single(self) -> bool:
-        return self.subject in ops.OPERATORS
+        return self.subject in ops.OPERATORS or _is_custom(self.subject)
 
     @property
     def group(self) -> tuple[str, str, str]:
@@ -119,7 +126,7 @@ class Spec:
         if not self.single:
             return random_graph(draw) if self.subject == GRAPH else block(self.subject, draw)
         net = Net(draw)
-        net.add(net.node(ops.OPERATORS[self.subject].cases(draw)))
+        net.add(net.node(ops.find(self.subject).cases(draw)))
         return net.case()
 
     def _manner(self, seed: int, large: bool) -> Manner:
@@ -133,8 +140,8 @@ class Spec:
         )
 
 
-def catalog(quick: bool = False) -> Iterator[Spec]:
-    """Every case. Those of a quick run are among those of a full one."""
+def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
+    """Every case, with those of the `custom` operators. A quick run's are among a full one's."""
 
     def run(
         subject: str, type: str, counts: tuple[int, int], effort: int, mode: str = ""
@@ -157,6 +164,16 @@ def catalog(quick: bool = False) -> Iterator[Spec]:
                 yield from checks(op.name, type, min(op.effort, 4), bool(op.schema()))
             elif type == types[-1] and "float32" not in types:
                 yield from checks(op.name, type, 1)
+    for op in map(ops.find, custom):
+        for position, type in enumerate(map(str, op.dtypes)):
+            yield from run(
+                op.name,
+                type,
+                _PER_OTHER_CUSTOM_TYPE if position else _PER_OPERATOR["float32"],
+                op.effort,
+            )
+        for check in _CUSTOM_CHECKS:
+            yield from run(op.name, str(op.dtypes[0]), (1, 2), 1, check)
     for name, (_, types, effort) in BLOCKS.items():
         for type in types:
             yield from run(name, type, _PER_BLOCK.get(type, _PER_OTHER_BLOCK), effort)
@@ -176,7 +193,9 @@ def select(
     names: Sequence[str] = (),
 ) -> list[Spec]:
     """The cases that match each of the lists that is not empty. A subject may also be a check."""
-    everything = list(catalog())
+    named = (*subjects, *(name.partition("/")[0] for name in names))
+    custom = list(dict.fromkeys(filter(_is_custom, named)))
+    everything = list(catalog(custom=custom))
     wanted = [{item.lower() for item in items} for items in (subjects, types, names)]
 
     def keys(spec: Spec) -> tuple[set[str], ...]:
@@ -190,7 +209,7 @@ def select(
             raise nnhal.InvalidArgumentError(
                 f"there is no {kind} named {', '.join(unknown)}; `nnhal conform --list` shows all"
             )
-    specs = list(catalog(quick=True)) if quick and not names else everything
+    specs = list(catalog(True, custom)) if quick and not names else everything
     if not any(wanted):
         return specs
     return [s for s in specs if all(w & k or not w for w, k in zip(wanted, keys(s), strict=True))]

@@ -11,7 +11,7 @@ from typing import Protocol
 import pydantic
 
 import nnhal
-from nnhal.cli import describing, drivers, running, verifying
+from nnhal.cli import describing, drivers, operators, running, verifying
 
 BAD_INPUT = 2
 _INTERRUPTED = 130
@@ -35,6 +35,7 @@ _BUILT_IN: dict[str, Command] = {
     "bench": running.Bench(),
     "verify": verifying.Verify(),
     "driver": drivers.DriverKit(),
+    "op": operators.OperatorKit(),
 }
 
 

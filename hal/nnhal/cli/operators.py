@@ -1,0 +1,96 @@
+"""`nnhal op`."""
+
+import argparse
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from nnhal.cli import flags, operator_testing
+from nnhal.cli.inventory import describe, inventory
+from nnhal.cli.printing import show
+from nnhal.errors import UnsupportedError
+from nnhal.graph import custom
+from nnhal.projects.operators import new_operator
+from nnhal.projects.outline import outline_of
+from nnhal.projects.wheels import Project
+
+
+class OperatorKit:
+    help = "start, test, build and list custom operators"
+
+    def configure(self, parser: argparse.ArgumentParser) -> None:
+        actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+        def action(
+            name: str, run: Callable[[argparse.Namespace], int], about: str
+        ) -> argparse.ArgumentParser:
+            own = actions.add_parser(name, help=about, description=about)
+            own.set_defaults(perform=run)
+            return own
+
+        new = action("new", _new, "write an installable project with a working operator")
+        test = action("test", operator_testing.run, "build a project, and run its tests")
+        build = action("build", _build, "make a project's wheel in its folder dist")
+        listing = action("list", _list, "show the installed operators and their devices")
+        _configure_new(new)
+        for own in (test, build):
+            about = "the project (default: the current folder)"
+            own.add_argument(
+                "folder", nargs="?", type=Path, default=Path(), metavar="FOLDER", help=about
+            )
+        operator_testing.configure(test)
+        listing.add_argument("names", nargs="*", metavar="NAME", help="only these operators")
+        for own in (new, build, listing):
+            flags.add_json(own)
+
+    def run(self, args: argparse.Namespace) -> int:
+        return int(args.perform(args))
+
+
+def _configure_new(parser: argparse.ArgumentParser) -> None:
+    def listed(flag: str, metavar: str, about: str) -> None:
+        parser.add_argument(
+            flag, action="extend", nargs="+", default=[], metavar=metavar, help=about
+        )
+
+    parser.add_argument("name", metavar="NAME", help="the operator's name, and the new folder's")
+    parser.add_argument("--namespace", default="custom", help="(default: custom)")
+    listed("--inputs", "NAME", "their names, or how many there are (default: x)")
+    listed("--outputs", "NAME", "their names, or how many there are (default: y)")
+    listed("--attribute", "NAME:TYPE[=DEFAULT]", "int, float, bool, str, ints, floats or bools")
+    listed("--dtypes", "TYPE", "the element types (default: float32)")
+
+
+def _new(args: argparse.Namespace) -> int:
+    outline = outline_of(args.inputs, args.outputs, args.attribute, args.dtypes)
+    names, operator = new_operator(args.name, args.namespace, outline)
+    lines = [
+        f"wrote the operator {operator} in {names.folder}. Next:",
+        f"  cd {shlex.quote(str(names.folder))}",
+        "  nnhal op test",
+        "  nnhal op build",
+        "  pip install dist/*.whl",
+    ]
+    show(args.json, {"name": operator, "module": names.module, "path": names.folder}, lines)
+    return 0
+
+
+def _build(args: argparse.Namespace) -> int:
+    wheel = Project.at(args.folder).build(args.folder / "dist")
+    # A new build has the version of the old one, which pip would otherwise keep.
+    install = f"pip install --force-reinstall --no-deps {shlex.quote(str(wheel))}"
+    show(
+        args.json,
+        {"wheel": wheel},
+        [f"wrote {wheel}. To replace an installed build:", f"  {install}"],
+    )
+    return 0
+
+
+def _list(args: argparse.Namespace) -> int:
+    found = inventory(args.names or custom.names())
+    lines = [line for record in found["operators"] for line in describe(record)]
+    show(args.json, found, lines or ["no usable custom operator is installed"])
+    if found["errors"]:
+        raise UnsupportedError("\n".join(found["errors"].values()))
+    return 0
