@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from nnhal_op_deform_conv import DeformConv
 
 import nnhal
 from nnhal_conformance import operators
+from nnhal_op_deform_conv import DeformConv
 
 DEVICES = operators.devices_with_kernels(DeformConv)
 IMAGE = np.array([[1, 2], [3, 4]], np.float32).reshape(1, 2, 2, 1)
