@@ -1,6 +1,8 @@
 """The caller's own output buffers, and tensors that come through DLPack."""
 
 import array
+import pickle
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -134,3 +136,23 @@ def test_the_state_does_not_live_in_the_callers_buffer():
     compiled.run(numbered(1), outputs={"y0": buffer})
     buffer[...] = 7
     assert compiled.run(numbered(2), outputs={"y0": buffer})["y0"][0] == 12
+
+
+def test_brief_runs_of_several_threads_each_change_the_state_once():
+    b = nnhal.Builder()
+    total, x = b.state("total", b.constant(zeros(2))), b.input("x", np.float32, [2])
+    b.update(total, b.add(total, x))
+    b.output("y", b.neg(total))
+    compiled = nnhal.compile(b.build(), options=on("cpu"))
+    # A pickled array has a dtype object of its own.
+    ones = pickle.loads(pickle.dumps(np.ones(2, np.float32)))
+    for _ in range(200):
+        compiled(ones)
+    shortcut, other = compiled._engine.shortcut, compiled.instance()
+    assert other._state.advance(shortcut, {"x": ones})["y"].tolist() == [0, 0]
+    with pytest.raises(nnhal.InvalidArgumentError):
+        other.run({"x": ones, 0: ones})
+    with ThreadPoolExecutor(4) as pool:
+        seen = list(pool.map(lambda _: -compiled.run({"x": ones})["y"][0], range(2000)))
+    assert sorted(seen) == list(range(200, 2200))
+    assert other(ones).tolist() == [-1, -1]

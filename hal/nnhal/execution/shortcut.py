@@ -1,6 +1,5 @@
 """Repeats a brief run of one native partition, at little more than the cost of the C call."""
 
-from collections.abc import Sequence
 from time import monotonic_ns
 from typing import Any
 
@@ -24,6 +23,7 @@ class Shortcut:
     """For one set of shapes, on a device that nothing else uses at that moment.
 
     It gives None for whatever is unusual or wrong. The ordinary way then runs, or explains, it.
+    A state is one more input and output, whose name is its position among the states.
     """
 
     def __init__(
@@ -45,18 +45,18 @@ class Shortcut:
                 graph.inputs + graph.outputs, types, buffers, strict=True
             )
         }
+        states = range(len(program.states))
         self._inputs, self._outputs = (
             [(name, *described[value]) for name, value in zip(names, values, strict=True)]
             for names, values in (
-                (program.input_names, plan.graph.inputs),
-                (program.output_names, plan.graph.outputs),
+                ([*program.input_names, *states], plan.graph.inputs),
+                ([*program.output_names, *states], plan.graph.outputs),
             )
         )
-        self._names = program.input_names
 
     @classmethod
     def of(cls, program: Program, plan: Plan, sizes: Sizes, priority: int) -> "Shortcut | None":
-        if program.states or len(plan.steps) != 1 or plan.shared_outputs():
+        if len(plan.steps) != 1 or plan.shared_outputs():
             return None
         (step,) = plan.steps
         if not (
@@ -71,10 +71,6 @@ class Shortcut:
             return None
         return cls(program, plan, step, step.partition(sizes), Execution(priority))
 
-    def call(self, tensors: Sequence[Any]) -> list[Array] | None:
-        results = self.run(dict(zip(self._names, tensors)), None)  # noqa: B905
-        return None if results is None else [*results.values()]
-
     def run_within(self, seconds: object, inputs: Any, outputs: Any) -> dict[str, Array] | None:
         """The run is too brief to be worth stopping, so it is only judged when it has ended."""
         deadline = deadline_in(seconds)
@@ -87,7 +83,7 @@ class Shortcut:
 
     def run(self, inputs: Any, outputs: Any) -> dict[str, Array] | None:
         scheduler = self._scheduler
-        if scheduler.running or type(inputs) is not dict or len(inputs) != len(self._names):
+        if scheduler.running or type(inputs) is not dict or len(inputs) != len(self._inputs):
             return None
         # The token also keeps other threads off the structs.
         token = scheduler.token
@@ -99,7 +95,7 @@ class Shortcut:
         try:
             for name, dtype, shape, buffer in self._inputs:
                 array = inputs[name]
-                if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
+                if type(array) is not ndarray or array.dtype != dtype or array.shape != shape:
                     return None
                 if not array.flags.aligned:
                     return None
@@ -124,7 +120,7 @@ class Shortcut:
         others = [*inputs.values()]
         for name, dtype, shape, buffer in self._outputs:
             results[name] = array = outputs[name]
-            if type(array) is not ndarray or array.dtype is not dtype or array.shape != shape:
+            if type(array) is not ndarray or array.dtype != dtype or array.shape != shape:
                 return False
             if not array.flags.carray:
                 return False

@@ -49,9 +49,13 @@ class CompiledModel:
         tensors = (
             caller.flatten(args, kwargs) if caller else engine.binder.by_position(args, kwargs)
         )
-        shortcut = engine.shortcut
-        repeated = shortcut.call(tensors) if shortcut else None
-        outputs: list[Any] = repeated or Call(engine, self._state, tensors).run()
+        repeated, state = None, self._state
+        if shortcut := engine.shortcut:
+            inputs = dict(zip(self._program.input_names, tensors))  # noqa: B905
+            repeated = state.advance(shortcut, inputs) if state else shortcut.run(inputs, None)
+        outputs: list[Any] = (
+            Call(engine, state, tensors).run() if repeated is None else [*repeated.values()]
+        )
         for tensor in tensors:
             if type(tensor) is not np.ndarray and (adapter := adapter_of_tensor(type(tensor))):
                 outputs = [adapter.from_numpy(output) for output in outputs]
@@ -72,11 +76,14 @@ class CompiledModel:
         """
         engine = self._engine or self._open()
         if shortcut := engine.shortcut:
-            if deadline is None:
+            if state := self._state:
+                plain = outputs is None and deadline is None
+                repeated = state.advance(shortcut, inputs) if plain else None
+            elif deadline is None:
                 repeated = shortcut.run(inputs, outputs)
             else:
                 repeated = shortcut.run_within(deadline, inputs, outputs)
-            if repeated:
+            if repeated is not None:
                 return repeated
         call = Call(engine, self._state, engine.binder.by_name(inputs), outputs, deadline)
         return dict(zip(self._program.output_names, call.run(), strict=True))
