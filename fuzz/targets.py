@@ -24,7 +24,7 @@ _DEADLINE = 0.2
 
 def lower_limits() -> None:
     """Work that a limit bounds then ends at once, and whatever takes long escapes all limits."""
-    limits.OPERATORS.most, limits.SIZES.most, limits.FOLDING.most = 2000, 1000, 1 << 21
+    limits.OPERATORS.most, limits.ENTRIES.most, limits.FOLDING.most = 2000, 1000, 1 << 21
 
 
 @contextmanager

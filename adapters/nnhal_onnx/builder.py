@@ -12,7 +12,7 @@ import onnx
 
 import nnhal
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Array, Dim, Expr, Operand, normalize_axis, product
+from nnhal.adapter import Array, Dim, Expr, Operand, limits, normalize_axis, product
 
 _T = TypeVar("_T")
 Branch: TypeAlias = Callable[[], Sequence[Any]]
@@ -106,7 +106,9 @@ class Builder(nnhal.Builder):
 
     def length(self, vector: Value) -> int:
         """How many elements there are in a list whose length decides a rank."""
-        return fixed(product(vector.shape), "the rank of its result")
+        count = fixed(product(vector.shape), "the rank of its result")
+        limits.ENTRIES.check(count, f"the list {vector.type}")
+        return count
 
     def to(self, x: Value, dtype: npt.DTypeLike) -> Value:
         return x if x.dtype == dtype else self.cast(x, dtype=dtype)

@@ -77,6 +77,14 @@ def test_a_tensor_of_many_gigabytes_and_one_of_the_most_axes_are_not():
     np.testing.assert_allclose(y.ravel(), np.sin(X), atol=1e-6)
 
 
+def test_passes_make_no_constant_as_large_as_an_input():
+    b, x = start([1, 2**36])
+    square = b.reduce_mean(b.mul(x, x), axes=[1], keep_dims=True)
+    y = b.add(b.mul(b.mul(x, b.rsqrt(b.add(square, 1e-5))), 3.0), 1.0)
+    report = nnhal.compile(finish(b, y)).report
+    assert [partition.device for partition in report.partitions] == ["cpu"]
+
+
 def test_sizes_that_pass_a_limit_in_a_call_are_a_wrong_argument():
     b, x = start(["n"])
     compiled = nnhal.compile(finish(b, b.broadcast(x, shape=x.shape * 3)))

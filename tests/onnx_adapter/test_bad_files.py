@@ -200,3 +200,19 @@ def test_external_data_under_an_impossible_name_is_invalid(external, location):
     external.write_bytes(model.SerializeToString())
     with pytest.raises(nnhal.InvalidModelError, match="the tensor 'w'"):
         nnhal.convert(external)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = LRN<size=1000000000>(x)",
+        "z, y = MaxPool<kernel_shape=[30000, 30000]>(x)",
+        "s = SplitToSequence<axis=2>(x) y = SequenceLength(s)",
+        "y = Slice(x, i, i)",
+        "y = ReduceSum(x, i)",
+    ],
+)
+def test_an_operator_that_would_unroll_without_end_is_refused(body):
+    inputs = "float[1, 1, 100000, 100000] x, int64[10000000000] i"
+    with pytest.raises(nnhal.InvalidModelError, match="entries, and nnhal's limit"):
+        nnhal.convert(parse(f"g ({inputs}) => (y) {{ {body} }}"))

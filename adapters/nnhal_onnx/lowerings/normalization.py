@@ -10,7 +10,7 @@ from functools import partial, reduce
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import normalize_axis, product
+from nnhal.adapter import limits, normalize_axis, product
 from nnhal_onnx.builder import Builder, fixed, require
 from nnhal_onnx.registry import lowers
 from nnhal_onnx.tensors import dtype_of
@@ -191,6 +191,7 @@ def lp_normalize(b: Builder, x: Value, *, axis: int = -1, p: int = 2) -> Value:
 def local_response_norm(
     b: Builder, x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
 ) -> Value:
+    limits.ENTRIES.check(size, "its window")
     y = b.to(b.move_axis(x, 1, -1), np.result_type(x.dtype, np.float32))
     squares = b.pad_axis(b.mul(y, y), -1, (size - 1) // 2, size // 2)
     total = reduce(b.add, (b.narrow(squares, -1, i, x.shape[1]) for i in range(size)))

@@ -1,12 +1,13 @@
 """Pooling."""
 
+import math
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, ceil_mode_padding, minimum, product
+from nnhal.adapter import Dim, ceil_mode_padding, limits, minimum, product
 from nnhal_onnx.builder import Builder, choose
 from nnhal_onnx.lowerings.convolution import Geometry, geometry
 from nnhal_onnx.lowerings.normalization import norm
@@ -106,6 +107,7 @@ def _first_maximum(
     b: Builder, x: Value, y: Value, places: Value, window: list[int], moves: Geometry
 ) -> Value:
     """For each window, the entry of `places` at which `x` first has the window's maximum `y`."""
+    limits.ENTRIES.check(math.prod(window), "its window")
     pad = partial(b.pad, before=(0, 0, *moves.before), after=(0, 0, *moves.after))
     x, places, result = pad(x), pad(places, value=-1), b.full(y.shape, -1, np.int64)
     for tap in reversed([*np.ndindex(*window)]):

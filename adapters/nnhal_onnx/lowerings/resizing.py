@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, bounds, if_negative, normalize_axis
+from nnhal.adapter import Dim, bounds, if_negative, limits, normalize_axis
 from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.lowerings.resampling import COORDINATES, ROUNDINGS, Axis, Method, resample
 from nnhal_onnx.registry import lowers
@@ -175,7 +175,7 @@ def _agrees(b: Builder, axis: Axis, method: Method, attributes: dict[str, Any]) 
             scale = np.array(multiple)
         # Only for a power of two is the inverse exact.
         return scale is not None and not aligned and math.frexp(scale)[0] == 0.5
-    if scale is None:
+    if scale is None or max(size, count) > limits.ENTRIES.most:
         return False
     trial = Builder()
     places = trial.shaped(trial.arange(size, np.float32), 1, size, 1)

@@ -1,6 +1,7 @@
 """Reading images at positions that are data."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import TypeAlias
@@ -8,7 +9,7 @@ from typing import TypeAlias
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, product
+from nnhal.adapter import Dim, limits, product
 from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.lowerings.convolution import geometry, kernel_of
 from nnhal_onnx.lowerings.resampling import kernel
@@ -33,6 +34,7 @@ def _terms(b: Builder, x: Value, images: Value, axes: Sequence[_Taps]) -> Iterat
     `images` indexes the first axis, and broadcasts with the places.
     """
     rows = b.shaped(x, product(x.shape[:-1]), x.shape[-1])
+    limits.ENTRIES.check(math.prod(map(len, axes)), "its window")
     for taps in itertools.product(*axes):
         row, inside = images, b.constant(True)
         for (place, _), size in zip(taps, x.shape[1:-1], strict=True):

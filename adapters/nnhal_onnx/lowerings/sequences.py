@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, DType, Expr, normalize_axis, product
+from nnhal.adapter import Dim, DType, Expr, limits, normalize_axis, product
 from nnhal_onnx.builder import Body, Builder, require
 from nnhal_onnx.lowerings.slicing import cut
 from nnhal_onnx.registry import lowers
@@ -182,6 +182,7 @@ def split_to_sequence(
     if split is None or b.integers(b.fillers.get(split, split)) == [1]:
         rows = b.move_axis(b.unsqueeze(x, axis + 1) if keepdims or split else x, axis, 0)
         if not isinstance(size, Expr):
+            limits.ENTRIES.check(size, "its result")
             return Listed(tuple(b.pick(rows, 0, i) for i in range(size)), x.dtype)
         shapes = b.broadcast(b.shape_tensor(rows.shape[1:]), shape=(size, rows.rank - 1))
         return Ragged(b.shaped(rows, product(x.shape)), shapes, rows)

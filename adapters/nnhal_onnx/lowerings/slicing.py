@@ -1,5 +1,6 @@
 """Operators that cut or extend their input."""
 
+from itertools import accumulate
 from typing import Literal
 
 import numpy as np
@@ -72,7 +73,8 @@ def cut(b: Builder, x: Value, axis: int, sizes: list[Dim]) -> list[Value]:
     require(not differ(total, size), f"{problem}: {sizes} and {size}")
     if total != size:
         b.check(b.equal(total, size), message=problem)
-    return [b.narrow(x, axis, sum(sizes[:i]), part) for i, part in enumerate(sizes)]
+    starts = accumulate(sizes, initial=0)
+    return [b.narrow(x, axis, start, part) for start, part in zip(starts, sizes, strict=False)]
 
 
 @lowers("Split")

@@ -109,13 +109,15 @@ def _sparse_places(tensor: Tensor, sparsity: Sparsity) -> Array:
         raise InvalidModelError(f"the sparse tensor '{tensor.name}' has inconsistent levels")
     columns: list[Array] = []
     count = 1
+    # A place leads to a stored element, of two bits at the least, or to a stored segment.
+    most = 4 * tensor.data.size + sum(len(level.segments) for level in sparsity.levels)
     for level in sparsity.levels:
         if level.size is None:
             lengths = np.diff(level.segments)
             sound = len(lengths) == count and lengths.sum() == len(level.indices)
         else:
             lengths = np.full(count, level.size)
-            sound = max(count, 1) * level.size <= math.prod(tensor.shape)
+            sound = max(count, 1) * level.size <= most
         if not sound or (lengths < 0).any():
             raise InvalidModelError(f"the sparse tensor '{tensor.name}' has inconsistent segments")
         last = level.indices if level.size is None else np.tile(np.arange(level.size), count)

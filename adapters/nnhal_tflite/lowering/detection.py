@@ -7,7 +7,7 @@ from dataclasses import MISSING, dataclass, fields
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Dim, minimum
+from nnhal.adapter import Dim, limits, minimum
 from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
 
 
@@ -83,6 +83,7 @@ def _fast(b: Builder, boxes: Value, scores: Value, settings: _Settings) -> Seque
 def _regular(b: Builder, boxes: Value, scores: Value, settings: _Settings) -> Sequence[Value]:
     """One suppression for each class, and then the best of all."""
     limit, count = min(settings.detections_per_class, settings.max_detections), scores.shape[0]
+    limits.ENTRIES.check(settings.num_classes, "its list of classes")
     by_class = b.reshape(b.transpose(scores, perm=[1, 0]), shape=[-1])
     columns = [b.narrow(by_class, 0, label * count, count) for label in range(settings.num_classes)]
     survivors = [_survivors(b, boxes, column, limit, settings) for column in columns]

@@ -12,7 +12,7 @@ from typing import Literal
 import numpy as np
 
 from nnhal import Builder, Quantization, UnsupportedError, Value
-from nnhal.adapter import product
+from nnhal.adapter import limits, product
 
 Scheme = Literal["int8", "symmetric"]
 
@@ -57,6 +57,7 @@ def rounded(b: Builder, x: Value, samples: int, scheme: Scheme) -> Value:
     channels = x.shape[-1]
     if not isinstance(channels, int):
         raise UnsupportedError("the number of its input's channels must be fixed")
+    limits.FOLDING.check(channels, "its identity")
     ones = b.constant(np.ones((channels, 1, 1), np.int8), quantization=Quantization((1.0,), (0,)))
     lines = b.reshape(x, shape=[product(x.shape[:samples]), product(x.shape[samples:-1]), channels])
     return b.reshape(b.dynamic_conv(lines, ones, groups=channels, scheme=scheme), shape=x.shape)

@@ -1,12 +1,13 @@
 """Reading and writing at indices that are data."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal
 
 import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
-from nnhal.adapter import Dim, Operand, bounds, maximum, normalize_axis, product
+from nnhal.adapter import Dim, Operand, bounds, limits, maximum, normalize_axis, product
 from nnhal_tflite.lowering import hybrid
 from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
 
@@ -120,8 +121,8 @@ def segment_sum(op: Operation, x: Value, segments: Value) -> Value:
 def unsorted_segment(op: Operation, x: Value, segments: Value, count: Value) -> Value:
     b, combine = op.b, _SEGMENTS[op.name]
     (rows,) = b.dims(count, min=0)
-    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
-    neutral = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[combine]
+    ends = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    neutral = {"add": 0, "mul": 1, "max": ends.min, "min": ends.max}[combine]
     # Negative segments are dropped: they go to an extra first row.
     start = b.broadcast(b.constant(neutral, x.dtype), shape=[rows + 1, *x.shape[segments.rank :]])
     targets = b.unsqueeze(b.add(b.maximum(segments, -1), 1), -1)
@@ -187,6 +188,7 @@ def stablehlo_gather(op: Operation, x: Value, indices: Value) -> Value:
     batch, depth = indices.shape[:-1], len(mapped)
     starts = b.reshape(indices, shape=[product(batch), *[1] * depth, depth])
     last = b.shape_tensor([x.shape[axis] - sizes[axis] for axis in mapped])
+    limits.FOLDING.check(depth * math.prod(sizes[axis] for axis in mapped), "its window")
     offsets = np.moveaxis(np.indices([sizes[axis] for axis in mapped], np.int64), 0, -1)
     order = [*mapped, *(axis for axis in range(x.rank) if axis not in mapped)]
     kept = [size if axis in mapped else sizes[axis] for axis, size in enumerate(x.shape)]

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import DType, normalize_axis
+from nnhal.adapter import DType, limits, normalize_axis
 from nnhal_tflite.file import schema, tensors
 from nnhal_tflite.file.records import Operator, Subgraph, Tensor
 
@@ -145,6 +145,7 @@ class Operation:
         known = self.b.known(x)
         if known is None or known.dtype == object:
             raise UnsupportedError(f"its {role} must be constant")
+        limits.ENTRIES.check(known.size, f"its {role}")
         return list(known.ravel().tolist())
 
     def number(self, x: Value, role: str) -> Any:

@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Array
+from nnhal import Builder, InvalidModelError, UnsupportedError, Value
 from nnhal_tflite.lowering.operation import Complex, Item, Operation, lowers, require
 
 # The transform is a product with a matrix, whose size is the square of the length.
 _LONGEST = 8192
 
 
-def _waves(frequencies: int, samples: int, length: int) -> tuple[Array, Array]:
-    """The real and imaginary parts of the transform's matrix, `[frequencies, samples]`."""
-    angles = np.outer(np.arange(frequencies), np.arange(samples)) % length * (-2 * np.pi / length)
-    return np.cos(angles).astype(np.float32), np.sin(angles).astype(np.float32)
+def _waves(b: Builder, frequencies: int, length: int) -> tuple[Value, Value]:
+    """The real and imaginary parts of the transform's matrix, `[frequencies, length]`."""
+    turns = b.rem(b.mul(b.unsqueeze(b.iota(count=frequencies), 1), b.iota(count=length)), length)
+    angles = b.mul(b.cast(turns, dtype=np.float64), -2 * np.pi / length)
+    return b.cast(b.cos(angles), dtype=np.float32), b.cast(b.sin(angles), dtype=np.float32)
 
 
 @lowers("RFFT2D")
@@ -23,10 +23,10 @@ def rfft_2d(op: Operation, x: Value, lengths: Value) -> Complex:
     if max(height, width) > _LONGEST:
         raise UnsupportedError(f"transforms longer than {_LONGEST} are not supported")
     x = b.pad_axis(b.pad_axis(x, -1, 0, width - x.shape[-1]), -2, 0, height - x.shape[-2])
-    real, imaginary = (b.linear(x, part) for part in _waves(width // 2 + 1, width, width))
+    real, imaginary = (b.linear(x, part) for part in _waves(b, width // 2 + 1, width))
     if height == 1:
         return Complex(real, imaginary)
-    cos, sin = map(b.constant, _waves(height, height, height))
+    cos, sin = _waves(b, height, height)
     return Complex(
         b.sub(b.mat_mul(cos, real), b.mat_mul(sin, imaginary)),
         b.add(b.mat_mul(sin, real), b.mat_mul(cos, imaginary)),

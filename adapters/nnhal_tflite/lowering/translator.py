@@ -17,6 +17,7 @@ from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
 from nnhal_tflite.lowering.custom import mapped_lowering
 from nnhal_tflite.lowering.operation import LOWERINGS, Complex, Item, Lowering, Operation, require
 
+_MISFITS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 _WAY_OUT = (
     "Convert the model again without them, or give nnhal the TensorFlow, Keras or PyTorch model "
     "that it came from."
@@ -123,7 +124,7 @@ class Translator:
         except _AfterRefusal:
             pass
         # Python's own errors come from operands of a rank or a length that the operator forbids.
-        except (InvalidModelError, ArithmeticError, IndexError, TypeError, ValueError) as error:
+        except (InvalidModelError, *_MISFITS) as error:
             if not self._refusals:
                 raise InvalidModelError(
                     f"{operator.name} ({source}) is invalid: {error}"

@@ -86,7 +86,7 @@ class KnowledgeMethods(OperatorMethods):
         """
         count = value.type.size
         if not isinstance(count, Expr):
-            limits.SIZES.check(count, f"the list {value.type}")
+            limits.ENTRIES.check(count, f"the list {value.type}")
         known = self.known(value)
         if known is not None:
             return tuple(as_dim(item) for item in known.flat)

@@ -17,6 +17,7 @@ from nnhal.driver.contract import Execution, Settings
 from nnhal.errors import DriverError, Error, InvalidArgumentError
 from nnhal.execution.certainty import suits_all_sizes
 from nnhal.execution.recent import Recent
+from nnhal.graph import limits
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.evaluation import evaluate
 from nnhal.graph.nodes import Graph, Node, Value
@@ -26,6 +27,7 @@ from nnhal.graph.types import Array
 from nnhal.isolation.proxy import KeepsCrashing
 from nnhal.isolation.supervisor import caller
 from nnhal.model.program import Program
+from nnhal.ops.work import reference_cost
 from nnhal.scheduling.request import Request
 from nnhal.scheduling.scheduler import Claim
 
@@ -249,6 +251,12 @@ class ShapeStep(Step):
             for node in graph.nodes
         ]
         self._last: tuple[Sizes, Frame] = {}, {}
+
+    def prepare(self, sizes: Sizes) -> None:
+        """Leaves to a run what is too much for a compilation."""
+        given = all(name in sizes for name in self._symbols)
+        if given and sum(reference_cost(n, sizes) for n in self.graph.nodes) <= limits.FOLDING.most:
+            super().prepare(sizes)
 
     def _make(self, sizes: Sizes) -> Frame:
         frame: Frame = {}

@@ -34,8 +34,8 @@ TENSOR_BYTES = Limit(1 << 40, "bytes")
 FOLDING = Limit(1 << 29, "elements to compute from constants")
 # Each stored element adds this to FOLDING: weights are unpacked, scaled and transposed.
 FOLDING_PER_STORED = 32
-# Those that one tensor gives as a shape, as the parts of a split, and so on.
-SIZES = Limit(1 << 16, "sizes")
+# Of a list that is gone through one by one: sizes, parts of a split, taps of an unrolled window.
+ENTRIES = Limit(1 << 16, "entries")
 # A symbolic size, written out in its canonical form.
 SIZE_LENGTH = Limit(1 << 16, "characters")
 SIZE_DEPTH = Limit(20, "levels of nested functions")

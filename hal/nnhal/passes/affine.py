@@ -6,6 +6,7 @@ from nnhal import ops
 from nnhal.graph import pages
 from nnhal.graph.nodes import Node, Value
 from nnhal.graph.types import Array
+from nnhal.passes.folding import MOST_NEW_ELEMENTS
 from nnhal.passes.rewriter import Rewriter, rule
 
 _WEIGHTED = (ops.Conv, ops.ConvTranspose, ops.Linear)
@@ -17,7 +18,7 @@ def _per_channel(b: Rewriter, value: Value, x: Value) -> Array | None:
     data, channels = b.data(value), x.shape[-1] if x.rank else None
     if data is None or data.ndim > x.rank or not isinstance(channels, int):
         return None
-    if set(data.shape[:-1]) - {1} or data.size not in (1, channels):
+    if set(data.shape[:-1]) - {1} or data.size not in (1, channels) or channels > MOST_NEW_ELEMENTS:
         return None
     return np.broadcast_to(data.reshape(-1), channels).astype(np.float64)
 

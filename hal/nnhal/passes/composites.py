@@ -2,10 +2,7 @@
 
 import math
 
-import numpy as np
-
 from nnhal import ops
-from nnhal.graph import dims
 from nnhal.graph.nodes import Node, Value
 from nnhal.passes import attention
 from nnhal.passes.algebra import close, factors, polynomial, shifted
@@ -95,7 +92,7 @@ def _centered(b: Rewriter, value: Value) -> tuple[Value, Value] | None:
 
 
 def _filled(b: Rewriter, x: Value, number: float) -> Value:
-    return b.constant(np.full(dims.static(x.shape[-1:]), number), x.dtype)
+    return b.broadcast(b.constant(number, x.dtype), shape=x.shape[-1:])
 
 
 @rule(ops.Mul, ops.Div)

@@ -10,7 +10,7 @@ from nnhal.graph.nodes import Node, Value, constant
 from nnhal.passes.rewriter import Rewriter, rule
 
 # A result that is larger than both this and its inputs is cheaper to compute than to store.
-_MOST_NEW_ELEMENTS = 1 << 22
+MOST_NEW_ELEMENTS = 1 << 22
 
 
 def _folded(node: Node) -> Sequence[Value] | None:
@@ -18,7 +18,7 @@ def _folded(node: Node) -> Sequence[Value] | None:
     if len(inputs) < len(node.inputs) or node.symbols or node.op.binds or node.op.subgraphs:
         return None
     size = sum(dims.static(value.type.size for value in node.outputs))
-    if size > max(_MOST_NEW_ELEMENTS, sum(array.size for array in inputs)):
+    if size > max(MOST_NEW_ELEMENTS, sum(array.size for array in inputs)):
         return None
     try:
         results = evaluate(node, inputs)
