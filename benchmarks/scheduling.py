@@ -20,6 +20,7 @@ _URGENT, _HEAVY = "mobilenet_v2", "resnet50"
 _CALLS_A_BLOCK = 20
 # Between two urgent calls: none, and enough for the heavy model to take the cores back.
 _GAPS_SECONDS = (0.0, 0.01)
+_TRIVIAL: list[tuple[str, str, list[int | str]]] = [("Relu", "x", [1, 8]), ("Add", "ab", ["n", 8])]
 _TRIVIAL_CALLS = 200
 
 
@@ -153,7 +154,7 @@ def one_operator(bench: Bench) -> None:
 
     onnxruntime.disable_telemetry_events()
     rows = []
-    for operator, names, shape in (("Relu", "x", [1, 8]), ("Add", "ab", ["n", 8])):
+    for operator, names, shape in _TRIVIAL:
         *sources, result = (
             helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in names + "y"
         )
