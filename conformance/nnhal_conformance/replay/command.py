@@ -45,7 +45,7 @@ class ReplayCommand:
         for name in ("driver", "driver-option", "failures"):
             add(f"--{name}", **FLAGS[name])
         hung = "after which a call counts as hung (default: 600)"
-        add("--timeout", **FLAGS["timeout"] | {"default": 600.0, "help": hung})
+        add("--timeout", type=FLAGS["timeout"]["type"], default=600.0, metavar="SECONDS", help=hung)
         add(
             "--fallback",
             action=argparse.BooleanOptionalAction,

@@ -16,7 +16,6 @@ class Detour:
         self, graph: Graph, device: OpenDevice, options: Mapping[str, Any], fallback: bool
     ) -> None:
         model, settings, name = model_of(graph), device.settings, device.info.name
-        given = {"precision": settings.precision, "preference": settings.preference}
         with warnings.catch_warnings(action="ignore"):
             self._compiled = nnhal.compile(
                 model,
@@ -25,7 +24,8 @@ class Detour:
                     fallback=fallback,
                     threads=settings.threads,
                     driver_options={device.info.driver: dict(options)},
-                    **given,
+                    precision=nnhal.Precision(settings.precision),
+                    preference=nnhal.Preference(settings.preference),
                 ),
             )
         report, sources = self._compiled.report, {op.name: op.source for op in model.ops}

@@ -140,7 +140,7 @@ class _Player:
         if result and result.status == "unfit":
             return Outcome("skipped", "the recorded data was unfit")
         outcome = self._prepare(call, graph)
-        _, prepared = self._partitions[call.call]
+        prepared = self._partitions[call.call][1]
         if isinstance(prepared, Partition) and (data := prepared.export()) is not None:
             imported = prepared.context.import_partition(graph, data)
             self._partitions[call.call] = graph, imported or prepared
@@ -150,7 +150,7 @@ class _Player:
         del self._partitions[call.partition]
 
     def _execute(self, call: Call, graph: Graph, inputs: list[Array]) -> Outcome:
-        _, partition = self._partitions[call.partition]
+        partition = self._partitions[call.partition][1]
         if isinstance(partition, Detour):
             return Outcome(outputs=partition.run(inputs))
         # A slower machine must not miss a deadline that the recorded one met.
@@ -165,7 +165,7 @@ class _Player:
         return Outcome(outputs=partition.run([x.copy() for x in inputs], execution))
 
     def _export_partition(self, call: Call, **_: Any) -> None:
-        _, partition = self._partitions[call.partition]
+        partition = self._partitions[call.partition][1]
         if isinstance(partition, Partition):
             partition.export()
 

@@ -33,7 +33,13 @@ def encode_graph(graph: Graph, store: Callable[[Value], str]) -> dict[str, Any]:
 
 def decode_graph(encoded: Mapping[str, Any], fetch: Callable[[str, TensorType], Value]) -> Graph:
     """The graph, validated. `fetch` gives the constant that has a name from `store` and a type."""
-    blank = {"inputs": (), "outputs": (), "states": {}, "structure": None, "checksums": {}}
+    blank: dict[str, Any] = {
+        "inputs": (),
+        "outputs": (),
+        "states": {},
+        "structure": None,
+        "checksums": {},
+    }
     try:
         record = schema.ModelRecord.model_validate({**encoded, **blank})
         decoder = _Fetching(record, fetch)
