@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { LEAST_SLAB = 128 << 10, GREATEST_SLAB = 128 << 20 };
+enum { LEAST_SLAB = 128 << 10, GREATEST_SLAB = 128 << 20, PREFETCH_REACH = 256 << 10, PAGE = 4096 };
 
 static WeightEntry *probe(WeightEntry *entries, int64_t capacity, const WeightKey *key) {
     for (uint64_t i = key->constant_id * 0x9e3779b97f4a7c15u >> 32;; i++) {
@@ -31,19 +31,25 @@ static bool make_room(Weights *weights, int64_t more) {
     return true;
 }
 
-/* Slabs grow with the model, so a small one stays small and a large one gets huge pages. */
+/* Slabs grow with the model, so a small one stays small and a large one gets huge pages.
+ *
+ * Kernels prefetch past the end of their weights, where the next operator's lie. On a page that is
+ * not in memory, every such prefetch walks the page tables, so the pages there are touched too. */
 static void *allocate(Weights *weights, int64_t bytes) {
     bytes = round_up(bytes, CACHE_LINE);
-    if (!weights->slabs || weights->slabs->size - weights->used < bytes) {
+    const int64_t room = bytes + lesser(2 * bytes, PREFETCH_REACH);
+    if (!weights->slabs || weights->slabs->size - weights->used < room) {
         int64_t usual = clamped(4 * weights->total, LEAST_SLAB, GREATEST_SLAB);
-        Slab *slab = slab_create(greater(bytes, usual));
+        Slab *slab = slab_create(greater(room, usual));
         if (!slab)
             return NULL;
         slab->next = weights->slabs;
         weights->slabs = slab;
         weights->used = 0;
     }
-    void *data = weights->slabs->data + weights->used;
+    char *data = weights->slabs->data + weights->used;
+    for (int64_t at = room - 1; at >= bytes; at -= PAGE)
+        data[at] = 0;
     weights->used += bytes;
     weights->total += bytes;
     return data;

@@ -82,9 +82,12 @@ static void point_run(Source *source, const Pixel *pixel, const Pixel *tap, cons
     const float *row = source->x + line * w->sizes[WIDTH] * channels;
     int64_t column =
         window_start(w, WIDTH, pixel->at[WIDTH]) + tap->at[WIDTH] * w->dilations[WIDTH];
-    for (int64_t i = 0; i < count; i++, column += stride)
-        pointers[i] = column >= 0 && column <= last ? row + column * channels
-                                                    : padded_run(source, row, column);
+    for (; count && column < 0; count--, column += stride)
+        *pointers++ = padded_run(source, row, column);
+    for (; count && column + (count - 1) * stride > last; count--)
+        pointers[count - 1] = padded_run(source, row, column + (count - 1) * stride);
+    for (int64_t i = 0, at = column * channels; i < count; i++, at += stride * channels)
+        pointers[i] = row + at;
 }
 
 static void point_rows(const Convolution *conv, const Piece *piece, const float *x) {

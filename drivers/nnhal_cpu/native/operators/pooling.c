@@ -19,7 +19,7 @@ nnhal_status check_average_pool(Check *check) {
     return NNHAL_OK;
 }
 
-Taps pool_taps(const Window *w, const Pixel *pixel, const void *x, int64_t size) {
+static Taps pool_taps(const Window *w, const Pixel *pixel, const void *x, int64_t size) {
     Taps taps = {.channels = w->channels};
     int64_t first = 0, pitch = w->channels;
     for (int axis = WIDTH; axis >= DEPTH; pitch *= w->sizes[axis--]) {
@@ -33,6 +33,15 @@ Taps pool_taps(const Window *w, const Pixel *pixel, const void *x, int64_t size)
     }
     taps.first = (const char *)x + (first + pixel->sample * pitch) * size;
     return taps;
+}
+
+void move_taps(Taps *taps, const Window *w, const Pixel *pixel, const void *x, int64_t size) {
+    const int64_t start = window_start(w, WIDTH, pixel->at[WIDTH]), stride = w->strides[WIDTH];
+    const int64_t last = start + (w->taps[WIDTH] - 1) * w->dilations[WIDTH];
+    if (taps->first && pixel->at[WIDTH] && start >= stride && last < w->sizes[WIDTH])
+        taps->first = (const char *)taps->first + stride * w->channels * size;
+    else
+        *taps = pool_taps(w, pixel, x, size);
 }
 
 double counted_taps(const Pool *pool, const Pixel *pixel) {
@@ -68,8 +77,8 @@ static void pool_pixels(const void *argument, int64_t begin, int64_t end, int wo
     const void *x = input(call, 0);
     (void)worker;
     Pixel pixel = pixel_at(w->out_sizes, begin);
-    for (; begin < end; begin++, next_pixel(w->out_sizes, &pixel)) {
-        const Taps taps = pool_taps(w, &pixel, x, size);
+    for (Taps taps = {0}; begin < end; begin++, next_pixel(w->out_sizes, &pixel)) {
+        move_taps(&taps, w, &pixel, x, size);
         void *out = (char *)output(call, 0) + begin * w->channels * size;
         if (call->node->number == NNHAL_OP_AVERAGE_POOL)
             call->kernels->average_pool(out, &taps, (float)counted_taps(pool, &pixel));

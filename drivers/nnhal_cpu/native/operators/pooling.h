@@ -12,7 +12,8 @@ typedef struct Pool {
 nnhal_status check_max_pool(Check *check);
 nnhal_status check_average_pool(Check *check);
 
-/* The taps of the window at `pixel` that lie on `x`, whose elements have `size` bytes. */
-Taps pool_taps(const Window *window, const Pixel *pixel, const void *x, int64_t size);
+/* Finds the taps of the window at `pixel` that lie on `x`, whose elements have `size` bytes. `taps`
+ * is zeroed, or those of the pixel before. */
+void move_taps(Taps *taps, const Window *window, const Pixel *pixel, const void *x, int64_t size);
 /* What an average at `pixel` divides by. */
 double counted_taps(const Pool *pool, const Pixel *pixel);

@@ -136,14 +136,21 @@ void KERNEL(find_greatest)(int64_t *out, const uint8_t *x, int64_t rows, int64_t
         for (int64_t first = 0; first < length; first += SAFE_COUNT) {
             const int64_t run = lesser(SAFE_COUNT, length - first);
             Ints keys = i_set(0);
-            EACH_VECTOR(run, const Ints levels = i_load_bytes(x + first + i, n) ^ flip;
-                        const Ints places = SAFE_COUNT - 1 - (int32_t)i - i_load(lanes);
-                        keys = i_max(keys, (levels * SAFE_COUNT | places) & (i_load(lanes) < n)));
-            UNROLL for (int round = 1; round < LANES; round *= 2) keys = i_max(
-                (Ints)v_zip_low((Vec)keys, (Vec)keys), (Ints)v_zip_high((Vec)keys, (Vec)keys));
-            if (keys[0] / SAFE_COUNT > best || length <= SAFE_COUNT) {
-                best = keys[0] / SAFE_COUNT;
-                out[row] = first + (~keys[0] & (SAFE_COUNT - 1));
+#define MEET(at, n)                                                                                \
+    keys = i_max(keys, ((i_load_bytes(x + first + (at), n) ^ flip) * SAFE_COUNT |                  \
+                        (SAFE_COUNT - 1 - (int32_t)(at) - i_load(lanes))) &                        \
+                           (i_load(lanes) < n))
+            /* The last vector may overlap the one before. */
+            for (int64_t i = 0; run >= LANES && i < run; i += LANES)
+                MEET(lesser(i, run - LANES), LANES);
+            if (run < LANES)
+                MEET(0, (int)run);
+            int32_t key = 0;
+            for (int lane = 0; lane < LANES; lane++)
+                key = keys[lane] > key ? keys[lane] : key;
+            if (key / SAFE_COUNT > best || length <= SAFE_COUNT) {
+                best = key / SAFE_COUNT;
+                out[row] = first + (~key & (SAFE_COUNT - 1));
             }
         }
     }

@@ -27,8 +27,8 @@ static void pool_pixels(const void *argument, int64_t begin, int64_t end, int wo
     char *out = output(call, 0);
     (void)worker;
     Pixel pixel = pixel_at(w->out_sizes, begin);
-    for (; begin < end; begin++, next_pixel(w->out_sizes, &pixel)) {
-        const Taps taps = pool_taps(w, &pixel, x, storage_size(folding.from.storage));
+    for (Taps taps = {0}; begin < end; begin++, next_pixel(w->out_sizes, &pixel)) {
+        move_taps(&taps, w, &pixel, x, storage_size(folding.from.storage));
         if (folding.combine == COMBINE_ADD)
             folding.divisor = (float)counted_taps(pool, &pixel);
         call->context->quantized->fold_taps(&folding, out + begin * pitch, &taps);

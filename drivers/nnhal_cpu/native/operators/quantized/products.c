@@ -82,7 +82,12 @@ static void multiply_pieces(const void *argument, int64_t begin, int64_t end, in
                      (p->shares_rows ? place / p->instances : place % row_blocks) * p->row_block,
                      .offsets = offsets};
         rows.count = lesser(p->row_block, p->rows - rows.first);
-        p->locate(call->node, &rows);
+        if (p->stages_blocks) {
+            rows.out_stride = p->factors.columns;
+            rows.at = rows.first * rows.out_stride;
+        } else {
+            p->locate(call->node, &rows);
+        }
         if (block.grids)
             gather_grids(call, grids, &rows);
         if (p->stages_blocks) {
