@@ -63,7 +63,7 @@ def overhead(bench: Bench) -> None:
 def hangs(bench: Bench) -> None:
     b = nnhal.Builder()
     b.output("y", b.sqrt(b.input("x", "float32", [])))
-    options = nnhal.Options(devices=["hanging"], fallback=False, isolation="process")
+    options = nnhal.Options(devices=["hanging"], fallback=False, isolation=nnhal.Isolation.PROCESS)
     lateness, recovery = [], []
     register(Hanging())
     with nnhal.compile(b.build(), options=options) as compiled:

@@ -15,15 +15,17 @@ from tests.hal.graphs import assert_close, model_of, normal, on
 from tests.isolation.faulty import workers
 
 slow = pytest.mark.slow
-WEIGHTS = normal(256, 256) / 16
+WEIGHTS = normal(128, 32) / 6
+SAMPLES = 25
 
 
-def attention():
-    def build(b, x):
-        y = b.linear(x, WEIGHTS)
-        return b.mat_mul(b.softmax(b.mat_mul(y, b.transpose(x, perm=[1, 0])), axis=-1), x)
+def network():
+    return model_of(lambda b, x: b.softmax(b.linear(x, WEIGHTS), axis=-1), x=["length", 32])
 
-    return model_of(build, x=["length", 256])
+
+def check(compiled, x):
+    powers = np.exp(x[-1].astype(float) @ WEIGHTS.T)
+    assert_close([compiled(x)[-1]], [np.float32(powers / powers.sum())])
 
 
 def usage():
@@ -34,20 +36,20 @@ def usage():
 
 def lengths(device, isolation, count):
     """The longest come first, so that what the others add is a leak."""
-    with nnhal.compile(attention(), options=on(device, isolation=isolation)) as compiled:
-        x = normal(count, 256) / 4
+    with nnhal.compile(network(), options=on(device, isolation=isolation)) as compiled:
+        x = normal(count, 32)
         for length in range(count, 0, -1):
-            y = compiled(x[:length])
-            yield usage()
-        assert_close([y], [x[:1]])
+            check(compiled, x[:length])
+            if length % (count // SAMPLES) == 0:
+                yield usage()
 
 
 def cycles(device, isolation, count):
-    x = normal(1, 256)
-    for _ in range(count):
-        with nnhal.compile(attention(), options=on(device, isolation=isolation)) as compiled:
-            assert_close([compiled(x)], [x])
-        yield usage()
+    for cycle in range(count):
+        with nnhal.compile(network(), options=on(device, isolation=isolation)) as compiled:
+            check(compiled, normal(1, 32))
+        if cycle % (count // SAMPLES) == 0:
+            yield usage()
 
 
 def growth(name, *arguments):

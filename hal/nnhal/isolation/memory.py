@@ -77,7 +77,7 @@ def _unmap(address: int, size: int, owner: int) -> None:
 @cache
 def _libc() -> ctypes.CDLL:
     libc = ctypes.CDLL(None, use_errno=True)
-    span, number = [ctypes.c_void_p, ctypes.c_size_t], ctypes.c_int
+    span, number = (ctypes.c_void_p, ctypes.c_size_t), ctypes.c_int
     libc.mmap.restype = ctypes.c_void_p
     libc.mmap.argtypes = [*span, number, number, number, ctypes.c_long]
     libc.madvise.argtypes, libc.munmap.argtypes = [*span, number], span

@@ -9,7 +9,7 @@ import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from pydantic import BaseModel, JsonValue, TypeAdapter
@@ -20,7 +20,6 @@ from nnhal.driver.registry import Device
 from nnhal.graph.types import Array, TensorType
 from nnhal.isolation import memory
 
-_Value = TypeVar("_Value")
 Parts = Sequence[bytes | memoryview]
 _ERRORS = {kind.__name__: kind for kind in errors.Error.__subclasses__()}
 
@@ -74,7 +73,7 @@ def failure(error: errors.Error) -> Parts:
     return [to_json({"error": kind, "message": message, "operation": operation})]
 
 
-def result(parts: Sequence[memoryview], kind: type[_Value] | Any) -> _Value:
+def result(parts: Sequence[memoryview], kind: Any) -> Any:
     """A reply's value, or its error raised. `ValueError` is for a reply that is not a `kind`."""
     value: object = None
     if parts:
@@ -83,8 +82,7 @@ def result(parts: Sequence[memoryview], kind: type[_Value] | Any) -> _Value:
             raised = _ERRORS.get(outcome.error, errors.DriverError)
             raise raised(outcome.message, operation=outcome.operation)
         value = bytes(parts[1]) if parts[1:] else outcome.value
-    checked: _Value = _adapter(kind).validate_python(value)
-    return checked
+    return _adapter(kind).validate_python(value)
 
 
 @cache
