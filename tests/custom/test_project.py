@@ -124,6 +124,12 @@ def test_the_saver_records_it_for_a_replay(model, tmp_path, capsys):
     own = {"saver": {"output_dir": tmp_path / "recording", "forward": "cpu"}}
     run(model, on("saver", driver_options=own))
     assert main(["replay", str(tmp_path / "recording"), "--device", "cpu"]) == 0
+    source = ["-I", nnhal.get_include(), tmp_path / "recording" / "saver_output.c"]
+    subprocess.run(["cc", "-Wall", "-Werror", *source, "-o", tmp_path / "c", "-ldl"], check=True)
+    program = [tmp_path / "c", nnhal.driver.OpenDevice("cpu").info.library]
+    assert b"identical to the recording" in subprocess.check_output(program)
+    moved = subprocess.run([*program, "--kernels", "/elsewhere"], capture_output=True)
+    assert (moved.returncode, b"/elsewhere/" in moved.stdout) == (1, True)
 
 
 def test_a_shipped_partition_is_used(model, device, tmp_path):
