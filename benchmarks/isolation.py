@@ -1,39 +1,16 @@
 """What running a driver in a worker costs, and how soon a caller is free of one that hangs."""
 
-import ctypes
 import time
-from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
 import nnhal
 from benchmarks import float_models, runtimes
 from benchmarks.bench import Bench, checked_error
-from nnhal.driver import Array, Execution, Graph, Settings, Traits, register, unregister
-from nnhal_reference import ReferenceDriver
+from benchmarks.hanging import Hanging
+from nnhal.driver import register, unregister
 
 _DEADLINE_SECONDS = 0.05
-
-
-class Hanging(ReferenceDriver):
-    """It promises to stop in time. A negative input freezes it, with the GIL held."""
-
-    name = "hanging"
-
-    def traits(self, device: int, settings: Settings) -> Traits:
-        return replace(super().traits(device, settings), interruptible=True)
-
-    def execute(
-        self,
-        partition: Graph,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        execution: Execution,
-    ) -> None:
-        if inputs[0].item() < 0:
-            ctypes.PyDLL(None).sleep(3600)
-        super().execute(partition, inputs, outputs, execution)
 
 
 def isolation(bench: Bench) -> None:

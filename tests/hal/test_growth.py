@@ -12,7 +12,7 @@ import pytest
 
 import nnhal
 from tests.hal.graphs import assert_close, model_of, normal, on
-from tests.isolation.faulty import workers
+from tests.isolation.watching import workers
 
 slow = pytest.mark.slow
 WEIGHTS = normal(128, 32) / 6

@@ -3,7 +3,8 @@ import gc
 import pytest
 
 from nnhal.driver import register, unregister
-from tests.isolation.faulty import Faulty, eventually, workers
+from tests.isolation.driver import Faulty
+from tests.isolation.watching import eventually, workers
 
 
 @pytest.fixture(autouse=True)

@@ -7,7 +7,7 @@ import pytest
 
 import nnhal
 from tests.hal.graphs import normal
-from tests.isolation.faulty import check, ended, eventually, isolated, layer, workers
+from tests.isolation.watching import check, ended, eventually, isolated, layer, workers
 
 X = {"x": normal(3, 4)}
 
@@ -35,7 +35,9 @@ def test_a_device_that_keeps_crashing_gives_way(faulty):
             check(compiled, device="cpu")
 
 
-@pytest.mark.parametrize("call", ["devices", "support", "prepare"])
+@pytest.mark.parametrize(
+    "call", [pytest.param("support", marks=pytest.mark.slow), "devices", "prepare"]
+)
 def test_a_crash_while_compiling_is_an_error_or_a_fallback(faulty, call):
     faulty.arm(call, "segfault", "segfault")
     with pytest.raises(nnhal.DriverError, match="signal 11"):

@@ -12,7 +12,8 @@ from nnhal.driver import NativeDriver, Signal, register, unregister
 from nnhal_cpu import driver as cpu_driver
 from tests.custom.definitions import blended
 from tests.hal.graphs import as_built, assert_close, model_of, normal, on
-from tests.isolation.faulty import Faulty, check, eventually, isolated, layer, workers
+from tests.isolation.driver import Faulty
+from tests.isolation.watching import check, eventually, isolated, layer, workers
 
 
 def test_threads_shapes_buffers_and_profiles():
@@ -62,11 +63,8 @@ def test_a_custom_operator_runs_whole_and_decomposed():
         assert_close([mixed, count], [np.minimum(x / 2, 3) + 1, (x > 0).sum(1, np.int32)])
 
 
-@pytest.mark.parametrize(
-    "device",
-    [pytest.param(name, marks=pytest.mark.slow) for name in ("openvino:CPU", "opencl:0")]
-    + ["onnxruntime:CPU"],
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("device", ["onnxruntime:CPU", "openvino:CPU", "opencl:0"])
 def test_a_vendor_driver_gets_its_typed_options(device):
     name = device.partition(":")[0]
     with pytest.raises(nnhal.InvalidArgumentError, match=rf"driver_options\['{name}'\]: nonsense"):

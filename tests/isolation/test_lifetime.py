@@ -10,7 +10,8 @@ import pytest
 
 import nnhal
 from nnhal.driver import register, unregister
-from tests.isolation.faulty import Faulty, check, ended, eventually, isolated, layer, workers
+from tests.isolation.driver import Faulty
+from tests.isolation.watching import check, ended, eventually, isolated, layer, workers
 
 ROOT = Path(__file__).parents[2]
 
@@ -18,7 +19,7 @@ ROOT = Path(__file__).parents[2]
 def script(tmp_path, code):
     """With no guard around its main code."""
     path = tmp_path / "script.py"
-    path.write_text("from tests.isolation.faulty import *\n" + textwrap.dedent(code))
+    path.write_text("from tests.isolation.watching import *\n" + textwrap.dedent(code))
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     return subprocess.Popen([sys.executable, "-u", path], env=environment, text=True, **pipes)
@@ -32,7 +33,8 @@ def shared_memory(process):
 
 def test_a_frozen_worker_dies_with_a_killed_host_that_has_forked(tmp_path):
     code = f"""
-        import pathlib, sys, threading
+        import os, pathlib, sys
+        from tests.isolation.driver import Faulty
         nnhal.driver.register(driver := Faulty(pathlib.Path({str(tmp_path)!r})))
         compiled = isolated(layer(), "faulty")
         check(compiled)
@@ -57,8 +59,9 @@ def test_a_frozen_worker_dies_with_a_killed_host_that_has_forked(tmp_path):
 
 def test_a_script_may_define_a_driver_and_an_operator_and_fork(tmp_path):
     code = """
-        import sys
+        import os, sys
         from nnhal import ops
+        from nnhal_reference import ReferenceDriver
         print("started")
 
         @ops.custom("script")
@@ -105,7 +108,6 @@ def test_a_worker_outlives_the_thread_that_compiled_and_ends_with_the_last_insta
 @pytest.mark.slow
 def test_no_driver_is_loaded_in_the_host(tmp_path):
     code = """
-        import sys
         weights = np.eye(4000, dtype="float32")
         big = model_of(lambda b, x: b.linear(x, weights), x=[8, 4000])
         x = normal(8, 4000)

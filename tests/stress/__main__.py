@@ -14,7 +14,7 @@ from contextlib import suppress
 import psutil
 
 import nnhal
-from tests.isolation.faulty import workers
+from tests.isolation.watching import workers
 from tests.stress.clients import MANNERS, Client, subjects
 
 HANG_SECONDS = 120
