@@ -41,6 +41,13 @@ file(GLOB loops CONFIGURE_DEPENDS ${native}/loops/*.c)
 list(REMOVE_ITEM sources ${kernels})
 set_source_files_properties(${kernels} ${loops} PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
+if(CMAKE_C_COMPILER_ID STREQUAL GNU)
+  # Interleaves the vectors that go through a function side by side, as Clang does unasked. In a
+  # file with matrix tiles, it would spill their sums.
+  set_property(SOURCE ${native}/kernels/elementwise.c ${native}/kernels/weighing.c APPEND
+               PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
+endif()
+
 add_library(nnhal_cpu SHARED ${sources})
 
 # Exported weights fit only the build that packed them, which a digest of its sources names.
@@ -67,7 +74,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx2 -DFOR_AVX2 ${avx2})
 endif()
 if(NNHAL_EMULATE_AVX512)
-  add_kernels(avx512 -DFOR_AVX512 -DEMULATED_AVX512 ${avx2} -O1 -w -Wno-psabi
+  add_kernels(avx512 -DFOR_AVX512 -DEMULATED_AVX512 ${avx2} -Og -w -Wno-psabi
               -I${CMAKE_CURRENT_SOURCE_DIR}/tests/cpu/emulation)
   set_source_files_properties(${native}/abi/context.c PROPERTIES COMPILE_DEFINITIONS
                               EMULATED_AVX512)

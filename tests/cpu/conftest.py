@@ -18,7 +18,8 @@ if library := os.environ.get("NNHAL_TEST_CPU_LIBRARY"):
 class Bench:
     """Builds small graphs, runs them straight on the driver, and compares with float64."""
 
-    def __init__(self):
+    def __init__(self, precision="exact"):
+        self.precision = precision
         self.random = np.random.default_rng(0)
 
     def normal(self, *shape):
@@ -32,7 +33,7 @@ class Bench:
         return graph_of(b.build())
 
     def prepare(self, graph, threads=2):
-        return OpenDevice("cpu", Settings(threads=threads)).context().prepare(graph)
+        return OpenDevice("cpu", Settings(self.precision, threads)).context().prepare(graph)
 
     def run(self, graph, arrays, threads=2):
         """The outputs, once it is sure that nothing around them or in the inputs has changed."""

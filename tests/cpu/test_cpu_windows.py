@@ -65,6 +65,20 @@ def test_transposed_convolution(bench, isa, geometry, channels, extension):
     bench.agrees(build, x, weights, bench.normal(groups * outputs), tolerance=5e-6)
 
 
+@pytest.mark.parametrize("window", [(2, 2), (1, 3), (4, 4)])
+@pytest.mark.parametrize("channels", [(1, 140, 19), (2, 3, 16)])
+def test_transposed_convolution_whose_windows_tile_the_output(bench, isa, window, channels):
+    groups, inputs, outputs = channels
+    weights = bench.normal(groups * outputs, *window, inputs)
+
+    def build(b, x, bias):
+        y = b.conv_transpose(x, b.constant(weights), bias, groups=groups, strides=window)
+        return b.leaky_relu(y, alpha=0.5)
+
+    x = bench.normal(2, 3, 101, groups * inputs)
+    bench.agrees(build, x, bench.normal(groups * outputs), tolerance=5e-6)
+
+
 @given(geometries(), st.sampled_from([1, 19, 70]), st.booleans())
 def test_pooling(bench, isa, geometry, channels, counted):
     sizes, window, attributes = geometry
@@ -134,3 +148,23 @@ def test_layers_on_large_images_run_in_bands(bench, seed):
         return b.add(conv(expanded, 12, 1), x)
 
     bench.agrees(build, bench.normal(2, 200, 40, 3), tolerance=5e-6)
+
+
+@pytest.mark.parametrize("shape", [(2, 1, 1, 24), (24,), (2, 1, 1, 1), (), (1, 70, 1, 24)])
+def test_gates_and_slopes_by_channel_run_in_bands(bench, shape):
+    def build(b, x, terms):
+        def conv(x):
+            return b.conv(x, b.constant(bench.normal(24, 1, 1, 24) / 5))
+
+        return b.add(b.prelu(conv(b.tanh(b.mul(terms, conv(b.mul(x, terms))))), terms), terms)
+
+    bench.agrees(build, bench.normal(2, 70, 41, 24), bench.normal(*shape), tolerance=5e-6)
+
+
+@pytest.mark.parametrize("shape", [(2, 35, 82, 24), (1, 70, 82, 24), (2, 70, 82, 12)])
+def test_layers_on_either_side_of_a_reshape_agree_on_their_rows(bench, shape):
+    def build(b, x):
+        x = b.reshape(b.conv(x, b.constant(bench.normal(24, 1, 1, 8))), shape=shape)
+        return b.max_pool(b.clamp(x, low=0), window=[3, 3])
+
+    bench.agrees(build, bench.normal(2, 70, 41, 8), tolerance=5e-6)

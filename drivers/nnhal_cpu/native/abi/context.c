@@ -36,8 +36,10 @@ static const struct {
 
 #ifdef EMULATED_AVX512
 #define HAS(feature) (strstr(feature, "avx512") || __builtin_cpu_supports(feature))
+#define IS_INTEL false
 #else
 #define HAS __builtin_cpu_supports
+#define IS_INTEL __builtin_cpu_is("intel")
 #endif
 
 static Isa best_isa(void) {
@@ -64,6 +66,16 @@ static const QuantizedKernels *quantized_kernels(Isa isa) {
 #endif
     (void)isa;
     return &quantized_scalar;
+}
+
+/* Intel's processors that have vdpbf16ps multiply no faster with it than in float32. */
+static const Pairing *pairing_for(Isa isa, const nnhal_settings *settings) {
+#ifdef __x86_64__
+    if (settings->precision == NNHAL_PRECISION_RELAXED && HAS("avx512bf16") && !IS_INTEL)
+        return isas[isa].kernels->pairing;
+#endif
+    (void)isa, (void)settings;
+    return NULL;
 }
 
 static nnhal_status choose_isa(Isa *isa, nnhal_error *error) {
@@ -101,12 +113,14 @@ nnhal_status get_traits(uint32_t device, const nnhal_settings *settings, nnhal_t
     TRY(read_settings(device, settings, &isa, error));
     if (NNHAL_HAS(nnhal_traits, traits, abilities))
         traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE;
-    traits->deviations = NNHAL_DEVIATION_WINOGRAD;
+    const bool paired = pairing_for(isa, settings);
+    traits->deviations = NNHAL_DEVIATION_WINOGRAD | (paired ? NNHAL_DEVIATION_HALF_FLOATS : 0);
     traits->ignored_settings =
-        settings->precision == NNHAL_PRECISION_EXACT ? 0 : NNHAL_SETTING_PRECISION;
-    snprintf(traits->fingerprint, sizeof traits->fingerprint, "%s %s%s", DRIVER_PROCESSOR,
+        settings->precision == NNHAL_PRECISION_EXACT || paired ? 0 : NNHAL_SETTING_PRECISION;
+    snprintf(traits->fingerprint, sizeof traits->fingerprint, "%s %s%s%s", DRIVER_PROCESSOR,
              isas[isa].name,
-             isa == ISA_AVX512 && quantized_kernels(isa)->multiplies_bytes ? " vnni" : "");
+             isa == ISA_AVX512 && quantized_kernels(isa)->multiplies_bytes ? " vnni" : "",
+             paired ? " bf16" : "");
     return NNHAL_OK;
 }
 
@@ -120,6 +134,7 @@ nnhal_status create_context(uint32_t device, const nnhal_settings *settings, Con
     context->threads = (int)lesser(settings->threads, MAX_THREADS);
     context->isa = isa;
     context->kernels = isas[isa].kernels;
+    context->pairing = pairing_for(isa, settings);
     context->quantized = quantized_kernels(isa);
     if (NNHAL_HAS(nnhal_settings, settings, tuning_size)) {
         context->choices.budget_ns = (int64_t)(fmin(fmax(settings->tuning_seconds, 0), 1e6) * 1e9);

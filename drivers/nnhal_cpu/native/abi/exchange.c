@@ -19,7 +19,8 @@ typedef struct Record {
 #define LIBRARY ((uintptr_t)export_partition)
 
 static uint64_t build_digest(const Context *context) {
-    return digest_word(digest_text(0, DRIVER_BUILD), context->isa);
+    return digest_word(digest_word(digest_text(0, DRIVER_BUILD), context->isa),
+                       context->pairing != NULL);
 }
 
 static uint64_t checksum(const Header *header) {

@@ -1,7 +1,7 @@
 /* Attention in blocks of keys, with a running softmax. Everything is transposed, with one query in
  * each lane: keys and values need no packing, and the softmax needs no sums across lanes. */
 #include "kernels/tile.h"
-#include "simd/functions.h"
+#include "kernels/weighing.h"
 
 /* out[row] = out[row] * keep + a[row] * panel, where `out` has the panel's width. */
 typedef struct Product {
@@ -11,13 +11,13 @@ typedef struct Product {
     const Vec *keep; /* NULL to overwrite */
 } Product;
 
-INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors) {
+INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors, bool paired) {
     Tile sums;
     EACH_CELL sums[r][v] = v_zero();
     const float *a[TILE_ROWS], *panel = p->panel;
     UNROLL for (int r = 0; r < rows; r++) a[r] = p->a + (row + r) * p->row_stride;
     for (int64_t k = 0, left = p->depth; left > 0; left--, k += p->depth_stride) {
-        tile_step(sums, a, k, panel, rows, vectors);
+        tile_step(sums, a, k, panel, rows, vectors, paired);
         panel += vectors * LANES;
     }
     float *out = p->out + row * vectors * LANES;
@@ -28,21 +28,62 @@ INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors) 
 }
 
 #define DEFINE(rows, vectors)                                                                      \
-    static void tile_##rows##x##vectors(const Product *p, int64_t row) {                           \
-        if (TILE_EXISTS(rows, vectors))                                                            \
-            multiply_tile(p, row, rows, vectors);                                                  \
+    static void tile_##rows##x##vectors(const Product *p, int64_t row, bool paired) {              \
+        if (TILE_EXISTS(rows, vectors) && CAN_PAIR && paired)                                      \
+            multiply_tile(p, row, rows, vectors, true);                                            \
+        else if (TILE_EXISTS(rows, vectors))                                                       \
+            multiply_tile(p, row, rows, vectors, false);                                           \
     }
 EACH_TILE_SHAPE(DEFINE)
 
-static void multiply(const Product *p, int64_t rows, int vectors) {
+static void multiply(const Product *p, int64_t rows, int vectors, bool paired) {
 #define ENTRY(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
     static __typeof__(tile_1x1) *const shapes[4][6] = {EACH_TILE_SHAPE(ENTRY)};
     const Tiling tiles = tiling(rows);
     for (int64_t i = 0, row = 0; i < tiles.count; i++) {
         const int height = tiles.height + (i < tiles.tall);
-        shapes[vectors - 1][height - 1](p, row);
+        shapes[vectors - 1][height - 1](p, row, paired);
         row += height;
     }
+}
+
+static void pair_in_place(float *panel, int64_t depth, int64_t width) {
+    if (CAN_PAIR)
+        PAIRING->panel(panel, &(Matrix){panel, depth, width, width, 1});
+}
+
+static void score(const Head *head, float *scores, const float *queries, int64_t first,
+                  int64_t keys, int vectors) {
+    Product p = {
+        scores, head->key + first * head->key_stride, queries, head->key_stride, 1, head->depth,
+        NULL};
+    if (CAN_PAIR && head->pairs) {
+        const Gemm rows = {keys, 1, p.a, p.row_stride, .b.depth = p.depth};
+        p.a = head->pairs;
+        p.row_stride = paired_stride(p.depth, LANES);
+        p.depth = ceil_div(p.depth, 2);
+        PAIRING->rows(head->pairs, p.row_stride, &rows);
+    }
+    multiply(&p, keys, vectors, head->pairs);
+}
+
+static void mix(const Head *head, float *sums, float *weights, const Vec *keep, int64_t first,
+                int64_t keys, int vectors) {
+    Product p = {sums,
+                 head->value + first * head->value_stride,
+                 weights,
+                 1,
+                 head->value_stride,
+                 keys,
+                 first ? keep : NULL};
+    if (CAN_PAIR && head->pairs) {
+        PAIRING->panel(head->pairs, &(Matrix){p.a, keys, head->width, p.depth_stride, 1});
+        pair_in_place(weights, keys, vectors * LANES);
+        p.a = head->pairs;
+        p.depth_stride = round_up(head->width, LANES);
+        p.depth = ceil_div(keys, 2);
+    }
+    multiply(&p, head->width, vectors, head->pairs);
 }
 
 static float mask_at(const Head *head, int64_t query, int64_t key) {
@@ -98,36 +139,6 @@ static void hide_future(const Head *head, float *scores, int64_t first, int64_t 
         KERNEL(fill)(scores + key * width, &(float){-INFINITY}, first + key - head->first_query);
 }
 
-/* exp(x) where x is at most 0. What would be denormal is 0: it cannot matter beside the peak's 1.
- */
-INLINE Vec weight_of(Vec x) {
-    const Vec least = v_set(-125), exponent = x * 1.44269504f;
-    return v_select(v_less(exponent, least), v_zero(), v_exp2(v_max(least, exponent)));
-}
-
-/* While a query has met only -inf, subtracting its peak would make NaNs. */
-INLINE Vec finite_peak(Vec peak) {
-    return v_select(v_equal(peak, v_set(-INFINITY)), v_zero(), peak);
-}
-
-/* Turns one vector of queries' scores into weights, and gives the factor for what came before. */
-static Vec weigh(float *scores, int64_t keys, int64_t width, Vec *peak, Vec *total) {
-    Vec even = *peak, odd = *peak, sum = v_zero();
-    for (int64_t key = 0; key < keys; key += 2) {
-        even = v_max(v_load(scores + key * width), even);
-        odd = v_max(v_load(scores + lesser(key + 1, keys - 1) * width), odd);
-    }
-    const Vec base = finite_peak(v_max(even, odd)), keep = weight_of(*peak - base);
-    for (int64_t key = 0; key < keys; key++) {
-        const Vec weight = weight_of(v_load(scores + key * width) - base);
-        v_store(scores + key * width, weight);
-        sum += weight;
-    }
-    *peak = v_max(even, odd);
-    *total = v_fma(*total, keep, sum);
-    return keep;
-}
-
 INLINE Vec normalized(const Head *head, Vec x, Vec total) {
     return head->zero_masked_rows ? v_select(v_equal(total, v_zero()), v_zero(), x * (1 / total))
                                   : x * (1 / total);
@@ -146,26 +157,24 @@ static void attend_many(const Head *head) {
     (queries, &(Matrix){head->query, head->depth, head->queries, 1, head->query_stride});
     for (int64_t i = 0; i < head->depth * width; i += LANES)
         v_store(queries + i, v_load(queries + i) * head->scale);
+    if (head->pairs)
+        pair_in_place(queries, head->depth, width);
     Vec peaks[TILE_VECTORS], totals[TILE_VECTORS], keep[TILE_VECTORS];
     for (int v = 0; v < TILE_VECTORS; v++) {
         peaks[v] = v_set(-INFINITY);
         totals[v] = v_zero();
     }
-    const int64_t block = lesser(KEY_BLOCK, round_up(ceil_div(end, ceil_div(end, KEY_BLOCK)), 6));
+    const int64_t block = lesser(KEY_BLOCK, round_up(ceil_div(end, ceil_div(end, KEY_BLOCK)), 12));
     for (int64_t first = 0; first < end; first += block) {
         const int64_t keys = lesser(block, end - first);
-        const float *key = head->key + first * head->key_stride;
-        const float *value = head->value + first * head->value_stride;
-        multiply(&(Product){scores, key, queries, head->key_stride, 1, head->depth, NULL}, keys,
-                 vectors);
+        score(head, scores, queries, first, keys, vectors);
         if (head->mask)
             add_mask(head, scores, first, keys, width);
         if (head->causal)
             hide_future(head, scores, first, keys, width);
         for (int v = 0; v < vectors; v++)
-            keep[v] = weigh(scores + v * LANES, keys, width, &peaks[v], &totals[v]);
-        multiply(&(Product){sums, value, scores, 1, head->value_stride, keys, first ? keep : NULL},
-                 head->width, vectors);
+            keep[v] = KERNEL(weigh)(scores + v * LANES, keys, width, &peaks[v], &totals[v]);
+        mix(head, sums, scores, keep, first, keys, vectors);
     }
     for (int v = 0; v < vectors; v++) {
         const Vec total = totals[v];
@@ -204,9 +213,10 @@ static void attend_one(const Head *head, int64_t query) {
         total = v_fma(total, keep, v_set(v_total(sum)));
         const float *values = head->value + first * stride;
         EACH_VECTOR(
-            head->width, Vec mix = v_zero(); for (int64_t key = 0; key < keys; key++) {
-                mix = v_fma(v_load_part(values + key * stride + i, n), v_set(scores[key]), mix);
-            } v_store_part(out + i, first ? v_fma(v_load_part(out + i, n), keep, mix) : mix, n));
+            head->width, Vec mixed = v_zero(); for (int64_t key = 0; key < keys; key++) {
+                mixed = v_fma(v_load_part(values + key * stride + i, n), v_set(scores[key]), mixed);
+            } v_store_part(out + i, first ? v_fma(v_load_part(out + i, n), keep, mixed) : mixed,
+                           n));
     }
     EACH_VECTOR(head->width,
                 v_store_part(out + i, normalized(head, v_load_part(out + i, n), total), n));

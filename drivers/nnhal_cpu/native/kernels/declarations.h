@@ -7,3 +7,10 @@
 #define DECLARE(result, name, parameters) result KERNEL(name) parameters;
 EACH_KERNEL(DECLARE)
 #undef DECLARE
+
+#ifdef HAS_PAIRS
+extern const Pairing KERNEL(pairing);
+#define PAIRING (&KERNEL(pairing))
+#else
+#define PAIRING ((const Pairing *)NULL)
+#endif

@@ -28,7 +28,7 @@ void KERNEL(fill)(float *out, const float *value, int64_t count) {
 #define EACH_FUNCTION(X)                                                                           \
     X(CLAMP, v_clamp(x, a, b))                                                                     \
     X(SIGMOID, v_sigmoid(x))                                                                       \
-    X(SILU, x / (v_exp(-x) + 1))                                                                   \
+    X(SILU, v_silu(x))                                                                             \
     X(GELU, v_gelu(x))                                                                             \
     X(GELU_TANH, v_gelu_tanh(x))                                                                   \
     X(HARD_SIGMOID, v_clamp(v_fma(x, a, b), v_zero(), v_set(1)))                                   \
@@ -47,13 +47,23 @@ void KERNEL(fill)(float *out, const float *value, int64_t count) {
     X(TANH, v_tanh(x))                                                                             \
     X(ERF, v_erf(x))
 
+/* `count` vectors of `n` elements, `step` apart. */
 #define DEFINE(name, expression)                                                                   \
+    INLINE Vec function_##name(Vec x, Vec a, Vec b) {                                              \
+        (void)a, (void)b;                                                                          \
+        return expression;                                                                         \
+    }                                                                                              \
     static void apply_##name(const Activation *activation, float *out, const float *xs,            \
-                             int64_t rows, int64_t columns, int64_t stride) {                      \
-        __attribute__((unused)) const Vec a = v_set(activation->a), b = v_set(activation->b);      \
-        for (int64_t row = 0; row < rows; row++, out += stride, xs += stride)                      \
-            EACH_VECTOR(columns, Vec x = v_load_part(xs + i, n);                                   \
-                        v_store_part(out + i, expression, n));                                     \
+                             int64_t count, int64_t step, int n) {                                 \
+        const Vec a = v_set(activation->a), b = v_set(activation->b);                              \
+        for (; n == LANES && count >= ABREAST; count -= ABREAST) {                                 \
+            Vec y[ABREAST];                                                                        \
+            UNROLL for (int i = 0; i < ABREAST; i++, xs += step) y[i] =                            \
+                function_##name(v_load(xs), a, b);                                                 \
+            UNROLL for (int i = 0; i < ABREAST; i++, out += step) v_store(out, y[i]);              \
+        }                                                                                          \
+        for (; count > 0; count--, xs += step, out += step)                                        \
+            v_store_part(out, function_##name(v_load_part(xs, n), a, b), n);                       \
     }
 EACH_FUNCTION(DEFINE)
 
@@ -61,10 +71,20 @@ void KERNEL(activate)(const Activation *activation, float *out, const float *x, 
                       int64_t columns, int64_t stride) {
 #define ENTRY(name, expression) [FUNCTION_##name] = apply_##name,
     static __typeof__(apply_CLAMP) *const functions[FUNCTION_END] = {EACH_FUNCTION(ENTRY)};
+    __typeof__(apply_CLAMP) *const apply = functions[activation->function];
     if (activation->function == FUNCTION_NONE)
         return;
-    if (stride == columns)
-        functions[activation->function](activation, out, x, 1, rows * columns, 0);
-    else
-        functions[activation->function](activation, out, x, rows, columns, stride);
+    if (stride == columns) {
+        columns *= rows;
+        rows = 1;
+    }
+    if (rows >= ABREAST && columns < ABREAST * LANES) {
+        EACH_VECTOR(columns, apply(activation, out + i, x + i, rows, stride, n));
+        return;
+    }
+    const int64_t whole = columns / LANES * LANES;
+    for (int64_t row = 0; row < rows; row++)
+        apply(activation, out + row * stride, x + row * stride, whole / LANES, LANES, LANES);
+    if (whole < columns)
+        apply(activation, out + whole, x + whole, rows, stride, (int)(columns - whole));
 }

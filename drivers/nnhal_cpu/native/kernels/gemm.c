@@ -8,80 +8,123 @@ typedef struct Block {
     const float *weights;
     int64_t first_segment, segments, skipped, depth;
     float *c;
-    const float *bias, *addend;
-    int last_lanes; /* the columns in the panel's last vector */
-    bool clamps;
-    const Activation *function; /* one that is not applied in registers */
-    uintptr_t ahead;            /* the next block's weights, which are fetched meanwhile... */
-    int64_t ahead_step;         /* ...by so many bytes for each step of each tile */
+    Vec bias[TILE_VECTORS];       /* what sums start from: zeros after the first block */
+    const float *addend, *target; /* the latter is prefetched: the addend, or else `c` */
+    int last_lanes;               /* the columns in the panel's last vector */
+    bool floors, caps;            /* the two halves of a clamp */
+    uintptr_t ahead;              /* the next block's weights, which are fetched meanwhile... */
+    int64_t ahead_step;           /* ...by so many bytes for each step of each tile */
 } Block;
 
-INLINE void finish_tile(const Block *block, Tile sums, int64_t row, int rows, int vectors) {
+/* The steps along the depth in one turn of the inner loop, which reads four lines of weights or
+ * less. */
+enum { STEPS = PANEL > 16 ? 1 : 4 };
+
+/* Runs the statement for each cell, with `p` at its place in rows that start at `first`. */
+#define EACH_PLACE(first, ...)                                                                     \
+    do {                                                                                           \
+        __typeof__(first) line = first;                                                            \
+        UNROLL for (int r = 0; r < rows; r++, line += stride) {                                    \
+            RUNNING(line);                                                                         \
+            UNROLL for (int v = 0; v < vectors; v++) {                                             \
+                __typeof__(first) p = line + v * LANES;                                            \
+                __VA_ARGS__;                                                                       \
+            }                                                                                      \
+        }                                                                                          \
+    } while (0)
+
+INLINE void finish_tile(const Block *block, Tile sums, int64_t row, int rows, int vectors,
+                        int last_lanes) {
     const int64_t stride = block->gemm->c_stride;
-    const int last_lanes = block->last_lanes;
 #define COLUMNS(v) ((v) == vectors - 1 ? last_lanes : LANES)
-    if (block->bias)
-        EACH_CELL sums[r][v] += v_load_part(block->bias + v * LANES, COLUMNS(v));
-    if (block->addend) {
-        const float *addend = block->addend + row * stride;
-        EACH_CELL sums[r][v] += v_load_part(addend + r * stride + v * LANES, COLUMNS(v));
+    if (block->addend)
+        EACH_PLACE(block->addend + row * stride, sums[r][v] += v_load_part(p, COLUMNS(v)));
+    if (block->floors) {
+        const Vec low = v_set(block->gemm->activation.a);
+        EACH_CELL sums[r][v] = v_max(low, sums[r][v]);
     }
-    if (block->clamps) {
-        const Vec low = v_set(block->gemm->activation.a), high = v_set(block->gemm->activation.b);
-        EACH_CELL sums[r][v] = v_clamp(sums[r][v], low, high);
+    if (block->caps) {
+        const Vec high = v_set(block->gemm->activation.b);
+        EACH_CELL sums[r][v] = v_min(high, sums[r][v]);
     }
-    float *c = block->c + row * stride;
-    EACH_CELL v_store_part(c + r * stride + v * LANES, sums[r][v], COLUMNS(v));
-    if (block->function)
-        KERNEL(activate)(block->function, c, c, rows, (vectors - 1) * LANES + last_lanes, stride);
+    EACH_PLACE(block->c + row * stride, v_store_part(p, sums[r][v], COLUMNS(v)));
 }
 
-INLINE void multiply_tile(Block *block, int64_t row, int rows, int vectors) {
+INLINE void multiply_run(Tile sums, const float *const *a, const float *weights, int64_t depth,
+                         uintptr_t ahead, int64_t ahead_step, int rows, int vectors, bool paired) {
+    int64_t k = 0;
+    for (; k + STEPS <= depth; k += STEPS, ahead += STEPS * ahead_step) {
+        __builtin_prefetch((const void *)ahead, 0, 2);
+        /* Enough for two tiles to cover a whole block. */
+        if (STEPS * vectors * LANES * FLOAT_BYTES > 2 * CACHE_LINE)
+            __builtin_prefetch((const void *)(ahead + CACHE_LINE), 0, 2);
+        UNROLL for (int i = 0; i < STEPS; i++, weights += vectors * LANES)
+            tile_step(sums, a, k + i, weights, rows, vectors, paired);
+    }
+    for (; k < depth; k++, weights += vectors * LANES)
+        tile_step(sums, a, k, weights, rows, vectors, paired);
+}
+
+/* How a tile reads its rows. With little depth, looking for segments would take much of its time.
+ */
+typedef enum Form { FORM_SEGMENTS, FORM_DENSE, FORM_PAIRED, FORMS } Form;
+
+INLINE void multiply_tile(Block *block, int64_t row, int rows, int vectors, Form form) {
     const Gemm *gemm = block->gemm;
     Tile sums;
-    EACH_CELL sums[r][v] = v_zero();
-    const float *target = (block->addend ? block->addend : block->c) + row * gemm->c_stride;
-    EACH_CELL if (v * LANES * FLOAT_BYTES % CACHE_LINE == 0)
-        __builtin_prefetch(target + r * gemm->c_stride + v * LANES, 1);
-    const float *weights = block->weights;
+    EACH_CELL sums[r][v] = block->bias[v];
+    const int64_t stride = gemm->c_stride;
+    EACH_PLACE(block->target + row * stride,
+               if (v * LANES * FLOAT_BYTES % CACHE_LINE == 0) __builtin_prefetch(p, 1));
+    const float *a[TILE_ROWS], *weights = block->weights;
     const int64_t depth = block->depth, ahead_step = block->ahead_step;
-    uintptr_t ahead = block->ahead;
-    for (int64_t s = block->first_segment, end = s + block->segments; s < end; s++) {
-        const float *a[TILE_ROWS];
-        if (gemm->a_rows)
-            UNROLL for (int r = 0; r < rows; r++) {
-                a[r] = gemm->a_rows[s * gemm->rows + row + r] + block->skipped;
+    for (int64_t s = 0; s < (form == FORM_SEGMENTS ? block->segments : 1); s++) {
+        if (form == FORM_SEGMENTS) {
+            const float *const *starts =
+                gemm->a_rows + (block->first_segment + s) * gemm->rows + row;
+            UNROLL for (int r = 0; r < rows; r++) a[r] = starts[r] + block->skipped;
+        } else {
+            const float *line = gemm->a + row * gemm->a_stride + block->skipped;
+            UNROLL for (int r = 0; r < rows; r++, line += gemm->a_stride) {
+                RUNNING(line);
+                a[r] = line;
             }
-        else
-            UNROLL for (int r = 0; r < rows; r++) {
-                a[r] = gemm->a + (row + r) * gemm->a_stride + block->skipped;
-            }
-        for (int64_t k = 0; k < depth; k++, weights += vectors * LANES, ahead += ahead_step) {
-            __builtin_prefetch((const void *)ahead, 0, 2);
-            /* Enough for two tiles to cover a whole block. */
-            if (vectors * LANES * FLOAT_BYTES > 2 * CACHE_LINE)
-                __builtin_prefetch((const void *)(ahead + CACHE_LINE), 0, 2);
-            tile_step(sums, a, k, weights, rows, vectors);
         }
+        multiply_run(sums, a, weights, depth, block->ahead, ahead_step, rows, vectors,
+                     form == FORM_PAIRED);
+        weights += depth * vectors * LANES;
+        block->ahead += depth * ahead_step;
     }
-    block->ahead = ahead;
-    finish_tile(block, sums, row, rows, vectors);
+    if (block->last_lanes == LANES)
+        finish_tile(block, sums, row, rows, vectors, LANES);
+    else
+        finish_tile(block, sums, row, rows, vectors, block->last_lanes);
 }
 
-#define DEFINE(rows, vectors)                                                                      \
-    static void tiles_##rows##x##vectors(Block *block, int64_t row, int64_t count) {               \
-        for (; TILE_EXISTS(rows, vectors) && count > 0; count--, row += rows)                      \
-            multiply_tile(block, row, rows, vectors);                                              \
+#define DEFINE_FORM(name, form, rows, vectors)                                                     \
+    static void name##_##rows##x##vectors(Block *block, int64_t row, int64_t count) {              \
+        if (TILE_EXISTS(rows, vectors) && (form != FORM_PAIRED || CAN_PAIR))                       \
+            for (; count > 0; count--, row += rows)                                                \
+                multiply_tile(block, row, rows, vectors, form);                                    \
     }
+#define DEFINE(rows, vectors)                                                                      \
+    DEFINE_FORM(segments, FORM_SEGMENTS, rows, vectors)                                            \
+    DEFINE_FORM(dense, FORM_DENSE, rows, vectors)                                                  \
+    DEFINE_FORM(paired, FORM_PAIRED, rows, vectors)
 EACH_TILE_SHAPE(DEFINE)
 
 static void multiply_block(Block *block, const Tiling *tiles, int vectors) {
-#define ENTRY(rows, vectors) [vectors - 1][rows - 1] = tiles_##rows##x##vectors,
-    static __typeof__(tiles_1x1) *const shapes[4][6] = {EACH_TILE_SHAPE(ENTRY)};
+#define ENTRY(rows, vectors)                                                                       \
+    [vectors - 1][rows - 1] = {segments_##rows##x##vectors, dense_##rows##x##vectors,              \
+                               paired_##rows##x##vectors},
+    static __typeof__(dense_1x1) *const shapes[4][6][FORMS] = {EACH_TILE_SHAPE(ENTRY)};
+    const Form form = block->gemm->paired   ? FORM_PAIRED
+                      : block->gemm->a_rows ? FORM_SEGMENTS
+                                            : FORM_DENSE;
     if (tiles->tall)
-        shapes[vectors - 1][tiles->height](block, 0, tiles->tall);
-    shapes[vectors - 1][tiles->height - 1](block, tiles->tall * (tiles->height + 1),
-                                           tiles->count - tiles->tall);
+        shapes[vectors - 1][tiles->height][form](block, 0, tiles->tall);
+    shapes[vectors - 1][tiles->height - 1][form](block, tiles->tall * (tiles->height + 1),
+                                                 tiles->count - tiles->tall);
 }
 
 /* The size of the equal pieces, of at most `limit`, into which `total` is cut. */
@@ -125,21 +168,27 @@ void KERNEL(gemm)(const Gemm *gemm) {
         Block block = {
             .gemm = gemm, .c = gemm->c + column, .last_lanes = (columns - 1) % LANES + 1};
         block.addend = gemm->addend ? gemm->addend + column : NULL;
+        if (gemm->bias)
+            EACH_VECTOR(columns, block.bias[i / LANES] = v_load_part(gemm->bias + column + i, n));
         int64_t k = 0;
         for (bool last = false; !last; block.addend = block.c) {
             block.segments = lesser(segment_block, gemm->segments - block.first_segment);
             block.depth = lesser(run_block, run - block.skipped);
             last = k + block.segments * block.depth == gemm->b.depth;
             find_weights(&block, column, columns, k, last);
-            block.bias = last && gemm->bias ? gemm->bias + column : NULL;
-            block.clamps = last && function == FUNCTION_CLAMP;
-            block.function = last && function > FUNCTION_CLAMP ? &gemm->activation : NULL;
+            block.target = block.addend ? block.addend : block.c;
+            block.floors = last && function == FUNCTION_CLAMP;
+            block.caps = block.floors && gemm->activation.b != INFINITY;
             multiply_block(&block, &tiles, (int)ceil_div(columns, LANES));
+            memset(block.bias, 0, sizeof block.bias);
             k += block.segments * block.depth;
             if ((block.skipped += block.depth) == run) {
                 block.skipped = 0;
                 block.first_segment += block.segments;
             }
         }
+        if (function > FUNCTION_CLAMP)
+            KERNEL(activate)(&gemm->activation, block.c, block.c, gemm->rows, columns,
+                             gemm->c_stride);
     }
 }

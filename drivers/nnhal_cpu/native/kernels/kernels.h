@@ -36,6 +36,7 @@ typedef struct Gemm {
     int64_t c_stride;
     const float *bias, *addend; /* optional; the addend is laid out as `c`, and may be `c` */
     Activation activation;
+    bool paired;           /* each element of `a` and `packed` is a pair: see Pairing */
     const float *upcoming; /* optional: packed weights to prefetch at the end */
 } Gemm;
 
@@ -69,6 +70,7 @@ typedef struct Head {
     float scale;
     bool boolean_mask, causal, zero_masked_rows;
     float *scratch; /* depth + width + 2 * KEY_BLOCK rows of one panel */
+    float *pairs;   /* to multiply in bfloat16: room for KEY_BLOCK paired keys, or values */
 } Head;
 
 enum { KEY_BLOCK = 96 };
@@ -152,14 +154,29 @@ typedef struct WinogradTile {
       (float *out, const float *x, const int64_t *offsets, const float *weights, int taps,         \
        int64_t count, int64_t channels))
 
+/* For products in bfloat16. Two neighbours along the depth take the place of one float, with a zero
+ * after an odd one out, so that all else is as in a float32 product of half the depth. */
+typedef struct Pairing {
+    /* Pairs the rows of `gemm`'s left-hand side. Writes up to one vector past the last. */
+    void (*rows)(float *out, int64_t out_stride, const Gemm *gemm);
+    /* As pack_panel. If the rows of `b` are contiguous, it may be wider, or lie at `panel`. */
+    void (*panel)(float *panel, const Matrix *b);
+} Pairing;
+
 typedef struct Kernels {
     int64_t lanes, tile_rows, panel;
+    const Pairing *pairing; /* NULL if the instruction set has no bfloat16 */
 #define FIELD(result, name, parameters) result(*name) parameters;
     EACH_KERNEL(FIELD)
 #undef FIELD
 } Kernels;
 
 extern const Kernels kernels_scalar, kernels_avx2, kernels_avx512, kernels_neon;
+
+/* The floats from one paired row to the next. */
+static inline int64_t paired_stride(int64_t depth, int64_t lanes) {
+    return round_up(ceil_div(depth, 2), lanes);
+}
 
 /* In floats. */
 static inline int64_t packed_count(const Kernels *kernels, const Matrix *b) {

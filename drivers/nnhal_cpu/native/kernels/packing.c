@@ -24,6 +24,10 @@ static void transpose_padded(float *out, int64_t out_stride, const float *x, int
             const float *from = x + row * x_stride + column;
             if (height == LANES && width == LANES)
                 transpose_square(to, out_stride, from, x_stride, LANES, LANES, LANES);
+            else if (out_stride == rows && rows < LANES &&
+                     (columns - column - LANES) * rows >= LANES)
+                /* Whole vectors are stored, as the next columns cover what spills over. */
+                transpose_square(to, out_stride, from, x_stride, height, LANES, LANES);
             else
                 transpose_square(to, out_stride, from, x_stride, height, width,
                                  padded ? LANES : height);

@@ -10,6 +10,7 @@ typedef struct Attention {
     bool causal, zero_masked_rows, masked;
     int64_t strides[OPERANDS][4];
     int64_t blocks; /* of queries, in each head */
+    int64_t pairs;  /* the offset in a worker's scratch of bfloat16 operands, or 0 */
 } Attention;
 
 static nnhal_status check_attention(Check *check) {
@@ -52,6 +53,12 @@ static nnhal_status plan_attention(Node *node, Context *context, nnhal_error *er
     attention->blocks = ceil_div(query[2], panel);
     node->worker_scratch =
         (query[3] + last_size(node->inputs[VALUE]) + 2 * KEY_BLOCK) * panel * FLOAT_BYTES;
+    if (context->pairing) {
+        const int64_t longest = greater(query[3], last_size(node->inputs[VALUE]));
+        attention->pairs = node->worker_scratch;
+        node->worker_scratch +=
+            (KEY_BLOCK + 1) * paired_stride(longest, context->kernels->lanes) * FLOAT_BYTES;
+    }
     return NNHAL_OK;
 }
 
@@ -68,6 +75,7 @@ static void attend_blocks(const void *argument, int64_t begin, int64_t end, int 
     const Attention *a = node->state;
     const int64_t *query = node->inputs[QUERY]->shape, *value = node->inputs[VALUE]->shape;
     const int64_t lanes = call->kernels->lanes, vectors = ceil_div(query[2], lanes);
+    char *scratch = worker_scratch(call, worker);
 
     for (int64_t i = begin; i < end; i++) {
         const int64_t block = i % a->blocks, head = i / a->blocks % query[1];
@@ -94,7 +102,8 @@ static void attend_blocks(const void *argument, int64_t begin, int64_t end, int 
                     .boolean_mask = a->masked && node->inputs[MASK]->dtype == NNHAL_BOOL,
                     .causal = a->causal,
                     .zero_masked_rows = a->zero_masked_rows,
-                    .scratch = worker_scratch(call, worker)});
+                    .scratch = (float *)scratch,
+                    .pairs = a->pairs ? (float *)(scratch + a->pairs) : NULL});
     }
 }
 

@@ -121,13 +121,26 @@ static void run_bands(const void *argument, int64_t begin, int64_t end, int work
                    worker_scratch(call, worker));
 }
 
+/* At one vector of 16 multiplications in each. */
+static int64_t total_cycles(const Chain *chain) {
+    int64_t cycles = 0;
+    for (int i = 0; i < chain->count; i++) {
+        const Window *w = window_of(chain, i);
+        const bool mixes = chain->members[i]->number == NNHAL_OP_CONV;
+        const int64_t depth =
+            times(w->taps[HEIGHT] * w->taps[WIDTH], mixes ? w->channels / w->groups : 1);
+        cycles += times(out_pixels(w) * ceil_div(w->out_channels, 16), depth + 4);
+    }
+    return cycles;
+}
+
 static nnhal_status run_chain(const Call *call) {
     const Chain *chain = call->node->state;
     const Window *last = window_of(chain, chain->count - 1);
     for (int worker = 0; worker < call->threads; worker++)
         memset(worker_scratch(call, worker), 0, sizeof(Range[LONGEST_CHAIN]));
-    parallel_for(call->threads, last->batch * ceil_div(last->out_sizes[HEIGHT], chain->band),
-                 chain->buffers[chain->count - 1] / 4, run_bands, call);
+    const int64_t bands = last->batch * ceil_div(last->out_sizes[HEIGHT], chain->band);
+    parallel_for(call->threads, bands, 1 + total_cycles(chain) / bands, run_bands, call);
     return NNHAL_OK;
 }
 

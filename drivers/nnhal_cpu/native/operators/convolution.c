@@ -10,7 +10,7 @@ static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *
     /* The first that suits is the fastest. The last suits all. */
     static const Method *const methods[] = {&depthwise_method, &winograd_method, &indirect_method};
     const Method *const *method = methods;
-    while ((*method)->suits && !(*method)->suits(node))
+    while ((*method)->suits && !(*method)->suits(node, context))
         method++;
     ((Convolution *)node->state)->method = *method;
     return (*method)->plan(node, context, error);

@@ -18,7 +18,7 @@ typedef struct Convolution {
 } Convolution;
 
 typedef struct Method {
-    bool (*suits)(Node *node);
+    bool (*suits)(Node *node, const Context *context);
     nnhal_status (*plan)(Node *node, Context *context, nnhal_error *error);
     void (*run)(const Call *call);
 } Method;

@@ -5,8 +5,9 @@
 /* Long rows are cut, so that a single one, as of audio, is shared among threads too. */
 enum { LONGEST_RUN = 256 };
 
-static bool suits(Node *node) {
+static bool suits(Node *node, const Context *context) {
     const Window *w = &((const Convolution *)node->state)->window;
+    (void)context;
     return w->groups > 1 && w->groups == w->channels;
 }
 

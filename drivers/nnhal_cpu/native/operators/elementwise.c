@@ -120,18 +120,24 @@ static Layout demands(const Node *node, uint32_t input) {
     return is_scanned ? LAYOUT_DENSE : LAYOUT_RUNS;
 }
 
-#define MAPPING(name, arity, types, checker, runner, ...)                                          \
+#define ENTRY(name, arity, types, checker, runner, State, planner, ...)                            \
     {NNHAL_OP_##name,                                                                              \
      arity,                                                                                        \
      arity,                                                                                        \
      1,                                                                                            \
      types,                                                                                        \
      .flags = FUSES_ACTIVATION,                                                                    \
-     .state_size = sizeof(Mapping),                                                                \
+     .state_size = sizeof(State),                                                                  \
      .detail = &(const Recipe){__VA_ARGS__},                                                       \
      .check = checker,                                                                             \
+     .plan = planner,                                                                              \
      .run = runner,                                                                                \
      .demands = demands}
+#define MAPPING(name, arity, types, checker, runner, ...)                                          \
+    ENTRY(name, arity, types, checker, runner, Mapping, NULL, __VA_ARGS__)
+#define CHAINED(name, types, ...)                                                                  \
+    ENTRY(name, 2, types, check_function, run_mapping, ImageMapping, plan_image_mapping,           \
+          __VA_ARGS__)
 #define UNARY(name, types, ...) MAPPING(name, 1, types, check_function, run_mapping, __VA_ARGS__)
 #define BINARY(name, types, ...) MAPPING(name, 2, types, check_function, run_mapping, __VA_ARGS__)
 #define DIVISION(name, ...) MAPPING(name, 2, NUMBERS, check_function, run_division, __VA_ARGS__)
@@ -144,12 +150,12 @@ static Layout demands(const Node *node, uint32_t input) {
 #define KERNEL(name) .kernel = offsetof(Kernels, name)
 
 const Operator elementwise_operators[] = {
-    BINARY(ADD, NUMBERS, CHEAP(add), KERNEL(add)),
+    CHAINED(ADD, NUMBERS, CHEAP(add), KERNEL(add)),
     BINARY(SUB, NUMBERS, CHEAP(sub), KERNEL(subtract)),
-    BINARY(MUL, NUMBERS, CHEAP(mul), KERNEL(multiply)),
+    CHAINED(MUL, NUMBERS, CHEAP(mul), KERNEL(multiply)),
     BINARY(MAXIMUM, NUMBERS, CHEAP(maximum), KERNEL(maximum)),
     BINARY(MINIMUM, NUMBERS, CHEAP(minimum), KERNEL(minimum)),
-    BINARY(PRELU, FLOATS, KERNEL(prelu)),
+    CHAINED(PRELU, FLOATS, KERNEL(prelu)),
     BINARY(ATAN2, FLOATS, COSTLY(atan2)),
     MAPPING(POW, 2, NUMBERS, check_power, run_mapping, COSTLY(pow)),
     DIVISION(DIV, COSTLY(div), KERNEL(divide)),

@@ -85,22 +85,76 @@ static void map_tile(const void *argument, const Walk *walk, const int64_t *offs
     }
 }
 
-nnhal_status run_mapping(const Call *call) {
+static Job job_of(const Call *call) {
     const Node *node = call->node;
     const Mapping *mapping = node->state;
     Job job = {call, mapping->loop, {output(call, 0)}, {dtype_size(node->outputs[0]->dtype)}};
     if (mapping->kernel)
         job.loop = *(Loop *const *)((const char *)call->kernels + mapping->kernel);
-    Walk walk;
-    walk.operands = 1 + mapping->operands;
-    dense_strides(mapping->rank, mapping->shape, walk.strides[0]);
     for (int i = 0; i < mapping->operands; i++) {
         job.data[1 + i] = address(call, node->inputs[i]);
         job.sizes[1 + i] = dtype_size(node->inputs[i]->dtype);
-        broadcast_strides(node->inputs[i], mapping->rank, walk.strides[1 + i]);
     }
+    return job;
+}
+
+nnhal_status run_mapping(const Call *call) {
+    const Node *node = call->node;
+    const Mapping *mapping = node->state;
+    const Job job = job_of(call);
+    Walk walk;
+    walk.operands = 1 + mapping->operands;
+    dense_strides(mapping->rank, mapping->shape, walk.strides[0]);
+    for (int i = 0; i < mapping->operands; i++)
+        broadcast_strides(node->inputs[i], mapping->rank, walk.strides[1 + i]);
     walk_shape(&walk, mapping->rank, mapping->shape);
     const int64_t cost = mapping->cost + (node->activation.function > FUNCTION_CLAMP ? 10 : 0);
     walk_tiles(&walk, call->threads, cost, map_tile, &job);
+    return NNHAL_OK;
+}
+
+static void map_band(const Call *call, Range rows) {
+    const Window *w = &((const ImageMapping *)call->node->state)->window;
+    const int64_t channels = w->channels, first = rows.begin * w->sizes[WIDTH] * channels;
+    int64_t strides[4];
+    broadcast_strides(call->node->inputs[1], 4, strides);
+    const Job job = job_of(call);
+    const Walk walk = {2, 3, .strides = {{channels, 1}, {channels, 1}, {0, strides[3]}}};
+    map_tile(&job, &walk, (int64_t[]){first, first, rows.begin / w->sizes[HEIGHT] * strides[0]},
+             (rows.end - rows.begin) * w->sizes[WIDTH], channels);
+}
+
+static bool suits_chains(const Tensor *image, const Tensor *terms, int64_t count) {
+    int64_t strides[4];
+    broadcast_strides(terms, 4, strides);
+    return image->rank == 4 && image->count == count && !image->strides && !strides[1] &&
+           !strides[2];
+}
+
+nnhal_status plan_image_mapping(Node *node, Context *context, nnhal_error *error) {
+    ImageMapping *m = node->state;
+    Tensor *first = node->inputs[0], *second = node->inputs[1];
+    const int64_t *shape = m->mapping.shape, count = node->outputs[0]->count;
+    const bool commutes = node->number == NNHAL_OP_ADD || node->number == NNHAL_OP_MUL;
+    (void)context, (void)error;
+    if (m->mapping.rank != 4 || !m->mapping.kernel)
+        return NNHAL_OK;
+    if (!suits_chains(first, second, count)) {
+        if (!commutes || !suits_chains(second, first, count))
+            return NNHAL_OK;
+        node->inputs[0] = second;
+        node->inputs[1] = first;
+    }
+    m->window = (Window){shape[0],
+                         shape[3],
+                         shape[3],
+                         shape[3],
+                         {1, shape[1], shape[2]},
+                         {1, shape[1], shape[2]},
+                         .taps = {1, 1, 1},
+                         .strides = {1, 1, 1},
+                         .dilations = {1, 1, 1}};
+    m->bands = (Bands){&m->window, map_band};
+    node->bands = &m->bands;
     return NNHAL_OK;
 }

@@ -1,7 +1,7 @@
 /* Runs a loop over dense operands on inputs that are broadcast or strided. */
 #pragma once
 
-#include "operators/checks.h"
+#include "operators/chain.h"
 
 /* The start of the state of every operator that uses run_mapping. */
 typedef struct Mapping {
@@ -16,3 +16,13 @@ typedef struct Mapping {
 /* Requires an output of `dtype` in the shape to which the inputs broadcast, and notes it. */
 nnhal_status check_mapping(Check *check, nnhal_dtype dtype);
 nnhal_status run_mapping(const Call *call);
+
+/* A float32 image combined with one value for each channel, as by a gate or Prelu, can join a
+ * chain. */
+typedef struct ImageMapping {
+    Mapping mapping;
+    Window window;
+    Bands bands;
+} ImageMapping;
+
+nnhal_status plan_image_mapping(Node *node, Context *context, nnhal_error *error);

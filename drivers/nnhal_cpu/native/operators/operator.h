@@ -15,6 +15,7 @@ typedef struct nnhal_context {
     nnhal_preference preference;
     Isa isa;
     const Kernels *kernels;
+    const Pairing *pairing; /* set if products may be in bfloat16 */
     const struct QuantizedKernels *quantized;
     Weights weights;
     Arenas arenas;

@@ -10,7 +10,10 @@ enum {
     SHORTEST_BLOCK = 24,
     PIECES_PER_THREAD = 4,
     /* The multiplications that make a piece long enough to hide the cost of starting it. */
-    PIECE_WORK = 1 << 21
+    PIECE_WORK = 1 << 21,
+    /* Narrower layers gain little from bfloat16. They also come first in a network, from where
+     * their errors grow the most. */
+    LEAST_PAIRED_SIDE = 48
 };
 
 typedef struct Packing {
@@ -31,9 +34,9 @@ static void pack_panels(const void *argument, int64_t begin, int64_t end, int wo
         b.data = job->data + factors->start + matrix / factors->taps * factors->group_stride +
                  matrix % factors->taps * factors->tap_stride + column * b.column_stride;
         b.columns = lesser(panel, b.columns - column);
-        job->kernels->pack_panel(
-            job->packed + matrix * packed_count(job->kernels, &factors->shape) + column * b.depth,
-            &b);
+        float *packed = job->packed + matrix * factor_count(job->kernels, factors) +
+                        column * packed_shape(factors).depth;
+        (factors->paired ? job->kernels->pairing->panel : job->kernels->pack_panel)(packed, &b);
     }
 }
 
@@ -46,17 +49,18 @@ void pack_factors(const Context *context, const Factors *factors, const float *d
                  &(Packing){context->kernels, factors, data, packed});
 }
 
-nnhal_status cache_factors(Context *context, const Factors *factors, const Tensor *tensor,
+nnhal_status cache_factors(Context *context, Factors *factors, const Tensor *tensor,
                            const float **packed, nnhal_error *error) {
     *packed = NULL;
     if (!tensor->constant_id)
         return NNHAL_OK;
     const Matrix *b = &factors->shape;
+    factors->paired = context->pairing && lesser(b->depth, b->columns) >= LEAST_PAIRED_SIDE;
     const WeightKey key = {
         tensor->constant_id,
         (uintptr_t)pack_factors,
         {b->depth, b->columns, b->depth_stride, b->column_stride, factors->start, factors->taps},
-        factors->groups * factors->taps * packed_count(context->kernels, b) * FLOAT_BYTES};
+        factors->groups * factors->taps * factor_count(context->kernels, factors) * FLOAT_BYTES};
     bool fresh;
     float *memory = weights_reserve(&context->weights, key, &fresh);
     if (!memory)
@@ -67,18 +71,35 @@ nnhal_status cache_factors(Context *context, const Factors *factors, const Tenso
     return NNHAL_OK;
 }
 
+int64_t paired_bytes(const Kernels *kernels, const Factors *factors, int64_t rows) {
+    const int64_t stride = paired_stride(factors->shape.depth, kernels->lanes);
+    return factors->paired ? times(rows, stride * FLOAT_BYTES) + kernels->lanes * FLOAT_BYTES : 0;
+}
+
+void pair_left(const Kernels *kernels, Gemm *gemm, float *pairs, bool there) {
+    const int64_t stride = paired_stride(gemm->b.depth, kernels->lanes);
+    if (!there)
+        kernels->pairing->rows(pairs, stride, gemm);
+    gemm->paired = true;
+    gemm->segments = 1;
+    gemm->a = pairs;
+    gemm->a_stride = stride;
+    gemm->a_rows = NULL;
+    gemm->b.depth = ceil_div(gemm->b.depth, 2);
+}
+
 /* Threads that keep to the same rows from one operator to the next find them in their own caches.
  * But then each reads all the weights, which few rows cannot make up for. */
 static bool shares_rows(const Product *p, Node *node, int threads) {
-    const Matrix *b = &p->factors.shape;
-    const bool light = b->depth * b->columns <= LIGHT_WEIGHTS;
+    const Matrix b = packed_shape(&p->factors);
+    const bool light = b.depth * b.columns <= LIGHT_WEIGHTS;
     if (!p->packed || p->rows < SHORTEST_BLOCK * threads)
         return false;
     return decide(node, DECIDE_SHARED_ROWS, light || p->rows >= 2 * SHORTEST_BLOCK * threads);
 }
 
 static void divide(Product *p, Node *node, const Context *context) {
-    const Matrix *b = &p->factors.shape;
+    const Matrix packed = packed_shape(&p->factors), *b = &packed;
     const int64_t panels = ceil_div(b->columns, context->kernels->panel),
                   threads = context->threads;
     const bool resident =
@@ -108,10 +129,14 @@ nnhal_status plan_product(Product *product, Node *node, const Tensor *weights, C
                           nnhal_error *error) {
     if (weights)
         TRY(cache_factors(context, &product->factors, weights, &product->packed, error));
-    if (!product->packed)
-        node->worker_scratch = DEPTH_BLOCK * context->kernels->panel * FLOAT_BYTES;
     if (product->rows && product->factors.shape.columns)
         divide(product, node, context);
+    if (!product->packed)
+        product->scratch = DEPTH_BLOCK * context->kernels->panel * FLOAT_BYTES;
+    else if (product->factors.paired)
+        product->scratch =
+            CACHE_LINE + paired_bytes(context->kernels, &product->factors, product->block_rows);
+    node->worker_scratch = greater(node->worker_scratch, product->scratch);
     return NNHAL_OK;
 }
 
@@ -141,8 +166,22 @@ static Piece piece_at(const Product *p, const Kernels *kernels, int64_t index) {
 }
 
 static const float *packed_at(const Product *p, const Kernels *kernels, const Piece *piece) {
-    return p->packed + piece->batch % p->factors.groups * packed_count(kernels, &p->factors.shape) +
-           piece->column * p->factors.shape.depth;
+    return p->packed + piece->batch % p->factors.groups * factor_count(kernels, &p->factors) +
+           piece->column * packed_shape(&p->factors).depth;
+}
+
+/* A worker's scratch starts with the first of the rows that it has paired, counted through the
+ * batches: its next piece is mostly of the same rows. */
+static void forget_pairs(const Call *call, const Product *p, int workers) {
+    for (int worker = 0; p->factors.paired && worker < workers; worker++)
+        *(int64_t *)worker_scratch(call, worker) = -1;
+}
+
+static void pair_piece(const Job *job, const Piece *piece, Gemm *gemm, char *scratch) {
+    int64_t *held = (int64_t *)scratch;
+    const int64_t first = piece->batch * job->product->rows + piece->row;
+    pair_left(job->call->kernels, gemm, (float *)(scratch + CACHE_LINE), *held == first);
+    *held = first;
 }
 
 static void multiply_piece(const Job *job, Piece piece, const Piece *next, int worker) {
@@ -157,7 +196,8 @@ static void multiply_piece(const Job *job, Piece piece, const Piece *next, int w
     gemm.bias = advanced(gemm.bias, piece.column);
     gemm.b = p->factors.shape;
     gemm.b.columns = piece.columns;
-    piece.scratch = worker_scratch(job->call, worker);
+    char *scratch = worker_scratch(job->call, worker);
+    piece.scratch = scratch + p->scratch;
     if (p->packed) {
         gemm.packed = packed_at(p, kernels, &piece);
         gemm.upcoming = next ? packed_at(p, kernels, next) : NULL;
@@ -165,11 +205,12 @@ static void multiply_piece(const Job *job, Piece piece, const Piece *next, int w
         gemm.b.data = advanced(job->whole->b.data,
                                p->factors.start + piece.column * gemm.b.column_stride +
                                    piece.batch % p->factors.groups * p->factors.group_stride);
-        gemm.scratch = piece.scratch;
-        piece.scratch = gemm.scratch + DEPTH_BLOCK * kernels->panel;
+        gemm.scratch = (float *)scratch;
     }
     if (job->locate)
         job->locate(job->call, &piece, &gemm);
+    if (p->factors.paired)
+        pair_piece(job, &piece, &gemm, scratch);
     kernels->gemm(&gemm);
 }
 
@@ -191,6 +232,7 @@ static void multiply_pieces(const void *argument, int64_t begin, int64_t end, in
 void run_product_rows(const Call *call, const Product *p, const Gemm *whole, Locate *locate,
                       int64_t begin, int64_t end) {
     Piece piece = {.columns = p->factors.shape.columns};
+    forget_pairs(call, p, 1);
     for (piece.row = begin; piece.row < end; piece.row += piece.rows) {
         piece.rows = ceil_div(end - piece.row, ceil_div(end - piece.row, p->block_rows));
         for (piece.batch = 0; piece.batch < p->batches; piece.batch++)
@@ -204,7 +246,8 @@ void run_product(const Call *call, const Product *p, const Gemm *whole, Locate *
         return;
     /* Loading the weights takes as long as multiplying a few rows by them. */
     const int64_t cycles = times((p->rows + 4) * ceil_div(p->factors.shape.columns, lanes),
-                                 p->factors.shape.depth / 2 + 4);
+                                 packed_shape(&p->factors).depth / 2 + 4);
+    forget_pairs(call, p, call->threads);
     parallel_for(call->threads, p->batches * blocks, cycles / blocks, multiply_pieces,
                  &(Job){call, p, whole, locate});
 }

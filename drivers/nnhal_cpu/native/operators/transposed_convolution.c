@@ -12,6 +12,7 @@ typedef struct Transposed {
     Factors factors;
     const float *packed;
     int64_t runs[SPATIAL], column_blocks;
+    bool overlaps; /* unless each output is met by exactly one tap */
 } Transposed;
 
 static nnhal_status check_transposed(Check *check) {
@@ -27,14 +28,23 @@ static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *e
     const Window *w = &t->window;
     const int64_t taps = product(w->taps, SPATIAL), depth = w->channels / w->groups;
     const int64_t columns = w->out_channels / w->groups;
-    t->factors = (Factors){
-        {NULL, depth, columns, 1, taps * depth}, 0, w->groups, columns * taps * depth, taps, depth};
+    t->factors = (Factors){{NULL, depth, columns, 1, taps * depth},
+                           0,
+                           w->groups,
+                           columns * taps * depth,
+                           taps,
+                           depth,
+                           false};
     t->runs[DEPTH] = w->out_sizes[DEPTH];
     t->runs[HEIGHT] = w->out_sizes[HEIGHT];
     t->runs[WIDTH] = ceil_div(w->out_sizes[WIDTH], RUN * w->strides[WIDTH]);
     /* One panel at a time keeps deep weights in cache from one row to the next. */
     t->column_blocks = taps * depth > DEPTH_BLOCK ? ceil_div(columns, context->kernels->panel) : 1;
     TRY(cache_factors(context, &t->factors, node->inputs[1], &t->packed, error));
+    for (int axis = 0; axis < SPATIAL; axis++)
+        t->overlaps |= w->taps[axis] != w->strides[axis] || w->dilations[axis] != 1 ||
+                       w->before[axis] || w->out_sizes[axis] != w->sizes[axis] * w->strides[axis];
+    node->worker_scratch = paired_bytes(context->kernels, &t->factors, RUN);
     if (!t->packed)
         reserve_scratch(node, w->groups * taps * FLOAT_BYTES *
                                   packed_count(context->kernels, &t->factors.shape));
@@ -49,23 +59,32 @@ static int64_t source_index(const Window *w, int axis, int64_t at, int64_t tap) 
 }
 
 /* `whole` has the sample's input, the output row and the first tap's weights. */
-static void add_taps(const Call *call, const Gemm *whole, const Pixel *run, Range outputs) {
+static void add_taps(const Call *call, const Gemm *whole, const Pixel *run, Range outputs,
+                     float *pairs) {
     const Transposed *t = call->node->state;
     const Window *w = &t->window;
-    const int64_t stride = w->strides[WIDTH],
-                  weights = packed_count(call->kernels, &t->factors.shape);
-    Gemm gemm = *whole;
-    for (Pixel tap = {0}; !tap.sample; next_pixel(w->taps, &tap), gemm.packed += weights) {
+    const int64_t stride = w->strides[WIDTH], weights = factor_count(call->kernels, &t->factors);
+    const float *packed = whole->packed;
+    Range paired = {0};
+    for (Pixel tap = {0}; !tap.sample; next_pixel(w->taps, &tap), packed += weights) {
         const int64_t z = source_index(w, DEPTH, run->at[DEPTH], tap.at[DEPTH]);
         const int64_t y = source_index(w, HEIGHT, run->at[HEIGHT], tap.at[HEIGHT]);
         const int64_t shift = tap.at[WIDTH] * w->dilations[WIDTH] - w->before[WIDTH];
         const int64_t first = greater(0, ceil_div(outputs.begin - shift, stride));
+        Gemm gemm = *whole;
         gemm.rows = lesser(w->sizes[WIDTH], ceil_div(outputs.end - shift, stride)) - first;
         if (z < 0 || y < 0 || gemm.rows <= 0)
             continue;
-        gemm.a = advanced(whole->a,
-                          ((z * w->sizes[HEIGHT] + y) * w->sizes[WIDTH] + first) * w->channels);
-        gemm.addend = gemm.c = whole->c + (first * stride + shift) * w->out_channels;
+        const int64_t pixel = (z * w->sizes[HEIGHT] + y) * w->sizes[WIDTH] + first;
+        gemm.a = advanced(whole->a, pixel * w->channels);
+        gemm.packed = packed;
+        gemm.c = whole->c + (first * stride + shift) * w->out_channels;
+        gemm.addend = t->overlaps ? gemm.c : NULL;
+        if (t->factors.paired) {
+            pair_left(call->kernels, &gemm, pairs,
+                      paired.begin == pixel && paired.end == pixel + gemm.rows);
+            paired = (Range){pixel, pixel + gemm.rows};
+        }
         call->kernels->gemm(&gemm);
     }
 }
@@ -79,7 +98,6 @@ static void spread_runs(const void *argument, int64_t begin, int64_t end, int wo
     const int64_t block = t->column_blocks > 1 ? call->kernels->panel : b->columns;
     const float *packed = t->packed ? t->packed : (const float *)call->scratch,
                 *bias = input(call, 2);
-    (void)worker;
     for (int64_t i = begin; i < end; i++) {
         const Pixel run = pixel_at(t->runs, i % runs);
         const int64_t group = i / runs / t->column_blocks,
@@ -87,21 +105,27 @@ static void spread_runs(const void *argument, int64_t begin, int64_t end, int wo
         const int64_t channel = group * b->columns + column, row = i % runs / t->runs[WIDTH];
         const Range outputs = {run.at[WIDTH] * span,
                                lesser(w->out_sizes[WIDTH], (run.at[WIDTH] + 1) * span)};
-        const Gemm whole = {
+        Gemm whole = {
             .segments = 1,
             .a = advanced(input(call, 0),
                           run.sample * product(w->sizes, SPATIAL) * w->channels + group * b->depth),
             .a_stride = w->channels,
             .b = {.depth = b->depth, .columns = lesser(block, b->columns - column)},
-            .packed = packed + group * t->factors.taps * packed_count(call->kernels, b) +
-                      column * b->depth,
+            .packed = packed + group * t->factors.taps * factor_count(call->kernels, &t->factors) +
+                      column * packed_shape(&t->factors).depth,
             .c = (float *)output(call, 0) + row * w->out_sizes[WIDTH] * w->out_channels + channel,
             .c_stride = w->strides[WIDTH] * w->out_channels};
+        if (!t->overlaps) {
+            whole.bias = advanced(bias, channel);
+            whole.activation = call->node->activation;
+            add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
+            continue;
+        }
         float *out = whole.c + outputs.begin * w->out_channels;
         const int64_t count = outputs.end - outputs.begin;
         copy_plane(FLOAT_BYTES, count, whole.b.columns, out, w->out_channels, 1,
                    bias ? bias + channel : &(float){0}, 0, bias != NULL);
-        add_taps(call, &whole, &run, outputs);
+        add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
         call->kernels->activate(&call->node->activation, out, out, count, whole.b.columns,
                                 w->out_channels);
     }

@@ -33,7 +33,7 @@ static bool pays_off(const Window *w, int64_t side) {
 
 static int64_t points(const Convolution *conv) { return (conv->side + 2) * (conv->side + 2); }
 
-static bool suits(Node *node) {
+static bool suits(Node *node, const Context *context) {
     const Window *w = &((const Convolution *)node->state)->window;
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
         if (w->taps[axis] != 3 || w->strides[axis] != 1 || w->dilations[axis] != 1)
@@ -41,7 +41,8 @@ static bool suits(Node *node) {
     if (node->inputs[0]->rank != 4 || !node->inputs[1]->constant_id || w->groups != 1 ||
         lesser(w->channels, w->out_channels) < LEAST_CHANNELS)
         return false;
-    return decide(node, DECIDE_WINOGRAD, pays_off(w, 4) || pays_off(w, 2));
+    /* Small tiles save no more than bfloat16 does, and read over three times its weights. */
+    return decide(node, DECIDE_WINOGRAD, pays_off(w, 4) || (!context->pairing && pays_off(w, 2)));
 }
 
 typedef struct Packing {

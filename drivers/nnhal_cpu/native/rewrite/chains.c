@@ -4,10 +4,16 @@
 /* A smaller tensor stays in cache without help. */
 enum { LEAST_LINKED_BYTES = 512 << 10 };
 
+/* An epilogue may have absorbed a Reshape, after which the reader counts other rows. */
+static bool counts_same_rows(const Window *from, const Window *to) {
+    return from->batch == to->batch && from->out_sizes[HEIGHT] == to->sizes[HEIGHT];
+}
+
 static bool links(const Node *from, const Node *to) {
     const Tensor *between = from->outputs[0];
     return from->bands && to->bands && to->inputs[0] == between && between->readers == 1 &&
-           tensor_bytes(between) >= LEAST_LINKED_BYTES;
+           tensor_bytes(between) >= LEAST_LINKED_BYTES &&
+           counts_same_rows(from->bands->window, to->bands->window);
 }
 
 /* The chain reads all that its members read, but for what they pass to each other. */

@@ -36,6 +36,13 @@ INLINE Vec v_kept(Vec x) {
 }
 
 INLINE Vec v_fma(Vec a, Vec b, Vec c) { return _mm256_fmadd_ps(a, b, c); }
+/* With the intrinsic, GCC moves the sums of an unrolled loop from register to register. */
+#define HAS_V_ACCUMULATE
+INLINE Vec v_accumulate(Vec a, Vec b, Vec sums) {
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+x"(sums) : "x"(a), "x"(b));
+    return sums;
+}
+
 INLINE Vec v_max(Vec a, Vec b) { return _mm256_max_ps(a, b); }
 INLINE Vec v_min(Vec a, Vec b) { return _mm256_min_ps(a, b); }
 INLINE Vec v_sqrt(Vec x) { return _mm256_sqrt_ps(x); }

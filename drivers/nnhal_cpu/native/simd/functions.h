@@ -7,6 +7,10 @@
 
 #include "simd/simd.h"
 
+/* A function is one long chain of dependent instructions, so kernels send this many vectors through
+ * it side by side. */
+enum { ABREAST = 4 };
+
 INLINE Vec horner(Vec x, const float *coefficients, int count) {
     Vec result = v_set(coefficients[0]);
     UNROLL for (int i = 1; i < count; i++) result = v_fma(result, x, v_set(coefficients[i]));
@@ -18,6 +22,7 @@ INLINE Vec horner(Vec x, const float *coefficients, int count) {
 
 /* Adding this pushes a small number's fraction out of the float, and leaves it in the low bits. */
 #define ROUNDER 0x1.8p23f
+#define LOG2_E 1.44269504f
 /* The logarithm of 2 in two parts. The first is short, so its multiples are exact. */
 #define LN2_HIGH 0.693359375f
 #define LN2_LOW -2.12194440e-4f
@@ -33,7 +38,7 @@ INLINE Vec v_scale(Vec x, Vec exponent) {
 
 /* Splits exp(x) as 2^exponent * (1 + result). */
 INLINE Vec split_exp(Vec x, Vec *exponent) {
-    *exponent = v_fma(x, v_set(1.44269504f), v_set(ROUNDER)) - ROUNDER;
+    *exponent = v_fma(x, v_set(LOG2_E), v_set(ROUNDER)) - ROUNDER;
     Vec r = v_fma(*exponent, v_set(-LN2_LOW), v_fma(*exponent, v_set(-LN2_HIGH), x));
     Vec p = POLYNOMIAL(r, 0.00138825178f, 0.00836653821f, 0.0416672006f, 0.166665435f, 0.49999997f);
     return v_fma(p, r * r, r);
@@ -50,13 +55,30 @@ INLINE Vec v_expm1(Vec x) {
     return v_with_sign(v_abs(v_fma(half_power, rest, half_power - 0.5f) * 2), x);
 }
 
-/* For `x` from -250 to 250. */
-INLINE Vec v_exp2(Vec x) {
-    Vec whole = (x + ROUNDER) - ROUNDER;
-    return v_scale(POLYNOMIAL(x - whole, 0.00132647273f, 0.00967151299f, 0.0555073358f,
-                              0.240222424f, 0.693147004f, 1),
-                   whole);
+/* The next two take half as long as v_exp, as they give 0 below 2^-125.5 and never a denormal: the
+ * fit is that of twice the fraction's power, and the whole part, less one, goes straight into a
+ * float's exponent. The result must lie from 2^-126.4 to 2^128.4. */
+#define BIASED_ROUNDER (ROUNDER + 126)
+
+/* 2 to the power of `x * factor`. */
+INLINE Vec v_power(Vec x, float factor) {
+    const Vec whole = v_fma(x, v_set(factor), v_set(BIASED_ROUNDER));
+    const Vec r = v_fma(x, v_set(factor), BIASED_ROUNDER - whole);
+    return (Vec)((Bits)whole << 23) *
+           POLYNOMIAL(r, 0.00265294546f, 0.019343026f, 0.111014672f, 0.480444849f, 1.38629401f, 2);
 }
+
+/* 1 + exp(-x), with the precision that v_power loses for a large `x`. */
+INLINE Vec one_plus_decay(Vec x) {
+    const Vec whole = v_fma(x, v_set(-LOG2_E), v_set(BIASED_ROUNDER)),
+              exponent = whole - BIASED_ROUNDER;
+    const Vec r = v_fma(exponent, v_set(LN2_LOW), v_fma(exponent, v_set(LN2_HIGH), x));
+    const Vec p = POLYNOMIAL(r, 0.00277650356f, -0.0167330764f, 0.0833344012f, -0.33333087f,
+                             0.99999994f, -2, 2);
+    return v_fma((Vec)((Bits)whole << 23), p, v_set(1));
+}
+
+INLINE Vec v_silu(Vec x) { return x / one_plus_decay(v_clamp(x, v_set(-88.9f), v_set(87))); }
 
 INLINE Vec v_log(Vec x) {
     const uint32_t root_half = 0x3f3504f3;
@@ -97,9 +119,10 @@ INLINE Vec v_tanh(Vec x) {
 /* The normal distribution's mass beyond `size`, which is not negative, from a fit of its logarithm.
  */
 INLINE Vec normal_tail(Vec size) {
-    return v_exp2(POLYNOMIAL(v_min(v_set(15), size), -8.12780332e-09f, 3.55995496e-07f,
-                             -6.09184053e-06f, 5.17211338e-05f, -0.000207508041f, -0.000124570375f,
-                             0.00707230624f, -0.0525104739f, -0.459202647f, -1.15110576f, -1));
+    return v_power(POLYNOMIAL(v_min(v_set(13.12f), size), -8.12780332e-09f, 3.55995496e-07f,
+                              -6.09184053e-06f, 5.17211338e-05f, -0.000207508041f, -0.000124570375f,
+                              0.00707230624f, -0.0525104739f, -0.459202647f, -1.15110576f, -1),
+                   1);
 }
 
 INLINE Vec v_erf(Vec x) {
@@ -116,5 +139,6 @@ INLINE Vec v_gelu(Vec x) {
 }
 
 INLINE Vec v_gelu_tanh(Vec x) {
-    return x / (v_exp(x * POLYNOMIAL(x * x, -0.0713548163f, -1.59576912f)) + 1);
+    const Vec exponent = x * POLYNOMIAL(x * x, -0.10294324f, -2.3022082f);
+    return x / (v_power(v_clamp(exponent, v_set(-126), v_set(128.25f)), 1) + 1);
 }

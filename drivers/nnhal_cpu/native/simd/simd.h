@@ -5,7 +5,10 @@
  * operand if either is NaN. A partial load or store touches only its first `count` elements, from 1
  * to LANES, and the load gives zeros for the others. A matrix tile is TILE_ROWS by TILE_VECTORS
  * accumulators, as many as the registers allow. v_kept holds a value in a register, where the
- * compiler would load it again for each use. */
+ * compiler would load it again for each use. v_accumulate is v_fma for the sums of a tile.
+ *
+ * With HAS_PAIRS, a lane may also hold two bfloat16. v_round_pairs rounds the elements of two
+ * vectors into one, in order, and v_dot_pairs adds to each lane the two products of its pairs. */
 #pragma once
 
 #include <string.h>
@@ -14,6 +17,9 @@
 
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLL _Pragma("GCC unroll 32")
+/* Keeps one running pointer in an unrolled loop, where the compiler would spill an offset for each
+ * turn. */
+#define RUNNING(pointer) __asm__("" : "+r"(pointer))
 
 #if defined(FOR_AVX512)
 #include "simd/avx512.h"
@@ -29,6 +35,10 @@ enum { PANEL = TILE_VECTORS * LANES };
 
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
 typedef int32_t Ints __attribute__((vector_size(sizeof(Vec))));
+
+#ifndef HAS_V_ACCUMULATE
+#define v_accumulate v_fma
+#endif
 
 INLINE Vec v_zero(void) { return v_set(0); }
 INLINE Vec v_abs(Vec x) { return (Vec)((Bits)x & 0x7fffffffu); }

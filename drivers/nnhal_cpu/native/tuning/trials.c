@@ -59,7 +59,10 @@ static int64_t fastest_run(const Trial *trial, Context *context, nnhal_error *er
  * packs go with it, so that the forms that lose take no memory. */
 static int64_t time_trial(const Node *original, const Context *owner, uint32_t overturned,
                           uint32_t *decisions) {
-    Context context = {.threads = owner->threads, .isa = owner->isa, .kernels = owner->kernels};
+    Context context = {.threads = owner->threads,
+                       .isa = owner->isa,
+                       .kernels = owner->kernels,
+                       .pairing = owner->pairing};
     Trial trial = {.node = *original};
     Node *node = &trial.node;
     nnhal_error error;
