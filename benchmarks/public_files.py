@@ -63,8 +63,10 @@ def _feed(file: str, tensor: Any, photograph: str, random: np.random.Generator) 
     if len(shape) == 4 and 3 in (shape[1], shape[3]):
         pixels = _picture(photograph, shape)
         if dtype.kind == "f":
-            return (pixels if file in _RAW_PIXELS else pixels / 127.5 - 1).astype(dtype, order="C")
-        return (pixels - 128 * (dtype == np.int8)).astype(dtype, order="C")
+            return np.ascontiguousarray(
+                pixels if file in _RAW_PIXELS else pixels / 127.5 - 1, dtype
+            )
+        return np.ascontiguousarray(pixels - 128 * (dtype == np.int8), dtype)
     if dtype.kind == "f":
         return np.asarray(random.standard_normal(shape), dtype)
     if tensor.quantization is None:

@@ -109,14 +109,15 @@ def dynamic_weights(
     data = b.numbers(w)
     if data is None or x.dtype != np.float32 or w.dtype not in (np.int8, np.uint8):
         return None
-    stored = b.constant(np.ascontiguousarray(np.moveaxis(data, 1 - axis, -1)), copy=False)
+    data = np.ascontiguousarray(np.moveaxis(data, 1 - axis, -1))
+    stored = b.constant(data, copy=False)
     zero_fits = zero_point is None or (
         zero_point.dtype == w.dtype and zero_point.shape in ((), (1,), stored.shape[:1])
     )
     if not zero_fits or scale.shape not in ((), (1,), stored.shape[:1]):
         return None
     quantization = static(b, stored, scale, zero_point, 0)
-    return quantization and b.constant(stored.data, quantization=quantization, copy=False)
+    return b.constant(data, quantization=quantization, copy=False) if quantization else None
 
 
 @lowers("DynamicQuantizeConv", domain=INTERNAL, forwards=conv_integer)

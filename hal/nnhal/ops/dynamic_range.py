@@ -5,14 +5,14 @@ With quantized weights, a driver can then multiply integers.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import numpy as np
 
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance
-from nnhal.graph.types import FLOAT32, Array, TensorType
+from nnhal.graph.types import FLOAT32, Array, DType, TensorType
 from nnhal.ops.checks import require
 from nnhal.ops.matrices import Linear
 from nnhal.ops.reduction import summed
@@ -39,7 +39,7 @@ def _spell_away(b: Builder, x: Value) -> Value:
 
 @family
 class DynamicProduct(Composite):
-    dtypes = (FLOAT32,)
+    dtypes: ClassVar[tuple[DType, ...]] = (FLOAT32,)
     continuous = False
     effort = 4
 
@@ -139,6 +139,8 @@ class DynamicConv(DynamicProduct, Convolution):
 
     The schemes are those of `DynamicLinear`.
     """
+
+    dtypes = (FLOAT32,)
 
     @property
     def _plain(self) -> Conv:

@@ -35,9 +35,22 @@ static void transpose_padded(float *out, int64_t out_stride, const float *x, int
     }
 }
 
+/* For the planes of a picture, which would fill too little of a square. */
+INLINE void interleave(float *out, int64_t out_stride, const float *x, int64_t x_stride, int rows,
+                       int64_t columns) {
+    for (int64_t column = 0; column < columns; column++, out += out_stride) {
+        UNROLL for (int row = 0; row < rows; row++) out[row] = x[row * x_stride + column];
+    }
+}
+
 void KERNEL(transpose)(float *out, int64_t out_stride, const float *x, int64_t x_stride,
                        int64_t rows, int64_t columns) {
-    transpose_padded(out, out_stride, x, x_stride, rows, columns, false);
+    if (rows == 2)
+        interleave(out, out_stride, x, x_stride, 2, columns);
+    else if (rows == 3)
+        interleave(out, out_stride, x, x_stride, 3, columns);
+    else
+        transpose_padded(out, out_stride, x, x_stride, rows, columns, false);
 }
 
 void KERNEL(pack_panel)(float *panel, const Matrix *b) {
