@@ -150,6 +150,12 @@ def test_with_no_kernel_and_no_decomposition_only_the_reference_runs_it():
     assert compiled([2]).tolist() == [-2] and compiled.report.partitions[0].device == "reference"
 
 
+def test_an_operator_with_no_valid_case_is_still_listed(capsys):
+    define(dtypes=["float32"], infer=lambda self, x: ops.require(x.shape == (999, 7), "odd") or x)
+    assert main(["op", "list", "tests.Flawed"]) == 0
+    assert "devices   reference" in capsys.readouterr().out
+
+
 def test_the_documented_definition_runs(capsys):
     page = (Path(__file__).parents[2] / "docs/custom-operators.md").read_text()
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {"__name__": __name__})

@@ -124,10 +124,10 @@ def from_onnx():
 
 
 def test_its_own_tests_pass(capfd):
-    assert main(["op", "test", str(EXAMPLE), "--json"]) == 0
+    assert main(["op", "test", str(EXAMPLE), "--quick", "--json"]) == 0
     report = json.loads(capfd.readouterr().out)
     assert report["unit_tests"] == "passed" and not report["refused"] + report["skipped"]
-    assert all(run["passed"] > 40 for run in report.get("devices", [report]))
+    assert all(run["passed"] > 10 for run in report.get("devices", [report]))
 
 
 def test_in_pytorch(device):

@@ -125,6 +125,23 @@ def test_a_tensorflow_operator_whose_library_is_not_loaded(tmp_path):
         nnhal.convert(stored())
 
 
+def test_an_operator_that_tensorflow_knows_inside_a_function():
+    @ops.custom("tests")
+    class Next(ops.Operator):
+        mappings = (ops.Mapping("tensorflow", "NextAfter"),)
+
+        def infer(self, x, towards):
+            return x
+
+        def reference(self, x, towards):
+            return np.nextafter(x.astype(np.float32), towards.astype(np.float32))
+
+    inner = tf.function(lambda x: tf.math.nextafter(x, -x))
+    net = tf.function(lambda x: inner(x) - x)
+    found = nnhal.compile(net, (X,))(X)
+    assert found.tolist() == net(X).numpy().tolist() and (found < 0).all()
+
+
 def test_a_tensorflow_function(thin, monkeypatch):
     function = nnhal_tensorflow.custom_function(thin)
     net = tf.function(lambda x: function(x, scale=1.5, picks=[4, 0]))

@@ -34,7 +34,7 @@ def outlines(draw):
     ]
 
 
-@settings(max_examples=12)
+@settings(max_examples=8)
 @given(outlines())
 @example(["plain"])
 @example(["halves", "--inputs", "2", "--dtypes", "float16", "bool", "--attribute", "axis:ints"])

@@ -33,10 +33,10 @@ def mapped(node: Node, implements: Any) -> Mapped | None:
         lowering = (
             None if node.operator in LOWERINGS else custom_lowering("tensorflow", node.operator)
         )
-        return lowering and partial(_operator, lowering, node)
+        return partial(_operator, lowering, node) if lowering else None
     lowering = custom_lowering("tensorflow", implemented_name(implements))
     attributes = {key: x for key, x in implements.func.attr.items() if key != "tfl_fusable_op"}
-    return lowering and partial(_apply, lowering, attributes, ())
+    return partial(_apply, lowering, attributes, ()) if lowering else None
 
 
 def _operator(

@@ -14,7 +14,7 @@ _IMPLIED = ("T", "tfl_fusable_op")
 
 def mapped_lowering(code: str) -> Lowering | None:
     found = custom_lowering("tflite", code)
-    return found and Lowering(_lower, None, copies=False, stored=False)
+    return Lowering(_lower, None, copies=False, stored=False) if found else None
 
 
 def _lower(op: Operation, *inputs: Value | None) -> Sequence[Value]:

@@ -22,7 +22,7 @@ def mapped_lowering(op: Any) -> Callable[..., list[Value]] | None:
     found = REGISTERED.get(name) or next(
         filter(None, (custom_lowering("torch", n) for n in names)), None
     )
-    return found and partial(_lower, found, op._schema)
+    return partial(_lower, found, op._schema) if found else None
 
 
 def _lower(

@@ -8,7 +8,7 @@ from nnhal.adapter.custom import model_of
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.registry import survey
-from nnhal.errors import Error, InvalidArgumentError
+from nnhal.errors import Error, InvalidArgumentError, InvalidModelError
 from nnhal.graph import custom
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import Composite, Operator
@@ -34,11 +34,18 @@ def inventory(names: Sequence[str]) -> dict[str, Any]:
 def _samples(definition: type[Operator]) -> Iterator[Graph]:
     for dtype in definition.dtypes:
         for seed in range(_SAMPLES):
-            sample = sample_of(definition, str(dtype), seed)
+            try:
+                sample = sample_of(definition, str(dtype), seed)
+            except InvalidModelError:
+                break
             yield graph_of(model_of(sample.op, [(x.data.dtype, x.shape) for x in sample.operands]))
 
 
-def _claims(device: OpenDevice, graphs: Sequence[Graph]) -> bool:
+def _claims(device: OpenDevice, definition: type[Operator], graphs: Sequence[Graph]) -> bool:
+    if not graphs:
+        # With no case to ask about, only the declarations can tell.
+        driver = device.info.driver
+        return driver == "reference" or definition.kernel_for(driver) is not None
     try:
         return any(device.support(graph) == [None] for graph in graphs)
     except InvalidArgumentError:
@@ -75,7 +82,7 @@ def _record(
             }
             for kernel in definition.kernels
         ],
-        "devices": [device.info.name for device in devices if _claims(device, graphs)],
+        "devices": [device.info.name for device in devices if _claims(device, definition, graphs)],
         "mappings": [{"framework": m.framework, "name": m.name} for m in definition.mappings],
     }
 

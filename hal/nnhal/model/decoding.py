@@ -60,6 +60,7 @@ class _Decoder:
         self.sources: dict[str, str] = {}
         self.unknown: list[str] = []
         self.missing: list[str] = []
+        self._depth = 0
         self._attributes: dict[Kind, Callable[[Any], Any]] = {
             "dim": self.dim,
             "symbol": self.dim,
@@ -118,7 +119,10 @@ class _Decoder:
             reason = custom.absence(record.op, stored.version, stored.package)
             self.missing.append(f"{record.name} ({record.source}): {reason}")
             return None
+        self._depth += 1
+        limits.NESTING.check(self._depth, "the model")
         parts = self.graph(stored.decomposition)
+        self._depth -= 1
         if self.missing or self.unknown:
             return None
         if not (parts.inputs and parts.outputs) or any(

@@ -97,7 +97,7 @@ class DeformConv(ops.Composite):
         (_, *image, _), (filters, *window, channels) = x.shape, weights.shape
         taps = window[0] * window[1]
         moves = np.where(np.abs(offsets) < FAR, offsets, FAR).reshape(*offsets.shape[:3], taps, 2)
-        batch, *positions = (index[..., None] for index in np.indices(offsets.shape[:3]))
+        batch, *positions = np.indices((*offsets.shape[:3], 1), sparse=True)[:3]
         # One more row and column hold the zeros that lie outside.
         padded = np.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)))
         columns = np.zeros((*moves.shape[:4], channels))
