@@ -2,26 +2,37 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import nnhal
 from nnhal_opencl.hardware import Hardware
 from nnhal_opencl.library import opencl
 from nnhal_opencl.plan import Launch, Parameter
+from nnhal_opencl.sources import Program
 
 
 def checked_kernel(hardware: Hardware, launch: Launch) -> Any:
     """A mistake in a package is no failure of the device, which fallback would hide."""
     subject = f"the OpenCL kernel of {launch.program.file.partition('-')[0]}"
-    try:
-        kernel = hardware.kernel(launch.program, launch.kernel)
-    except opencl().Error as error:
+    if log := _build_failure(hardware, launch.program, launch.kernel):
         raise nnhal.InvalidArgumentError(
-            f"{subject} does not build, or has no function `{launch.kernel}`: {error}"
-        ) from None
+            f"{subject} does not build, or has no function `{launch.kernel}`: {log}"
+        )
+    kernel = hardware.kernel(launch.program, launch.kernel)
     if difference := _difference(kernel, launch.parameters):
         raise nnhal.InvalidArgumentError(f"{subject} disagrees with its prototype: {difference}")
     return kernel
+
+
+@cache
+def _build_failure(hardware: Hardware, program: Program, name: str) -> str | None:
+    """Remembered, since each of a test's many cases would wait for the same failure."""
+    try:
+        hardware.kernel(program, name)
+    except opencl().Error as error:
+        return str(error)
+    return None
 
 
 def _difference(kernel: Any, parameters: Sequence[Parameter]) -> str | None:
