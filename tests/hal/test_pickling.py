@@ -98,6 +98,10 @@ def test_a_copy_is_called_like_the_source_unless_that_cannot_travel():
 
 def test_the_ray_example_predicts_in_other_processes():
     example = Path(__file__).parents[2] / "examples" / "ray_batch.py"
-    run = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=500)
+    for _ in range(2):
+        run = subprocess.run([sys.executable, example], capture_output=True, text=True, timeout=500)
+        # Ray gives itself a fixed 30 s to start, which a busy machine can miss.
+        if "timed out during startup" not in run.stderr:
+            break
     found = re.search(r"1000 rows on cpu in [12] actors, error (\S+)", run.stdout)
     assert found and float(found[1]) < 1e-4, run.stdout + run.stderr
