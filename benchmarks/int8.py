@@ -34,8 +34,7 @@ def int8(bench: Bench) -> None:
                 "nnhal, ms": times["nnhal"].p10,
                 **against(times, _PEERS),
                 "litert / itself": times["again"].p10 / times["litert"].p10,
-                "nnhal's error, steps": errors["nnhal"],
-                "litert's error, steps": errors["litert"],
+                **{f"{key}'s error, steps": error for key, error in errors.items()},
             }
         )
     bench.show("int8", rows)

@@ -70,7 +70,8 @@ def _agrees(
     if path.suffix != ".tflite":
         return False
     exact = _results(runtimes.litert(path, 1, reference=True), feeds)
-    if any(op.type == "TFLite_Detection_PostProcess" for op in model.ops):
+    # An SSD detector gives boxes, classes, scores and their count.
+    if len(ours) == 4 and any(op.type == "NonMaxSuppression" for op in model.ops):
         return _finds(ours, exact) and _finds(exact, ours)
     for tensor, found, default, wanted in zip(model.outputs, ours, theirs, exact, strict=True):
         slack = TOLERANCE * np.abs(wanted).max() if tensor.dtype.kind == "f" else 0.5

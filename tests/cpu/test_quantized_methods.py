@@ -1,5 +1,8 @@
 """The methods that take the place of plain integer products, at sizes that reach them."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -137,3 +140,26 @@ def test_a_row_that_is_not_finite_spoils_only_itself(bench, isa, poison, scheme)
     (y,) = bench.run(net.graph(net.results), net.inputs)
     assert np.isnan(y[0]).all()
     assert np.isfinite(y[1]).all()
+
+
+def test_another_process_imports_the_weights_of_each_method(bench, tmp_path):
+    net, kind = Net(bench), ("int8", True, "none", True)
+    geometry = {"strides": (1, 1), "dilations": (1, 1), "before": (1, 1), "after": (1, 1)}
+    x = net.tensor("int8", 1, 8, 8, 16)
+    y = net.apply(ops.Conv(**geometry), x, net.weights(kind, 16, 3, 3, 16))
+    net.apply(ops.Conv(groups=16, **geometry), y, net.weights(kind, 16, 3, 3, 1))
+    net.model.save(tmp_path / "model.nnhal")
+    script = (
+        "import nnhal, numpy as np\n"
+        "options = nnhal.Options(devices=['cpu'], fallback=False, cache_dir='cache')\n"
+        "compiled = nnhal.compile('model.nnhal', options=options)\n"
+        "x = np.arange(1024).astype(np.int8).reshape(1, 8, 8, 16)\n"
+        "print(compiled.report.cache, *compiled.run({'x0': x})['y1'].ravel())"
+    )
+    first, second = (
+        subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True).split()
+        for _ in range(2)
+    )
+    assert (first[0], second[0]) == ("miss", "hit")
+    assert first[1:] == second[1:]
+    assert len(set(first)) > 10

@@ -82,7 +82,7 @@ static nnhal_status cache(Node *node, Context *context, const Tensor *bias, nnha
     const int32_t kind = node->number << 16 | (int32_t)context->quantized->lanes << 8 |
                          finish->storage << 4 | finish->ending << 2 | f->form;
     const WeightKey key = {node->inputs[1]->constant_id,
-                           (uintptr_t)f->source,
+                           f->pack ? (uintptr_t)f->pack : (uintptr_t)f->source,
                            {bias ? (int64_t)bias->constant_id : 0,
                             joined(coding_of(node->inputs[0]).scale, f->zero),
                             joined(f->epilogue.scale, kind), f->groups, f->segments, f->variant},

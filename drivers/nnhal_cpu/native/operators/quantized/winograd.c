@@ -110,7 +110,6 @@ nnhal_status plan_integer_winograd(Node *node, Context *context, nnhal_error *er
     f->segments = POINTS;
     f->run = w->channels + TERM_ROWS * STEP / element_size(f->form);
     f->pack = pack_points;
-    f->variant = -1;
     TRY(plan_factors(node, context, error));
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
         p->padded[axis] += w->out_sizes[axis] % 2;
