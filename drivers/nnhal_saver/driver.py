@@ -31,11 +31,7 @@ from nnhal_saver.options import SaverOptions
 class _Context:
     journal: Journal
     number: int
-    backend: str | None
     forward: Context | None
-
-    def arguments(self, graph: Graph) -> dict[str, Any]:
-        return {"context": self.number, "backend": self.backend, "graph": graph}
 
 
 @dataclass
@@ -142,7 +138,7 @@ class SaverDriver(Driver):
         settings, journal, target = self._resolve(settings)
         with recorded(journal, "create_context", settings=settings) as result:
             inner = target.context() if target else None
-        context = _Context(journal, result.number, settings.options["backend"], inner)
+        context = _Context(journal, result.number, inner)
         journal.enter(context.number)
         return context
 
@@ -155,7 +151,7 @@ class SaverDriver(Driver):
 
     def prepare(self, context: _Context, graph: Graph) -> _Partition:
         journal, target = context.journal, context.forward
-        with recorded(journal, "prepare", **context.arguments(graph)) as result:
+        with recorded(journal, "prepare", context=context.number, graph=graph) as result:
             return _Partition(journal, result.number, target.prepare(graph) if target else None)
 
     def release_partition(self, partition: _Partition) -> None:
@@ -190,7 +186,8 @@ class SaverDriver(Driver):
         journal, target = context.journal, context.forward
         if target is None or not target.device.exports:
             return None
-        with recorded(journal, "import_partition", **context.arguments(graph), data=data) as result:
+        arguments = {"context": context.number, "graph": graph, "data": data}
+        with recorded(journal, "import_partition", **arguments) as result:
             imported = target.import_partition(graph, data)
             result.status = "ok" if imported else "unfit"
         return _Partition(journal, result.number, imported) if imported else None

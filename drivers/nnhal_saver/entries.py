@@ -31,11 +31,7 @@ class Call:
         self._journal, self._number = journal, number
         self.fields: dict[str, Any] = {}
         self.arguments: list[str] = []
-        self.definitions = self._backend = ""
-
-    def backend(self, driver: str | None) -> None:
-        """Whose kernels the graph's custom operators come with. It is no argument of its own."""
-        self._backend = driver or "cpu"
+        self.definitions = ""
 
     def context(self, number: int) -> None:
         self.fields["context"] = number
@@ -48,7 +44,6 @@ class Call:
     def settings(self, settings: Settings) -> None:
         own = settings.options
         backend, forward = own["backend"] or "", own["forward"] or ""
-        self.backend(backend)
         tuning = self._journal.store(np.frombuffer(settings.tuning, np.uint8))
         self.fields["settings"] = {
             "precision": settings.precision,
@@ -77,7 +72,7 @@ class Call:
 
         self.fields |= {"graph": encode_graph(graph, store), "constants": used}
         name = f"graph_{self._number}"
-        self.definitions += program.graph(name, graph, self._backend, known, self._journal.store)
+        self.definitions += program.graph(name, graph, known, self._journal.store)
         self.arguments.append(f"&{name}")
 
     def data(self, data: Array) -> None:

@@ -82,19 +82,21 @@ def setup(name: str, settings: Settings, backend: str, forward: str, tuning: Spa
 def graph(
     name: str,
     recorded: Graph,
-    backend: str,
     constants: Mapping[int, Span],
     store: Callable[[Array], Span],
 ) -> str:
     """Written from the flat form, so that it is exactly what a C driver is given."""
-    owner = FlatGraph(recorded, backend)
+    owner = FlatGraph(recorded)
     flat = owner.pointer
+    drivers = sorted({kernel.driver for node in recorded.nodes for kernel in node.op.kernels})
+    views = {driver: FlatGraph(recorded, driver) for driver in drivers}
     tensors = [
         f"/* {index} */ {_tensor(flat.tensors[index], constants, store)}"
         for index in range(flat.tensor_count)
     ]
     operations = [
-        _operation(flat.operations[i], node, backend) for i, node in enumerate(recorded.nodes)
+        _operation(flat.operations[i], node, _kernels(views, i))
+        for i, node in enumerate(recorded.nodes)
     ]
     fields = [
         "sizeof(nnhal_graph)",
@@ -127,14 +129,24 @@ def _tensor(tensor: Any, constants: Mapping[int, Span], store: Callable[[Array],
     return f"TENSOR({', '.join(fields)})"
 
 
-def _operation(operation: Any, node: Node, backend: str) -> str:
+def _kernels(views: Mapping[str, FlatGraph], index: int) -> list[str]:
+    """Those of a custom operator for all drivers, since the program may be given any."""
+    found = []
+    for driver, view in views.items():
+        operation = view.pointer.operations[index]
+        if kernel := operation.kernel:
+            head = (literal(driver), literal(_text(kernel.path)), f"{kernel.dtypes:#x}")
+            found.append(_list("KERNEL", kernel.layouts[0 : operation.input_count], *head))
+    return found
+
+
+def _operation(operation: Any, node: Node, kernels: Sequence[str]) -> str:
     number = f"NNHAL_OP_{node.op.method.upper() if operation.number else 'CUSTOM'}"
     texts = (literal(_text(operation.domain)), literal(_text(operation.name)))
     attributes = [_attribute(operation.attributes[i]) for i in range(operation.attribute_count)]
     listed = f"ATTRIBUTES({len(attributes)}, {', '.join(attributes) or 'NULL'})"
-    if kernel := operation.kernel:
-        head = (literal(backend), literal(_text(kernel.path)), f"{kernel.dtypes:#x}")
-        listed += f", {_list('KERNEL', kernel.layouts[0 : operation.input_count], *head)}"
+    if kernels:
+        listed += f", KERNELS({', '.join(kernels)})"
     return (
         f"OPERATION({literal(', '.join(node.origins))}, {number}, {', '.join(texts)}, "
         f"{operation.version}, {_ends(operation)},\n                  {listed})"

@@ -39,7 +39,6 @@ typedef struct {
 typedef struct {
     nnhal_kernel kernel;
     const char *driver; /* the only one that can use it */
-    char moved[4096];
 } Kernel;
 
 typedef struct {
@@ -97,11 +96,13 @@ typedef struct {
 #define NO_FLOATS(name) ATTRIBUTE(FLOATS, name, EMPTY(floats, double))
 #define STRING(name, text) ATTRIBUTE(STRING, name, .count = 1, .string = text)
 
+/* The list stands for the replaying driver's own kernel until locate_data has run. */
+#define KERNELS(...)                                                                               \
+    .kernel = (const nnhal_kernel *)(Kernel[]) {                                                   \
+        __VA_ARGS__, { .driver = NULL }                                                            \
+    }
 #define KERNEL(driver, path, dtypes, ...)                                                          \
-    .kernel = &(Kernel){{sizeof(nnhal_kernel), dtypes, path, (const nnhal_layout[]){__VA_ARGS__}}, \
-                        driver,                                                                    \
-                        ""}                                                                        \
-                   .kernel
+    {{sizeof(nnhal_kernel), dtypes, path, (const nnhal_layout[]){__VA_ARGS__}}, driver}
 
 #define SPANS(...)                                                                                 \
     (const Span[]) { __VA_ARGS__ }
@@ -175,12 +176,16 @@ static const void *bytes_at(uint64_t offset, uint64_t size) {
 
 static void locate_kernel(nnhal_operation *operation) {
     Kernel *found = (Kernel *)operation->kernel;
-    if (found && strcmp(found->driver, driver->name)) {
-        operation->kernel = NULL;
-    } else if (found && kernels_folder) {
-        snprintf(found->moved, sizeof found->moved, "%s%s", kernels_folder,
-                 strrchr(found->kernel.path, '/'));
-        found->kernel.path = found->moved;
+    while (found && found->driver && strcmp(found->driver, driver->name))
+        found++;
+    operation->kernel = found && found->driver ? &found->kernel : NULL;
+    if (operation->kernel && kernels_folder) {
+        const char *slash = strrchr(found->kernel.path, '/');
+        const char *file = slash ? slash + 1 : found->kernel.path;
+        size_t size = strlen(kernels_folder) + strlen(file) + 2;
+        char *moved = allocate(1, size);
+        snprintf(moved, size, "%s/%s", kernels_folder, file);
+        found->kernel.path = moved;
     }
 }
 
