@@ -22,9 +22,12 @@ def _option(text: str) -> tuple[str, Any]:
 
 def options_for(device: str, given: list[tuple[str, Any]]) -> dict[str, Any]:
     """Those of the `--driver-option` flags that are for the device's driver."""
-    split = [(key.rpartition("."), value) for key, value in given]
-    own = ("", device.partition(":")[0])
-    return {name: value for (driver, _, name), value in split if driver in own}
+    own = f"{device.partition(':')[0]}."
+    return {
+        key.removeprefix(own): value
+        for key, value in given
+        if key.startswith(own) or "." not in key
+    }
 
 
 def _seconds(text: str) -> float:

@@ -51,6 +51,18 @@ class WrongTanh(Mutant):
         return y
 
 
+class WrongHalves(Mutant):
+    """It has only float16, and its convolution is wrong."""
+
+    operators = ("Conv",)
+
+    def support(self, device, settings, graph):
+        return [None if n.output.dtype == np.float16 else "only float16" for n in graph.nodes]
+
+    def compute(self, node, y, *inputs):
+        return y * 1.5
+
+
 class WrongFusion(Sound):
     """Forgets a clamp that follows a convolution."""
 

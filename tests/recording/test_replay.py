@@ -73,6 +73,20 @@ def test_a_planted_fault_becomes_a_case_of_one_operator(saving, registered, repl
     assert json.loads(capsys.readouterr().out)["passed"] == 1
 
 
+def test_a_float32_recording_finds_the_fault_of_a_float16_device(saving, replay):
+    with saving(network(), precision="relaxed") as compiled:
+        compiled(IMAGES)
+    _, report = replay("mutant", "--driver", f"{SUBJECTS}:WrongHalves", "--compare", "reference")
+    found = report["first_divergence"]
+    assert (found["ops"], found["type"]) == (["conv_0"], "Conv")
+    assert main(shlex.split(found["command"])[1:]) == 1
+
+
+def test_an_option_for_another_driver_is_refused(replay):
+    status, message = replay("sample", "--driver-option", "sampel.memory_mb=1", source=FIXTURE)
+    assert (status, "sampel.memory_mb is not for" in message) == (2, True)
+
+
 def test_a_fault_of_fusion_keeps_both_operators(saving, folder, tmp_path, capsys):
     with saving(network()) as compiled:
         compiled(IMAGES)

@@ -58,6 +58,11 @@ class ReplayCommand:
 
     def run(self, args: argparse.Namespace) -> int:
         recording, options = Recording(args.folder), options_for(args.device, args.driver_option)
+        for key, value in args.driver_option:
+            if not options_for(args.device, [(key, value)]):
+                raise nnhal.InvalidArgumentError(
+                    f"--driver-option {key} is not for the driver of '{args.device}'"
+                )
         request = Request(
             args.folder, args.device, options, args.precision, args.threads, args.fallback
         )

@@ -10,8 +10,8 @@ import numpy as np
 
 import nnhal
 from nnhal import ops
-from nnhal.driver import Array, Graph, Node, Value, decompose, evaluate
-from nnhal_conformance.cases.case import Case, Manner
+from nnhal.driver import Array, Graph, Node, Value, decompose, evaluate, validate
+from nnhal_conformance.cases.case import Case, Manner, constant
 from nnhal_conformance.running.results import Result
 from nnhal_conformance.running.shrinking import Shrinker
 from nnhal_conformance.running.supervisor import Supervisor
@@ -31,6 +31,33 @@ def made_up(value: Value) -> Array:
     if value.dtype.kind == "f":
         return np.asarray(np.random.default_rng(0).standard_normal(shape), value.dtype)
     return np.ones(shape, value.dtype)
+
+
+def _in_float16(case: Case) -> Case | None:
+    """What the host makes of one float32 node, under `relaxed`, for a device that refuses it."""
+    (node,) = case.graph.nodes
+    wide = [value for value in case.values if value.dtype == np.float32]
+    if case.manner.precision != "relaxed" or node.quantized or not wide:
+        return None
+
+    def narrow(data: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return data.astype(np.float16) if data.dtype == np.float32 else data
+
+    twins = {}
+    for value in wide:
+        tensor = replace(value.type, dtype=np.dtype("float16"))
+        twins[value] = Value(tensor) if value.data is None else constant(tensor, narrow(value.data))
+    given, operands, results = (
+        tuple(twins.get(value, value) for value in side)
+        for side in (case.graph.inputs, node.inputs, node.outputs)
+    )
+    graph = Graph(given, (replace(node, inputs=operands, outputs=results),), results)
+    try:
+        validate(graph)
+    except nnhal.InvalidModelError:
+        return None
+    return replace(case, graph=graph, inputs=tuple(map(narrow, case.inputs)))
 
 
 class Locator:
@@ -68,6 +95,8 @@ class Locator:
         data = tuple(np.array(arrays[x], order="C") for x in inputs)
         case = Case(Graph(inputs, (node,), node.outputs), data, manner, usual=False)
         result = self._supervisor.run_one(case)
+        if result.outcome == "refused" and (halved := _in_float16(case)):
+            case, result = halved, self._supervisor.run_one(halved)
         if result.outcome != "refused":
             return Finding([node], case, result) if result.faulty else None
         try:

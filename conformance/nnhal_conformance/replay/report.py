@@ -133,7 +133,7 @@ class Report:
                 for *_, m in matches
             )
             yield f"outputs against {title}: {_tally(kinds)}"
-        elif field == "recorded":
+        elif field == "recorded" and not any(entry.outcome.faulty for entry in self.played):
             yield "there were no true outputs to compare with the recording's"
 
 

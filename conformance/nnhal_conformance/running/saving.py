@@ -65,7 +65,7 @@ def save(case: Case, folder: Path, notes: dict[str, str]) -> None:
 def load(folder: Path) -> tuple[Spec, Case]:
     """The case that this one was shrunk from, and this one."""
     try:
-        record = json.loads((folder / "case.json").read_text())
+        record = json.loads((folder / "case.json").read_bytes())
         spec, manner = Spec.parse(str(record["name"])), Manner(**record["manner"])
         graph = graph_of(nnhal.load(folder / "model.nnhal"))
         with np.load(folder / "inputs.npz") as arrays:
