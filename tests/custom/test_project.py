@@ -121,7 +121,7 @@ def test_the_kernel_runs_in_an_isolated_worker(model, device):
 
 
 def test_the_saver_records_it_for_a_replay(model, tmp_path, capsys):
-    own = {"saver": {"output_dir": tmp_path / "recording", "forward": "cpu"}}
+    own = {"saver": {"output_dir": tmp_path / "recording", "forward": "reference"}}
     run(model, on("saver", driver_options=own))
     assert main(["replay", str(tmp_path / "recording"), "--device", "cpu"]) == 0
     source = ["-I", nnhal.get_include(), tmp_path / "recording" / "saver_output.c"]
@@ -205,6 +205,12 @@ def test_a_kernel_that_disagrees_with_its_prototype_is_an_error_despite_fallback
     with pytest.raises(nnhal.InvalidArgumentError, match=r"kernel of custom\.MySum") as raised:
         nnhal.compile(with_edited_kernel(project, tmp_path, driver, old, new), options=options)
     assert raised.match(message)
+
+
+def test_an_opencl_kernel_may_start_with_a_byte_order_mark(project, site, tmp_path):
+    model = with_edited_kernel(project, tmp_path, "opencl", "/* custom", "\ufeff/* custom")
+    compiled = nnhal.compile(model, options=on(require("opencl")))
+    assert compiled(X[0], X[1])[0].tolist() == [-2, 10, 10.5]
 
 
 def test_a_kernel_reports_bad_data_and_refuses_shapes(project, site, tmp_path):

@@ -53,7 +53,7 @@ def lower(plan: Plan, node: Node) -> None:
 @cache
 def _text(kernel: ops.Kernel) -> str:
     """Read once, as the digest that keys the caches is."""
-    return Path(kernel.path).read_text("utf-8", errors="replace")
+    return Path(kernel.path).read_text("utf-8-sig", errors="replace")
 
 
 def _work_items(kernel: ops.Kernel, node: Node) -> int:

@@ -117,7 +117,8 @@ class _Decoder:
             return definition(**record.attributes)
         if stored.decomposition is None:
             reason = custom.absence(record.op, stored.version, stored.package)
-            self.missing.append(f"{record.name} ({record.source}): {reason}")
+            where = f"{record.name} ({record.source})" if record.source else record.name
+            self.missing.append(f"{where}: {reason}")
             return None
         self._depth += 1
         limits.NESTING.check(self._depth, "the model")
