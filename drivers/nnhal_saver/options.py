@@ -20,6 +20,12 @@ class SaverOptions(BaseModel):
     backend: _Name | None = None
     forward: _Name | None = None
 
+    @field_validator("output_dir", mode="before")
+    @classmethod
+    def _numbered(cls, given: object) -> object:
+        """The command line reads a name such as 2024 as a number."""
+        return str(given) if type(given) is int else given
+
     @field_validator("backend", "forward")
     @classmethod
     def _another(cls, name: str | None) -> str | None:

@@ -10,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnhal
+from nnhal import ops
+from nnhal.cli.main import main
 from nnhal.driver import Graph, Node, OpenDevice, Settings, graph_of
 from nnhal_conformance.cases.catalog import catalog
 from nnhal_conformance.replay.recording import Recording
 from nnhal_saver.program import literal
-from tests.recording.subjects import IMAGES, LEVELS, network, normal, quantized
+from tests.recording.subjects import IMAGES, LEVELS, Lethal, network, normal, quantized
 
 FILES = ["params.bin", "record.jsonl", "saver_output.c"]
 REFERENCE = nnhal.Options(devices=["reference"])
@@ -167,11 +169,13 @@ def looping(b, x):
     return b.while_loop(more, lambda y: [b.add(y, y)], [x])[0]
 
 
-def selecting(b, x):
-    return b.non_zero(b.exp(x), count=b.new_symbol())
+def counting(b, x):
+    count = b.new_symbol()
+    b.apply(ops.ReadSizes(sizes=(count,)), b.cast(b.reduce_sum(x, axes=[0]), dtype="int64"))
+    return b.iota(count=count)
 
 
-@pytest.mark.parametrize("body", [branching, looping, selecting])
+@pytest.mark.parametrize("body", [branching, looping, counting])
 def test_only_a_forwarding_saver_follows_the_data(saving, body):
     b, x = nnhal.Builder(), np.array([1, 2, 3], "float32")
     b.output("y", body(b, b.input("x", "float32", [3])))
@@ -179,6 +183,15 @@ def test_only_a_forwarding_saver_follows_the_data(saving, body):
         saving(b.build(), fallback=True)
     expected = nnhal.compile(b.build(), options=REFERENCE)(x)
     np.testing.assert_allclose(saving(b.build(), forward="cpu")(x), expected, rtol=1e-6)
+
+
+def test_a_selection_is_made_among_the_zeros(saving, folder, program):
+    b = nnhal.Builder()
+    y = b.exp(b.input("x", "float32", [3]))
+    b.output("places", b.neg(b.non_zero(y, count=b.new_symbol())))
+    with saving(b.build()) as compiled:
+        assert compiled(normal(3)).shape == (0, 1)
+    assert "execute" in functions(folder) and program().returncode == 0
 
 
 def test_zeros_do_not_fail_a_models_checks(saving):
@@ -272,6 +285,32 @@ def test_bad_options_leave_the_last_recording(saving, folder, options, error, me
 
 
 @pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_worker_records_the_calls_that_kill_it(saving, registered, folder):
+    with saving(network(), forward=registered(Lethal()), isolation="process") as compiled:
+        for _ in range(2):
+            with pytest.raises(nnhal.DriverError, match=r"(?i)kill"):
+                compiled(IMAGES)
+    recording = Recording(folder)
+    runs = [call.call for call in recording.calls.values() if call.entry == "execute"]
+    assert len(runs) == 2 and recording.returns.keys().isdisjoint(runs)
+
+
+def test_tuning_does_not_race_zeros_against_results(saving):
+    with saving(network(), fallback=True, tuning_mode="heterogeneous") as compiled:
+        assert not compiled(IMAGES).any()
+    assert not compiled.report.measured_ms
+
+
+def test_the_command_line_gives_bare_options_to_the_only_device(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    network().save("model.nnhal")
+    run = "run model.nnhal --driver-option forward=cpu --driver-option output_dir=7 --device"
+    assert main([*run.split(), "saver,cpu"]) == 2
+    assert "DRIVER.forward=cpu" in capsys.readouterr().err
+    assert main([*run.split(), "saver"]) == 0
+    assert "forwards to cpu" in capsys.readouterr().out and listed(tmp_path / "7") == FILES
+
+
 def test_a_fork_and_a_worker_add_to_the_recording(saving, folder, program):
     with saving(network(), forward="cpu") as compiled:
         if not (child := os.fork()):

@@ -7,6 +7,7 @@ from typing import Any
 
 from nnhal.adapter.conversion import convert
 from nnhal.compilation.options import Options
+from nnhal.errors import InvalidArgumentError
 from nnhal.model.model import Model
 from nnhal.progress import progress
 
@@ -73,7 +74,7 @@ def add_options(parser: argparse.ArgumentParser, *, fallback: bool) -> None:
         "--driver-option",
         action="append",
         type=pair,
-        metavar="DRIVER.NAME=VALUE",
+        metavar="[DRIVER.]NAME=VALUE",
         help="a driver's own option; the value is JSON, or else a string",
     )
     add("--certificate", action="append", metavar="FILE", help=about["certificates"])
@@ -97,14 +98,20 @@ def add_options(parser: argparse.ArgumentParser, *, fallback: bool) -> None:
 
 
 def read_options(args: argparse.Namespace) -> Options:
+    devices = args.device and [name for names in args.device for name in names.split(",")]
+    drivers = list({name.partition(":")[0] for name in devices or ()})
     driver_options: dict[str, dict[str, Any]] = {}
     for key, value in args.driver_option or ():
-        driver, _, name = key.partition(".")
+        if "." not in key and len(drivers) != 1:
+            raise InvalidArgumentError(
+                f"--driver-option {key}={value}: say whose it is, as DRIVER.{key}={value}"
+            )
+        driver, name = key.split(".", 1) if "." in key else (drivers[0], key)
         with suppress(ValueError):
             value = json.loads(value)
         driver_options.setdefault(driver, {})[name] = value
     return Options(
-        devices=args.device and [name for names in args.device for name in names.split(",")],
+        devices=devices,
         op_devices=dict(args.op_device or ()),
         fallback=args.fallback,
         precision=args.precision,

@@ -11,7 +11,8 @@ from nnhal.model.program import Program
 def without_results(program: Program, graph: Graph, blank: Mapping[Node, str]) -> Graph:
     """`graph` without the checks that zeros would fail. `blank` has those nodes' devices.
 
-    Refuses control flow and sizes that depend on data, since zeros would choose another path.
+    Refuses control flow that depends on data, since zeros would choose another path, and sizes
+    that are read from results. An operator that selects, such as NonZero, selects among zeros.
     """
     data: set[Value] = set(graph.inputs)
     zeros: set[Value] = set(graph.inputs[len(program.input_names) :])
@@ -24,7 +25,7 @@ def without_results(program: Program, graph: Graph, blank: Mapping[Node, str]) -
             if not fixed or any(p.op.subgraphs or p.op.binds or p.op.has_effect for p in inner):
                 refused.append(node)
             spoilt = True
-        elif spoilt and node.op.binds:
+        elif spoilt and isinstance(node.op, ops.ReadSizes):
             refused.append(node)
         if spoilt or node in blank:
             zeros.update(node.outputs)

@@ -22,6 +22,7 @@ from nnhal.isolation.resources import (
     RemoteDevice,
     RemotePartition,
     for_worker,
+    pickled_driver,
 )
 from nnhal.isolation.supervisor import ATTEMPTS, Errand, Resource, Supervisor, caller, pause
 from nnhal.isolation.worker import TICK_SECONDS, Lane, Lost, Worker
@@ -60,6 +61,11 @@ class IsolatedDriver(Driver):
     def checked_options(
         self, own: Mapping[str, Any], others: Mapping[str, Mapping[str, Any]]
     ) -> dict[str, Any]:
+        # An option may name a driver that is registered only here.
+        named = {value.partition(":")[0] for value in own.values() if isinstance(value, str)}
+        if found := {name: pickled for name in named if (pickled := pickled_driver(name))}:
+            self._device.companions |= found
+            self._supervisor.ask(self._device, Request("register", (found,)), None)
         return CheckedOptions(self._ask(self._device, Checked, "checked_options", own, others))
 
     def offers(self, function: str) -> bool:

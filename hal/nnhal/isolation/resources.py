@@ -46,15 +46,20 @@ def pickled_driver(name: str) -> bytes | None:
 
 
 class RemoteDevice(Resource):
+    """`companions` are the pickled drivers that its own passes calls on to, by name."""
+
     def __init__(self, name: str) -> None:
         super().__init__(None)
         self._name, self._pickled = name, pickled_driver(name.partition(":")[0])
+        self.companions: dict[str, bytes] = {}
         self.opened: Opened
 
     def create(self, errand: Errand) -> None:
         self.opened = errand.ask(Request("open", (self.number, self._name, self._pickled)), Opened)
         # A bare driver name may mean another device after a restart.
         self._name = self.opened.info.name
+        if self.companions:
+            errand.ask(Request("register", (self.companions,)))
 
 
 class RemoteContext(Resource):

@@ -82,6 +82,10 @@ class Server:
         self._held[number] = device = OpenDevice(name)
         return Opened(device.info, [entry for entry in _OPTIONAL if device.driver.offers(entry)])
 
+    def register(self, drivers: dict[str, bytes]) -> None:
+        for name, pickled in drivers.items():
+            _register(name, pickled)
+
     def digest(self, device: int) -> str:
         return code_digest(self._held[device].driver)
 

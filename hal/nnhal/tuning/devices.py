@@ -53,6 +53,10 @@ class Search:
     def run(self) -> None:
         if len(self._devices) < 2 or not self._graph.nodes:
             return
+        for name in (device.info.name for device in self._devices):
+            if not self._selection.traits[name].computes:
+                self.notes.append(f"placement was not measured, since {name} executes nothing")
+                return
         choices = {device.info.name: [device] * len(self._graph.nodes) for device in self._devices}
         with ExitStack() as stack:
             plans: dict[str, Plan] = {}
