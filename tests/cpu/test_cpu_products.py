@@ -58,6 +58,15 @@ def test_attention(bench, isa, data, queries, keys, causal, zero_masked_rows):
     bench.agrees(build, query, key, bench.normal(2, keys, groups, width), *masks, tolerance=5e-6)
 
 
+@pytest.mark.parametrize(("keys", "depth", "width"), [(19, 7, 128), (3, 128, 5), (0, 4, 4)])
+def test_attention_of_many_queries_to_interleaved_heads(bench, isa, keys, depth, width):
+    def build(b, *inputs):
+        return b.attention(*(b.transpose(x, perm=[0, 2, 1, 3]) for x in inputs), scale=0.3)
+
+    query, key = bench.normal(2, 970, 4, depth), bench.normal(2, keys, 2, depth)
+    bench.agrees(build, query, key, bench.normal(2, keys, 2, width), tolerance=5e-6)
+
+
 @pytest.mark.parametrize("shape", [(0, 2, 3, 4), (5, 1, 7, 17), (9, 3, 20, 130)])
 @pytest.mark.parametrize("flag", [False, True])
 def test_recurrent_layers(bench, isa, shape, flag):

@@ -15,11 +15,19 @@ INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors, 
     Tile sums;
     EACH_CELL sums[r][v] = v_zero();
     const float *a[TILE_ROWS], *panel = p->panel;
-    UNROLL for (int r = 0; r < rows; r++) a[r] = p->a + (row + r) * p->row_stride;
-    for (int64_t k = 0, left = p->depth; left > 0; left--, k += p->depth_stride) {
-        tile_step(sums, a, k, panel, rows, vectors, paired);
-        panel += vectors * LANES;
+    const float *line = p->a + row * p->row_stride;
+    UNROLL for (int r = 0; r < rows; r++, line += p->row_stride) {
+        RUNNING(line);
+        a[r] = line;
     }
+    int64_t k = 0, left = p->depth;
+    for (; left >= STEPS; left -= STEPS)
+        UNROLL for (int i = 0; i < STEPS; i++, k += p->depth_stride, panel += vectors * LANES) {
+            RUNNING(k);
+            tile_step(sums, a, k, panel, rows, vectors, paired);
+        }
+    for (; left > 0; left--, k += p->depth_stride, panel += vectors * LANES)
+        tile_step(sums, a, k, panel, rows, vectors, paired);
     float *out = p->out + row * vectors * LANES;
     if (p->keep)
         EACH_CELL sums[r][v] =

@@ -16,10 +16,6 @@ typedef struct Block {
     int64_t ahead_step;           /* ...by so many bytes for each step of each tile */
 } Block;
 
-/* The steps along the depth in one turn of the inner loop, which reads four lines of weights or
- * less. */
-enum { STEPS = PANEL > 16 ? 1 : 4 };
-
 /* Runs the statement for each cell, with `p` at its place in rows that start at `first`. */
 #define EACH_PLACE(first, ...)                                                                     \
     do {                                                                                           \

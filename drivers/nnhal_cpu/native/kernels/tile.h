@@ -15,6 +15,10 @@ enum { CAN_PAIR = false };
 #define v_dot_pairs v_fma
 #endif
 
+/* The steps along the depth in one turn of an inner loop. A narrow tile does too little in one to
+ * hide the loop's own instructions. */
+enum { STEPS = TILE_VECTORS > 2 ? 1 : 4 };
+
 /* Adds the outer product of element `k` of each row of `a` and one row of a panel. */
 INLINE void tile_step(Tile sums, const float *const *a, int64_t k, const float *panel_row, int rows,
                       int vectors, bool paired) {

@@ -1,9 +1,14 @@
 #include <string.h>
 
+#include "loops/loops.h"
 #include "operators/checks.h"
 #include "operators/families.h"
 
 enum { QUERY, KEY, VALUE, MASK, RESULT, OPERANDS };
+
+/* Keys and values whose rows lie among those of other heads crowd into a few sets of a cache. A
+ * thread copies them if it reads them at least so often, and they take at most so many bytes. */
+enum { LEAST_READINGS = 16, MOST_COPIED = 4 << 20 };
 
 typedef struct Attention {
     double scale;
@@ -11,6 +16,7 @@ typedef struct Attention {
     int64_t strides[OPERANDS][4];
     int64_t blocks; /* of queries, in each head */
     int64_t pairs;  /* the offset in a worker's scratch of bfloat16 operands, or 0 */
+    int64_t copies; /* likewise: a line that names a head, then its keys and values */
 } Attention;
 
 static nnhal_status check_attention(Check *check) {
@@ -42,6 +48,24 @@ static bool allows_all(const Tensor *mask) {
     return mask->dtype == NNHAL_BOOL && mask->constant && !memchr(mask->constant, 0, mask->count);
 }
 
+/* From one copied row to the next. A multiple of eight lines would crowd again. */
+static int64_t copy_stride(const Tensor *tensor) {
+    const int64_t line = CACHE_LINE / FLOAT_BYTES, size = last_size(tensor);
+    return size % (8 * line) ? size : size + line;
+}
+
+static void plan_copies(Node *node) {
+    Attention *a = node->state;
+    const Tensor *key = node->inputs[KEY], *value = node->inputs[VALUE];
+    const int64_t bytes =
+        times(key->shape[2], (copy_stride(key) + copy_stride(value)) * FLOAT_BYTES);
+    if (a->blocks >= LEAST_READINGS && bytes <= MOST_COPIED &&
+        a->strides[VALUE][2] > copy_stride(value)) {
+        a->copies = node->worker_scratch;
+        node->worker_scratch += CACHE_LINE + bytes;
+    }
+}
+
 static nnhal_status plan_attention(Node *node, Context *context, nnhal_error *error) {
     Attention *attention = node->state;
     const int64_t *query = node->inputs[QUERY]->shape, panel = context->kernels->panel;
@@ -59,6 +83,7 @@ static nnhal_status plan_attention(Node *node, Context *context, nnhal_error *er
         node->worker_scratch +=
             (KEY_BLOCK + 1) * paired_stride(longest, context->kernels->lanes) * FLOAT_BYTES;
     }
+    plan_copies(node);
     return NNHAL_OK;
 }
 
@@ -67,6 +92,24 @@ static void *operand_at(const Call *call, int operand, int64_t batch, int64_t he
     const Tensor *tensor = operand == RESULT ? call->node->outputs[0] : call->node->inputs[operand];
     return (char *)address(call, tensor) +
            (batch * strides[0] + head * strides[1] + row * strides[2]) * dtype_size(tensor->dtype);
+}
+
+static void read_copies(const Node *node, Head *head, int64_t index, char *scratch) {
+    const int64_t key_stride = copy_stride(node->inputs[KEY]),
+                  value_stride = copy_stride(node->inputs[VALUE]);
+    int64_t *held = (int64_t *)scratch;
+    float *key = (float *)(scratch + CACHE_LINE), *value = key + head->keys * key_stride;
+    if (*held != index) {
+        copy_plane(FLOAT_BYTES, head->keys, head->depth, key, key_stride, 1, head->key,
+                   head->key_stride, 1);
+        copy_plane(FLOAT_BYTES, head->keys, head->width, value, value_stride, 1, head->value,
+                   head->value_stride, 1);
+    }
+    *held = index;
+    head->key = key;
+    head->key_stride = key_stride;
+    head->value = value;
+    head->value_stride = value_stride;
 }
 
 static void attend_blocks(const void *argument, int64_t begin, int64_t end, int worker) {
@@ -81,29 +124,31 @@ static void attend_blocks(const void *argument, int64_t begin, int64_t end, int 
         const int64_t block = i % a->blocks, head = i / a->blocks % query[1];
         const int64_t batch = i / a->blocks / query[1], group = head / (query[1] / value[1]);
         const int64_t first = vectors * block / a->blocks * lanes;
-        call->kernels->attend(
-            &(Head){.queries = lesser(query[2], vectors * (block + 1) / a->blocks * lanes) - first,
-                    .keys = value[2],
-                    .depth = query[3],
-                    .width = value[3],
-                    .query = operand_at(call, QUERY, batch, head, first),
-                    .key = operand_at(call, KEY, batch, group, 0),
-                    .value = operand_at(call, VALUE, batch, group, 0),
-                    .out = operand_at(call, RESULT, batch, head, first),
-                    .query_stride = a->strides[QUERY][2],
-                    .key_stride = a->strides[KEY][2],
-                    .value_stride = a->strides[VALUE][2],
-                    .out_stride = a->strides[RESULT][2],
-                    .mask = a->masked ? operand_at(call, MASK, batch, head, first) : NULL,
-                    .mask_query_stride = a->strides[MASK][2],
-                    .mask_key_stride = a->strides[MASK][3],
-                    .first_query = first,
-                    .scale = (float)a->scale,
-                    .boolean_mask = a->masked && node->inputs[MASK]->dtype == NNHAL_BOOL,
-                    .causal = a->causal,
-                    .zero_masked_rows = a->zero_masked_rows,
-                    .scratch = (float *)scratch,
-                    .pairs = a->pairs ? (float *)(scratch + a->pairs) : NULL});
+        Head part = {.queries = lesser(query[2], vectors * (block + 1) / a->blocks * lanes) - first,
+                     .keys = value[2],
+                     .depth = query[3],
+                     .width = value[3],
+                     .query = operand_at(call, QUERY, batch, head, first),
+                     .key = operand_at(call, KEY, batch, group, 0),
+                     .value = operand_at(call, VALUE, batch, group, 0),
+                     .out = operand_at(call, RESULT, batch, head, first),
+                     .query_stride = a->strides[QUERY][2],
+                     .key_stride = a->strides[KEY][2],
+                     .value_stride = a->strides[VALUE][2],
+                     .out_stride = a->strides[RESULT][2],
+                     .mask = a->masked ? operand_at(call, MASK, batch, head, first) : NULL,
+                     .mask_query_stride = a->strides[MASK][2],
+                     .mask_key_stride = a->strides[MASK][3],
+                     .first_query = first,
+                     .scale = (float)a->scale,
+                     .boolean_mask = a->masked && node->inputs[MASK]->dtype == NNHAL_BOOL,
+                     .causal = a->causal,
+                     .zero_masked_rows = a->zero_masked_rows,
+                     .scratch = (float *)scratch,
+                     .pairs = a->pairs ? (float *)(scratch + a->pairs) : NULL};
+        if (a->copies)
+            read_copies(node, &part, batch * value[1] + group, scratch + a->copies);
+        call->kernels->attend(&part);
     }
 }
 
@@ -112,6 +157,8 @@ static nnhal_status run_attention(const Call *call) {
     const int64_t *query = call->node->inputs[QUERY]->shape;
     const int64_t *value = call->node->inputs[VALUE]->shape;
     const int64_t vectors = ceil_div(query[2], attention->blocks * call->kernels->lanes);
+    for (int worker = 0; attention->copies && worker < call->threads; worker++)
+        *(int64_t *)((char *)worker_scratch(call, worker) + attention->copies) = -1;
     parallel_for(call->threads, query[0] * query[1] * attention->blocks,
                  200 + times(vectors * value[2], (query[3] + value[3]) / 2 + 8), attend_blocks,
                  call);
