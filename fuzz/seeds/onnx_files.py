@@ -16,7 +16,8 @@ _MOST_STORED = 64
 
 def _variant(case: Any, kind: int) -> onnx.ModelProto:
     """Small inputs after the first are mostly shapes, axes and scales, and become constants."""
-    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    model = onnx.ModelProto()
+    model.CopyFrom(case.model)
     inputs = list(zip(model.graph.input, case.data_sets[0][0], strict=False))
     for info, data in inputs[{0: len(inputs), 1: 0}.get(kind, 1) :]:
         if isinstance(data, np.ndarray) and data.size <= _MOST_STORED:
