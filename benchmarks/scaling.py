@@ -101,11 +101,14 @@ def _cost(shape: str, count: int, folder: str) -> dict[str, float]:
     inside, call = [0.0], NativeDriver._call
 
     def timed(*args: Any, **kwargs: Any) -> int:
+        # A collection that fell into this call would count as the driver's time.
+        gc.disable()
         start = time.process_time()
         try:
             return call(*args, **kwargs)
         finally:
             inside[0] += time.process_time() - start
+            gc.enable()
 
     NativeDriver._call = timed  # type: ignore[method-assign]
     gc.collect()
