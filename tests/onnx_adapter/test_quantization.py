@@ -56,7 +56,8 @@ def test_integer_convolution_pads_with_the_zero_point(channels, stored):
 
 @pytest.mark.parametrize("stored", [[], range(1, 9)])
 def test_depthwise_per_channel_with_a_multiplier_and_an_empty_channel(stored):
-    w = integers(6, 1, 3, 3, dtype=np.int8)
+    # With all 8 bits, ONNX Runtime's own kernel saturates on CPUs that lack VNNI.
+    w = integers(6, 1, 3, 3, dtype=np.int8) // 2
     w[2] = 0
     inputs = [integers(1, 3, 6, 6), scale(0.02), np.uint8(100), w, np.float32(range(1, 7)) / 900]
     inputs += [np.zeros(6, np.int8), scale(0.05), np.uint8(120), np.int32(range(-300, 300, 100))]
