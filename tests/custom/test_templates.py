@@ -60,9 +60,25 @@ def test_any_outline_works_as_generated(tmp_path_factory, arguments):
 
 
 @pytest.mark.parametrize(
+    "arguments",
+    [
+        "--attribute k=1,pads=2,3,gain:float32=4 --dtypes fp16 op",
+        "--attribute k:int64=1 pads:ints=2,3 gain=4.0 op --dtypes half",
+    ],
+)
+def test_other_spellings_give_the_same_outline(tmp_path, monkeypatch, arguments):
+    monkeypatch.chdir(tmp_path)
+    assert main(["op", "new", *arguments.split()]) == 0
+    source = (tmp_path / "op/src/nnhal_op_op/prototype.py").read_text()
+    assert "k: int = 1\n    pads: tuple[int, ...] = (2, 3)\n    gain: float = 4.0\n" in source
+    assert 'dtypes = ("float16",)' in source
+
+
+@pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("a.b", "cannot name a project"),
+        ("--inputs 2", "give the operator a name"),
         ("op --inputs 0", "--inputs takes 1 to"),
         ("op --inputs x,,w", "'' cannot name"),
         ("op --inputs y", "given twice"),

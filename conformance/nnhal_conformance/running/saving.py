@@ -73,7 +73,7 @@ def load(folder: Path) -> tuple[Spec, Case]:
         if [(x.dtype, x.shape) for x in inputs] != [(x.dtype, x.shape) for x in graph.inputs]:
             raise ValueError("the inputs do not fit the model")
         known = manner.check in (None, *CHECKS) and manner.precision in ("exact", "relaxed")
-        if not known or manner.threads < 1:
+        if not known or type(manner.threads) is not int or manner.threads < 1:
             raise ValueError(f"{manner} is not a way to run a case")
     except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise nnhal.InvalidArgumentError(f"{folder} does not hold a saved case: {error}") from None

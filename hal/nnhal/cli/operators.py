@@ -4,11 +4,12 @@ import argparse
 import shlex
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 from nnhal.cli import flags, operator_testing
 from nnhal.cli.inventory import describe, inventory
 from nnhal.cli.printing import show
-from nnhal.errors import UnsupportedError
+from nnhal.errors import InvalidArgumentError, UnsupportedError
 from nnhal.graph import custom
 from nnhal.projects.operators import new_operator
 from nnhal.projects.outline import outline_of
@@ -47,13 +48,22 @@ class OperatorKit:
         return int(args.perform(args))
 
 
+class _Words(argparse.Action):
+    """Takes every word up to the next flag, and so NAME too if that comes after it."""
+
+    def __call__(self, parser: Any, args: argparse.Namespace, words: Any, flag: Any = None) -> None:
+        setattr(args, self.dest, [*getattr(args, self.dest), *words])
+        if len(words) > 1:
+            args.ending_in_name = self.dest
+
+
 def _configure_new(parser: argparse.ArgumentParser) -> None:
     def listed(flag: str, metavar: str, about: str) -> None:
-        parser.add_argument(
-            flag, action="extend", nargs="+", default=[], metavar=metavar, help=about
-        )
+        parser.add_argument(flag, action=_Words, nargs="+", default=[], metavar=metavar, help=about)
 
-    parser.add_argument("name", metavar="NAME", help="the operator's name, and the new folder's")
+    about = "the operator's name, and the new folder's"
+    parser.add_argument("name", metavar="NAME", help=about).required = False
+    parser.set_defaults(ending_in_name=None)
     parser.add_argument("--namespace", default="custom", help="(default: custom)")
     listed("--inputs", "NAME", "their names, or how many there are (default: x)")
     listed("--outputs", "NAME", "their names, or how many there are (default: y)")
@@ -62,6 +72,10 @@ def _configure_new(parser: argparse.ArgumentParser) -> None:
 
 
 def _new(args: argparse.Namespace) -> int:
+    if args.name is None:
+        if args.ending_in_name is None:
+            raise InvalidArgumentError("give the operator a name: nnhal op new NAME")
+        args.name = getattr(args, args.ending_in_name).pop()
     outline = outline_of(args.inputs, args.outputs, args.attribute, args.dtypes)
     names, operator = new_operator(args.name, args.namespace, outline)
     lines = [

@@ -15,6 +15,8 @@ from nnhal.graph.types import DType, as_dtype
 
 _KINDS: dict[str, tuple[Kind, bool]] = {
     **dict.fromkeys(("str", "string"), ("str", False)),
+    **dict.fromkeys(("int32", "int64"), ("int", False)),
+    **dict.fromkeys(("float32", "float64", "double"), ("float", False)),
     **{kind: (kind, False) for kind in ("int", "float", "bool")},
     **{
         form.format(kind): (kind, True)
@@ -23,6 +25,9 @@ _KINDS: dict[str, tuple[Kind, bool]] = {
     },
 }
 _SHORTHANDS = {"float": "float32", "half": "float16", "double": "float64", "int": "int32"}
+_SHORTHANDS |= {f"{stem}{bits}": f"float{bits}" for stem in ("f", "fp") for bits in (16, 32, 64)}
+# Any other comma belongs to a default.
+_NEXT_ATTRIBUTE = re.compile(r",\s*(?=[A-Za-z]\w*[:=])")
 # What the generated definition calls other things.
 _TAKEN = {"self", "cls", "builder", "draw", "ops", "np", "files", "classmethod", "zip"}
 _TAKEN |= {"int", "float", "bool", "str", "tuple"}
@@ -42,11 +47,11 @@ class Outline:
 def outline_of(
     inputs: Sequence[str], outputs: Sequence[str], attributes: Sequence[str], dtypes: Sequence[str]
 ) -> Outline:
-    """From the words of the command line. Those of all but `attributes` may hold commas."""
+    """From the words of the command line. Each may hold several, between commas."""
     outline = Outline(
         _tensors(inputs, "x", "--inputs"),
         _tensors(outputs, "y", "--outputs"),
-        tuple(map(_attribute, attributes)),
+        tuple(_attribute(text) for word in attributes for text in _NEXT_ATTRIBUTE.split(word)),
         tuple(dict.fromkeys(map(_dtype, _split(dtypes or ["float32"])))),
     )
     names = [*outline.inputs, *outline.outputs, *(a.name for a in outline.attributes)]
