@@ -134,6 +134,23 @@ print(*map(answer, stuck))
     assert in_new_process(code) == "1.0 12.0"
 
 
+def test_a_fork_while_another_thread_compiles_leaves_the_child_able_to():
+    code = f"""{START}
+from nnhal.runtime import engine
+real, inside, let = engine.simplify, threading.Event(), threading.Event()
+engine.simplify = lambda *arguments: inside.set() or let.wait() and real(*arguments)
+threading.Thread(target=tower, args=(20,)).start()
+inside.wait()
+engine.simplify = real
+if os.fork() == 0:
+    signal.alarm(30)
+    os._exit(not right(tower(20).run(dict(x=x))))
+let.set()
+print(os.wait()[1])
+"""
+    assert in_new_process(code) == "0"
+
+
 def test_the_process_ends_while_calls_are_under_way():
     code = f"""{START}
 register(gate := Gate())

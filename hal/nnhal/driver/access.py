@@ -8,7 +8,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -19,6 +19,7 @@ from nnhal.driver.forks import when_collected
 from nnhal.driver.probation import run_on_probation
 from nnhal.errors import DriverError, Error, InvalidArgumentError
 from nnhal.graph import dims
+from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array, TensorType

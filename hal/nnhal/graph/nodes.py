@@ -5,9 +5,9 @@ from __future__ import annotations
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import TYPE_CHECKING
 
+from nnhal.graph.cached import cached_property
 from nnhal.graph.dims import Shape, Symbol
 from nnhal.graph.types import Array, DType, Quantization, TensorType
 

@@ -7,12 +7,13 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, cached_property
+from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
 
 from nnhal.errors import Error, InvalidModelError
 from nnhal.graph import dims
 from nnhal.graph.attributes import Attribute, as_dim, attributes_of
+from nnhal.graph.cached import cached_property
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.extension import Kernel, Mapping
 from nnhal.graph.nodes import Graph

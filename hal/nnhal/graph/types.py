@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ import numpy.typing as npt
 
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph import dims, limits
+from nnhal.graph.cached import cached_property
 from nnhal.graph.dims import Dim, Expr, Shape, Sizes, Symbol
 
 Array: TypeAlias = npt.NDArray[Any]

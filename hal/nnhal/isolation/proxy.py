@@ -5,13 +5,13 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property
 from typing import Any
 
 from nnhal.driver import registry
 from nnhal.driver.contract import DeviceInfo, Driver, Execution, Settings, Signal, Traits
 from nnhal.driver.identity import code_digest
 from nnhal.errors import DeadlineExceededError, DriverError
+from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
 from nnhal.graph.types import Array
 from nnhal.isolation import graphs

@@ -3,9 +3,9 @@
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
+from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Node, Value
 from nnhal.graph.types import Array, DType, Quantization
 from nnhal.model import file, pickling

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Any, Self
 
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph import dims
 from nnhal.graph.attributes import Attribute
+from nnhal.graph.cached import cached_property
 from nnhal.graph.dims import Sizes, Symbol
 from nnhal.graph.evaluation import evaluate, round_to
 from nnhal.graph.nodes import Graph, Node, Value
