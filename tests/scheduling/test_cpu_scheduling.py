@@ -36,6 +36,40 @@ def test_cancelling_leaves_an_operator_half_done(threads):
     assert 0 < np.isnan(y).mean() < 1
 
 
+LONG = 1 << 18
+
+
+def sort(b, x):
+    return b.top_k(x, axis=1, k=LONG)[0]
+
+
+def scatter(b, x):
+    rows = np.random.default_rng(0).integers(LONG, size=(2, LONG))
+    return b.scatter_elements(x, rows, x, axis=1, combine="add")
+
+
+def gru(b, x):
+    weights, bias = normal(3, 1), normal(3)
+    steps = b.reshape(x, shape=(LONG // 32, 64, 1))
+    return b.gru(steps, weights, weights, bias, bias, normal(64, 1))[0]
+
+
+@pytest.mark.parametrize("network", [sort, scatter, gru])
+def test_a_long_serial_operator_is_left_half_done_too(network):
+    graph = graph_of(model_of(network, x=[2, LONG]))
+    partition = OpenDevice("cpu", Settings(threads=2)).context().prepare(graph)
+    x = normal(2, LONG)
+    whole, cut = (np.zeros(graph.outputs[0].shape, np.float32) for _ in range(2))
+    partition.execute([x], [whole])
+    start = time.thread_time_ns()
+    partition.execute([x], [whole])
+    # However loaded the machine is, the run needs at least its time on the processor.
+    execution = Execution(deadline_ns=time.monotonic_ns() + (time.thread_time_ns() - start) // 4)
+    with pytest.raises(nnhal.DeadlineExceededError):
+        partition.execute([x], [cut], execution)
+    assert not np.array_equal(cut, whole)
+
+
 @pytest.mark.parametrize("threads", [1, 2])
 def test_a_run_that_must_always_yield_pauses_but_ends(threads):
     partition, x, y, weights = one_product(threads, 4)

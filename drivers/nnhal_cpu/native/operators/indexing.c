@@ -6,6 +6,10 @@
 #include "operators/checks.h"
 #include "operators/families.h"
 #include "operators/walk.h"
+#include "threading/watch.h"
+
+/* Between two looks at the watch. A pick costs as much as a short slice. */
+enum { WATCHED_INDICES = 1 << 16, WATCHED_BYTES = 1 << 20, PICK_BYTES = 128 };
 
 typedef struct Indexing {
     bool wraps;
@@ -19,6 +23,8 @@ typedef struct Indexing {
 static inline nnhal_status read_index(const Call *call, const void *indices, int64_t at,
                                       int64_t size, int64_t *result) {
     const Indexing *indexing = call->node->state;
+    if (!((at + 1) & (WATCHED_INDICES - 1)) && !carry_on(current_watch()))
+        return NNHAL_CANCELLED;
     const int64_t index = call->node->inputs[1]->dtype == NNHAL_INT32
                               ? ((const int32_t *)indices)[at]
                               : ((const int64_t *)indices)[at];
@@ -203,7 +209,12 @@ static nnhal_status run_scatter(const Call *call) {
     if (out != input(call, 0))
         copy_strided(call, size, 1, &x->count, out, NULL, input(call, 0), NULL);
     const char *updates = input(call, 2);
-    for (int64_t i = 0; bytes && i < indexing->picks; i++, updates += bytes) {
+    for (int64_t i = 0, unwatched = 0; bytes && i < indexing->picks; i++, updates += bytes) {
+        if ((unwatched += bytes + PICK_BYTES) > WATCHED_BYTES) {
+            if (!carry_on(current_watch()))
+                return NNHAL_CANCELLED;
+            unwatched = 0;
+        }
         char *target = out + picks[i] * bytes;
         if (indexing->combine)
             indexing->combine(indexing->slice, target, (const void *[]){target, updates});

@@ -4,6 +4,9 @@
 #include "loops/loops.h"
 #include "operators/checks.h"
 #include "operators/families.h"
+#include "threading/watch.h"
+
+enum { WATCHED_KEYS = 1 << 11 }; /* between two looks at the watch */
 
 typedef struct Lines {
     Around sizes;
@@ -95,22 +98,44 @@ static void sift(const uint64_t *keys, int64_t *heap, int64_t count, int64_t hol
     heap[hole] = index;
 }
 
-/* Leaves the indices of the `k` greatest keys in `heap`, the greatest first. */
-static void select_greatest(const uint64_t *keys, int64_t count, int64_t *heap, int64_t k) {
-    for (int64_t i = k - 1; i >= 0; i--)
+static bool stops_at(int64_t step, const Watch *watch) {
+    return !((step + 1) & (WATCHED_KEYS - 1)) && must_stop(watch);
+}
+
+/* Leaves the indices of the `k` greatest keys in `heap`, the greatest first, unless it is stopped.
+ */
+static bool select_greatest(const uint64_t *keys, int64_t count, int64_t *heap, int64_t k,
+                            const Watch *watch) {
+    for (int64_t i = k - 1; i >= 0; i--) {
+        if (stops_at(i, watch))
+            return false;
         sift(keys, heap, k, i, i);
-    for (int64_t i = k; i < count; i++)
-        if (keys[i] > keys[heap[0]])
+    }
+    for (int64_t i = k, sifted = 0; i < count; i++) {
+        if (keys[i] > keys[heap[0]]) {
+            if (stops_at(sifted++, watch))
+                return false;
             sift(keys, heap, k, 0, i);
+        }
+    }
     for (int64_t left = k - 1; left > 0; left--) {
+        if (stops_at(left, watch))
+            return false;
         const int64_t last = heap[0];
         sift(keys, heap, left, 0, heap[left]);
         heap[left] = last;
     }
+    return true;
 }
 
+typedef struct Ranking {
+    const Call *call;
+    const Watch *watch;
+} Ranking;
+
 static void rank_lines(const void *argument, int64_t begin, int64_t end, int worker) {
-    const Call *call = argument;
+    const Ranking *ranking = argument;
+    const Call *call = ranking->call;
     const Node *node = call->node;
     const Lines *lines = node->state;
     const int64_t length = lines->sizes.length, inner = lines->sizes.inner, k = lines->results;
@@ -124,7 +149,8 @@ static void rank_lines(const void *argument, int64_t begin, int64_t end, int wor
         lines->fold(keys, x, length, inner);
         for (int64_t i = 0; !lines->largest && i < length; i++)
             keys[i] = ~keys[i];
-        select_greatest(keys, length, best, k);
+        if (!select_greatest(keys, length, best, k, ranking->watch))
+            return;
         for (int64_t i = 0; i < k; i++) {
             indices[i * inner] = best[i];
             memcpy(values + i * inner * size, x + best[i] * inner * size, size);
@@ -133,10 +159,16 @@ static void rank_lines(const void *argument, int64_t begin, int64_t end, int wor
 }
 
 static nnhal_status run_lines(const Call *call) {
-    const Around sizes = ((const Lines *)call->node->state)->sizes;
-    const bool ranks = call->node->number == NNHAL_OP_TOP_K;
-    parallel_for(call->threads, sizes.outer * sizes.inner, 40 + sizes.length * (ranks ? 8 : 2),
-                 ranks ? rank_lines : fold_lines, call);
+    const Lines *lines = call->node->state;
+    const int64_t count = lines->sizes.outer * lines->sizes.inner, length = lines->sizes.length;
+    if (call->node->number == NNHAL_OP_TOP_K) {
+        Watch *watch = current_watch();
+        parallel_for(call->threads, count, 40 + length * 8 + lines->results * 100, rank_lines,
+                     &(Ranking){call, watch});
+        interrupted(watch);
+    } else {
+        parallel_for(call->threads, count, 40 + length * 2, fold_lines, call);
+    }
     return NNHAL_OK;
 }
 

@@ -5,6 +5,7 @@
 #include "operators/families.h"
 #include "operators/products.h"
 #include "operators/walk.h"
+#include "threading/watch.h"
 
 enum { X, WEIGHTS, RECURRENT, BIAS };
 enum { LSTM_HIDDEN = 4, LSTM_CELL = 5, GRU_RECURRENT_BIAS = 4, GRU_HIDDEN = 5 };
@@ -157,6 +158,8 @@ static nnhal_status run_recurrent(const Call *call) {
         copy_strided(call, FLOAT_BYTES, 1, &state, output(call, 2), NULL, input(call, LSTM_CELL),
                      NULL);
     for (int64_t i = 0; i < r->steps; i++) {
+        if (!carry_on(current_watch()))
+            return NNHAL_CANCELLED;
         const int64_t step = r->reverse ? r->steps - 1 - i : i;
         float *after = (float *)output(call, 0) + step * state;
         (lstm ? lstm_step : gru_step)(call, gates + step * r->batch * r->width, hidden, after);

@@ -41,14 +41,25 @@ Watch *current_watch(void) { return thread.watch; }
 
 int watched_threads(void) { return atomic_load_explicit(&watched, memory_order_relaxed); }
 
+static int32_t signal_of(const Watch *watch) {
+    return watch->signal ? __atomic_load_n(watch->signal, __ATOMIC_RELAXED) : NNHAL_SIGNAL_NONE;
+}
+
+static bool is_late(const Watch *watch) {
+    return watch->deadline_ns && now_ns() >= watch->deadline_ns;
+}
+
+bool must_stop(const Watch *watch) {
+    return watch && (signal_of(watch) == NNHAL_SIGNAL_CANCEL || is_late(watch));
+}
+
 bool interrupted(Watch *watch) {
     if (!watch)
         return false;
-    const int32_t signal =
-        watch->signal ? __atomic_load_n(watch->signal, __ATOMIC_RELAXED) : NNHAL_SIGNAL_NONE;
+    const int32_t signal = signal_of(watch);
     if (signal == NNHAL_SIGNAL_CANCEL)
         watch->status = NNHAL_CANCELLED;
-    else if (watch->deadline_ns && now_ns() >= watch->deadline_ns)
+    else if (is_late(watch))
         watch->status = NNHAL_DEADLINE_EXCEEDED;
     return watch->status != NNHAL_OK ||
            (signal == NNHAL_SIGNAL_YIELD && now_ns() >= thread.respite_until);

@@ -22,6 +22,10 @@ Watch *current_watch(void);
 /* How many threads of the process are under a watch and not paused. */
 int watched_threads(void);
 
+/* Whether the work must stop. Any thread may ask, so one long item of a loop can end early. The
+ * watch's own thread must then call `interrupted`, to make that the execution's outcome. */
+bool must_stop(const Watch *watch);
+
 /* Whether the work must stop or pause. */
 bool interrupted(Watch *watch);
 
