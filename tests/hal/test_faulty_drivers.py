@@ -25,10 +25,12 @@ WRONG = np.ones((3, 2), np.float32)
         (lambda out: out[0][:1].fill(1), "wrong shape.* left the end unwritten"),
     ],
 )
-def test_a_wrong_output_shape_names_the_device_and_the_cause(device, fill, cause):
+@pytest.mark.parametrize("own_buffer", [False, True])
+def test_a_wrong_output_shape_names_the_device_and_the_cause(device, fill, cause, own_buffer):
+    outputs = {"y0": np.zeros((2, 3), np.float32)} if own_buffer else None
     device("faulty", execute=lambda self, partition, inputs, outputs, execution: fill(outputs))
     with pytest.raises(nnhal.DriverError, match=f"device 'faulty'.*{cause}"):
-        nnhal.compile(MODEL, options=on("faulty"))(normal(2, 3))
+        nnhal.compile(MODEL, options=on("faulty")).run({"x": normal(2, 3)}, outputs=outputs)
 
 
 def test_a_broken_driver_stops_no_other(device, monkeypatch):

@@ -1,15 +1,25 @@
 """The host enforces deadlines, whatever the driver does."""
 
 import math
+import threading
 import time
 
 import numpy as np
 import pytest
 
 import nnhal
+from nnhal import ops
 from nnhal.driver import Signal
+from nnhal.scheduling.scheduler import scheduler_of
 from tests.hal.graphs import model_of, on
-from tests.scheduling.subjects import PATIENCE, answer, counting_model, numbered, total_model
+from tests.scheduling.subjects import (
+    PATIENCE,
+    answer,
+    counting_model,
+    eventually,
+    numbered,
+    total_model,
+)
 
 
 @pytest.fixture(params=["run", "submit"])
@@ -81,6 +91,43 @@ def test_a_loop_ends_at_the_deadline(call, device):
         assert call(model, {"x": 2}, deadline=PATIENCE)["y0"] == 2
 
 
+@pytest.mark.parametrize("own_buffer", [False, True])
+def test_a_host_operator_that_turns_slow_is_left_behind(call, monkeypatch, own_buffer):
+    def network(b, x):
+        negated = b.neg(x)
+        return negated, b.non_zero(negated, count=b.new_symbol())
+
+    model = nnhal.compile(model_of(network, x=[2]), options=on("cpu"))
+    for _ in range(5):
+        model.run(numbered(1))
+    let, ended, real = threading.Event(), threading.Event(), ops.NonZero.reference
+
+    def slow(self, x):
+        let.wait(PATIENCE / 10)
+        ended.set()
+        return real(self, x)
+
+    monkeypatch.setattr(ops.NonZero, "reference", slow)
+    outputs = {"y0": np.zeros(2, np.float32)} if own_buffer else None
+    with pytest.raises(nnhal.DeadlineExceededError):
+        call(model, numbered(1), outputs=outputs, deadline=0.2)
+    assert not ended.is_set()
+    let.set()
+
+
+def test_a_run_that_has_been_brief_still_brings_its_deadline(monkeypatch):
+    model = nnhal.compile(model_of(lambda b, x: b.neg(x), x=[2]), options=on("cpu"))
+    eventually(lambda: model.run(numbered(1)) and model._engine.shortcut)
+    eventually(lambda: not scheduler_of("cpu").running)
+    shortcut, buffer = model._engine.shortcut, np.zeros(2, np.float32)
+    execute = shortcut._execute
+    monkeypatch.setattr(shortcut, "_execute", lambda: time.sleep(0.1) or execute())
+    with pytest.raises(nnhal.DeadlineExceededError):
+        model.run(numbered(1), outputs={"y0": buffer}, deadline=0.05)
+    assert not buffer.any()
+    assert shortcut.run(numbered(2), None)["y0"][0] == -2
+
+
 @pytest.fixture(scope="module")
 def negation():
     model = nnhal.compile(model_of(lambda b, x: b.neg(x), x=[2]), options=on("cpu"))
@@ -95,7 +142,7 @@ def test_a_deadline_that_has_passed_is_missed(negation, call, deadline):
         call(negation, numbered(1), deadline=deadline)
 
 
-@pytest.mark.parametrize("deadline", [None, math.inf, 10**400, 1e7, np.float32(60), np.int8(60)])
+@pytest.mark.parametrize("deadline", [None, math.inf, 10**400, 1e7, np.float16(60), np.int8(60)])
 def test_a_distant_deadline_is_met(negation, call, deadline):
     assert call(negation, numbered(1), deadline=deadline)["y0"][0] == -1
 

@@ -126,6 +126,20 @@ def test_an_endless_loop_lets_others_in_and_can_be_cancelled():
     eventually(lambda: not scheduler.scheduler_of("cpu").running)
 
 
+def test_a_driver_that_cannot_stop_holds_a_buffer_only_while_it_fills_it():
+    def network(b, x):
+        limit = b.neg(x)
+        count = b.while_loop(lambda i: b.less(i, limit), lambda i: [b.add(i, 1)], [b.constant(0)])
+        return limit, *count
+
+    model = nnhal.compile(model_of(network, x=("int64", [])), options=on("reference"))
+    buffer = np.zeros((), np.int64)
+    endless = model.submit({"x": -(2**62)}, outputs={"y0": buffer})
+    eventually(lambda: buffer == 2**62)
+    eventually(endless.cancel)
+    assert endless.cancelled()
+
+
 def test_errors_of_the_arguments_come_at_once_and_others_through_the_future():
     table = np.float32([5, 6])
     network = model_of(lambda b, x: b.gather(table, x, axis=0), x=("int64", [1]))
@@ -211,3 +225,14 @@ def test_each_state_sees_its_successful_runs_in_order(calls):
                 expected = 10 * expected + digit
                 assert answer(future) == expected
         assert instance.run(numbered(0))["y0"][0] == 10 * expected
+
+
+def test_closing_leaves_the_drivers_to_the_calls_that_wait(gate, monkeypatch):
+    """An isolated model's worker would be ended, only to be started again for them."""
+    busy, model, rests = gate.compile(), gate.compile(), []
+    monkeypatch.setattr(model._engine.selection.drivers, "rest", lambda: rests.append(True))
+    futures = busy.submit(numbered(1)), model.submit(numbered(2))
+    model.close()
+    gate.let()
+    assert [*map(answer, futures)] == [-1, -2]
+    assert not rests

@@ -37,7 +37,10 @@ def pair(request):
 def test_the_driver_gets_the_callers_own_memory(gate):
     inputs, buffer = numbered(3), zeros(2)
     gate.let()
-    gate.compile().run({"x": Foreign(inputs["x"])}, outputs={"y0": buffer})
+    model = gate.compile()
+    model.run(inputs, outputs={"y0": zeros(2)})
+    gate.arrival()
+    model.run({"x": Foreign(inputs["x"])}, outputs={"y0": buffer})
     _, (given,), (filled,) = gate.arrival()
     assert np.shares_memory(given, inputs["x"])
     assert filled is buffer

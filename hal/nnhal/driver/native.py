@@ -209,15 +209,18 @@ class NativeDriver(Driver):
 
     def bound(
         self, partition: _Partition, types: Sequence[TensorType], inputs: int, execution: Execution
-    ) -> tuple[list[Any], Callable[[], int]]:
-        """Structs for tensors of `types`, which lack only `data`, and the call that reads them."""
+    ) -> tuple[Any, list[Any], Callable[[], int]]:
+        """Structs for the execution and for tensors of `types`, and the call that reads them.
+
+        The tensors lack only `data`.
+        """
         frame = _Frame(inputs, len(types) - inputs)
         frame.describe(execution)
         for buffer, tensor in zip(frame.buffers, types, strict=True):
             buffer.size = tensor.size * tensor.dtype.itemsize
         call = partial(self._execute, partition.handle, frame.execution, frame.error)
         vars(call)["frame"] = frame
-        return frame.buffers, call
+        return frame.execution, frame.buffers, call
 
     def export_partition(self, partition: _Partition) -> bytes | None:
         if not (self.offers("export_partition") and self.offers("import_partition")):

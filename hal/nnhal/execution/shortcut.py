@@ -38,7 +38,10 @@ class Shortcut:
         assert isinstance(driver, NativeDriver) and step.claim
         self._partition, self._scheduler = partition, step.claim.scheduler
         types = [*partition.input_types, *partition.output_types]
-        buffers, self._execute = driver.bound(partition.handle, types, len(graph.inputs), execution)
+        self._execution, buffers, self._execute = driver.bound(
+            partition.handle, types, len(graph.inputs), execution
+        )
+        self._deadline_ns = 0
         described = {
             value: (tensor.dtype, tensor.static_shape, buffer)
             for value, tensor, buffer in zip(
@@ -72,16 +75,16 @@ class Shortcut:
         return cls(program, plan, step, step.partition(sizes), Execution(priority))
 
     def run_within(self, seconds: object, inputs: Any, outputs: Any) -> dict[str, Array] | None:
-        """The run is too brief to be worth stopping, so it is only judged when it has ended."""
+        """The driver gets the deadline too: a run that has been brief need not stay so."""
         deadline = deadline_in(seconds)
         if 0 < deadline <= monotonic_ns():
             return None
-        results = self.run(inputs, outputs)
-        if results and 0 < deadline <= monotonic_ns():
+        results = self.run(inputs, outputs, deadline)
+        if 0 < deadline <= monotonic_ns():
             raise late()
         return results
 
-    def run(self, inputs: Any, outputs: Any) -> dict[str, Array] | None:
+    def run(self, inputs: Any, outputs: Any, deadline_ns: int = 0) -> dict[str, Array] | None:
         scheduler = self._scheduler
         if scheduler.running or type(inputs) is not dict or len(inputs) != len(self._inputs):
             return None
@@ -108,6 +111,8 @@ class Shortcut:
                     buffer.data = _address(array)
             elif not self._lend(inputs, outputs, results):
                 return None
+            if deadline_ns != self._deadline_ns:
+                self._deadline_ns = self._execution.deadline_ns = deadline_ns
             return None if self._execute() else results
         except (KeyError, ValueError):
             return None

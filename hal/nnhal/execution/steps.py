@@ -220,7 +220,8 @@ class DeviceStep(Step):
                 for value, tensor in zip(values, partition.output_types, strict=True)
             ]
             request.lend()
-            partition.execute(inputs, outputs, execution)
+            partition._fill(inputs, tuple(outputs), execution)
+            request.take_back()
         frame.update(zip(values, outputs, strict=True))
 
     def _where(self, error: Error) -> str:

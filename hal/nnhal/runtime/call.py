@@ -10,7 +10,7 @@ from nnhal.graph.types import Array
 from nnhal.runtime.engine import Engine
 from nnhal.runtime.state import State
 from nnhal.scheduling.job import Job
-from nnhal.scheduling.request import Request, deadline_in
+from nnhal.scheduling.request import Request, deadline_in, serving
 
 
 class Call:
@@ -54,6 +54,8 @@ class Call:
             lambda: dict(zip(names, self._perform(), strict=True)),
             current.interruptible,
         )
+        self._engine.pending.add(job)
+        job.add_done_callback(self._engine.pending.discard)
         job.submit(self._state.line if self._state else self._engine.line, current.first_claim)
         return job
 
@@ -66,7 +68,11 @@ class Call:
         engine, request, state, into = self._engine, self._request, self._state, self._into
         start = time.monotonic()
         inputs = self._inputs + state.arrays if state else self._inputs
-        results = engine.run(inputs, self._sizes, request, into.arrays if into else None)
+        token = serving.set(request)
+        try:
+            results = engine.run(inputs, self._sizes, request, into.arrays if into else None)
+        finally:
+            serving.reset(token)
         if state:
             results, following = results[: -len(state.arrays)], results[-len(state.arrays) :]
             state.check(following)

@@ -135,7 +135,7 @@ class CompiledModel:
         if engine := self._engine:
             self._last_report, self._engine = report_of(engine), None
             engine.users.discard(self)
-            if not engine.users:
+            if not (engine.users or engine.pending):
                 # An error that the caller still holds would keep the engine, and so its worker.
                 engine.selection.drivers.rest()
 

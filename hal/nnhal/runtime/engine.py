@@ -5,7 +5,7 @@ import threading
 import weakref
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -24,6 +24,7 @@ from nnhal.execution.binding import Binder
 from nnhal.execution.plan import Plan
 from nnhal.execution.shortcut import Shortcut
 from nnhal.execution.steps import Workspace
+from nnhal.graph.cached import cached_property
 from nnhal.graph.dims import Sizes
 from nnhal.graph.nodes import Graph
 from nnhal.graph.types import Array
@@ -81,6 +82,7 @@ class Engine:
         self.tuning_cache = Folder(options.tuning_cache_dir) if options.tuning_cache_dir else None
         self.partitions = Partitions(self.selection, self.cache, attached_to(model))
         self.users: weakref.WeakSet[object] = weakref.WeakSet()
+        self.pending: set[object] = set()
         self.placement_found = False
         self.tuning = Tuning()
         self.tuning_source: Literal["hit", "measured", "off"] = "off"
@@ -212,6 +214,7 @@ class Engine:
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()
+        self.pending = set()
         self.shortcut = self._shortened = None
         self.current.workspace.forget()
 

@@ -7,6 +7,7 @@ from nnhal.compilation.workload import operations
 from nnhal.graph.dims import Sizes
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import typical_sizes
+from nnhal.ops.dynamic import Selection
 from nnhal.scheduling.request import Request
 
 # Slow on purpose: a guess that is too long costs only a change of threads.
@@ -24,6 +25,8 @@ class Pace:
         self._seconds = operations(graph) / _OPERATIONS_A_SECOND
         self._sizes: Sizes = typical_sizes(graph.symbols)
         self._measured = False
+        # The host cannot interrupt its own operators, and these take as long as their data needs.
+        self._steady = not any(isinstance(node.op, Selection) for node in graph.walk())
 
     def record(self, sizes: Sizes, start: float) -> bool:
         """Whether the run was brief, and at the sizes of the one before."""
@@ -36,6 +39,7 @@ class Pace:
         seconds, last = self._seconds, self._sizes
         if request.execution.deadline_ns and not (
             interruptible
+            and self._steady
             and self._measured
             and sizes == last
             and seconds < max(_LATE_SECONDS, request.seconds_left / 2)

@@ -1,23 +1,28 @@
 """One call on its way through the schedulers."""
 
+from __future__ import annotations
+
 import math
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 
 import numpy as np
 
 from nnhal.driver.contract import Execution, Signal
 from nnhal.errors import DeadlineExceededError, InvalidArgumentError
 from nnhal.scheduling.flag import new_flag
-from nnhal.scheduling.scheduler import LOCK, Claim, Turn
+from nnhal.scheduling.scheduler import LOCK, Claim, Scheduler, Turn
 
 # Some years, which is less than a lock can wait.
 _NEVER_SECONDS = 1e8
 _NUMBERS = (float, int, np.floating, np.integer)
 # The signal of a place in a line, where all are equals.
 _UNHEARD = np.zeros(1, np.int32)
+# The request that this thread works on. A driver or a custom operator may call a model in turn.
+serving: ContextVar[Request | None] = ContextVar("serving", default=None)
 
 
 def deadline_in(seconds: object) -> int:
@@ -26,9 +31,8 @@ def deadline_in(seconds: object) -> int:
         return 0
     if not isinstance(seconds, _NUMBERS) or isinstance(seconds, bool) or seconds != seconds:
         raise InvalidArgumentError(f"`deadline` must be seconds from now, not {seconds!r:.80}")
-    if not seconds < _NEVER_SECONDS:
-        return 0
-    return time.monotonic_ns() + (0 if seconds <= 0 else int(float(seconds) * 1e9))
+    number = seconds if isinstance(seconds, int) else float(seconds)
+    return time.monotonic_ns() + int(max(number, 0) * 1e9) if number < _NEVER_SECONDS else 0
 
 
 def _nothing() -> None:
@@ -39,7 +43,7 @@ class Request:
     """It holds at most a place in its model's line, and a turn at one device.
 
     It ends one way only: `settle` makes its outcome final, unless `stop` came first. `lent` says
-    that it has begun to write to the caller's buffers.
+    that it is writing to the caller's buffers.
     """
 
     def __init__(self, priority: int = 0, deadline_ns: int = 0) -> None:
@@ -49,6 +53,7 @@ class Request:
         self._place: Turn | None = None
         self._turn: Turn | None = None
         self._bell: threading.Lock | None = None
+        self._outer = serving.get()
 
     @property
     def seconds_left(self) -> float:
@@ -67,7 +72,7 @@ class Request:
                 start()
             else:
                 self._turn = Turn(device, self.execution.priority, self._signal, start)
-                device.scheduler.enter(self._turn)
+                self._enter(self._turn)
 
         with LOCK:
             self._place = Turn(line, 0, _UNHEARD, go_on)
@@ -75,6 +80,11 @@ class Request:
 
     def line_up(self, line: Claim) -> None:
         with LOCK:
+            if self._held_outside(line.scheduler):
+                raise InvalidArgumentError(
+                    "a model with state was used from inside its own run, and would wait for "
+                    "itself; use an instance() of it there"
+                )
             self._place = place = Turn(line, 0, _UNHEARD, _nothing)
             line.scheduler.enter(place)
         if not place.granted:
@@ -93,13 +103,30 @@ class Request:
                 self._signal[0] = Signal.NONE
             try:
                 self._turn = turn = Turn(device, self.execution.priority, self._signal, _nothing)
-                scheduler.enter(turn)
+                self._enter(turn)
             finally:
                 # Only now, or a less urgent request would slip in between the two.
                 if held:
                     self._leave(held)
         if not turn.granted:
             self._wait(turn)
+
+    def _enter(self, turn: Turn) -> None:
+        scheduler = turn.claim.scheduler
+        if self._outer and (held := self._held_outside(scheduler)):
+            turn.priority = held.priority
+            scheduler.admit(turn)
+        else:
+            scheduler.enter(turn)
+
+    def _held_outside(self, scheduler: Scheduler) -> Turn | None:
+        """The turn of a request from inside which this one was made, and which may wait for it."""
+        if not (outer := self._outer):
+            return None
+        for turn in (outer._turn, outer._place):
+            if turn in scheduler.running:
+                return turn
+        return outer._held_outside(scheduler)
 
     def _wait(self, turn: Turn) -> None:
         bell = self._bell = threading.Lock()
@@ -118,6 +145,12 @@ class Request:
         with LOCK:
             self.check()
             self.lent = True
+
+    def take_back(self) -> None:
+        """While it writes to no buffer, a deadline or a cancellation need not wait for it."""
+        with LOCK:
+            self.lent = False
+            self.check()
 
     def settle(self) -> None:
         with LOCK:

@@ -79,6 +79,11 @@ class Scheduler:
         else:
             self._grant(turn)
 
+    def admit(self, turn: Turn) -> None:
+        """Grants it at once, whether there is room or not."""
+        self._grant(turn)
+        self.review()
+
     def leave(self, turn: Turn) -> None:
         """Ends a turn, granted or not. It may be repeated, as after a KeyboardInterrupt."""
         if turn in self.running:
