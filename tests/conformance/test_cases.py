@@ -4,7 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import nnhal
@@ -27,6 +27,7 @@ def test_names_are_unique_and_a_quick_run_is_part_of_a_full_one():
 
 
 @given(st.sampled_from(SMALL), st.integers(-5, 2**40))
+@example(Spec("Clamp", "float32", 7), -1)  # Its first attempt is not valid.
 def test_a_case_is_valid_and_follows_from_its_seed_alone(spec, seed):
     case, choices = spec.draw(seed)
     validate(case.graph)

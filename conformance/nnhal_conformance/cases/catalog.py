@@ -5,6 +5,7 @@ from __future__ import annotations
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -108,19 +109,26 @@ class Spec:
 
     def draw(self, seed: int, replay: Sequence[int] | None = None) -> tuple[Case, list[int]]:
         """The case and the choices behind it. With `replay`, the one for those choices."""
-        theme, turn = self._theme()
+        if replay is None:
+            return self._first_valid(seed)[1]
+        return self._attempt(seed, _valid_attempt(self, seed), replay)
+
+    def _first_valid(self, seed: int) -> tuple[int, tuple[Case, list[int]]]:
         for attempt in range(300):
-            draw = Draw(self.type, theme, f"{self} {seed} {attempt}", turn, replay)
             try:
-                with np.errstate(all="ignore"):
-                    case = self._build(draw)
+                return attempt, self._attempt(seed, attempt, None)
             except nnhal.InvalidModelError as error:
-                if replay is not None:
-                    raise
                 last = error
-            else:
-                return replace(case, manner=self._manner(seed, draw.large)), draw.made
         raise nnhal.InvalidModelError(f"no valid case came of `cases` of {self.subject}: {last}")
+
+    def _attempt(
+        self, seed: int, attempt: int, replay: Sequence[int] | None
+    ) -> tuple[Case, list[int]]:
+        theme, turn = self._theme()
+        draw = Draw(self.type, theme, f"{self} {seed} {attempt}", turn, replay)
+        with np.errstate(all="ignore"):
+            case = self._build(draw)
+        return replace(case, manner=self._manner(seed, draw.large)), draw.made
 
     def _build(self, draw: Draw) -> Case:
         if not self.single:
@@ -138,6 +146,12 @@ class Spec:
             shifted=dice.random() < 0.3,
             decoy_first=dice.random() < 0.5,
         )
+
+
+@lru_cache(maxsize=1)
+def _valid_attempt(spec: Spec, seed: int) -> int:
+    """A replay takes its data from the attempt that gave the case."""
+    return spec._first_valid(seed)[0]
 
 
 def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
