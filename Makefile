@@ -16,7 +16,7 @@ help: ## list the targets
 
 $(READY): pyproject.toml CMakeLists.txt $(C_SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --editable '.[dev]'
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@
 
 setup: $(READY) ## install nnhal and its development tools, and build the cpu driver
