@@ -44,7 +44,7 @@ def visible(site):
             yield
         finally:
             for name, module in list(sys.modules.items()):
-                if str(vars(module).get("__file__")).startswith(str(site)):
+                if str(getattr(module, "__dict__", {}).get("__file__")).startswith(str(site)):
                     del sys.modules[name]
             for name in set(custom._defined) - before:
                 del custom._defined[name]

@@ -28,7 +28,8 @@ def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str,
 
 def _build(op: Operator) -> str:
     """Empty for a built-in operator."""
-    return op.namespace and f"{op.name} {op.version} {operator_digest(type(op))}"
+    definition: type = type(op)
+    return op.namespace and f"{op.name} {op.version} {operator_digest(definition)}"
 
 
 def _builds(nodes: Iterable[Node]) -> Iterator[str]:

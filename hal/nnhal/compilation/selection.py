@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
+from typing import Any
 
 from nnhal.compilation.cores import usable_cores
 from nnhal.compilation.options import Isolation, Options, Precision, TuningMode
@@ -113,7 +114,7 @@ class Selection:
 
     def _open(self, name: str) -> OpenDevice:
         relaxed = self.options.precision is Precision.RELAXED
-        preference = self.options.preference.value
+        preference: Any = self.options.preference.value
         settings = Settings("relaxed" if relaxed else "exact", self.threads, preference=preference)
         device = self.drivers.open(name, settings)
         name = device.info.name

@@ -97,7 +97,9 @@ class _Decoder:
             return None
         op = self.built_in(record) if record.custom is None else self.custom(record, record.custom)
         self.sources[record.name] = record.source
-        return op and Node(op, self.pick(record.inputs), self.pick(record.outputs), (record.name,))
+        if op is None:
+            return None
+        return Node(op, self.pick(record.inputs), self.pick(record.outputs), (record.name,))
 
     def built_in(self, record: schema.NodeRecord) -> Operator:
         definition = OPERATORS[record.op]

@@ -19,8 +19,8 @@ def _scores(b: Rewriter, value: Value) -> tuple[float, Value, Value] | None:
     return outer * first * second, query, keys
 
 
-def _guarded_softmax(b: Rewriter, value: Value) -> Node | None:
-    """The softmax, if `value` is its result with 0 for NaN, as PyTorch's ONNX exporter has it."""
+def _unguarded(b: Rewriter, value: Value) -> Value | None:
+    """The weights, if `value` is those with 0 for NaN, as PyTorch's ONNX exporter has it."""
     choice = b.sole_maker(value, ops.Select)
     if not choice:
         return None
@@ -28,15 +28,14 @@ def _guarded_softmax(b: Rewriter, value: Value) -> Node | None:
     test = b.sole_maker(condition, ops.NotEqual)
     if not test or test.inputs != (weights, weights) or b.number(zero) != 0:
         return None
-    softmax: Node | None = b.maker(weights, ops.Softmax)
-    return softmax if b.uses(weights) == 3 and weights.shape == value.shape else None
+    return weights if b.uses(weights) == 3 and weights.shape == value.shape else None
 
 
 @rule(ops.MatMul)
 def attention(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
     weights, value = node.inputs
-    guarded = _guarded_softmax(b, weights)
-    normalized = guarded or b.sole_maker(weights, ops.Softmax)
+    guarded = _unguarded(b, weights)
+    normalized = b.maker(guarded, ops.Softmax) if guarded else b.sole_maker(weights, ops.Softmax)
     if not normalized or normalized.op.axis != weights.rank - 1 or weights.rank not in (3, 4):
         return None
     masking = b.sole_maker(normalized.inputs[0], ops.Add)
