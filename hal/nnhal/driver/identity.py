@@ -1,7 +1,9 @@
 """Tells one build of a driver, or of nnhal, from another."""
 
 import hashlib
+import os
 import sys
+from collections.abc import Iterator
 from functools import cache, singledispatch
 from pathlib import Path
 
@@ -41,8 +43,17 @@ def package_digest(name: str) -> str:
 @cache
 def _path_digest(path: Path) -> str:
     digest = hashlib.sha256()
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        if file.suffix != ".pyc" and file.is_file():
-            content = file.read_bytes()
-            digest.update(f"{file.relative_to(path)} {len(content)}\n".encode() + content)
+    for name, location in _files(path) if path.is_dir() else [(".", str(path))] * path.is_file():
+        with open(location, "rb", buffering=0) as file:
+            content = file.read()
+        digest.update(f"{name} {len(content)}\n".encode() + content)
     return digest.hexdigest()
+
+
+def _files(folder: str | Path, prefix: str = "") -> Iterator[tuple[str, str]]:
+    """Relative names and paths. Every cached start comes here, and pathlib is slow at this."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.is_dir(follow_symlinks=False):
+            yield from _files(entry.path, f"{prefix}{entry.name}/")
+        elif not entry.name.endswith(".pyc") and entry.is_file():
+            yield prefix + entry.name, entry.path
