@@ -22,6 +22,7 @@ TARGETS = {
 _QUICK_SEEDS, _ALL_SEEDS = 40, 1500
 _QUICK_RUNS = {"cpu": 5000, "cache": 200}
 _USUAL_QUICK_RUNS = 500
+_LEAST_EDGES = 100
 # A large allocation fails, as it would on a small machine.
 _ASAN_OPTIONS = "allocator_may_return_null=1:max_allocation_size_mb=256:handle_abort=1"
 
@@ -71,7 +72,9 @@ def _fuzz(target: str, program: list[str], folder: Path, seconds: int | None) ->
         print(*re.findall("^finding: .*", text, re.M), text[-4000:] * bool(status), sep="\n")
         for path in found:
             print(f"python -m fuzz {target} --replay {path}")
-    return not (status or found) and bool(executions)
+    if blind := int(edges or 0) < _LEAST_EDGES:
+        print(f"{target} was fuzzed with no coverage to guide it; see {log}")
+    return not (status or found or blind) and bool(executions)
 
 
 def main() -> int:

@@ -8,7 +8,9 @@ import sys
 import tempfile
 import traceback
 import warnings
+from collections.abc import Sequence
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 from typing import NoReturn
 
@@ -25,6 +27,21 @@ class Endless(BaseException):
 
 def _give_up(*_: object) -> NoReturn:
     raise Endless(f"one input took {_MOST_SECONDS} s of processor time")
+
+
+class _Sources:
+    """Finds packages in this checkout. Atheris skips what an editable install's loader gives."""
+
+    def __init__(self, packages: list[str]) -> None:
+        self._packages = packages
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: object = None
+    ) -> ModuleSpec | None:
+        if name.partition(".")[0] not in self._packages:
+            return None
+        roots = [str(Path(__file__).parent.parent / root) for root in ("hal", "adapters")]
+        return PathFinder.find_spec(name, path or roots)
 
 
 class _Recorder:
@@ -50,8 +67,10 @@ def main(name: str, flags: list[str]) -> None:
     recorder = _Recorder(Path(prefixes[0])) if prefixes else None
     if recorder:
         adapter = _ADAPTERS.get(name, "nnhal")
+        packages = ["nnhal", adapter.partition(".")[0]]
+        sys.meta_path.insert(0, _Sources(packages))
         with atheris.instrument_imports(
-            include=["nnhal", adapter.partition(".")[0]],
+            include=packages,
             exclude=["nnhal.sampling", "nnhal.driver", "nnhal.runtime", "nnhal.tuning"],
             enable_loader_override=False,
         ):
