@@ -57,14 +57,15 @@ def gru(b, x):
 @pytest.mark.parametrize("network", [sort, scatter, gru])
 def test_a_long_serial_operator_is_left_half_done_too(network):
     graph = graph_of(model_of(network, x=[2, LONG]))
-    partition = OpenDevice("cpu", Settings(threads=2)).context().prepare(graph)
+    # With a second thread, this one's time would depend on how much of the work fell to it.
+    partition = OpenDevice("cpu", Settings(threads=1)).context().prepare(graph)
     x = normal(2, LONG)
     whole, cut = (np.zeros(graph.outputs[0].shape, np.float32) for _ in range(2))
     partition.execute([x], [whole])
     start = time.thread_time_ns()
     partition.execute([x], [whole])
     # However loaded the machine is, the run needs at least its time on the processor.
-    execution = Execution(deadline_ns=time.monotonic_ns() + (time.thread_time_ns() - start) // 4)
+    execution = Execution(deadline_ns=time.monotonic_ns() + (time.thread_time_ns() - start) // 8)
     with pytest.raises(nnhal.DeadlineExceededError):
         partition.execute([x], [cut], execution)
     assert not np.array_equal(cut, whole)
