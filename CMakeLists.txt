@@ -76,7 +76,7 @@ endif()
 if(NNHAL_EMULATE_AVX512)
   add_kernels(avx512 -DFOR_AVX512 -DEMULATED_AVX512 ${avx2} -Og -w -Wno-psabi
               -I${CMAKE_CURRENT_SOURCE_DIR}/tests/cpu/emulation)
-  set_source_files_properties(${native}/abi/context.c PROPERTIES COMPILE_DEFINITIONS
+  set_source_files_properties(${native}/abi/dispatch.c PROPERTIES COMPILE_DEFINITIONS
                               EMULATED_AVX512)
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   add_kernels(avx512 -DFOR_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprfchw

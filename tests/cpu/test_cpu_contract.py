@@ -1,3 +1,4 @@
+import itertools
 import os
 import subprocess
 import sys
@@ -128,6 +129,21 @@ def test_tuning_choices_carry_over_without_timing(bench):
     assert kept == choices
     assert np.array_equal(again, result)
     assert tuned()[1] == tuned(tuning=choices[1:] + b"x")[1] == b""
+
+
+def test_an_export_brings_its_tuning_choices_along(bench):
+    repacked = 0
+    for size, channels in itertools.product((5, 6, 8, 10, 12, 14), (16, 32, 64)):
+        x, weights = bench.normal(1, size, size, channels), bench.normal(64, 3, 3, channels)
+        graph = bench.graph(lambda b, x, weights=weights: b.conv(x, b.constant(weights)), x)
+        tuned = OpenDevice("cpu", Settings(threads=2, tuning_seconds=5)).context().prepare(graph)
+        data = tuned.export()
+        repacked += len(data) != len(bench.prepare(graph).export())
+        imported = OpenDevice("cpu", Settings(threads=2)).context().import_partition(graph, data)
+        assert np.array_equal(imported.run([x])[0], tuned.run([x])[0])
+        assert imported.export() == data
+    if not repacked:
+        pytest.skip("tuning kept every usual form of the weights")
 
 
 def test_an_unknown_instruction_set_is_an_error(monkeypatch):

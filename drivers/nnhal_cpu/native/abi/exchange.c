@@ -1,14 +1,15 @@
 /* Exported partitions and tuning choices. Planning is quick, so a partition's export holds only its
- * packed weights, in the order in which planning asks for them. Import plans again, and hands them
- * out in that order. The host guards the weights' bytes; all else is checked here. */
+ * tuning choices, and its packed weights in the order in which planning asks for them. Import plans
+ * again with those choices, and hands the weights out in that order. The host guards the weights'
+ * bytes; all else is checked here. */
 #include <stdlib.h>
 
 #include "abi/entries.h"
 #include "base/digest.h"
 
 typedef struct Header {
-    uint64_t checksum; /* of the rest of the header, and the records after it */
-    uint64_t build, graph, size, count;
+    uint64_t checksum; /* of the rest of the header, and the records and choices after it */
+    uint64_t build, graph, size, count, choice_count;
 } Header;
 
 typedef struct Record {
@@ -23,9 +24,12 @@ static uint64_t build_digest(const Context *context) {
                        context->pairing != NULL);
 }
 
+static uint64_t table_bytes(const Header *header) {
+    return sizeof *header + header->count * sizeof(Record) + header->choice_count * sizeof(Choice);
+}
+
 static uint64_t checksum(const Header *header) {
-    return digest_bytes(0, &header->build,
-                        sizeof *header - sizeof header->checksum + header->count * sizeof(Record));
+    return digest_bytes(0, &header->build, table_bytes(header) - sizeof header->checksum);
 }
 
 /* `seen` is a hash table with room to spare, of earlier indices plus one. */
@@ -42,13 +46,20 @@ static int64_t first_use(const Partition *partition, int64_t index, int64_t *see
 nnhal_status export_partition(const Partition *partition, void *data, uint64_t capacity,
                               uint64_t *size, nnhal_error *error) {
     const int64_t count = partition->weight_count;
-    const int64_t table = round_up(sizeof(Header) + count * sizeof(Record), CACHE_LINE);
+    const Header start = {.build = build_digest(partition->context),
+                          .graph = partition->digest,
+                          .count = count,
+                          .choice_count = partition->choices.count};
+    const int64_t table = round_up(table_bytes(&start), CACHE_LINE);
     const int64_t room = 2 * count + 1;
     Header *header = calloc(1, table + room * sizeof(int64_t));
     if (!header)
         return out_of_memory(error, "an export");
-    *header = (Header){0, build_digest(partition->context), partition->digest, table, count};
+    *header = start;
+    header->size = table;
     Record *records = (Record *)(header + 1);
+    if (header->choice_count)
+        memcpy(records + count, partition->choices.entries, header->choice_count * sizeof(Choice));
     int64_t *seen = (int64_t *)((char *)header + table);
     for (int64_t i = 0; i < count; i++) {
         const WeightKey *key = &partition->weights[i].key;
@@ -73,12 +84,12 @@ nnhal_status export_partition(const Partition *partition, void *data, uint64_t c
 
 static bool is_intact(const Header *header, uint64_t size) {
     if (!header || (uintptr_t)header % CACHE_LINE || size < sizeof *header ||
-        header->size != size || header->count > (size - sizeof *header) / sizeof(Record) ||
+        header->size != size || header->count > size / sizeof(Record) ||
+        header->choice_count > size / sizeof(Choice) || table_bytes(header) > size ||
         header->checksum != checksum(header))
         return false;
     const Record *records = (const Record *)(header + 1);
-    const uint64_t table = sizeof *header + header->count * sizeof *records;
-    for (uint64_t i = table; i % CACHE_LINE; i++)
+    for (uint64_t i = table_bytes(header); i % CACHE_LINE; i++)
         if (i == size || ((const char *)header)[i])
             return false;
     for (uint64_t i = 0; i < header->count; i++)
@@ -111,8 +122,11 @@ nnhal_status import_partition(Context *context, const nnhal_graph *source, const
     Weights *weights = &context->weights;
     Partition *partition = NULL;
     weights->imported = entries;
+    context->shipped =
+        (Choices){.entries = (Choice *)(records + count), .count = header->choice_count};
     nnhal_status status = prepare(context, source, &partition, error);
     weights->imported = NULL;
+    context->shipped = (Choices){0};
     free(entries);
     if (status == NNHAL_OUT_OF_MEMORY ||
         (partition && (partition->digest != header->graph || partition->weight_count != count)))

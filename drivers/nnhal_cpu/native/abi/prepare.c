@@ -33,6 +33,19 @@ nnhal_status get_support(uint32_t device, const nnhal_settings *settings, const 
     return status;
 }
 
+static nnhal_status choose(Partition *partition, Node *node, const nnhal_graph *source,
+                           nnhal_error *error) {
+    Context *context = partition->context;
+    if (!context->choices.count && !context->choices.budget_ns && !context->shipped.count)
+        return NNHAL_OK;
+    const uint64_t operation = operation_digest(source, node->index);
+    tune(node, operation, context);
+    if (node->overturned &&
+        !choices_add(&partition->choices, (Choice){operation, node->overturned}))
+        return out_of_memory(error, "a partition");
+    return NNHAL_OK;
+}
+
 static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
                                nnhal_error *error) {
     Graph *graph = &partition->graph;
@@ -42,8 +55,8 @@ static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
     const Node *previous = NULL;
     for (uint32_t step = 0; step < graph->step_count; step++) {
         Node *node = graph->steps[step];
-        if (node->op->flags & TUNED && (context->choices.count || context->choices.budget_ns))
-            tune(node, operation_digest(source, node->index), context);
+        if (node->op->flags & TUNED)
+            TRY(choose(partition, node, source, error));
         const int64_t packed = weights->total;
         if (node->op->plan)
             TRY(blame(error, node->index, node->op->plan(node, context, error)));
@@ -111,7 +124,9 @@ nnhal_status prepare(Context *context, const nnhal_graph *source, Partition **re
 }
 
 void release_partition(Partition *partition) {
-    if (partition)
-        region_release(&partition->graph.region);
+    if (!partition)
+        return;
+    region_release(&partition->graph.region);
+    choices_release(&partition->choices);
     free(partition);
 }

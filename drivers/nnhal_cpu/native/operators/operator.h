@@ -20,6 +20,7 @@ typedef struct nnhal_context {
     Weights weights;
     Arenas arenas;
     Choices choices;
+    Choices shipped; /* those of the partition that is being imported */
 } Context;
 
 /* One node being checked. See operators/checks.h. */

@@ -22,6 +22,8 @@ const Choice *choices_find(const Choices *choices, uint64_t operation) {
 }
 
 bool choices_add(Choices *choices, Choice choice) {
+    if (choices_find(choices, choice.operation))
+        return true;
     const int64_t i = position(choices, choice.operation);
     Choice *entries = realloc(choices->entries, (choices->count + 1) * sizeof choice);
     if (!entries)

@@ -15,6 +15,6 @@ typedef struct Choices {
 } Choices;
 
 const Choice *choices_find(const Choices *choices, uint64_t operation);
-/* Whether there was memory for it. */
+/* Whether there was memory for it. An operation keeps the choice that it has. */
 bool choices_add(Choices *choices, Choice choice);
 void choices_release(Choices *choices);

@@ -100,7 +100,7 @@ static uint32_t search(const Node *node, const Context *context, int64_t deadlin
 void tune(Node *node, uint64_t operation, Context *context) {
     Choices *choices = &context->choices;
     const Choice *known = choices_find(choices, operation);
-    if (known) {
+    if (known || (known = choices_find(&context->shipped, operation))) {
         node->overturned = (uint32_t)known->overturned;
     } else if (choices->budget_ns > 0 && !context->weights.imported) {
         const int64_t deadline = now_ns() + choices->budget_ns;

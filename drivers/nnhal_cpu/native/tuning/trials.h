@@ -2,6 +2,6 @@
 
 #include "operators/operator.h"
 
-/* Sets the decisions that the node's plan is to overturn: from the context's choices, or by timing
- * the alternatives if it has none for this `operation` and may spend the time. */
+/* Sets the decisions that the node's plan is to overturn: from the context's choices, else from an
+ * import's, or by timing the alternatives if the context may spend the time. */
 void tune(Node *node, uint64_t operation, Context *context);
