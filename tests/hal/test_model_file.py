@@ -1,5 +1,6 @@
 import hashlib
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,10 @@ from hypothesis import strategies as st
 
 import nnhal
 from nnhal.adapter import Slot
+from nnhal.graph import pages
 from nnhal.model import container
+from nnhal.model.model import program_of
+from nnhal.passes.pipeline import simplify
 from tests.hal.graphs import as_built, assert_close, model_of, networks, normal, on
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -48,6 +52,50 @@ def test_a_file_of_format_version_1_opens_whole():
     assert (second["y"].tolist(), second["more"]) == ([[1, 12], [1, 38]], (6, None))
     with pytest.raises(nnhal.InvalidArgumentError, match="at most 8"):
         compiled(normal(9, 2))
+
+
+def test_a_file_of_format_version_3_opens_whole():
+    """Its model multiplies by [[0, 1, 2], [3, 4, 5]], which it holds transposed."""
+    compiled = nnhal.compile(FIXTURES / "version_3.nnhal", options=on("cpu"))
+    assert [op.type for op in compiled.model.ops] == ["MatMul"]
+    assert compiled([[1, 10]]).tolist() == [[30, 41, 52]]
+
+
+LAID_OUT = {
+    "product": (lambda b, x, w: b.mat_mul(x, w), [3, 100], (100, 200)),
+    "transposed product": (lambda b, x, w: b.mat_mul(x, b.move_axis(w, 0, 1)), [3, 90], (200, 90)),
+    "OIHW": (lambda b, x, w: b.conv(x, b.move_axis(w, 1, -1)), [1, 4, 4, 40], (50, 40, 3, 3)),
+    "HWIO": (lambda b, x, w: b.conv(x, b.move_axis(w, -1, 0)), [1, 4, 4, 40], (3, 3, 40, 50)),
+}
+
+
+@pytest.mark.parametrize("kind", LAID_OUT)
+def test_weights_reach_a_driver_from_the_file_with_no_copy(tmp_path, kind):
+    layer, shape, weights = LAID_OUT[kind]
+    model = model_of(lambda b, x: layer(b, x, b.constant(normal(*weights))), x=shape)
+    model.save(tmp_path / "a.nnhal")
+    loaded, x = nnhal.load(tmp_path / "a.nnhal"), normal(*shape)
+    assert loaded.ops == model.ops
+    assert_close([nnhal.compile(loaded, options=on("cpu"))(x)], as_built(model, x))
+    (node,) = simplify(program_of(loaded).graph, {}).nodes
+    assert node.inputs[1].data.flags.c_contiguous and pages.is_mapped(node.inputs[1].data)
+    loaded.save(tmp_path / "b.nnhal")
+    assert (tmp_path / "a.nnhal").read_bytes() == (tmp_path / "b.nnhal").read_bytes()
+
+
+def test_equal_weights_that_are_read_in_two_orders_are_stored_once(tmp_path):
+    w, x = normal(200, 200), normal(3, 200)
+    model = model_of(lambda b, x: b.linear(b.mat_mul(x, w), w.copy()), x=[3, 200])
+    model.save(tmp_path / "tied.nnhal")
+    assert len(safetensors.numpy.load_file(tmp_path / "tied.nnhal")) == 1
+    assert_close(as_built(nnhal.load(tmp_path / "tied.nnhal"), x), [x @ w @ w.T])
+
+
+@pytest.mark.parametrize("order", ["[0,1]", "[1,1]", "[1,2]", "[1]", "[2,1,0]", "[-1,0]"])
+def test_a_wrong_order_is_refused(tmp_path, order):
+    path = Path(shutil.copy(FIXTURES / "version_3.nnhal", tmp_path))
+    with pytest.raises(nnhal.InvalidModelError):
+        nnhal.load(rewritten(path, "3", '":[1,0]}', f'":{order}}}'))
 
 
 @given(networks())
@@ -94,8 +142,8 @@ def rewritten(path, version="1", old="", new=""):
 def test_a_newer_version_or_operator_asks_for_an_upgrade(saved):
     with pytest.raises(nnhal.UnsupportedError, match=r"linear_0 \(dense\): Warp\nUpgrade"):
         nnhal.load(rewritten(saved, old='"Linear"', new='"Warp"'))
-    with pytest.raises(nnhal.UnsupportedError, match=r"version 3.*version 2"):
-        nnhal.load(rewritten(saved, version="3"))
+    with pytest.raises(nnhal.UnsupportedError, match=r"version 4.*version 3"):
+        nnhal.load(rewritten(saved, version="4"))
 
 
 def test_a_graph_with_a_right_digest_is_still_validated(saved):

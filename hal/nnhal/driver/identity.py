@@ -16,7 +16,7 @@ def code_digest(driver: Driver) -> str:
     """SHA-256 of a C driver's library, and of the packages that define the driver's classes."""
     modules = {cls.__module__ for cls in type(driver).__mro__}
     packages = sorted({name.partition(".")[0] for name in modules} - {"nnhal", "abc", "builtins"})
-    digests = [_path_digest(driver.library)] if driver.library else []
+    digests = [_first_digest(driver.library)] if driver.library else []
     digests += map(package_digest, packages)
     return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
@@ -24,8 +24,7 @@ def code_digest(driver: Driver) -> str:
 @cache
 def operator_digest(definition: type[Operator]) -> str:
     """SHA-256 of the package that defines a custom operator, and of its kernels' files."""
-    paths = [Path(kernel.path) for kernel in definition.kernels]
-    kernels = [_path_digest.__wrapped__(path) for path in paths]
+    kernels = [_digest(Path(kernel.path)) for kernel in definition.kernels]
     package = package_digest(definition.__module__.partition(".")[0])
     declared = [(k.driver, k.dtypes, dict(k.layouts)) for k in definition.kernels]
     return hashlib.sha256(repr([package, kernels, declared]).encode()).hexdigest()
@@ -37,13 +36,19 @@ def package_digest(name: str) -> str:
     file = getattr(module, "__file__", None)
     if file is None:
         return name
-    return _path_digest(Path(file).parent if hasattr(module, "__path__") else Path(file))
+    return _first_digest(Path(file).parent if hasattr(module, "__path__") else Path(file))
 
 
 @cache
-def _path_digest(path: Path) -> str:
+def _first_digest(path: Path) -> str:
+    """Code that is loaded stays as it was, whatever happens to its files."""
+    return _digest(path)
+
+
+def _digest(path: Path) -> str:
     digest = hashlib.sha256()
-    for name, location in _files(path) if path.is_dir() else [(".", str(path))] * path.is_file():
+    files = [(".", str(path))] if path.is_file() else []
+    for name, location in _files(path) if path.is_dir() else files:
         with open(location, "rb", buffering=0) as file:
             content = file.read()
         digest.update(f"{name} {len(content)}\n".encode() + content)

@@ -29,7 +29,10 @@ def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
     for name, checksum in record.checksums.items():
         if container.checksum(tensors[name]) != checksum:
             raise InvalidModelError("its weights do not match their checksum")
-    decoder = _Decoder(record, {name: tensors[name] for name in record.checksums})
+    checked = {name: tensors[name] for name in record.checksums}
+    for name, order in record.orders.items():
+        checked[name] = checked[name].transpose([order.index(axis) for axis in range(len(order))])
+    decoder = Decoder(record, lambda name, tensor: _constant(tensor, checked[name]))
     graph = decoder.graph(record.graph)
     if decoder.unknown:
         raise UnsupportedError(
@@ -53,10 +56,22 @@ def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
     )
 
 
-class _Decoder:
-    def __init__(self, record: schema.ModelRecord, tensors: Mapping[str, Array]) -> None:
+def _constant(tensor: TensorType, data: Array) -> Value:
+    malformed = data.dtype == BOOL and data.view("uint8").max(initial=0) > 1
+    if malformed or (data.dtype, data.shape) != (tensor.dtype, tensor.shape):
+        raise InvalidModelError(f"a constant's data is not a {tensor}")
+    return Value(tensor, data)
+
+
+class Decoder:
+    """`fetch` gives the constant that has a name and a type."""
+
+    def __init__(
+        self, record: schema.StandaloneRecord, fetch: Callable[[str, TensorType], Value]
+    ) -> None:
+        self._fetch = fetch
         self.symbols = {name: Symbol(name, **dict(r)) for name, r in record.symbols.items()}
-        self.values = [self.value(value, tensors) for value in record.values]
+        self.values = [self.value(value) for value in record.values]
         self.sources: dict[str, str] = {}
         self.unknown: list[str] = []
         self.missing: list[str] = []
@@ -77,15 +92,9 @@ class _Decoder:
         quantization = Quantization(**dict(record.quantization)) if record.quantization else None
         return TensorType(as_dtype(record.dtype), tuple(map(self.dim, record.shape)), quantization)
 
-    def value(self, record: schema.ValueRecord, tensors: Mapping[str, Array]) -> Value:
+    def value(self, record: schema.ValueRecord) -> Value:
         tensor = self.type(record.type)
-        if record.tensor is None:
-            return Value(tensor)
-        data = tensors[record.tensor]
-        malformed = data.dtype == BOOL and data.view("uint8").max(initial=0) > 1
-        if malformed or (data.dtype, data.shape) != (tensor.dtype, tensor.shape):
-            raise InvalidModelError(f"a constant's data is not a {tensor}")
-        return Value(tensor, data)
+        return Value(tensor) if record.tensor is None else self._fetch(record.tensor, tensor)
 
     def pick(self, indices: list[int]) -> tuple[Value, ...]:
         return tuple(self.values[index] for index in indices)

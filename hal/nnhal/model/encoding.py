@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -15,12 +15,32 @@ from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, TensorType
 from nnhal.model import container, schema, structure
+from nnhal.model.orders import Order, preferred_orders
 from nnhal.model.program import Program
 from nnhal.model.standin import StandIn, remains_of, sized_parts
 
 
 def encode(program: Program) -> tuple[schema.ModelRecord, dict[str, Array]]:
-    encoder = _Encoder(program)
+    tensors: dict[str, Array] = {}
+    checksums: dict[str, str] = {}
+    orders: dict[str, Order] = {}
+    preferred = preferred_orders(program.graph)
+
+    def store(constant: Value) -> str:
+        """Names a tensor by its content, so that tied weights are stored once."""
+        assert constant.data is not None
+        dense = np.asarray(constant.data, order="C")
+        digest = hashlib.sha256(f"{dense.dtype}{list(dense.shape)}".encode())
+        digest.update(container.raw_bytes(dense))
+        name = digest.hexdigest()
+        if name not in tensors:
+            tensors[name] = constant.data
+            if order := preferred.get(constant):
+                tensors[name], orders[name] = constant.data.transpose(order), order
+            checksums[name] = container.checksum(tensors[name] if order else dense)
+        return name
+
+    encoder = Encoder(program.sources, store)
     graph = encoder.graph(program.graph)
     states = dict(zip(program.states, encoder.indices([*program.states.values()]), strict=True))
     record = schema.ModelRecord(
@@ -31,9 +51,10 @@ def encode(program: Program) -> tuple[schema.ModelRecord, dict[str, Array]]:
         inputs=program.input_names,
         outputs=program.output_names,
         structure=structure.encode(program.structure),
-        checksums=encoder.checksums,
+        checksums=checksums,
+        orders=orders,
     )
-    return record, encoder.tensors
+    return record, tensors
 
 
 def _without_empty_customs(record: schema.GraphRecord) -> dict[str, Any]:
@@ -42,13 +63,13 @@ def _without_empty_customs(record: schema.GraphRecord) -> dict[str, Any]:
     return record.model_dump(mode="json", exclude={"nodes": unused})
 
 
-class _Encoder:
-    def __init__(self, program: Program) -> None:
-        self.sources = program.sources
+class Encoder:
+    """`store` keeps a constant's data, and gives a name for it."""
+
+    def __init__(self, sources: Mapping[str, str], store: Callable[[Value], str]) -> None:
+        self._sources, self._store = sources, store
         self.symbols: dict[str, schema.SymbolRecord] = {}
         self.values: list[schema.ValueRecord] = []
-        self.tensors: dict[str, Array] = {}
-        self.checksums: dict[str, str] = {}
         self._indices: dict[Value, int] = {}
         self._attributes: dict[Kind, Callable[[Any], Any]] = {
             "float": lambda number: number if math.isfinite(number) else repr(number),
@@ -77,21 +98,11 @@ class _Encoder:
             quantization=schema.QuantizationRecord(**asdict(given)) if given else None,
         )
 
-    def tensor(self, array: Array) -> str:
-        """Names a tensor by its content, so that tied weights are stored once."""
-        dense = np.asarray(array, order="C")
-        digest = hashlib.sha256(f"{array.dtype}{list(array.shape)}".encode())
-        digest.update(container.raw_bytes(dense))
-        name = digest.hexdigest()
-        self.tensors[name] = array
-        self.checksums[name] = container.checksum(dense)
-        return name
-
     def indices(self, values: Sequence[Value]) -> list[int]:
         for value in values:
             if value not in self._indices:
                 self._indices[value] = len(self.values)
-                tensor = None if value.data is None else self.tensor(value.data)
+                tensor = None if value.data is None else self._store(value)
                 self.values.append(schema.ValueRecord(type=self.type(value.type), tensor=tensor))
         return [self._indices[value] for value in values]
 
@@ -104,7 +115,7 @@ class _Encoder:
         (name,) = node.origins
         return schema.NodeRecord(
             name=name,
-            source=self.sources[name],
+            source=self._sources[name],
             op=node.op.name,
             attributes=attributes,
             inputs=self.indices(node.inputs),

@@ -14,8 +14,8 @@ from nnhal.model.encoding import encode
 from nnhal.model.program import Program
 from nnhal.model.schema import ModelRecord
 
-# Only a model with custom operators needs version 2.
-FORMAT_VERSION = 2
+# A file bears the lowest version that has all it uses.
+FORMAT_VERSION = 3
 _SIGNATURE = b'{"__metadata__":{"nnhal.format":'
 _ATTACHED = "nnhal.attached."
 
@@ -30,7 +30,7 @@ class Stored:
     digest: str
     attached: Mapping[str, tuple[Array, str]]
     program: Callable[[], Program]
-    version: int
+    may_have_custom: bool
 
 
 def recognizes(head: bytes) -> bool:
@@ -42,8 +42,9 @@ def serialize(program: Program) -> tuple[dict[str, str], dict[str, Array]]:
     """The container's metadata and tensors."""
     record, tensors = encode(program)
     text = record.model_dump_json(exclude_defaults=True)
+    custom = any(node.op.namespace for node in program.graph.walk())
     metadata = {
-        "nnhal.format": "2" if any(node.op.namespace for node in program.graph.walk()) else "1",
+        "nnhal.format": "3" if record.orders else "2" if custom else "1",
         "nnhal.digest": hashlib.sha256(text.encode()).hexdigest(),
         "nnhal.model": text,
     }
@@ -68,7 +69,7 @@ def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> St
         metadata["nnhal.digest"],
         attached,
         lambda: decode(ModelRecord.model_validate_json(text), tensors),
-        version,
+        version > 1 and '"custom"' in text,
     )
 
 

@@ -105,8 +105,8 @@ def attached_to(model: Model) -> Mapping[str, tuple[Array, str]]:
 
 
 def custom_nodes(model: Model) -> list[Node]:
-    """A file of version 1 has none, and is not decoded for them."""
-    if isinstance(model._content, file.Stored) and model._content.version == 1:
+    """A file that cannot have any is not decoded for them."""
+    if isinstance(model._content, file.Stored) and not model._content.may_have_custom:
         return []
     return [node for node in model._program.graph.walk() if node.op.namespace]
 

@@ -63,13 +63,20 @@ class GraphRecord(_Record):
     outputs: list[NonNegativeInt]
 
 
-class ModelRecord(_Record):
+class StandaloneRecord(_Record):
+    """A graph with all that it refers to, but for the data of its constants."""
+
     symbols: dict[str, SymbolRecord]
     values: list[ValueRecord]
     graph: GraphRecord
+
+
+class ModelRecord(StandaloneRecord):
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     states: dict[str, NonNegativeInt]
     structure: JsonValue
     # XXH3, 64 bits, of each tensor.
     checksums: dict[str, str]
+    # For a tensor that is stored transposed: the axis of the constant that each of its own is.
+    orders: dict[str, tuple[NonNegativeInt, ...]] = {}

@@ -1,0 +1,45 @@
+"""Chooses the order in which a file holds the axes of each constant.
+
+Frameworks lay weights out in their own ways, which the passes then transpose. In the order in which
+a driver will want them, they go from the mapped file to the driver with no copy between.
+"""
+
+from collections import defaultdict
+
+from nnhal import ops
+from nnhal.graph.nodes import Graph, Node, Value
+
+Order = tuple[int, ...]
+_WORTHWHILE_BYTES = 1 << 16
+
+
+def preferred_orders(graph: Graph) -> dict[Value, Order]:
+    """The large constants whose readers all want the same other order."""
+    wishes: defaultdict[Value, set[Order]] = defaultdict(set)
+
+    def order_of(value: Value) -> Order:
+        wished = wishes[value]
+        return next(iter(wished)) if len(wished) == 1 else tuple(range(value.rank))
+
+    def wish(node: Node, position: int, value: Value) -> Order:
+        if isinstance(node.op, ops.Transpose):
+            return tuple(node.op.perm[axis] for axis in order_of(node.output))
+        # Such a product becomes a Linear.
+        is_weights = isinstance(node.op, ops.MatMul) and position == 1 and value.rank == 2
+        return (1, 0) if is_weights and value.dtype.kind == "f" else tuple(range(value.rank))
+
+    for node in reversed(list(graph.walk())):
+        for position, value in enumerate(node.inputs):
+            wishes[value].add(wish(node, position, value))
+    return {
+        value: order_of(value)
+        for value in wishes
+        if value.data is not None
+        and value.data.nbytes >= _WORTHWHILE_BYTES
+        and _moves_elements(order_of(value), value.data.shape)
+    }
+
+
+def _moves_elements(order: Order, shape: tuple[int, ...]) -> bool:
+    long = [axis for axis in order if shape[axis] > 1]
+    return long != sorted(long)
