@@ -8,6 +8,9 @@ DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
 ARGS ?=
 
+# The set-up compiles no bytecode, and the tests start many processes that would each do it again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: help setup demo test test-slow test-arm test-avx512 lint format bench conform mutants coverage docs abi
 .PHONY: sanitized-build sanitize fuzz fuzz-quick stress
 
