@@ -8,6 +8,7 @@ import pytest
 import safetensors.numpy
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx import numpy_helper
 
 import nnhal
 from nnhal.adapter import Slot
@@ -16,6 +17,7 @@ from nnhal.model import container
 from nnhal.model.model import program_of
 from nnhal.passes.pipeline import simplify
 from tests.hal.graphs import as_built, assert_close, model_of, networks, normal, on
+from tests.onnx_adapter.oracle import parse
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -81,6 +83,16 @@ def test_weights_reach_a_driver_from_the_file_with_no_copy(tmp_path, kind):
     assert node.inputs[1].data.flags.c_contiguous and pages.is_mapped(node.inputs[1].data)
     loaded.save(tmp_path / "b.nnhal")
     assert (tmp_path / "a.nnhal").read_bytes() == (tmp_path / "b.nnhal").read_bytes()
+
+
+def test_converted_weights_need_no_copy_for_a_driver():
+    w, x = normal(100, 200), normal(3, 100)
+    source = parse("g (float[3, 100] x) => (y) { y = MatMul(x, w) }")
+    source.graph.initializer.append(numpy_helper.from_array(w, "w"))
+    model = nnhal.convert(source)
+    (node,) = simplify(program_of(model).graph, {}).nodes
+    assert node.inputs[1].data.flags.c_contiguous
+    assert_close([nnhal.compile(model, options=on("cpu"))(x)], [x @ w])
 
 
 def test_equal_weights_that_are_read_in_two_orders_are_stored_once(tmp_path):

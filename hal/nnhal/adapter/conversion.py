@@ -1,5 +1,6 @@
 """`nnhal.convert`: hands a source to the adapter that knows it."""
 
+import gc
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,9 +9,10 @@ from typing import Any
 from nnhal.adapter.hooks import Request
 from nnhal.adapter.registry import adapters
 from nnhal.errors import Error, InvalidArgumentError, InvalidModelError, UnsupportedError
-from nnhal.model import file
-from nnhal.model.model import Model, checked
+from nnhal.model import file, orders
+from nnhal.model.model import Model, checked, program_of
 
+_LARGE_BYTES = 32 << 20
 _FORMATS = ".nnhal, .onnx, .tflite, .pt2, .keras, .h5 and frozen .pb files, and SavedModel folders"
 
 
@@ -65,7 +67,7 @@ def open_source(
     for name, adapter in adapters().items():
         if adapter.accepts(source):
             try:
-                return adapter.convert(request)
+                return _compacted(adapter.convert(request))
             except ModuleNotFoundError as error:
                 raise UnsupportedError(
                     f"this model needs the package '{error.name}', which is not installed. "
@@ -85,6 +87,17 @@ def open_source(
         f"cannot convert a {type(source).__name__}: pass a model of PyTorch, TensorFlow, Keras or "
         f"ONNX, or a path. nnhal reads {_FORMATS}"
     )
+
+
+def _compacted(model: Model) -> Model:
+    """Leaves one copy of the weights in memory, before drivers make theirs."""
+    graph = program_of(model).graph
+    read = {value for node in graph.walk() for value in node.inputs}
+    if sum(value.data.nbytes for value in read if value.data is not None) > _LARGE_BYTES:
+        # A parsed file or a traced program has the weights too, and is kept by reference cycles.
+        gc.collect()
+    orders.lay_out(graph)
+    return model
 
 
 def _label(source: Path | bytes) -> str:

@@ -12,7 +12,7 @@ from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import Operator
 from nnhal.graph.types import BOOL, Array, Quantization, TensorType, as_dtype
 from nnhal.graph.validation import validate
-from nnhal.model import container, schema, structure
+from nnhal.model import container, orders, schema, structure
 from nnhal.model.program import Program
 from nnhal.model.standin import Remains, StandIn
 from nnhal.ops import OPERATORS
@@ -31,7 +31,7 @@ def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
             raise InvalidModelError("its weights do not match their checksum")
     checked = {name: tensors[name] for name in record.checksums}
     for name, order in record.orders.items():
-        checked[name] = checked[name].transpose([order.index(axis) for axis in range(len(order))])
+        checked[name] = orders.restored(checked[name], order)
     decoder = Decoder(record, lambda name, tensor: _constant(tensor, checked[name]))
     graph = decoder.graph(record.graph)
     if decoder.unknown:

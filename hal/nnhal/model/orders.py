@@ -1,13 +1,16 @@
-"""Chooses the order in which a file holds the axes of each constant.
+"""Chooses the order in which memory, or a file, holds the axes of each constant.
 
 Frameworks lay weights out in their own ways, which the passes then transpose. In the order in which
-a driver will want them, they go from the mapped file to the driver with no copy between.
+a driver will want them, they reach it with no copy between.
 """
 
 from collections import defaultdict
 
+import numpy as np
+
 from nnhal import ops
 from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import Array
 
 Order = tuple[int, ...]
 _WORTHWHILE_BYTES = 1 << 16
@@ -38,6 +41,20 @@ def preferred_orders(graph: Graph) -> dict[Value, Order]:
         and value.data.nbytes >= _WORTHWHILE_BYTES
         and _moves_elements(order_of(value), value.data.shape)
     }
+
+
+def restored(stored: Array, order: Order) -> Array:
+    """A view with the constant's own axes, of its data in `order`."""
+    return stored.transpose([order.index(axis) for axis in range(len(order))])
+
+
+def lay_out(graph: Graph) -> None:
+    """Moves the constants' data into their preferred orders, and lets go of the old copies."""
+    for value, order in preferred_orders(graph).items():
+        assert value.data is not None
+        stored = np.ascontiguousarray(value.data.transpose(order))
+        stored.flags.writeable = False
+        value.data = restored(stored, order)
 
 
 def _moves_elements(order: Order, shape: tuple[int, ...]) -> bool:
