@@ -163,6 +163,16 @@ def test_a_graph_with_a_right_digest_is_still_validated(saved):
         nnhal.load(rewritten(saved, old='"Linear"', new='"Less"'))
 
 
+def test_a_size_that_no_output_would_give_is_refused(saved):
+    record = json.loads(container.read(saved.read_bytes())[0]["nnhal.model"])
+    (node,) = (node for node in record["graph"]["nodes"] if node["op"] == "If")
+    before = json.dumps(record["values"], separators=(",", ":"))
+    record["values"][node["outputs"][0]]["type"]["shape"][0] = "rows"
+    after = json.dumps(record["values"], separators=(",", ":"))
+    with pytest.raises(nnhal.InvalidModelError, match="not a size of any output"):
+        nnhal.load(rewritten(saved, old=before, new=after))
+
+
 @pytest.mark.parametrize(
     ("content", "message"),
     [

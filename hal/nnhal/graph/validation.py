@@ -59,6 +59,9 @@ def check_node(node: Node) -> None:
         raise InvalidModelError(
             f"gives {', '.join(map(str, inferred))}, not {', '.join(map(str, declared))}"
         )
+    # Control flow reads its sizes off its outputs.
+    if node.op.subgraphs and set(node.op.binds).difference(*(t.shape for t in declared)):
+        raise InvalidModelError("a symbol of `sizes` is not a size of any output")
 
 
 def _agrees(inferred: TensorType, declared: TensorType) -> bool:

@@ -3,22 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from nnhal.graph import dims
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.operator import HostOperator, family, operator
-from nnhal.graph.types import (
-    BOOL,
-    TensorType,
-)
-from nnhal.ops.checks import (
-    require,
-)
-
-if TYPE_CHECKING:
-    pass
+from nnhal.graph.types import BOOL, TensorType
+from nnhal.ops.checks import require
 
 
 def _types(values: Sequence[Value]) -> list[TensorType]:
