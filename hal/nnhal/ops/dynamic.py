@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -20,9 +19,6 @@ from nnhal.graph.types import (
 from nnhal.ops.checks import (
     same_dim,
 )
-
-if TYPE_CHECKING:
-    pass
 
 
 @operator(number=200, since=1)
