@@ -36,6 +36,14 @@ enum { PANEL = TILE_VECTORS * LANES };
 typedef uint32_t Bits __attribute__((vector_size(sizeof(Vec))));
 typedef int32_t Ints __attribute__((vector_size(sizeof(Vec))));
 
+/* Follows the loop that adds to a tile's sums. Without it, GCC may keep a second copy of each sum
+ * for the code after the loop, and spill those in every step. */
+#ifdef IN_REGISTER
+#define SETTLE IN_REGISTER
+#else
+#define SETTLE(sum) (void)(sum)
+#endif
+
 #ifndef HAS_V_ACCUMULATE
 #define v_accumulate v_fma
 #endif

@@ -54,6 +54,7 @@ INLINE void run_tile(const Pass *pass, const Finish *finish, int64_t row, uintpt
     if (form == FORM_BYTES && !by_column && pass->zero_sums)
         EACH_SUM sums[r][v] = (Ints)((Bits)sums[r][v] - (Bits)pass->zero_sums[row + r]);
     add_products(sums, pass, row, ahead, form, by_column, rows, vectors);
+    EACH_SUM SETTLE(sums[r][v]);
     if (ENDS_IN_PLACE) {
         const Grid *grids = !by_column && pass->block.grids ? pass->block.grids + row : NULL;
         end_tile(sums, &pass->block, &(Ends){finish, pass->ending, form, !by_column, grids, 1}, row,
