@@ -26,6 +26,13 @@ INLINE void finish(const Depthwise *d, Vec *sums, int64_t x, int count, int64_t 
     }
 }
 
+INLINE void activate_run(const Depthwise *d, int64_t x, int count) {
+    const Activation activation = d->activation;
+    float *out = d->out + x * d->channels;
+    if (activation.function > FUNCTION_CLAMP)
+        KERNEL(activate)(&activation, out, out, 1, count * d->channels, 0);
+}
+
 /* `inside` has a bit for each input column of the run that is not padding. */
 INLINE void slide(const Depthwise *d, int64_t x, int count, uint32_t inside, int64_t channel, int n,
                   int window, int stride) {
@@ -55,20 +62,31 @@ INLINE void slide(const Depthwise *d, int64_t x, int count, uint32_t inside, int
     finish(d, sums, x, count, channel, n);
 }
 
-#define SLIDING(window, stride)                                                                    \
-    static void run_##window##_##stride(const Depthwise *d, int64_t x, int count) {                \
-        const int64_t first = x * stride - d->before;                                              \
-        const uint32_t inside =                                                                    \
-            ((1u << clamped(d->width - first, 0, 31)) - 1) & ~0u << clamped(-first, 0, 31);        \
-        EACH_VECTOR(d->channels, slide(d, x, count, inside, i, n, window, stride));                \
+/* Runs that meet no padding have code of their own, without a branch for each column. */
+INLINE void slide_row(Depthwise d, int window, int stride) {
+    const int span = (RUN - 1) * stride + window;
+    for (int64_t x = d.begin; x < d.end; x += RUN) {
+        const int64_t first = x * stride - d.before;
+        const int count = (int)lesser(RUN, d.end - x);
+        const uint32_t inside =
+            ((1u << clamped(d.width - first, 0, 31)) - 1) & ~0u << clamped(-first, 0, 31);
+        if (count == RUN && first >= 0 && first + span <= d.width)
+            EACH_VECTOR(d.channels, slide(&d, x, RUN, ~0u, i, n, window, stride));
+        else
+            EACH_VECTOR(d.channels, slide(&d, x, count, inside, i, n, window, stride));
+        activate_run(&d, x, count);
     }
+}
+
+#define SLIDING(window, stride)                                                                    \
+    static void run_##window##_##stride(const Depthwise *d) { slide_row(*d, window, stride); }
 SLIDING(3, 1)
 SLIDING(3, 2)
 SLIDING(5, 1)
 SLIDING(5, 2)
 SLIDING(7, 1)
 
-static void run_any(const Depthwise *d, int64_t x, int count) {
+static void gather(const Depthwise *d, int64_t x, int count) {
     const int64_t padded = round_up(d->channels, LANES);
     for (int64_t channel = 0; channel < d->channels; channel += LANES) {
         const int n = (int)lesser(LANES, d->channels - channel);
@@ -90,6 +108,14 @@ static void run_any(const Depthwise *d, int64_t x, int count) {
     }
 }
 
+static void run_any(const Depthwise *d) {
+    for (int64_t x = d->begin; x < d->end; x += RUN) {
+        const int count = (int)lesser(RUN, d->end - x);
+        gather(d, x, count);
+        activate_run(d, x, count);
+    }
+}
+
 void KERNEL(depthwise)(const Depthwise *d) {
     static __typeof__(run_any) *const sliding[WIDEST_WINDOW + 1][3] = {
         [3] = {NULL, run_3_1, run_3_2}, [5] = {NULL, run_5_1, run_5_2}, [7] = {NULL, run_7_1}};
@@ -97,11 +123,5 @@ void KERNEL(depthwise)(const Depthwise *d) {
     if (d->dilation == 1 && d->window <= WIDEST_WINDOW && d->stride <= 2 &&
         sliding[d->window][d->stride])
         run = sliding[d->window][d->stride];
-    for (int64_t x = d->begin; x < d->end; x += RUN) {
-        const int count = (int)lesser(RUN, d->end - x);
-        float *out = d->out + x * d->channels;
-        run(d, x, count);
-        if (d->activation.function > FUNCTION_CLAMP)
-            KERNEL(activate)(&d->activation, out, out, 1, count * d->channels, 0);
-    }
+    run(d);
 }
