@@ -33,14 +33,19 @@ def _row(name: str, times: Mapping[str, Time], peers: Sequence[str] = _PEERS) ->
 
 def standard(bench: Bench) -> None:
     """float32 models against ONNX Runtime, OpenVINO and PyTorch eager"""
-    rows = []
+    rows, peaks = [], []
     for name in bench.among(float_models.MODELS):
         subject = float_models.subject_of(name, bench.folder)
         eager = runtimes.eager(subject.module, bench.threads)
         times = _duel(subject, bench.threads, bench.rounds).fight([("eager", eager)])
-        share = peak.share(subject.module, subject.inputs, times["nnhal"].p10, bench)
-        rows.append(_row(name, times) | against(times, ["eager"]) | share)
+        work = {"GFLOP": peak.gflop_of(subject.module, subject.inputs)}
+        rows.append(_row(name, times) | against(times, ["eager"]) | work)
+        peaks.append(peak.peak_gflops(bench))
+    for row in rows:
+        row["share of peak"] = f"{row['GFLOP'] / row['nnhal, ms'] * 1e3 / max(peaks):.0%}"
     bench.show("float32", rows)
+    if peaks:
+        print(f"\nThe peak of {bench.threads} threads is {max(peaks):.0f} GFLOP/s in float32.")
 
 
 def single(bench: Bench) -> None:

@@ -20,20 +20,21 @@ def processor_flags() -> set[str]:
 
 
 @cache
-def _peak_gflops(folder: Path, threads: int) -> float:
+def _program(folder: Path) -> Path:
     program, source = folder.resolve() / "peak", Path(__file__).with_suffix(".c")
     flags = ["-O2", "-march=native", "-ffp-contract=fast", "-pthread"]
     subprocess.run(["cc", *flags, source, "-o", program], check=True)
-    gflops = float(subprocess.check_output([program, str(threads)]))
-    print(f"\nThe peak of {threads} threads is {gflops:.0f} GFLOP/s in float32.")
-    return gflops
+    return program
 
 
-def share(module: Any, inputs: Inputs, milliseconds: float, bench: Bench) -> dict[str, Any]:
-    """Counts direct convolutions, so a run that uses Winograd may pass 100%."""
+def peak_gflops(bench: Bench) -> float:
+    """As it is at this moment. Other work on the host can lower it for seconds on end."""
+    return float(subprocess.check_output([_program(bench.folder), str(bench.threads)]))
+
+
+def gflop_of(module: Any, inputs: Inputs) -> float:
+    """Counts direct convolutions, so a run that uses Winograd may pass the peak."""
     # The counter does not see into the fused attention of PyTorch's CPU.
     with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
         module(*map(torch.from_numpy, inputs.values()))
-    gflop = counter.get_total_flops() / 1e9
-    rate = gflop / milliseconds * 1e3 / _peak_gflops(bench.folder, bench.threads)
-    return {"GFLOP": gflop, "share of peak": f"{rate:.0%}"}
+    return float(counter.get_total_flops() / 1e9)
