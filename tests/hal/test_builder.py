@@ -63,3 +63,21 @@ def test_generated_files_match_the_operator_definitions():
     script = Path(__file__).parents[2] / "tools" / "generate.py"
     result = subprocess.run([sys.executable, script, "--check"], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_an_array_serves_as_a_state_its_update_and_an_output():
+    b = nnhal.Builder()
+    first = b.state("first", np.float32([1, 2]))
+    b.update(first, np.float32([3, 4]))
+    b.output("state", first)
+    b.output("constant", np.int32([5]))
+    compiled = nnhal.compile(b.build())
+    calls = [[output.tolist() for output in compiled()] for _ in range(2)]
+    assert calls == [[[1, 2], [5]], [[3, 4], [5]]]
+
+
+def test_a_tuple_of_results_is_refused_as_an_output():
+    b = nnhal.Builder()
+    results = b.apply(nnhal.ops.Exp(), b.input("x", "float32", [2]))
+    with pytest.raises(nnhal.InvalidModelError, match="output 'y' cannot be a tuple"):
+        b.output("y", results)

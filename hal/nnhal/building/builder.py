@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import numpy.typing as npt
 
 from nnhal.building.control import ControlMethods
@@ -12,7 +13,7 @@ from nnhal.errors import InvalidModelError
 from nnhal.graph.attributes import as_dim
 from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Graph, Value
-from nnhal.graph.types import Quantization, TensorType, as_dtype
+from nnhal.graph.types import Array, Quantization, TensorType, as_dtype
 from nnhal.model import structure as structures
 from nnhal.model.model import Model
 from nnhal.model.program import Program
@@ -51,23 +52,32 @@ class Builder(ControlMethods):
         self._inputs.append((name, value))
         return value
 
-    def output(self, name: str, value: Value) -> None:
-        self._outputs.append((name, value))
+    def output(self, name: str, value: Value | Array) -> None:
+        self._outputs.append((name, self._tensor(value, f"output '{name}'")))
 
-    def state(self, name: str, initial: Value) -> Value:
+    def state(self, name: str, initial: Value | Array) -> Value:
         """A tensor that lasts between runs: the constant `initial` at first, then its `update`."""
         if name in self._states:
             raise InvalidModelError(f"there are two states named '{name}'")
-        self._states[name] = initial
-        value = Value(initial.type)
+        self._states[name] = self._tensor(initial, f"state '{name}'")
+        value = Value(self._states[name].type)
         self._updates[value] = value
         return value
 
-    def update(self, state: Value, value: Value) -> None:
+    def update(self, state: Value, value: Value | Array) -> None:
         """Makes `value` what `state` holds in the next run."""
         if state not in self._updates:
             raise InvalidModelError("only a value from `state` can be updated")
-        self._updates[state] = value
+        self._updates[state] = self._tensor(value, "the update of a state")
+
+    def _tensor(self, value: object, role: str) -> Value:
+        if isinstance(value, np.ndarray | np.generic):
+            return self.constant(value)
+        if not isinstance(value, Value):
+            raise InvalidModelError(
+                f"{role} cannot be a {type(value).__name__}: give one value, or a NumPy array"
+            )
+        return value
 
     def build(self, structure: Any = None, caller: Caller | None = None) -> Model:
         """The model, without the operators that nothing needs.
