@@ -163,13 +163,18 @@ def test_a_graph_with_a_right_digest_is_still_validated(saved):
         nnhal.load(rewritten(saved, old='"Linear"', new='"Less"'))
 
 
-def test_a_size_that_no_output_would_give_is_refused(saved):
+@pytest.mark.parametrize(
+    ("in_branch", "message"), [(False, "not a size of any output"), (True, "nothing gives a value")]
+)
+def test_the_size_of_a_branch_is_known_only_from_its_result(saved, in_branch, message):
     record = json.loads(container.read(saved.read_bytes())[0]["nnhal.model"])
     (node,) = (node for node in record["graph"]["nodes"] if node["op"] == "If")
     before = json.dumps(record["values"], separators=(",", ":"))
-    record["values"][node["outputs"][0]]["type"]["shape"][0] = "rows"
+    own = node["attributes"]
+    place, size = (own["otherwise"], own["sizes"][0]) if in_branch else (node, "rows")
+    record["values"][place["outputs"][0]]["type"]["shape"][0] = size
     after = json.dumps(record["values"], separators=(",", ":"))
-    with pytest.raises(nnhal.InvalidModelError, match="not a size of any output"):
+    with pytest.raises(nnhal.InvalidModelError, match=message):
         nnhal.load(rewritten(saved, old=before, new=after))
 
 

@@ -193,6 +193,11 @@ class Operator:
         """The symbols that get their values when the operator runs."""
         return tuple(self._of_kind("symbol"))
 
+    @property
+    def _binds_on_entry(self) -> tuple[Symbol, ...]:
+        """Those of `binds` that have their values before a subgraph runs."""
+        return ()
+
     @cached_property
     def subgraphs(self) -> dict[str, Graph]:
         return {a.name: getattr(self, a.name) for a in self.schema() if a.kind == "graph"}

@@ -38,9 +38,10 @@ def _validate(graph: Graph, bound: set[Symbol], depth: int) -> None:
             check_node(node)
             define(node.outputs)
             own.update(set(node.op.binds) - bound)
-            bound.update(node.op.binds)
+            bound.update(node.op._binds_on_entry)
             for subgraph in node.op.subgraphs.values():
                 _validate(subgraph, bound, depth + 1)
+            bound.update(node.op.binds)
         except InvalidModelError as error:
             raise InvalidModelError(f"{', '.join(node.origins) or node.op.name}: {error}") from None
     use(graph.outputs, dims.symbols_of(dim for value in graph.outputs for dim in value.shape))

@@ -73,6 +73,10 @@ class While(ControlFlow):
     condition: Graph
     body: Graph
 
+    @property
+    def _binds_on_entry(self) -> tuple[Symbol, ...]:
+        return self.binds
+
     def infer(self, *operands: TensorType) -> tuple[TensorType, ...]:
         for graph in (self.condition, self.body):
             self._require_like(operands, _types(graph.inputs), "the loop's inputs")
