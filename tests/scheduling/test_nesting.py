@@ -3,7 +3,8 @@
 import pytest
 
 import nnhal
-from tests.scheduling.subjects import PATIENCE, answer, numbered, total_model
+from nnhal.driver import register, unregister
+from tests.scheduling.subjects import PATIENCE, Gate, answer, numbered, total_model
 
 CALLS = {
     "run": lambda model: model.run(numbered(2))["y0"][0],
@@ -31,6 +32,29 @@ def test_a_call_on_the_same_device_shares_the_turn(gate, way):
     gate.let()
     assert [*map(answer, futures), *results] == [-1, -3, -2]
     assert gate.order == [1, 2, 3]
+
+
+@pytest.fixture
+def other_gate():
+    driver = Gate()
+    driver.name = "other_gate"
+    register(driver)
+    yield driver
+    unregister(driver.name)
+
+
+@pytest.mark.parametrize("way", CALLS)
+def test_two_drivers_may_call_models_on_each_others_devices(gate, other_gate, way):
+    gates, results = (gate, other_gate), []
+    for own, other in (gates, gates[::-1]):
+        inner = other.compile()
+        inside_the_run_of_1(own, lambda inner=inner: results.append(CALLS[way](inner)))
+    futures = [own.compile().submit(numbered(1), deadline=PATIENCE / 10) for own in gates]
+    for own in gates:
+        own.arrival()
+    for own in gates:
+        own.let()
+    assert [*map(answer, futures), *results] == [-1, -1, -2, -2]
 
 
 @pytest.mark.parametrize("use", [CALLS["run"], CALLS["watched"], nnhal.CompiledModel.reset_state])

@@ -116,6 +116,9 @@ class Request:
         if self._outer and (held := self._held_outside(scheduler)):
             turn.priority = held.priority
             scheduler.admit(turn)
+        elif self._outer and self._outer._turn:
+            # To wait for one device while holding another could close a circle.
+            scheduler.admit(turn)
         else:
             scheduler.enter(turn)
 
