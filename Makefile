@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 .PHONY: sanitized-build sanitize fuzz fuzz-quick stress
 
 help: ## list the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "%-10s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
 
 $(READY): pyproject.toml CMakeLists.txt $(C_SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)

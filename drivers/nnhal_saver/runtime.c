@@ -625,7 +625,7 @@ int main(int argc, char **argv) {
     if (outputs_file && fclose(outputs_file))
         quit("cannot write %s: %s", outputs, strerror(errno));
     if (failures)
-        printf("%d calls or outputs went wrong\n", failures);
+        printf("calls or outputs that went wrong: %d\n", failures);
     return failures > 0;
 }
 

@@ -109,7 +109,8 @@ class Selection:
         self._skip(name, failure.error)
 
     def _skip(self, name: str, error: Error) -> None:
-        warnings.warn(f"skipping device '{name}': {error}", stacklevel=5)
+        reason = str(error).removeprefix(f"device '{name}': ")
+        warnings.warn(f"skipping device '{name}': {reason}", stacklevel=5)
         self.skipped[name] = str(error)
 
     def _open(self, name: str) -> OpenDevice:
