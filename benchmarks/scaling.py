@@ -98,7 +98,10 @@ def _peak_mb() -> float:
 
 def _cost(shape: str, count: int, folder: str) -> dict[str, float]:
     """From the builder, through a file, to the end of the first run and a file to ship."""
-    inside, call = [0.0], NativeDriver._call
+    inside, collecting, call = [0.0], [0.0], NativeDriver._call
+
+    def collection(phase: str, _: object) -> None:
+        collecting[0] += time.process_time() * (-1 if phase == "start" else 1)
 
     def timed(*args: Any, **kwargs: Any) -> int:
         # A collection that fell into this call would count as the driver's time.
@@ -112,6 +115,7 @@ def _cost(shape: str, count: int, folder: str) -> dict[str, float]:
 
     NativeDriver._call = timed  # type: ignore[method-assign]
     gc.collect()
+    gc.callbacks.append(collection)
     memory, start = _peak_mb(), time.process_time()
     model, options = build(shape, count)
     model.save(path := Path(folder, "model.nnhal"))
@@ -122,7 +126,13 @@ def _cost(shape: str, count: int, folder: str) -> dict[str, float]:
         compiled.save(Path(folder, "shipped.nnhal"))
     seconds = time.process_time() - start
     NativeDriver._call = call  # type: ignore[method-assign]
-    return {"s": seconds, "ms in C": inside[0] * 1e3, "MB": _peak_mb() - memory}
+    gc.callbacks.remove(collection)
+    return {
+        "s": seconds,
+        "s less collections": seconds - collecting[0],
+        "ms in C": inside[0] * 1e3,
+        "MB": _peak_mb() - memory,
+    }
 
 
 def scaling(bench: Bench) -> None:
