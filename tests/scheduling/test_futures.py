@@ -173,6 +173,24 @@ def test_a_callback_may_call_the_model(gate):
     assert results[0]["y0"][0] == 12
 
 
+def test_a_callback_may_wait_for_the_next_call(gate):
+    model, results = gate.compile(), []
+    first, second = model.submit(numbered(1)), model.submit(numbered(2))
+    first.add_done_callback(lambda _: results.append(answer(second)))
+    gate.let()
+    eventually(lambda: results)
+    assert results == [-2]
+
+
+def test_the_thread_of_one_call_goes_on_to_the_next(gate):
+    model, execute, threads = gate.compile(), gate.execute, []
+    gate.execute = lambda *args: (threads.append(threading.current_thread()), execute(*args))
+    futures = [model.submit(numbered(number)) for number in range(1, 5)]
+    gate.let()
+    assert [*map(answer, futures)] == [-1, -2, -3, -4]
+    assert len(threads) >= 4 and len(set(threads)) == 1
+
+
 def test_submitted_calls_outlive_close_and_then_free_the_model(gate):
     gc.disable()
     try:

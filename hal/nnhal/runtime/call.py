@@ -54,8 +54,7 @@ class Call:
             lambda: dict(zip(names, self._perform(), strict=True)),
             current.interruptible,
         )
-        self._engine.pending.add(job)
-        job.add_done_callback(self._engine.pending.discard)
+        job._keep_in(self._engine.pending)
         job.submit(self._state.line if self._state else self._engine.line, current.first_claim)
         return job
 

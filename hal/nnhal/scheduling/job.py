@@ -78,10 +78,22 @@ class Job(Future[_Result]):
             stopped = self._request.stop()
         return self._withdraw() if stopped else self.cancelled()
 
+    def add_done_callback(self, fn: Callable[[Future[_Result]], object]) -> None:
+        def call(future: Future[_Result]) -> None:
+            threads.pass_on()
+            fn(future)
+
+        super().add_done_callback(call)
+
     def __await__(self) -> Generator[Any, None, _Result]:
         import asyncio
 
         return asyncio.wrap_future(self).__await__()
+
+    def _keep_in(self, pending: set[object]) -> None:
+        """Until it is done."""
+        pending.add(self)
+        super().add_done_callback(pending.discard)
 
     def _abort(self) -> None:
         if self._request.stop():
@@ -123,7 +135,7 @@ class Job(Future[_Result]):
             self._fail(error)
             del self
         else:
-            self._request.finish()
+            threads.keeping_next(self._request.finish)
             self._let_go()
             self.set_result(result)
 

@@ -4,6 +4,7 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 Task = Callable[[], object]
@@ -16,6 +17,13 @@ class _Worker:
     bell: threading.Lock = field(default_factory=threading.Lock)
 
 
+class _Own(threading.local):
+    """Whether this thread wants the next task that it starts, and the one that it has kept."""
+
+    keeps = False
+    task: Task | None = None
+
+
 class _Threads:
     def __init__(self) -> None:
         self.reset()
@@ -24,9 +32,33 @@ class _Threads:
         self._lock = threading.Lock()
         self._idle: list[_Worker] = []
         self._busy: set[_Worker] = set()
+        self._own = _Own()
+
+    def keeping_next(self, action: Task) -> None:
+        """For a task that is about to end: its thread goes on to the first that `action` starts.
+
+        A thread that woke while this one still ran could be queued on a busy core, and leave this
+        one's idle.
+        """
+        self._own.keeps = True
+        try:
+            action()
+        finally:
+            self._own.keeps = False
+
+    def pass_on(self) -> None:
+        """Starts the kept task elsewhere, before this thread does what could wait for it."""
+        if task := self._own.task:
+            # With no thread to be had, it stays with this one.
+            with suppress(RuntimeError):
+                self.start(task)
+                self._own.task = None
 
     def start(self, task: Task, linger: bool = True) -> None:
         """Runs `task`, which must not raise. A new thread awaits another only with `linger`."""
+        if self._own.keeps:
+            self._own.keeps, self._own.task = False, task
+            return
         with self._lock:
             worker = self._idle.pop() if self._idle else None
             if worker:
@@ -47,6 +79,9 @@ class _Threads:
     def _serve(self, worker: _Worker, linger: bool) -> None:
         while worker.task:
             worker.task()
+            if self._own.task:
+                worker.task, self._own.task = self._own.task, None
+                continue
             with self._lock:
                 worker.task = None
                 self._busy.discard(worker)
