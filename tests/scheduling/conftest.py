@@ -5,11 +5,21 @@ from nnhal.scheduling.scheduler import scheduler_of
 from tests.scheduling.subjects import Gate, eventually
 
 
-@pytest.fixture
-def gate():
+def _registered_gate(name):
     driver = Gate()
+    driver.name = name
     register(driver)
     yield driver
     driver.let()
     eventually(lambda: not scheduler_of(driver.name).running)
     unregister(driver.name)
+
+
+@pytest.fixture
+def gate():
+    yield from _registered_gate("gate")
+
+
+@pytest.fixture
+def other_gate():
+    yield from _registered_gate("other_gate")

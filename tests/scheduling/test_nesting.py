@@ -3,8 +3,7 @@
 import pytest
 
 import nnhal
-from nnhal.driver import register, unregister
-from tests.scheduling.subjects import PATIENCE, Gate, answer, numbered, total_model
+from tests.scheduling.subjects import PATIENCE, answer, numbered, total_model
 
 CALLS = {
     "run": lambda model: model.run(numbered(2))["y0"][0],
@@ -32,15 +31,6 @@ def test_a_call_on_the_same_device_shares_the_turn(gate, way):
     gate.let()
     assert [*map(answer, futures), *results] == [-1, -3, -2]
     assert gate.order == [1, 2, 3]
-
-
-@pytest.fixture
-def other_gate():
-    driver = Gate()
-    driver.name = "other_gate"
-    register(driver)
-    yield driver
-    unregister(driver.name)
 
 
 @pytest.mark.parametrize("way", CALLS)
