@@ -71,7 +71,7 @@ def main(name: str, flags: list[str]) -> None:
         sys.meta_path.insert(0, _Sources(packages))
         with atheris.instrument_imports(
             include=packages,
-            exclude=["nnhal.sampling", "nnhal.driver", "nnhal.runtime", "nnhal.tuning"],
+            exclude=["nnhal.ops.cases", "nnhal.driver", "nnhal.runtime", "nnhal.compiler.tuning"],
             enable_loader_override=False,
         ):
             import_module(adapter)

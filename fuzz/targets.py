@@ -11,11 +11,11 @@ import nnhal
 from fuzz import containers, formats
 from fuzz.formats import Mutator
 from fuzz.seeds import entries
+from nnhal.compiler.tuning.samples import draw
 from nnhal.graph import dims, limits
 from nnhal.graph.sizing import typical_sizes
-from nnhal.model.model import program_of
+from nnhal.model.model import network_of
 from nnhal.ops.work import reference_cost
-from nnhal.tuning.samples import draw
 
 _OPTIONS = nnhal.Options(devices=["cpu"], threads=1)
 _MOST_COST = _MOST_RUN_BYTES = 1 << 22
@@ -42,7 +42,7 @@ def _typed_errors(*accidents: type[Exception]) -> Iterator[None]:
 
 def _run(compiled: nnhal.CompiledModel, model: nnhal.Model) -> None:
     """A model may ask for any amount of work in a run, so only cheap ones get one."""
-    graph = program_of(model).graph
+    graph = network_of(model).graph
     for size in (1, 3) if graph.symbols else (1,):
         sizes = typical_sizes({s for n in graph.walk() for s in (*n.symbols, *n.op.binds)}, size)
         sizes |= typical_sizes(graph.symbols, size)

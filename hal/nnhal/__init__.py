@@ -1,8 +1,7 @@
 """nnhal: a hardware abstraction layer for neural networks."""
 
 from nnhal.adapter.conversion import convert
-from nnhal.building.builder import Builder
-from nnhal.compilation.options import (
+from nnhal.compiler.options import (
     Isolation,
     Options,
     Precision,
@@ -10,7 +9,7 @@ from nnhal.compilation.options import (
     Priority,
     TuningMode,
 )
-from nnhal.compilation.report import Report
+from nnhal.compiler.report import Report
 from nnhal.driver.abi import get_include
 from nnhal.driver.registry import Device, devices
 from nnhal.errors import (
@@ -25,6 +24,7 @@ from nnhal.errors import (
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Value
 from nnhal.graph.types import Quantization
+from nnhal.model.builder.builder import Builder
 from nnhal.model.model import Model, load
 from nnhal.runtime.compiled import CompiledModel, compile
 

@@ -7,8 +7,8 @@ from contextlib import contextmanager
 
 import pytest
 
+from nnhal.cli.projects.wheels import Project
 from nnhal.graph import custom
-from nnhal.projects.wheels import Project
 
 
 def install(project, site):

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import nnhal
 from nnhal.driver import evaluate
-from nnhal.model.model import program_of
+from nnhal.model.model import network_of
 
 
 def normal(*shape, seed=0):
@@ -35,7 +35,7 @@ def interpret(graph, arrays):
 
 
 def as_built(model, *arrays):
-    return interpret(program_of(model).graph, arrays)
+    return interpret(network_of(model).graph, arrays)
 
 
 def assert_close(found, expected, tolerance=1e-5):

@@ -14,8 +14,8 @@ import nnhal
 from nnhal.adapter import Slot
 from nnhal.graph import pages
 from nnhal.model import container
-from nnhal.model.model import program_of
-from nnhal.passes.pipeline import simplify
+from nnhal.model.model import network_of
+from nnhal.model.passes.pipeline import simplify
 from tests.hal.graphs import as_built, assert_close, model_of, networks, normal, on
 from tests.onnx_adapter.oracle import parse
 
@@ -79,7 +79,7 @@ def test_weights_reach_a_driver_from_the_file_with_no_copy(tmp_path, kind):
     loaded, x = nnhal.load(tmp_path / "a.nnhal"), normal(*shape)
     assert loaded.ops == model.ops
     assert_close([nnhal.compile(loaded, options=on("cpu"))(x)], as_built(model, x))
-    (node,) = simplify(program_of(loaded).graph, {}).nodes
+    (node,) = simplify(network_of(loaded).graph, {}).nodes
     assert node.inputs[1].data.flags.c_contiguous and pages.is_mapped(node.inputs[1].data)
     loaded.save(tmp_path / "b.nnhal")
     assert (tmp_path / "a.nnhal").read_bytes() == (tmp_path / "b.nnhal").read_bytes()
@@ -90,7 +90,7 @@ def test_converted_weights_need_no_copy_for_a_driver():
     source = parse("g (float[3, 100] x) => (y) { y = MatMul(x, w) }")
     source.graph.initializer.append(numpy_helper.from_array(w, "w"))
     model = nnhal.convert(source)
-    (node,) = simplify(program_of(model).graph, {}).nodes
+    (node,) = simplify(network_of(model).graph, {}).nodes
     assert node.inputs[1].data.flags.c_contiguous
     assert_close([nnhal.compile(model, options=on("cpu"))(x)], [x @ w])
 

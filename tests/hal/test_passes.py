@@ -6,9 +6,9 @@ from hypothesis import given, settings
 
 from nnhal import Quantization
 from nnhal.driver import validate
-from nnhal.model.model import program_of
-from nnhal.passes.pipeline import PASSES, simplify
-from nnhal.passes.rewriter import Rewriter
+from nnhal.model.model import network_of
+from nnhal.model.passes.pipeline import PASSES, simplify
+from nnhal.model.passes.rewriter import Rewriter
 from tests.hal.graphs import as_built, assert_close, interpret, model_of, networks, normal
 
 
@@ -16,7 +16,7 @@ def simplified(function, tolerance=1e-5, **inputs):
     """The operators that are left, after checking them against the graph as it was built."""
     model = model_of(function, **inputs)
     arrays = [normal(*tensor.shape, seed=i) for i, tensor in enumerate(model.inputs)]
-    graph = simplify(program_of(model).graph, {})
+    graph = simplify(network_of(model).graph, {})
     validate(graph)
     expected = as_built(model, *arrays)
     assert all(np.unique(array).size > 1 for array in expected)
@@ -27,7 +27,7 @@ def simplified(function, tolerance=1e-5, **inputs):
 @settings(max_examples=200)
 @given(networks())
 def test_each_pass_alone_and_all_together_keep_the_results(model):
-    x, graph = normal(2, 3, 4, 5), program_of(model).graph
+    x, graph = normal(2, 3, 4, 5), network_of(model).graph
     expected = as_built(model, x)
     for result in [
         *(Rewriter(rules, {}).run(graph) for rules in PASSES.values()),
@@ -81,7 +81,7 @@ def test_zero_padding_joins_a_convolution_but_not_a_max_pool():
 def test_multiplying_by_zero_and_the_remainder_of_one_are_kept():
     model = model_of(lambda b, x: [b.mul(x, 0), b.mod(x, 1), b.add(x, 0)], x=[3])
     x = np.array([np.inf, 1.25, -0.0], np.float32)
-    product, remainder, total = interpret(simplify(program_of(model).graph, {}), [x])
+    product, remainder, total = interpret(simplify(network_of(model).graph, {}), [x])
     assert np.isnan(product[0]) and remainder[1] == 0.25 and not np.signbit(total[2])
 
 
@@ -175,7 +175,7 @@ def test_attention_whose_weights_are_cleared_of_nan_keeps_its_results(operand, o
     model = model_of(attention, q=[2, 4, 8], k=[2, 5, 8], v=[2, 5, 6])
     arrays = [normal(*tensor.shape, seed=i).copy() for i, tensor in enumerate(model.inputs)]
     arrays[operand][0, 2, 1] = odd
-    graph = simplify(program_of(model).graph, {})
+    graph = simplify(network_of(model).graph, {})
     assert "Attention" in [node.op.name for node in graph.nodes]
     (expected,) = as_built(model, *arrays)
     assert not expected[1, 0].any() and expected[1, 1:].all()
@@ -222,7 +222,7 @@ def test_constants_fold_and_equal_nodes_merge():
 )
 def test_only_a_mask_that_adds_nothing_is_dropped(mask, inputs, causal):
     model = model_of(lambda b, x: b.attention(x, x, x, mask[None, None], scale=1), x=[1, 2, 4, 3])
-    graph, x = simplify(program_of(model).graph, {}), normal(1, 2, 4, 3)
+    graph, x = simplify(network_of(model).graph, {}), normal(1, 2, 4, 3)
     assert [(len(node.inputs), node.op.causal) for node in graph.nodes] == [(inputs, causal)]
     assert_close(interpret(graph, [x]), as_built(model, x))
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 import nnhal
 from nnhal import ops
-from nnhal.compilation.cores import usable_cores
+from nnhal.compiler.cores import usable_cores
 from nnhal.driver import Deviation, Traits
 from tests.hal.graphs import as_built, assert_close, model_of, networks, normal, on
 

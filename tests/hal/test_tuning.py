@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import nnhal
-from nnhal.tuning import segments
+from nnhal.compiler.tuning import segments
 from nnhal_reference import ReferenceDriver
 from tests.hal.graphs import as_built, assert_close, model_of, normal, on
 
@@ -19,7 +19,7 @@ def clock(monkeypatch):
     clock = types.SimpleNamespace(now=0.0)
     clock.monotonic = clock.perf_counter = lambda: clock.now
     clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
-    monkeypatch.setattr("nnhal.tuning.stopwatch.time", clock)
+    monkeypatch.setattr("nnhal.compiler.tuning.stopwatch.time", clock)
     return clock
 
 

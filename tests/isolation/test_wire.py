@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 import nnhal
 from nnhal.driver import Graph, Traits
-from nnhal.isolation import graphs, memory, protocol
-from nnhal.isolation.channel import Channel
-from nnhal.model.model import program_of
+from nnhal.driver.isolation import graphs, memory, protocol
+from nnhal.driver.isolation.channel import Channel
+from nnhal.model.model import network_of
 from tests.hal.graphs import as_built, assert_close, interpret, networks, normal
 
 sizes = st.sampled_from([0, 1, 63, 64, 16_200, 16_384, 100_000])
@@ -33,7 +33,7 @@ def test_parts_arrive_whole_and_aligned(lengths):
 @given(networks())
 def test_a_graph_computes_the_same_after_its_journey_and_constants_travel_once(model):
 
-    graph, constants = program_of(model).graph, {}
+    graph, constants = network_of(model).graph, {}
     first, sent = graphs.pack(graph)
     graphs.unpack(list(map(memoryview, first)), constants)
     second, _ = graphs.pack(graph, sent)

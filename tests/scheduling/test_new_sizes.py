@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import nnhal
 from nnhal.execution.certainty import suits_all_sizes
 from nnhal.graph.size_check import SizeCheck
-from nnhal.model.model import program_of
+from nnhal.model.model import network_of
 from tests.hal.graphs import model_of, on
 
 A, B = nnhal.Symbol("a"), nnhal.Symbol("b")
@@ -49,7 +49,7 @@ def test_skipping_inference_refuses_the_same_sizes(name):
             )
         except nnhal.InvalidModelError:
             return
-        nodes = program_of(model).graph.nodes
+        nodes = network_of(model).graph.nodes
         verdicts.add(suits_all_sizes(nodes[-1]))
         quick = SizeCheck(nodes, suits_all_sizes)
         for a, b in itertools.product((0, 1, 3, 2**21), (0, 2)):

@@ -13,7 +13,6 @@ from nnhal.adapter.hooks import Adapter, Request
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
 from nnhal.adapter.slicing import strided_slice
-from nnhal.building.emitter import Operand
 from nnhal.graph import limits
 from nnhal.graph.dims import (
     Dim,
@@ -28,6 +27,7 @@ from nnhal.graph.dims import (
     product,
 )
 from nnhal.graph.types import Array, DType
+from nnhal.model.builder.emitter import Operand
 from nnhal.model.structure import Caller, Slot
 from nnhal.ops.checks import broadcast_shapes, normalize_axis
 

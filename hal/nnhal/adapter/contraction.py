@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import chain
 
-from nnhal.building.builder import Builder
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
+from nnhal.model.builder.builder import Builder
 from nnhal.ops.checks import broadcast_shapes, require, same_dim
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

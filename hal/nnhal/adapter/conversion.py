@@ -10,7 +10,7 @@ from nnhal.adapter.hooks import Request
 from nnhal.adapter.registry import adapters
 from nnhal.errors import Error, InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.model import file, orders
-from nnhal.model.model import Model, checked, program_of
+from nnhal.model.model import Model, checked, network_of
 
 _LARGE_BYTES = 32 << 20
 _FORMATS = ".nnhal, .onnx, .tflite, .pt2, .keras, .h5 and frozen .pb files, and SavedModel folders"
@@ -91,7 +91,7 @@ def open_source(
 
 def _compacted(model: Model) -> Model:
     """Leaves one copy of the weights in memory, before drivers make theirs."""
-    graph = program_of(model).graph
+    graph = network_of(model).graph
     read = {value for node in graph.walk() for value in node.inputs}
     if sum(value.data.nbytes for value in read if value.data is not None) > _LARGE_BYTES:
         # A parsed file or a traced program has the weights too, and is kept by reference cycles.

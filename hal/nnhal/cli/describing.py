@@ -9,11 +9,11 @@ from typing import Any
 from nnhal.cli import flags
 from nnhal.cli.drawing import draw
 from nnhal.cli.printing import show
-from nnhal.compilation.options import Options
-from nnhal.compilation.report import table
+from nnhal.compiler.options import Options
+from nnhal.compiler.report import table
 from nnhal.driver.registry import survey
 from nnhal.errors import InvalidArgumentError
-from nnhal.model.model import Model, TensorInfo, program_of
+from nnhal.model.model import Model, TensorInfo, network_of
 from nnhal.progress import progress
 from nnhal.runtime.compiled import compile
 
@@ -112,5 +112,5 @@ def _row(role: str, tensor: TensorInfo) -> tuple[object, ...]:
 
 
 def _constant_bytes(model: Model) -> int:
-    values = {value for node in program_of(model).graph.walk() for value in node.inputs}
+    values = {value for node in network_of(model).graph.walk() for value in node.inputs}
     return sum(value.data.nbytes for value in values if value.data is not None)

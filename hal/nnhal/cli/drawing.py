@@ -4,9 +4,9 @@ from collections import defaultdict
 from html import escape
 from string import Template
 
-from nnhal.compilation.report import Report
+from nnhal.compiler.report import Report
 from nnhal.graph.nodes import Node, Value
-from nnhal.model.model import Model, program_of
+from nnhal.model.model import Model, network_of
 
 _WIDTH, _HEIGHT, _COLUMN, _ROW = 170, 34, 190, 56
 # Okabe and Ito's colours, lightened to carry black text.
@@ -29,7 +29,7 @@ text { font-size: 12px; text-anchor: middle; pointer-events: none } .small { fon
 
 
 def draw(title: str, model: Model, report: Report) -> str:
-    program = program_of(model)
+    program = network_of(model)
     homes = dict.fromkeys(report.host, "host")
     homes |= {name: entry.device for entry in report.partitions for name in entry.ops}
     devices = dict.fromkeys(entry.device for entry in report.partitions)

@@ -6,7 +6,7 @@ import shlex
 
 from nnhal.cli import flags
 from nnhal.cli.printing import show
-from nnhal.projects.drivers import LANGUAGES, new_driver
+from nnhal.cli.projects.drivers import LANGUAGES, new_driver
 
 
 class DriverKit:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from nnhal.adapter.conversion import convert
-from nnhal.compilation.options import Options
+from nnhal.compiler.options import Options
 from nnhal.errors import InvalidArgumentError
 from nnhal.model.model import Model
 from nnhal.progress import progress

@@ -12,7 +12,7 @@ from nnhal.errors import Error, InvalidArgumentError, InvalidModelError
 from nnhal.graph import custom
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import Composite, Operator
-from nnhal.sampling.examples import sample_of
+from nnhal.ops.cases.examples import sample_of
 
 _SAMPLES = 4
 

@@ -10,8 +10,8 @@ from typing import Any
 
 from nnhal.cli import flags
 from nnhal.cli.printing import show
+from nnhal.cli.projects.wheels import Project, Stage
 from nnhal.errors import InvalidArgumentError, UnsupportedError
-from nnhal.projects.wheels import Project, Stage
 
 _NO_TESTS = 5
 _STDERR = 2

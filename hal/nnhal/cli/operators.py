@@ -9,11 +9,11 @@ from typing import Any
 from nnhal.cli import flags, operator_testing
 from nnhal.cli.inventory import describe, inventory
 from nnhal.cli.printing import show
+from nnhal.cli.projects.operators import new_operator
+from nnhal.cli.projects.outline import outline_of
+from nnhal.cli.projects.wheels import Project
 from nnhal.errors import InvalidArgumentError, UnsupportedError
 from nnhal.graph import custom
-from nnhal.projects.operators import new_operator
-from nnhal.projects.outline import outline_of
-from nnhal.projects.wheels import Project
 
 
 class OperatorKit:

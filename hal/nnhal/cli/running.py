@@ -11,7 +11,7 @@ import numpy as np
 
 from nnhal.cli import flags, tensors
 from nnhal.cli.printing import show
-from nnhal.compilation.report import table
+from nnhal.compiler.report import table
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.types import Array
 from nnhal.progress import progress

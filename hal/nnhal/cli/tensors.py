@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from nnhal.cli import flags
+from nnhal.compiler.tuning.samples import draw
 from nnhal.errors import InvalidArgumentError, InvalidModelError
 from nnhal.graph import dims
 from nnhal.graph.sizing import solution_order
 from nnhal.graph.types import TensorType
-from nnhal.model.model import Model, program_of
-from nnhal.tuning.samples import draw
+from nnhal.model.model import Model, network_of
 
 
 def add_inputs(parser: argparse.ArgumentParser) -> None:
@@ -39,7 +39,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
 
 
 def read_inputs(args: argparse.Namespace, model: Model) -> dict[str, Any]:
-    program = program_of(model)
+    program = network_of(model)
     types = {
         name: v.type for name, v in zip(program.input_names, program.graph.inputs, strict=False)
     }

@@ -10,14 +10,14 @@ import numpy as np
 
 from nnhal.cli import flags, tensors
 from nnhal.cli.printing import show
-from nnhal.compilation.options import Options, Precision
-from nnhal.compilation.report import table
-from nnhal.compilation.selection import Selection
+from nnhal.compiler.options import Options, Precision
+from nnhal.compiler.report import table
+from nnhal.compiler.selection import Selection
 from nnhal.graph.difference import EXACT, RELAXED, Difference, compare, float_tolerance
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array
-from nnhal.model.model import Model, program_of
-from nnhal.passes.pipeline import simplify
+from nnhal.model.model import Model, network_of
+from nnhal.model.passes.pipeline import simplify
 from nnhal.progress import progress
 from nnhal.runtime.compiled import compile
 
@@ -49,7 +49,7 @@ class Verify:
         search = _Search(model, options, inputs, args.tolerance)
         differences = {
             name: compare(found[name], expected[name], value.type, search.tolerance)
-            for name, value in zip(found, program_of(model).graph.outputs, strict=False)
+            for name, value in zip(found, network_of(model).graph.outputs, strict=False)
         }
         passed = all(difference.passed for difference in differences.values())
         rows = [
@@ -73,7 +73,7 @@ class Verify:
             node, difference = culprit
             result["first_divergence"] = {"ops": node.origins, "type": node.op.name}
             result["first_divergence"] |= asdict(difference)
-            where = program_of(model).describe(node.origins)
+            where = network_of(model).describe(node.origins)
             lines.append(f"first to diverge: {where}, with an error of {difference.error:.3g}")
         show(args.json, result, lines)
         return 0 if passed else 1
@@ -85,7 +85,7 @@ class _Search:
     def __init__(
         self, model: Model, options: Options, inputs: Mapping[str, Any], tolerance: float | None
     ) -> None:
-        self._program, self._inputs = program_of(model), inputs
+        self._program, self._inputs = network_of(model), inputs
         self._options = options.model_copy(update={"cache_dir": None, "tuning_cache_dir": None})
         self._graph = simplify(self._program.graph, Selection(options, model).pins)
         default = float_tolerance(self._graph, options.precision is Precision.RELAXED)

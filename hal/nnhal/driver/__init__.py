@@ -16,9 +16,9 @@ from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, DType, TensorType
 from nnhal.graph.validation import validate
+from nnhal.model.passes.decomposition import decompose
 from nnhal.model.standalone import decode_graph, encode_graph
-from nnhal.passes.decomposition import decompose
-from nnhal.sampling.calibration import type_name
+from nnhal.ops.cases.calibration import type_name
 
 __all__ = [
     "Array",

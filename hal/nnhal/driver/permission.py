@@ -9,7 +9,7 @@ from nnhal.driver.certificate import Certificate
 from nnhal.driver.identity import code_digest
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.nodes import Node
-from nnhal.sampling.calibration import type_name
+from nnhal.ops.cases.calibration import type_name
 
 
 def element_type(node: Node) -> str:

@@ -11,16 +11,16 @@ from nnhal.execution.steps import bind
 from nnhal.graph import dims
 from nnhal.graph.sizing import solution_order
 from nnhal.graph.types import Array, TensorType
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 
 # The kinds of Python number that each kind of element type takes.
 _NUMBERS = {"b": "b", "i": "iu", "u": "iu", "f": "iuf"}
 
 
 class Binder:
-    def __init__(self, program: Program) -> None:
-        self._names = program.input_names
-        self._types = [value.type for value in program.graph.inputs[: len(self._names)]]
+    def __init__(self, network: Network) -> None:
+        self._names = network.input_names
+        self._types = [value.type for value in network.graph.inputs[: len(self._names)]]
         self._owners = [i for i, tensor in enumerate(self._types) for _ in tensor.shape]
         self._order = solution_order(dim for tensor in self._types for dim in tensor.shape)
         self._shapes = [tensor.shape for tensor in self._types]

@@ -10,7 +10,7 @@ from nnhal.execution.binding import quoted
 from nnhal.graph import dims
 from nnhal.graph.dims import Sizes
 from nnhal.graph.types import Array, TensorType
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 
 
 class Destinations:
@@ -20,9 +20,9 @@ class Destinations:
     """
 
     def __init__(
-        self, program: Program, given: Mapping[str, Any], inputs: Sequence[Array], sizes: Sizes
+        self, network: Network, given: Mapping[str, Any], inputs: Sequence[Array], sizes: Sizes
     ) -> None:
-        names = self._names = program.output_names
+        names = self._names = network.output_names
         if not isinstance(given, Mapping):
             raise InvalidArgumentError(
                 f"`outputs` must map output names, of {quoted(names)}, to buffers, "
@@ -33,11 +33,11 @@ class Destinations:
                 f"unknown output {quoted(unknown)}: the model gives {quoted(names)}"
             )
         self.arrays: dict[int, Array] = {}
-        others = [("input", *pair) for pair in zip(program.input_names, inputs, strict=True)]
+        others = [("input", *pair) for pair in zip(network.input_names, inputs, strict=True)]
         for index, name in enumerate(names):
             if name in given:
                 array = self.arrays[index] = _as_buffer(name, given[name])
-                if problem := _problem(array, program.graph.outputs[index].type, sizes):
+                if problem := _problem(array, network.graph.outputs[index].type, sizes):
                     raise InvalidArgumentError(f"output '{name}': {problem}")
                 for role, other_name, other in others:
                     if np.may_share_memory(array, other):

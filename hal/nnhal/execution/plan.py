@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from nnhal import ops
-from nnhal.compilation.partitioning import partition
-from nnhal.compilation.placement import Host, Place
-from nnhal.compilation.support import enclose
+from nnhal.compiler.partitioning import partition
+from nnhal.compiler.placement import Host, Place
+from nnhal.compiler.support import enclose
 from nnhal.errors import InvalidArgumentError
 from nnhal.execution.steps import DeviceStep, Frame, HostStep, ShapeStep, Step, Workspace, operands
 from nnhal.graph import dims

@@ -13,7 +13,7 @@ from nnhal.execution.plan import Plan
 from nnhal.execution.steps import DeviceStep
 from nnhal.graph.dims import Sizes
 from nnhal.graph.types import Array
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 from nnhal.scheduling.request import deadline_in, late
 
 _address = ffi.from_buffer
@@ -28,7 +28,7 @@ class Shortcut:
 
     def __init__(
         self,
-        program: Program,
+        network: Network,
         plan: Plan,
         step: DeviceStep,
         partition: Partition,
@@ -48,17 +48,17 @@ class Shortcut:
                 graph.inputs + graph.outputs, types, buffers, strict=True
             )
         }
-        states = range(len(program.states))
+        states = range(len(network.states))
         self._inputs, self._outputs = (
             [(name, *described[value]) for name, value in zip(names, values, strict=True)]
             for names, values in (
-                ([*program.input_names, *states], plan.graph.inputs),
-                ([*program.output_names, *states], plan.graph.outputs),
+                ([*network.input_names, *states], plan.graph.inputs),
+                ([*network.output_names, *states], plan.graph.outputs),
             )
         )
 
     @classmethod
-    def of(cls, program: Program, plan: Plan, sizes: Sizes, priority: int) -> "Shortcut | None":
+    def of(cls, network: Network, plan: Plan, sizes: Sizes, priority: int) -> "Shortcut | None":
         if len(plan.steps) != 1 or plan.shared_outputs():
             return None
         (step,) = plan.steps
@@ -72,7 +72,7 @@ class Shortcut:
             and set(step.graph.outputs) == set(plan.graph.outputs)
         ):
             return None
-        return cls(program, plan, step, step.partition(sizes), Execution(priority))
+        return cls(network, plan, step, step.partition(sizes), Execution(priority))
 
     def run_within(self, seconds: object, inputs: Any, outputs: Any) -> dict[str, Array] | None:
         """The driver gets the deadline too: a run that has been brief need not stay so."""

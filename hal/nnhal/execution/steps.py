@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from nnhal.compilation.selection import DeviceFailure, locate
+from nnhal.compiler.selection import DeviceFailure, locate
 from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.contract import Execution, Settings
+from nnhal.driver.isolation.proxy import KeepsCrashing
+from nnhal.driver.isolation.supervisor import caller
 from nnhal.errors import DriverError, Error, InvalidArgumentError
 from nnhal.execution.certainty import suits_all_sizes
 from nnhal.execution.recent import Recent
@@ -24,9 +26,7 @@ from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
-from nnhal.isolation.proxy import KeepsCrashing
-from nnhal.isolation.supervisor import caller
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 from nnhal.ops.work import reference_cost
 from nnhal.scheduling.request import Request
 from nnhal.scheduling.scheduler import Claim
@@ -47,12 +47,12 @@ class Workspace:
 
     def __init__(
         self,
-        program: Program,
+        network: Network,
         profile: bool = False,
         stored: Callable[[Context, Graph, bool], Partition] | None = None,
         claim: Callable[[OpenDevice], Claim] | None = None,
     ) -> None:
-        self.program, self.profile, self.stored, self.claim = program, profile, stored, claim
+        self.network, self.profile, self.stored, self.claim = network, profile, stored, claim
         self.steps: list[Step] = []
         self._contexts: dict[OpenDevice, Context] = {}
         self._lock = threading.Lock()
@@ -83,7 +83,7 @@ class Step(ABC):
 
     def __init__(self, workspace: Workspace, graph: Graph) -> None:
         self.graph = graph
-        self._program = workspace.program
+        self._network = workspace.network
         self._check = SizeCheck(graph.nodes, suits_all_sizes)
         self._symbols = sorted(symbol.name for symbol in graph.symbols)
         workspace.steps.append(self)
@@ -114,7 +114,7 @@ class Step(ABC):
         return self._recent.put(key, self._make(own))
 
     def _name(self, node: Node) -> str:
-        return self._program.describe(node.origins)
+        return self._network.describe(node.origins)
 
     @abstractmethod
     def _make(self, sizes: Sizes) -> Any: ...

@@ -21,7 +21,7 @@ from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import DTYPES, FLOAT32, Array, DType, TensorType, as_dtype
 
 if TYPE_CHECKING:
-    from nnhal.sampling.draw import Draw, Sample
+    from nnhal.ops.cases.draw import Draw, Sample
 
 FEATURE_LEVEL = 1
 OPERATORS: dict[str, type[Operator]] = {}

@@ -1,4 +1,4 @@
-"""Turns a record and its tensors back into a program."""
+"""Turns a record and its tensors back into a network."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
@@ -13,7 +13,7 @@ from nnhal.graph.operator import Operator
 from nnhal.graph.types import BOOL, Array, Quantization, TensorType, as_dtype
 from nnhal.graph.validation import validate
 from nnhal.model import container, orders, schema, structure
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 from nnhal.model.standin import Remains, StandIn
 from nnhal.ops import OPERATORS
 
@@ -23,7 +23,7 @@ _FUNCTIONS: dict[str, Callable[..., Dim]] = dims.FUNCTIONS | {
 }
 
 
-def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
+def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Network:
     """Checks the weights, but leaves validating the graph to the caller."""
     limits.OPERATORS.check(len(record.graph.nodes), "the model")
     for name, checksum in record.checksums.items():
@@ -46,7 +46,7 @@ def decode(record: schema.ModelRecord, tensors: Mapping[str, Array]) -> Program:
             + "\n  ".join(decoder.missing)
             + "\nInstall the packages that define them."
         )
-    return Program(
+    return Network(
         graph,
         record.inputs,
         record.outputs,

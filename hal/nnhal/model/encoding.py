@@ -1,4 +1,4 @@
-"""Turns a program into its record and its tensors."""
+"""Turns a network into its record and its tensors."""
 
 import hashlib
 import itertools
@@ -15,16 +15,16 @@ from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, TensorType
 from nnhal.model import container, schema, structure
+from nnhal.model.network import Network
 from nnhal.model.orders import Order, preferred_orders
-from nnhal.model.program import Program
 from nnhal.model.standin import StandIn, remains_of, sized_parts
 
 
-def encode(program: Program) -> tuple[schema.ModelRecord, dict[str, Array]]:
+def encode(network: Network) -> tuple[schema.ModelRecord, dict[str, Array]]:
     tensors: dict[str, Array] = {}
     checksums: dict[str, str] = {}
     orders: dict[str, Order] = {}
-    preferred = preferred_orders(program.graph)
+    preferred = preferred_orders(network.graph)
 
     def store(constant: Value) -> str:
         """Names a tensor by its content, so that tied weights are stored once."""
@@ -40,17 +40,17 @@ def encode(program: Program) -> tuple[schema.ModelRecord, dict[str, Array]]:
             checksums[name] = container.checksum(tensors[name] if order else dense)
         return name
 
-    encoder = Encoder(program.sources, store)
-    graph = encoder.graph(program.graph)
-    states = dict(zip(program.states, encoder.indices([*program.states.values()]), strict=True))
+    encoder = Encoder(network.sources, store)
+    graph = encoder.graph(network.graph)
+    states = dict(zip(network.states, encoder.indices([*network.states.values()]), strict=True))
     record = schema.ModelRecord(
         graph=graph,
         states=states,
         symbols=encoder.symbols,
         values=encoder.values,
-        inputs=program.input_names,
-        outputs=program.output_names,
-        structure=structure.encode(program.structure),
+        inputs=network.input_names,
+        outputs=network.output_names,
+        structure=structure.encode(network.structure),
         checksums=checksums,
         orders=orders,
     )
@@ -125,7 +125,7 @@ class Encoder:
 
     def custom(self, node: Node) -> schema.CustomRecord:
         # The one place where the model needs the builder, which comes after it.
-        from nnhal.building.spelling import parts_of
+        from nnhal.model.builder.spelling import parts_of
 
         op, stem = node.op, f"#{node.origins[0]}.{self._depth}"
         parts: Graph | None

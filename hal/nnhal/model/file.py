@@ -11,7 +11,7 @@ from nnhal.graph.types import Array
 from nnhal.model import container
 from nnhal.model.decoding import decode
 from nnhal.model.encoding import encode
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 from nnhal.model.schema import ModelRecord
 
 # A file bears the lowest version that has all it uses.
@@ -24,12 +24,12 @@ _ATTACHED = "nnhal.attached."
 class Stored:
     """What a file holds. `attached` has bytes that a model can do without, with their checksums.
 
-    `program` decodes and checks the rest, which a compilation that finds its cache never needs.
+    `network` decodes and checks the rest, which a compilation that finds its cache never needs.
     """
 
     digest: str
     attached: Mapping[str, tuple[Array, str]]
-    program: Callable[[], Program]
+    network: Callable[[], Network]
     may_have_custom: bool
 
 
@@ -38,11 +38,11 @@ def recognizes(head: bytes) -> bool:
     return head[8:].startswith(_SIGNATURE)
 
 
-def serialize(program: Program) -> tuple[dict[str, str], dict[str, Array]]:
+def serialize(network: Network) -> tuple[dict[str, str], dict[str, Array]]:
     """The container's metadata and tensors."""
-    record, tensors = encode(program)
+    record, tensors = encode(network)
     text = record.model_dump_json(exclude_defaults=True)
-    custom = any(node.op.namespace for node in program.graph.walk())
+    custom = any(node.op.namespace for node in network.graph.walk())
     metadata = {
         "nnhal.format": "3" if record.orders else "2" if custom else "1",
         "nnhal.digest": hashlib.sha256(text.encode()).hexdigest(),
@@ -74,17 +74,17 @@ def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> St
 
 
 def contents(
-    program: Program, attached: Mapping[str, tuple[Array, str]]
+    network: Network, attached: Mapping[str, tuple[Array, str]]
 ) -> tuple[dict[str, str], dict[str, Array]]:
-    metadata, tensors = serialize(program)
+    metadata, tensors = serialize(network)
     for name, (data, checksum) in attached.items():
         metadata[_ATTACHED + name], tensors[_ATTACHED + name] = checksum, data
     return metadata, tensors
 
 
-def write(program: Program, path: Path, attached: Mapping[str, Array]) -> None:
+def write(network: Network, path: Path, attached: Mapping[str, Array]) -> None:
     summed = {name: (data, container.checksum(data)) for name, data in attached.items()}
-    metadata, tensors = contents(program, summed)
+    metadata, tensors = contents(network, summed)
     try:
         container.write(path, metadata, tensors)
     except (OSError, ValueError) as error:
@@ -107,13 +107,13 @@ def restore(metadata: Mapping[str, str], tensors: Mapping[str, Array], name: str
     with _reading(name):
         stored = deserialize(metadata, tensors)
 
-    def validated() -> Program:
+    def validated() -> Network:
         with _reading(name):
-            program = stored.program()
-            program.validate()
-            return program
+            network = stored.network()
+            network.validate()
+            return network
 
-    return replace(stored, program=validated)
+    return replace(stored, network=validated)
 
 
 @contextmanager

@@ -9,7 +9,7 @@ from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Node, Value
 from nnhal.graph.types import Array, DType, Quantization
 from nnhal.model import file, pickling
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 from nnhal.model.structure import Caller
 
 
@@ -38,42 +38,42 @@ class Model:
     It comes from `nnhal.convert`, `nnhal.load` or a `nnhal.Builder`.
     """
 
-    def __init__(self, content: Program | file.Stored, caller: Caller | None = None) -> None:
+    def __init__(self, content: Network | file.Stored, caller: Caller | None = None) -> None:
         self._content = content
         self._caller = caller
 
     @cached_property
-    def _program(self) -> Program:
-        return self._content if isinstance(self._content, Program) else self._content.program()
+    def _network(self) -> Network:
+        return self._content if isinstance(self._content, Network) else self._content.network()
 
     @cached_property
     def _digest(self) -> str:
-        if isinstance(self._content, Program):
+        if isinstance(self._content, Network):
             return file.serialize(self._content)[0]["nnhal.digest"]
         return self._content.digest
 
     @cached_property
     def inputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(map(_describe, self._program.input_names, self._program.graph.inputs))
+        return tuple(map(_describe, self._network.input_names, self._network.graph.inputs))
 
     @cached_property
     def outputs(self) -> tuple[TensorInfo, ...]:
-        return tuple(map(_describe, self._program.output_names, self._program.graph.outputs))
+        return tuple(map(_describe, self._network.output_names, self._network.graph.outputs))
 
     @cached_property
     def ops(self) -> tuple[OpInfo, ...]:
         return tuple(
-            OpInfo(name, node.op.name, self._program.sources[name])
-            for node in self._program.graph.walk()
+            OpInfo(name, node.op.name, self._network.sources[name])
+            for node in self._network.graph.walk()
             for name in node.origins
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.nnhal` file, atomically."""
-        file.write(self._program, Path(path), {})
+        file.write(self._network, Path(path), {})
 
     def __reduce__(self) -> tuple[object, ...]:
-        return unpickle, (pickling.pack(self._program, attached_to(self), self._caller),)
+        return unpickle, (pickling.pack(self._network, attached_to(self), self._caller),)
 
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
@@ -91,7 +91,7 @@ def unpickle(packed: pickling.Packed) -> Model:
 
 def checked(model: Model) -> Model:
     """`model`, with the decoding and the checks that its file had put off."""
-    program_of(model)
+    network_of(model)
     return model
 
 
@@ -108,11 +108,11 @@ def custom_nodes(model: Model) -> list[Node]:
     """A file that cannot have any is not decoded for them."""
     if isinstance(model._content, file.Stored) and not model._content.may_have_custom:
         return []
-    return [node for node in model._program.graph.walk() if node.op.namespace]
+    return [node for node in model._network.graph.walk() if node.op.namespace]
 
 
-def program_of(model: Model) -> Program:
-    return model._program
+def network_of(model: Model) -> Network:
+    return model._network
 
 
 def caller_of(model: Model) -> Caller | None:

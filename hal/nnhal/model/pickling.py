@@ -9,7 +9,7 @@ import numpy as np
 
 from nnhal.graph.types import Array
 from nnhal.model import file
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 from nnhal.model.structure import Caller
 
 # The tensors stay arrays, so that protocol 5 can pass them with no copy.
@@ -18,9 +18,9 @@ _LOSS = "so its copy is called like a model from a file"
 
 
 def pack(
-    program: Program, attached: Mapping[str, tuple[Array, str]], caller: Caller | None
+    network: Network, attached: Mapping[str, tuple[Array, str]], caller: Caller | None
 ) -> Packed:
-    metadata, tensors = file.contents(program, attached)
+    metadata, tensors = file.contents(network, attached)
     try:
         pickled = None if caller is None else cloudpickle.dumps(caller)
     except Exception as error:

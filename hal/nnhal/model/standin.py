@@ -19,7 +19,7 @@ from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array, TensorType
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

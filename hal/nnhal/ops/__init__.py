@@ -11,12 +11,12 @@ from nnhal.graph.operator import (
 )
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import Array, TensorType
+from nnhal.ops.cases.draw import Draw, Operand, Sample
+from nnhal.ops.cases.examples import sample_of
 from nnhal.ops.checks import require, same_dim
 from nnhal.ops.elementwise import Elementwise
 from nnhal.ops.index import *  # noqa: F403
 from nnhal.ops.index import __all__ as _definitions
-from nnhal.sampling.draw import Draw, Operand, Sample
-from nnhal.sampling.examples import sample_of
 
 __all__ = [
     "FEATURE_LEVEL",

@@ -15,15 +15,15 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.checks import (
     require,
 )
 from nnhal.ops.elementwise import Binary, Unary
 from nnhal.ops.functions import map_scalars
-from nnhal.sampling.draw import Draw, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 def sigmoid(x: Array) -> Array:

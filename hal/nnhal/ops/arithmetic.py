@@ -19,11 +19,11 @@ from nnhal.graph.types import (
     NUMBERS,
     Array,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.elementwise import Binary, Unary
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 def _require_nonzero(x: Array, y: Array) -> None:

@@ -16,9 +16,9 @@ from nnhal.graph.types import (
     Quantization,
     TensorType,
 )
+from nnhal.ops.cases.calibration import STORED
+from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.elementwise import Elementwise
-from nnhal.sampling.calibration import STORED
-from nnhal.sampling.draw import Draw, Sample
 
 
 @operator(number=75, since=1)

@@ -13,15 +13,15 @@ from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import FLOAT32, Array, DType, TensorType
+from nnhal.ops.cases import calibration
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import require
 from nnhal.ops.matrices import Linear
 from nnhal.ops.reduction import summed
 from nnhal.ops.windows import Conv, Convolution
-from nnhal.sampling import calibration
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 # Keeps the scale of a slice of zeros above 0.
 _LEAST_RANGE = 1e-30

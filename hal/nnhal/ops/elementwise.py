@@ -15,11 +15,11 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     broadcast_shapes,
     require_same_dtype,
 )
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 
 class Elementwise(Operator):

@@ -18,7 +18,7 @@ from nnhal.graph.types import (
 from nnhal.ops.elementwise import Binary, Unary
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 def map_scalars(function: Callable[[float], float], x: Array) -> Array:

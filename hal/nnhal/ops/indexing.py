@@ -16,6 +16,7 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     AlongAxis,
     require,
@@ -25,7 +26,6 @@ from nnhal.ops.checks import (
     require_same_dtype,
     require_shape,
 )
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 
 @family

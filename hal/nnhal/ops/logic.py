@@ -18,15 +18,15 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     broadcast_shapes,
     require_same_dtype,
 )
 from nnhal.ops.elementwise import Binary, Elementwise, Unary
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 def _sizes_equal(x: Dim, y: Dim) -> bool | None:

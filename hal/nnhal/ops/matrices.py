@@ -19,6 +19,7 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     broadcast_shapes,
     require,
@@ -31,10 +32,9 @@ from nnhal.ops.checks import (
 )
 from nnhal.ops.normalization import softmax
 from nnhal.ops.reduction import summed
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 # Rows, depth and columns in BERT, ViT, a classifier, a decoder's step, and an output embedding.

@@ -16,6 +16,7 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.checks import (
     AlongAxis,
     normalize_axis,
@@ -26,7 +27,6 @@ from nnhal.ops.checks import (
     require_same_dtype,
     same_dim,
 )
-from nnhal.sampling.draw import Draw, Sample
 
 
 class Movement(Operator):

@@ -18,16 +18,16 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     AlongAxis,
     require,
     require_same_dtype,
     require_shape,
 )
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 def _below_maximum(x: Array, axis: int) -> Array:

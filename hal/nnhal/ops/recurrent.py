@@ -18,16 +18,16 @@ from nnhal.graph.types import (
     TensorType,
 )
 from nnhal.ops.activations import sigmoid
+from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.checks import (
     require,
     require_rank,
     require_same_dtype,
     require_shape,
 )
-from nnhal.sampling.draw import Draw, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 @family

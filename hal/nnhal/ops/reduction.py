@@ -23,16 +23,16 @@ from nnhal.graph.types import (
     DType,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     AlongAxis,
     normalize_axis,
     require,
     require_at_most,
 )
-from nnhal.sampling.draw import Draw, Operand, Sample
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 def limits(dtype: DType) -> tuple[Any, Any]:

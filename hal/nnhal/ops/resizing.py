@@ -20,15 +20,15 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Sample
+from nnhal.ops.cases.values import Values
 from nnhal.ops.checks import (
     require,
     require_at_most,
 )
-from nnhal.sampling.draw import Draw, Sample
-from nnhal.sampling.values import Values
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 def _cubic(distance: Any, a: float, add: Any, mul: Any, inner: bool) -> Any:

@@ -21,6 +21,8 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.cases.draw import Draw, Operand, Sample
+from nnhal.ops.cases.windows import CONVOLUTIONS, draw_geometry, draw_pooling
 from nnhal.ops.checks import (
     require,
     require_at_most,
@@ -30,11 +32,9 @@ from nnhal.ops.checks import (
     same_dim,
 )
 from nnhal.ops.reduction import limits, summed
-from nnhal.sampling.draw import Draw, Operand, Sample
-from nnhal.sampling.windows import CONVOLUTIONS, draw_geometry, draw_pooling
 
 if TYPE_CHECKING:
-    from nnhal.building.builder import Builder
+    from nnhal.model.builder.builder import Builder
 
 
 @family

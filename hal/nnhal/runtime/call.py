@@ -28,8 +28,8 @@ class Call:
         self._engine, self._state = engine, state
         self._inputs = arrays = engine.binder.arrays(tensors)
         self._sizes = sizes = engine.binder.sizes([array.shape for array in arrays])
-        program = engine.current.program
-        self._into = None if outputs is None else Destinations(program, outputs, arrays, sizes)
+        network = engine.current.network
+        self._into = None if outputs is None else Destinations(network, outputs, arrays, sizes)
 
     def run(self) -> list[Array]:
         engine, request = self._engine, self._request
@@ -48,7 +48,7 @@ class Call:
 
     def submit(self) -> Future[dict[str, Array]]:
         current = self._engine.current
-        names = current.program.output_names
+        names = current.network.output_names
         job = Job(
             self._request,
             lambda: dict(zip(names, self._perform(), strict=True)),

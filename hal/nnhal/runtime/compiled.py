@@ -13,8 +13,8 @@ import numpy as np
 
 from nnhal.adapter.conversion import open_source
 from nnhal.adapter.registry import adapter_of_tensor
-from nnhal.compilation.options import Options
-from nnhal.compilation.report import Report
+from nnhal.compiler.options import Options
+from nnhal.compiler.report import Report
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.types import Array
 from nnhal.model.model import Model, caller_of
@@ -29,11 +29,11 @@ class CompiledModel:
     """A model placed on devices and ready to run. Threads may share one."""
 
     def __init__(self, model: Model, engine: Engine) -> None:
-        self._model, self._caller, self._program = model, caller_of(model), engine.current.program
+        self._model, self._caller, self._network = model, caller_of(model), engine.current.network
         self._engine: Engine | None = engine
         engine.users.add(self)
         self._last_report: Report | None = None
-        self._state = State(self._program) if self._program.states else None
+        self._state = State(self._network) if self._network.states else None
 
     @property
     def model(self) -> Model:
@@ -51,7 +51,7 @@ class CompiledModel:
         )
         repeated, state = None, self._state
         if shortcut := engine.shortcut:
-            inputs = dict(zip(self._program.input_names, tensors))  # noqa: B905
+            inputs = dict(zip(self._network.input_names, tensors))  # noqa: B905
             repeated = state.advance(shortcut, inputs) if state else shortcut.run(inputs, None)
         outputs: list[Any] = (
             Call(engine, state, tensors).run() if repeated is None else [*repeated.values()]
@@ -60,7 +60,7 @@ class CompiledModel:
             if type(tensor) is not np.ndarray and (adapter := adapter_of_tensor(type(tensor))):
                 outputs = [adapter.from_numpy(output) for output in outputs]
                 break
-        return caller.unflatten(outputs) if caller else fill(self._program.structure, outputs)
+        return caller.unflatten(outputs) if caller else fill(self._network.structure, outputs)
 
     def run(
         self,
@@ -86,7 +86,7 @@ class CompiledModel:
             if repeated is not None:
                 return repeated
         call = Call(engine, self._state, engine.binder.by_name(inputs), outputs, deadline)
-        return dict(zip(self._program.output_names, call.run(), strict=True))
+        return dict(zip(self._network.output_names, call.run(), strict=True))
 
     def submit(
         self,

@@ -11,14 +11,15 @@ from typing import Literal
 
 import numpy as np
 
-from nnhal.caching import keys, placements
-from nnhal.caching.folder import Folder
-from nnhal.caching.partitions import Partitions, shipping_name
-from nnhal.compilation.options import Options, TuningMode
-from nnhal.compilation.placement import Placement, place
-from nnhal.compilation.selection import DeviceFailure, Selection
-from nnhal.compilation.sharing import LEVELS, claim_on, new_line
-from nnhal.compilation.support import sample_sizes
+from nnhal.compiler.cache import keys, placements
+from nnhal.compiler.cache.folder import Folder
+from nnhal.compiler.cache.partitions import Partitions, shipping_name
+from nnhal.compiler.options import Options, TuningMode
+from nnhal.compiler.placement import Placement, place
+from nnhal.compiler.selection import DeviceFailure, Selection
+from nnhal.compiler.sharing import LEVELS, claim_on, new_line
+from nnhal.compiler.support import sample_sizes
+from nnhal.compiler.tuning.tuner import Tuning, measure
 from nnhal.errors import InvalidArgumentError
 from nnhal.execution.binding import Binder
 from nnhal.execution.plan import Plan
@@ -29,11 +30,10 @@ from nnhal.graph.dims import Sizes
 from nnhal.graph.nodes import Graph
 from nnhal.graph.types import Array
 from nnhal.model import file
-from nnhal.model.model import Model, attached_to, digest_of, program_of
-from nnhal.passes.pipeline import simplify
+from nnhal.model.model import Model, attached_to, digest_of, network_of
+from nnhal.model.passes.pipeline import simplify
 from nnhal.runtime.pace import Pace
 from nnhal.scheduling.request import Request
-from nnhal.tuning.tuner import Tuning, measure
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
 
@@ -42,7 +42,7 @@ class Arrangement:
     """One placement, ready to run. A device's failure replaces it with another."""
 
     def __init__(self, workspace: Workspace, placement: Placement) -> None:
-        self.workspace, self.placement, self.program = workspace, placement, placement.program
+        self.workspace, self.placement, self.network = workspace, placement, placement.network
         # Steps and their workspace refer to each other, and weights must not wait for a collection.
         weakref.finalize(self, workspace.close).atexit = False
         self.plan = Plan(workspace, placement.graph, placement.places)
@@ -93,13 +93,13 @@ class Engine:
         if options.tuning_mode is not TuningMode.OFF:
             self._tune(options)
         self.current = self._arrange()
-        self.binder = Binder(self.current.program)
+        self.binder = Binder(self.current.network)
         self.pace = Pace(self.current.placement.graph)
         _engines.add(self)
 
     @cached_property
     def _simplified(self) -> Graph:
-        return simplify(program_of(self._model).graph, self.selection.pins)
+        return simplify(network_of(self._model).graph, self.selection.pins)
 
     def _tune(self, options: Options) -> None:
         folder, selection = self.tuning_cache, self.selection
@@ -111,7 +111,7 @@ class Engine:
                 self.tuning, self.tuning_source = found, "hit"
                 self.tuning.apply(selection)
                 return
-        self.tuning = measure(program_of(self._model), self._simplified, selection)
+        self.tuning = measure(network_of(self._model), self._simplified, selection)
         self.tuning_source = "measured"
         if folder:
             folder.put_bytes(*entry, self.tuning.model_dump_json().encode())
@@ -126,7 +126,7 @@ class Engine:
                 return placement
         graph = self._simplified
         placement = place(
-            program_of(self._model), graph, selection, self.tuning.preferred(graph, selection)
+            network_of(self._model), graph, selection, self.tuning.preferred(graph, selection)
         )
         if folder:
             placements.store(folder, digest_of(self._model), key, placement)
@@ -138,7 +138,7 @@ class Engine:
                 stored = self.partitions.prepare if self.partitions.active else None
                 placement = self._place()
                 profile, claim = self.selection.options.profile, partial(claim_on, self.selection)
-                workspace = Workspace(placement.program, profile, stored, claim)
+                workspace = Workspace(placement.network, profile, stored, claim)
                 arrangement = Arrangement(workspace, placement)
                 self._prepare_ahead(arrangement)
                 return arrangement
@@ -196,7 +196,7 @@ class Engine:
         if sizes != self._shortened:
             current, self._shortened = self.current, sizes
             with suppress(DeviceFailure):
-                self.shortcut = Shortcut.of(current.program, current.plan, sizes, self.priority)
+                self.shortcut = Shortcut.of(current.network, current.plan, sizes, self.priority)
 
     def save(self, path: Path) -> None:
         attached = {}
@@ -210,7 +210,7 @@ class Engine:
                     if (data := partition.export()) is not None:
                         name = shipping_name(step.device, content, sizes)
                         attached[name] = np.frombuffer(data, np.uint8)
-        file.write(program_of(self._model), path, attached)
+        file.write(network_of(self._model), path, attached)
 
     def after_fork(self) -> None:
         self._lock = threading.Lock()

@@ -3,7 +3,7 @@
 import threading
 import time
 
-from nnhal.compilation.workload import operations
+from nnhal.compiler.workload import operations
 from nnhal.graph.dims import Sizes
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import typical_sizes

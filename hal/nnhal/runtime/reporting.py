@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from nnhal.compilation.options import TuningMode
-from nnhal.compilation.placement import Host
-from nnhal.compilation.report import PartitionEntry, Refusal, Report, Timing
+from nnhal.compiler.options import TuningMode
+from nnhal.compiler.placement import Host
+from nnhal.compiler.report import PartitionEntry, Refusal, Report, Timing
 from nnhal.driver.access import OpenDevice
 from nnhal.graph.nodes import Node
 from nnhal.runtime.engine import Engine
@@ -13,7 +13,7 @@ from nnhal.runtime.engine import Engine
 
 def report_of(engine: Engine) -> Report:
     current, selection = engine.current, engine.selection
-    order = {name: index for index, name in enumerate(current.program.sources)}
+    order = {name: index for index, name in enumerate(current.network.sources)}
 
     def names(nodes: Iterable[Node]) -> list[str]:
         return sorted({name for node in nodes for name in node.origins}, key=order.__getitem__)

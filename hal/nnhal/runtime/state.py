@@ -9,7 +9,7 @@ import numpy as np
 from nnhal.errors import InvalidArgumentError
 from nnhal.execution.shortcut import Shortcut
 from nnhal.graph.types import Array
-from nnhal.model.program import Program
+from nnhal.model.network import Network
 from nnhal.scheduling.request import Request
 from nnhal.scheduling.scheduler import LOCK, Claim, Scheduler
 
@@ -17,9 +17,9 @@ from nnhal.scheduling.scheduler import LOCK, Claim, Scheduler
 class State:
     """`arrays` is replaced and never changed, by the head of `line` or while that is empty."""
 
-    def __init__(self, program: Program) -> None:
-        self._names = list(program.states)
-        self._first = [np.asarray(value.data, order="C") for value in program.states.values()]
+    def __init__(self, network: Network) -> None:
+        self._names = list(network.states)
+        self._first = [np.asarray(value.data, order="C") for value in network.states.values()]
         self.arrays: list[Array] = self._first
         self.line = Claim(Scheduler())
 

@@ -1,0 +1,163 @@
+"""Turns the device names in the options into open devices."""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fnmatch import fnmatchcase
+from typing import Any
+
+from nnhal.compiler.cores import usable_cores
+from nnhal.compiler.options import Isolation, Options, Precision, TuningMode
+from nnhal.compiler.workload import operations
+from nnhal.driver.access import OpenDevice
+from nnhal.driver.contract import Settings, Traits
+from nnhal.driver.isolation.devices import Drivers, IsolatedDrivers
+from nnhal.driver.permission import permits
+from nnhal.errors import (
+    DeadlineExceededError,
+    DeviceUnavailableError,
+    DriverError,
+    Error,
+    InvalidArgumentError,
+    InvalidModelError,
+)
+from nnhal.graph.nodes import Node
+from nnhal.model.model import Model, OpInfo, network_of
+
+_FALLBACK = ("cpu", "reference")
+# A CPU does this much in well under a millisecond, which is what a launch and its copies cost.
+_WORTH_A_TRANSFER = 50_000_000
+
+Permit = Callable[[Node], str | None]
+
+
+class DeviceFailure(Exception):
+    """A device could not answer or prepare. With fallback, the others may take its place."""
+
+    def __init__(self, device: OpenDevice, error: Error) -> None:
+        self.device, self.error = device, error
+
+    @staticmethod
+    def of(device: OpenDevice, error: Error, where: str) -> Exception:
+        """What to raise for a driver's `error`: a wrong or late call is no device's failure."""
+        located = locate(error, where)
+        return (
+            located
+            if isinstance(error, InvalidArgumentError | DeadlineExceededError)
+            else DeviceFailure(device, located)
+        )
+
+
+def locate(error: Error, where: str) -> Error:
+    """A driver's `error`, with the place at which it arose."""
+    # The host has checked the graph, so a driver that calls it malformed is at fault.
+    kind = DriverError if isinstance(error, InvalidModelError) else type(error)
+    located = kind(str(error) if str(error).startswith(where) else f"{where}: {error}")
+    located.__cause__ = error.__cause__
+    return located
+
+
+class Selection:
+    """`order` has the devices to try, and `pins` gives device names by operator name.
+
+    `permits` narrows, by device name, what a certified device may get.
+    """
+
+    def __init__(self, options: Options, model: Model) -> None:
+        self.cores = cores = usable_cores()
+        self.options = options
+        self.threads = min(options.threads or cores, cores)
+        self.devices: dict[str, OpenDevice] = {}
+        self.traits: dict[str, Traits] = {}
+        self.permits: dict[str, Permit] = {}
+        self.skipped: dict[str, str] = {}
+        self.order: list[OpenDevice] = []
+        isolated = options.isolation is Isolation.PROCESS
+        self.drivers = drivers = (
+            IsolatedDrivers(options.isolation_timeout) if isolated else Drivers()
+        )
+        self._names = drivers.names()
+        if unknown := options.driver_options.keys() - self._names:
+            raise InvalidArgumentError(
+                f"driver_options: there is no driver {', '.join(sorted(unknown))}; "
+                f"the installed ones are {', '.join(self._names)}"
+            )
+        names = [
+            *(options.devices or _default(options, model, drivers)),
+            *_FALLBACK * options.fallback,
+        ]
+        for name in dict.fromkeys(names):
+            try:
+                device = self._open(name)
+            except (DeviceUnavailableError, DriverError) as error:
+                if not options.fallback:
+                    raise
+                self._skip(name, error)
+            else:
+                self.order += [device] * (device not in self.order)
+        self.pins = self._pins(model.ops) if options.op_devices else {}
+
+    def drop(self, failure: DeviceFailure) -> None:
+        """Leaves out a device that failed, or raises its error if nothing may take its place."""
+        name = failure.device.info.name
+        others = [device for device in self.order if device is not failure.device]
+        replaceable = self.options.fallback and 0 < len(others) < len(self.order)
+        if not replaceable or name in self.pins.values():
+            raise failure.error from failure.error.__cause__
+        self.order = others
+        self._skip(name, failure.error)
+
+    def _skip(self, name: str, error: Error) -> None:
+        reason = str(error).removeprefix(f"device '{name}': ")
+        warnings.warn(f"skipping device '{name}': {reason}", stacklevel=5)
+        self.skipped[name] = str(error)
+
+    def _open(self, name: str) -> OpenDevice:
+        relaxed = self.options.precision is Precision.RELAXED
+        preference: Any = self.options.preference.value
+        settings = Settings("relaxed" if relaxed else "exact", self.threads, preference=preference)
+        device = self.drivers.open(name, settings)
+        name = device.info.name
+        if name not in self.devices:
+            given = {n: self.options.driver_options.get(n, {}) for n in self._names}
+            own = device.driver.checked_options(given[device.info.driver], given)
+            device.settings = replace(device.settings, options=own)
+            self.traits[name] = device.traits()
+            if permit := permits(self.options.certificates, device):
+                self.permits[name] = permit
+            self.devices[name] = device
+        return self.devices[name]
+
+    def _pins(self, ops: Sequence[OpInfo]) -> dict[str, str]:
+        """An operator's own name wins over a glob, and a glob over a type."""
+        ranked = []
+        by_key = defaultdict[str, list[OpInfo]](list)
+        for op in ops:
+            by_key[op.name].append(op)
+            by_key[op.type].append(op)
+        devices = {
+            name: self._open(name) for name in dict.fromkeys(self.options.op_devices.values())
+        }
+        for key, name in self.options.op_devices.items():
+            device = devices[name].info.name
+            matches = [
+                (2 if key == op.name else 0 if key == op.type else 1, op.name, device)
+                for op in (by_key[key] if set(key).isdisjoint("*?[") else ops)
+                if key in (op.name, op.type) or fnmatchcase(op.name, key)
+            ]
+            if not matches:
+                raise InvalidArgumentError(
+                    f"op_devices: '{key}' matches no name or type in model.ops, such as "
+                    + ", ".join(f"{op.name} ({op.type})" for op in ops[:3])
+                )
+            ranked += matches
+        return {name: device for _, name, device in sorted(ranked, key=lambda match: match[0])}
+
+
+def _default(options: Options, model: Model, drivers: Drivers) -> list[str]:
+    measured = options.tuning_mode is TuningMode.HETEROGENEOUS
+    if not measured and operations(network_of(model).graph) < _WORTH_A_TRANSFER:
+        return ["cpu"]
+    fast = [device.name for device in drivers.devices() if device.kind in ("gpu", "accelerator")]
+    return [*fast, "cpu"]

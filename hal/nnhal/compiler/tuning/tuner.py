@@ -1,0 +1,100 @@
+"""A model's tuning: measured once, and then read from the tuning cache."""
+
+from base64 import b64decode, b64encode
+from contextlib import suppress
+from dataclasses import replace
+from typing import Self
+
+from pydantic import BaseModel
+
+from nnhal.compiler.options import TuningMode
+from nnhal.compiler.placement import place
+from nnhal.compiler.selection import DeviceFailure, Selection
+from nnhal.compiler.support import sample_sizes
+from nnhal.compiler.tuning.devices import Search
+from nnhal.compiler.tuning.stopwatch import Stopwatch
+from nnhal.driver.access import OpenDevice
+from nnhal.errors import Error
+from nnhal.execution.plan import Plan
+from nnhal.execution.steps import Workspace
+from nnhal.graph.nodes import Graph, Node
+from nnhal.graph.types import Array
+from nnhal.model.network import Network
+from nnhal.progress import progress
+
+
+class Tuning(BaseModel, defer_build=True):
+    # By device name: what its driver exported, in Base64.
+    kernels: dict[str, str] = {}
+    # The preferred device of each node of the simplified graph, if placement was measured.
+    placement: list[str] = []
+    milliseconds: dict[str, float] = {}
+    notes: list[str] = []
+
+    @classmethod
+    def parse(cls, data: Array, selection: Selection) -> Self:
+        """Raises a `ValueError` unless `data` is a tuning that `selection` can follow."""
+        tuning = cls.model_validate_json(data.tobytes())
+        if not selection.devices.keys() >= {*tuning.kernels, *tuning.placement}:
+            raise ValueError("it names another device")
+        for choices in tuning.kernels.values():
+            b64decode(choices)
+        return tuning
+
+    def apply(self, selection: Selection) -> None:
+        for name, choices in self.kernels.items():
+            device = selection.devices[name]
+            device.settings = replace(device.settings, tuning=b64decode(choices))
+
+    def preferred(self, graph: Graph, selection: Selection) -> dict[Node, OpenDevice]:
+        chosen = (selection.devices[name] for name in self.placement)
+        return dict(zip(graph.nodes, chosen, strict=False))
+
+
+def measure(network: Network, graph: Graph, selection: Selection) -> Tuning:
+    """`graph` is the simplified one."""
+    options, tuning = selection.options, Tuning()
+    heterogeneous = options.tuning_mode is TuningMode.HETEROGENEOUS
+    with progress("tuning") as show:
+        stopwatch = Stopwatch(options.tuning_budget, show)
+        tunable = [device for device in selection.devices.values() if device.tunes]
+        for index, device in enumerate(tunable):
+            stopwatch.announce(f"the kernels of {device.info.name}")
+            share = stopwatch.left / (len(tunable) - index) / (3 if heterogeneous else 1)
+            preferred = dict.fromkeys(graph.nodes, device) if heterogeneous else {}
+            # A device that fails here fails again when it prepares, and is dealt with then.
+            with suppress(Error, DeviceFailure):
+                if choices := _time_kernels(network, graph, selection, preferred, device, share):
+                    tuning.kernels[device.info.name] = b64encode(choices).decode()
+        tuning.apply(selection)
+        if heterogeneous:
+            search = Search(network, graph, selection, stopwatch)
+            search.run()
+            tuning.placement = [device.info.name for device in search.choice or ()]
+            tuning.milliseconds, tuning.notes = search.milliseconds, search.notes
+    return tuning
+
+
+def _time_kernels(
+    network: Network,
+    graph: Graph,
+    selection: Selection,
+    preferred: dict[Node, OpenDevice],
+    device: OpenDevice,
+    seconds: float,
+) -> bytes | None:
+    """In a context of its own, so that the model's real one never measures during a call."""
+    placement = place(network, graph, selection, preferred)
+    if not seconds or device not in placement.places.values():
+        return None
+    workspace = Workspace(network)
+    try:
+        context = workspace.context(device, replace(device.settings, tuning_seconds=seconds))
+        Plan(workspace, placement.graph, placement.places)
+        sizes = sample_sizes(graph)
+        for step in workspace.device_steps:
+            if step.device is device:
+                step.prepare(sizes)
+        return context.export_tuning()
+    finally:
+        workspace.close()

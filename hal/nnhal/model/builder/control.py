@@ -1,0 +1,108 @@
+"""Conditions and loops, traced from Python functions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from nnhal import ops
+from nnhal.errors import UnsupportedError
+from nnhal.graph import limits
+from nnhal.graph.dims import Symbol
+from nnhal.graph.nodes import Graph, Value
+from nnhal.graph.types import TensorType
+from nnhal.model.builder.quantizing import QuantizingMethods
+
+
+class ControlMethods(QuantizingMethods):
+    _depth = 0
+
+    def cond(
+        self,
+        condition: Value,
+        then: Callable[[], Sequence[Value]],
+        otherwise: Callable[[], Sequence[Value]],
+    ) -> tuple[Value, ...]:
+        """The results of one of two functions, which may use any value built so far.
+
+        Their results may differ in sizes, but not in rank or element type.
+        """
+        known = self.known(condition)
+        if known is not None and known.dtype == bool and known.size == 1:
+            return tuple(then() if known.item() else otherwise())
+        branches = [self._trace(branch, ()) for branch in (then, otherwise)]
+        sizes: list[Symbol] = []
+        first, second = ([value.type for value in branch.outputs] for branch in branches)
+        results = self._covering(first, second, sizes, "the branches of a condition")
+        captured, (then_graph, otherwise_graph) = _close(branches)
+        op = ops.If(
+            then=then_graph, otherwise=otherwise_graph, results=tuple(results), sizes=tuple(sizes)
+        )
+        return self.apply(op, condition, *captured)
+
+    def while_loop(
+        self,
+        condition: Callable[..., Value],
+        body: Callable[..., Sequence[Value]],
+        start: Sequence[Value],
+    ) -> tuple[Value, ...]:
+        """`while condition(*values): values = body(*values)`, from `start`.
+
+        Sizes may change from one round to the next; `body` is then traced more than once.
+        """
+        types = [value.type for value in start]
+        sizes: list[Symbol] = []
+        while True:
+            carried = tuple(map(Value, types))
+            traced = self._trace(body, carried)
+            results = [value.type for value in traced.outputs]
+            wider = self._covering(types, results, sizes, "the rounds of a loop")
+            if wider == types:
+                break
+            types = wider
+        test = self._trace(lambda *values: [condition(*values)], carried)
+        captured, (test, traced) = _close([test, traced])
+        op = ops.While(condition=test, body=traced, sizes=tuple(sizes))
+        return self.apply(op, *start, *captured)
+
+    def _trace(self, function: Callable[..., Sequence[Value]], inputs: tuple[Value, ...]) -> Graph:
+        limits.NESTING.check(self._depth + 1, "the model")
+        outer, self._nodes = self._nodes, []
+        # A symbol that is bound inside has no value outside.
+        self._stand_ins = self._stand_ins.new_child()
+        self._depth += 1
+        try:
+            outputs = tuple(function(*inputs))
+            return Graph(inputs, tuple(self._nodes), outputs).pruned()
+        finally:
+            self._nodes, self._stand_ins = outer, self._stand_ins.parents
+            self._depth -= 1
+
+    def _covering(
+        self, first: list[TensorType], second: list[TensorType], sizes: list[Symbol], role: str
+    ) -> list[TensorType]:
+        """Types that fit both lists. The symbols that this takes are added to `sizes`."""
+        kinds = [[(t.dtype, t.rank, t.quantization) for t in side] for side in (first, second)]
+        if kinds[0] != kinds[1]:
+            one, other = (", ".join(map(str, side)) for side in (first, second))
+            raise UnsupportedError(
+                f"{role} must agree in ranks and element types, but give ({one}) and ({other})"
+            )
+        covering = []
+        for a, b in zip(first, second, strict=True):
+            shape = list(a.shape)
+            for axis, (dim, other_dim) in enumerate(zip(a.shape, b.shape, strict=True)):
+                if dim != other_dim and dim not in sizes:
+                    sizes.append(self.new_symbol())
+                    shape[axis] = sizes[-1]
+            covering.append(a.with_shape(shape))
+        return covering
+
+
+def _close(graphs: Sequence[Graph]) -> tuple[list[Value], list[Graph]]:
+    """The values that the graphs take from outside, and the graphs with those as last inputs."""
+    captured: dict[Value, None] = {}
+    for graph in graphs:
+        inside = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
+        used = (*(value for node in graph.nodes for value in node.inputs), *graph.outputs)
+        captured.update({v: None for v in used if v.data is None and v not in inside})
+    return [*captured], [Graph((*g.inputs, *captured), g.nodes, g.outputs) for g in graphs]

@@ -1,0 +1,54 @@
+"""Runs a composite's decomposition, and holds a custom one to its prototype."""
+
+from collections.abc import Iterator, Sequence
+
+from nnhal.errors import InvalidModelError, UnsupportedError
+from nnhal.graph.dims import Symbol
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.operator import Composite, Operator, own_faults
+from nnhal.model.builder.builder import Builder
+from nnhal.model.standin import alike
+
+
+def spell(b: Builder, op: Composite, inputs: Sequence[Value]) -> list[Value]:
+    with own_faults(op, "decompose"):
+        given = op.decompose(b, *inputs)
+        results = [given] if isinstance(given, Value) else list(given)
+        found = [value.type for value in results]
+    if op.namespace and not alike(found, expected := op.output_types([x.type for x in inputs])):
+        raise InvalidModelError(
+            f"the decomposition of {op.name} gives {', '.join(map(str, found))}, but its "
+            f"prototype says {', '.join(map(str, expected))}"
+        )
+    return results
+
+
+class _Apart(Builder):
+    def __init__(self, origins: tuple[str, ...], names: Iterator[str]) -> None:
+        super().__init__()
+        self._given_origins, self._names = origins, names
+
+    def _origins(self, op: Operator) -> tuple[str, ...]:
+        return self._given_origins
+
+    def new_symbol(self, min: int | None = 0, max: int | None = None) -> Symbol:
+        return Symbol(next(self._names), min, max)
+
+
+def parts_of(node: Node, symbol_names: Iterator[str]) -> Graph | None:
+    """The node's decomposition, with an input of its own for each of the node's, or None.
+
+    It works on real numbers, and reads the node's constants directly.
+    """
+    if not isinstance(node.op, Composite):
+        return None
+    b = _Apart(node.origins, symbol_names)
+    inputs = tuple(Value(x.type.real) for x in node.inputs)
+    pairs = zip(node.inputs, inputs, strict=True)
+    try:
+        outputs = spell(
+            b, node.op, [new if x.data is None or x.quantization else x for x, new in pairs]
+        )
+    except UnsupportedError:
+        return None
+    return Graph(inputs, tuple(b._nodes), tuple(outputs)).pruned()

@@ -1,0 +1,91 @@
+"""Other ways to spell a node, for a device that refuses it."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from nnhal import ops
+from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
+from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.types import FLOAT16, FLOAT32
+from nnhal.model.builder.spelling import spell
+from nnhal.model.passes import identities, layout
+from nnhal.model.passes.folding import fold
+from nnhal.model.passes.rewriter import Rebuilder, Rewriter, rule
+from nnhal.model.standin import StandIn, needs_host
+
+_Spelling = Callable[[Rebuilder, Node], Sequence[Value]]
+
+
+def _in_reals(b: Rebuilder, node: Node) -> Sequence[Value]:
+    results = b.apply(node.op, *(b.dequantize(x) if x.quantization else x for x in node.inputs))
+    return [
+        b.quantize(result, y.dtype, y.quantization) if y.quantization else result
+        for result, y in zip(results, node.outputs, strict=True)
+    ]
+
+
+def _requantized(b: Rebuilder, node: Node) -> Sequence[Value]:
+    return b.apply(node.op, b.dequantize(node.inputs[0]), quantized=node.output.type)
+
+
+def _in_float32(b: Rebuilder, node: Node) -> Sequence[Value]:
+    wide = (b.cast(x, dtype=FLOAT32) if x.dtype == FLOAT16 else x for x in node.inputs)
+    results = b.apply(node.op, *wide)
+    return [b.cast(r, dtype=y.dtype) for r, y in zip(results, node.outputs, strict=True)]
+
+
+def _in_parts(b: Rebuilder, node: Node) -> Sequence[Value]:
+    assert isinstance(node.op, ops.Composite)
+    return spell(b, node.op, node.inputs)
+
+
+@rule(StandIn)
+def without_package(b: Rewriter, node: Node, op: StandIn) -> Sequence[Value] | None:
+    """Such a node has no reference to fold it with, or to fall back on."""
+    return _in_parts(b, node) if needs_host(op) else None
+
+
+def _spellings(node: Node) -> Iterator[_Spelling]:
+    if isinstance(node.op, ops.Quantize | ops.Dequantize):
+        if node.inputs[0].quantization and node.output.quantization:
+            yield _requantized
+    elif node.quantized:
+        yield _in_reals
+    else:
+        if any(x.dtype == FLOAT16 for x in node.inputs) and not isinstance(node.op, ops.Cast):
+            yield _in_float32
+        if isinstance(node.op, ops.Composite):
+            yield _in_parts
+
+
+def _spell(node: Node, spelling: _Spelling) -> Graph:
+    b = Rebuilder(node.origins)
+    outputs = tuple(spelling(b, node))
+    inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
+    rules = (without_package, fold, *identities.BASIC, layout.merge)
+    return Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs))
+
+
+def alternatives(node: Node) -> Iterator[Graph]:
+    """Graphs that compute the node's outputs from its inputs, the most faithful first.
+
+    A quantized node works on reals, a float16 one in float32, and a composite in its parts.
+    """
+    for spelling in _spellings(node):
+        try:
+            yield _spell(node, spelling)
+        except (InvalidModelError, UnsupportedError) as error:
+            # A custom operator need not take float32, nor have parts for all of its attributes.
+            declined = isinstance(error, UnsupportedError) or spelling is not _in_parts
+            if not (node.op.namespace and declined):
+                raise
+
+
+def decompose(node: Node) -> Graph:
+    """A composite or quantized node, one level down, with constants folded.
+
+    The graph's inputs are the node's own that are not constants. It may hold host operators.
+    """
+    spellings = [spelling for spelling in _spellings(node) if spelling is not _in_float32]
+    if not spellings:
+        raise InvalidArgumentError(f"{node.op.name} has no decomposition")
+    return _spell(node, spellings[0])
