@@ -5,7 +5,8 @@ from __future__ import annotations
 import dataclasses
 import operator
 import typing
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Hashable
 from functools import cache
 from typing import Any, Literal, NamedTuple
 
@@ -79,6 +80,12 @@ class Attribute(NamedTuple):
 
     def items(self, value: Any) -> tuple[Any, ...]:
         return tuple(value) if self.many else (value,)
+
+    def key(self, value: Any) -> Hashable:
+        """What tells two values apart. For floats it is their bits: `0.0 == -0.0` in Python."""
+        if self.kind != "float":
+            return self.items(value)
+        return array("d", self.items(value)).tobytes()
 
     def convert(self, value: Any) -> Any:
         try:

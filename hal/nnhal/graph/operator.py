@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeVar, dataclass_transform
@@ -38,7 +38,7 @@ def snake_case(name: str) -> str:
 @dataclass_transform(frozen_default=True, kw_only_default=True)
 def family(cls: _Definition) -> _Definition:
     """Marks a base class whose attributes several operators share."""
-    dataclasses.dataclass(frozen=True, kw_only=True)(cls)
+    dataclasses.dataclass(frozen=True, kw_only=True, eq=False)(cls)
     return cls
 
 
@@ -97,6 +97,17 @@ class Operator:
         for attribute in self.schema():
             value = attribute.convert(getattr(self, attribute.name))
             object.__setattr__(self, attribute.name, value)
+
+    @cached_property
+    def _key(self) -> tuple[Hashable, ...]:
+        return tuple(attribute.key(getattr(self, attribute.name)) for attribute in self.schema())
+
+    def __eq__(self, other: object) -> bool:
+        """Whether one operator can stand for the other, whatever their inputs."""
+        return isinstance(other, Operator) and type(other) is type(self) and other._key == self._key
+
+    def __hash__(self) -> int:
+        return hash((type(self), self._key))
 
     @classmethod
     def schema(cls) -> tuple[Attribute, ...]:

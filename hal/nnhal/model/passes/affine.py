@@ -120,7 +120,7 @@ def as_linear(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
 def with_padding(conv: ops.Conv, pad: ops.Pad) -> ops.Conv | None:
     """`conv` doing the work of `pad` too, if that adds only zeros along spatial axes."""
     others = {pad.before[0], pad.before[-1], pad.after[0], pad.after[-1]}
-    if (pad.mode, pad.value, others) != ("constant", 0, {0}):
+    if others != {0} or pad != pad.replace(mode="constant", value=0.0):
         return None
     return conv.replace(
         before=[own + more for own, more in zip(conv.before, pad.before[1:-1], strict=True)],
