@@ -44,7 +44,7 @@ set_source_files_properties(${kernels} ${loops} PROPERTIES COMPILE_OPTIONS -ftre
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   # Interleaves the vectors that go through a function side by side, as Clang does unasked. In a
   # file with matrix tiles, it would spill their sums.
-  set_property(SOURCE ${native}/kernels/elementwise.c ${native}/kernels/weighing.c APPEND
+  set_property(SOURCE ${native}/kernels/elementwise.c ${native}/kernels/online_softmax.c APPEND
                PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
 endif()
 
@@ -58,7 +58,7 @@ foreach(path IN LISTS everything)
   file(SHA256 ${path} content)
   string(SHA256 build "${build}${content}")
 endforeach()
-set_source_files_properties(${native}/abi/exchange.c PROPERTIES COMPILE_DEFINITIONS
+set_source_files_properties(${native}/abi/serialization.c PROPERTIES COMPILE_DEFINITIONS
                             DRIVER_BUILD="${build}")
 
 # The same kernel sources are compiled once for each instruction set.

@@ -7,8 +7,8 @@
 #include <string.h>
 #include <time.h>
 
-#include "threading/pool.h"
-#include "threading/watch.h"
+#include "threading/run_control.h"
+#include "threading/thread_pool.h"
 
 enum { CALLERS = 3, THREADS = 4, ITEMS = 600, ROUNDS = 400 };
 
@@ -70,16 +70,16 @@ static void run_round(Caller *caller, nnhal_preference preference) {
     caller->command = rand_r(seed) % 3;
     __atomic_store_n(&caller->signal, NNHAL_SIGNAL_NONE, __ATOMIC_RELAXED);
     memset(caller->visits, 0, sizeof caller->visits);
-    Watch watch = {.preference = preference, .signal = &caller->signal};
-    watch_begin(&watch);
+    RunControl control = {.preference = preference, .signal = &caller->signal};
+    run_control_begin(&control);
     parallel_for(caller->threads, count, cost, visit, caller);
-    watch_end();
+    run_control_end();
     int64_t done = 0;
     for (int64_t i = 0; i < ITEMS; i++) {
         REQUIRE(caller->visits[i] <= (i < count));
         done += caller->visits[i];
     }
-    REQUIRE(done == count || watch.status == NNHAL_CANCELLED);
+    REQUIRE(done == count || control.status == NNHAL_CANCELLED);
     cut_short += done < count;
 }
 
@@ -87,10 +87,10 @@ static void *call(void *argument) {
     Caller *caller = argument;
     for (int round = 0; round < ROUNDS; round++) {
         if (round % 20 == 0)
-            pool_join();
+            pool_retain();
         run_round(caller, rand_r(&caller->seed) % 3);
         if (round % 20 == 19)
-            pool_leave();
+            pool_release();
     }
     callers_left--;
     return NULL;
@@ -111,14 +111,14 @@ static void rest(const void *argument, int64_t begin, int64_t end, int worker) {
 
 static bool spins(nnhal_preference preference) {
     spells = 0;
-    pool_join();
-    watch_begin(&(Watch){.preference = preference});
+    pool_retain();
+    run_control_begin(&(RunControl){.preference = preference});
     for (int i = 0; i < 20; i++) {
         parallel_for(2, 2, 100000, rest, NULL);
         nap(1000);
     }
-    watch_end();
-    pool_leave();
+    run_control_end();
+    pool_release();
     return spells > 0;
 }
 
@@ -137,7 +137,7 @@ int main(void) {
     }
     for (int i = 0; i < CALLERS; i++)
         pthread_join(threads[i], NULL);
-    REQUIRE(helped > 0 && cut_short > 0 && watched_threads() == 0);
+    REQUIRE(helped > 0 && cut_short > 0 && active_runs() == 0);
     REQUIRE(spins(NNHAL_PREFERENCE_LATENCY) && !spins(NNHAL_PREFERENCE_LOW_POWER));
     return 0;
 }

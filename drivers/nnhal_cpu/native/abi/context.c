@@ -24,14 +24,14 @@ nnhal_status get_traits(uint32_t device, const nnhal_settings *settings, nnhal_t
     TRY(read_settings(device, settings, &isa, error));
     if (NNHAL_HAS(nnhal_traits, traits, abilities))
         traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE;
-    const bool paired = pairing_for(isa, settings);
-    traits->deviations = NNHAL_DEVIATION_WINOGRAD | (paired ? NNHAL_DEVIATION_HALF_FLOATS : 0);
+    const bool in_bf16 = bf16_kernels(isa, settings);
+    traits->deviations = NNHAL_DEVIATION_WINOGRAD | (in_bf16 ? NNHAL_DEVIATION_HALF_FLOATS : 0);
     traits->ignored_settings =
-        settings->precision == NNHAL_PRECISION_EXACT || paired ? 0 : NNHAL_SETTING_PRECISION;
+        settings->precision == NNHAL_PRECISION_EXACT || in_bf16 ? 0 : NNHAL_SETTING_PRECISION;
     snprintf(traits->fingerprint, sizeof traits->fingerprint, "%s %s%s%s", DRIVER_PROCESSOR,
              isa_name(isa),
              isa == ISA_AVX512 && quantized_kernels(isa)->multiplies_bytes ? " vnni" : "",
-             paired ? " bf16" : "");
+             in_bf16 ? " bf16" : "");
     return NNHAL_OK;
 }
 
@@ -45,7 +45,7 @@ nnhal_status create_context(uint32_t device, const nnhal_settings *settings, Con
     context->threads = (int)lesser(settings->threads, MAX_THREADS);
     context->isa = isa;
     context->kernels = float_kernels(isa);
-    context->pairing = pairing_for(isa, settings);
+    context->bf16 = bf16_kernels(isa, settings);
     context->quantized = quantized_kernels(isa);
     if (NNHAL_HAS(nnhal_settings, settings, tuning_size)) {
         context->choices.budget_ns = (int64_t)(fmin(fmax(settings->tuning_seconds, 0), 1e6) * 1e9);
@@ -54,14 +54,14 @@ nnhal_status create_context(uint32_t device, const nnhal_settings *settings, Con
     if (NNHAL_HAS(nnhal_settings, settings, preference))
         context->preference = settings->preference;
     arenas_init(&context->arenas);
-    pool_join();
+    pool_retain();
     return NNHAL_OK;
 }
 
 void release_context(Context *context) {
     if (!context)
         return;
-    pool_leave();
+    pool_release();
     arenas_release(&context->arenas);
     weights_release(&context->weights);
     choices_release(&context->choices);

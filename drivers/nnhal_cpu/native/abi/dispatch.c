@@ -70,10 +70,10 @@ const QuantizedKernels *quantized_kernels(Isa isa) {
 }
 
 /* Intel's processors that have vdpbf16ps multiply no faster with it than in float32. */
-const Pairing *pairing_for(Isa isa, const nnhal_settings *settings) {
+const Bf16Kernels *bf16_kernels(Isa isa, const nnhal_settings *settings) {
 #ifdef __x86_64__
     if (settings->precision == NNHAL_PRECISION_RELAXED && HAS("avx512bf16") && !IS_INTEL)
-        return isas[isa].kernels->pairing;
+        return isas[isa].kernels->bf16;
 #endif
     (void)isa, (void)settings;
     return NULL;

@@ -11,4 +11,4 @@ const char *isa_name(Isa isa);
 const Kernels *float_kernels(Isa isa);
 const QuantizedKernels *quantized_kernels(Isa isa);
 /* NULL unless products may be in bfloat16, and gain by it. */
-const Pairing *pairing_for(Isa isa, const nnhal_settings *settings);
+const Bf16Kernels *bf16_kernels(Isa isa, const nnhal_settings *settings);

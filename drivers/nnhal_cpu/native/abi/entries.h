@@ -12,7 +12,7 @@ typedef struct nnhal_partition {
     uint64_t digest;            /* of the graph as the host gave it */
     const WeightEntry *weights; /* in the order in which planning asked for them */
     int64_t weight_count;
-    Choices choices; /* those that overturned a decision */
+    Choices choices; /* those that reversed a decision */
 } Partition;
 
 /* Checks the device and the settings, and chooses the instruction set. */

@@ -2,7 +2,7 @@
 
 #include "abi/entries.h"
 #include "threading/processor.h"
-#include "threading/watch.h"
+#include "threading/run_control.h"
 
 static nnhal_status bind(uintptr_t *slots, Tensor *const *tensors, uint32_t count,
                          const nnhal_buffer *const *buffers, const char *role, nnhal_error *error) {
@@ -23,14 +23,14 @@ static nnhal_status bind(uintptr_t *slots, Tensor *const *tensors, uint32_t coun
     return NNHAL_OK;
 }
 
-static nnhal_status stopped(const Watch *watch, nnhal_error *error) {
-    return fail(error, watch->status,
-                watch->status == NNHAL_CANCELLED ? "the execution was cancelled"
-                                                 : "the deadline has passed");
+static nnhal_status stopped(const RunControl *control, nnhal_error *error) {
+    return fail(error, control->status,
+                control->status == NNHAL_CANCELLED ? "the execution was cancelled"
+                                                   : "the deadline has passed");
 }
 
 static nnhal_status run_steps(const Partition *partition, const nnhal_execution *execution,
-                              char *arena, Watch *watch, nnhal_error *error) {
+                              char *arena, RunControl *control, nnhal_error *error) {
     const Graph *graph = &partition->graph;
     const Context *context = partition->context;
     uintptr_t *buffers = (uintptr_t *)arena;
@@ -46,15 +46,15 @@ static nnhal_status run_steps(const Partition *partition, const nnhal_execution 
                  .error = error};
     for (uint32_t step = 0; step < graph->step_count; step++) {
         const Node *node = call.node = graph->steps[step];
-        if (!carry_on(watch))
-            return stopped(watch, error);
+        if (!yield_point(control))
+            return stopped(control, error);
         call.worker_scratch = call.scratch + node->scratch;
         const int64_t start = execution->timings_ns ? now_ns() : 0;
         const nnhal_status status = node->op->run(&call);
         /* An operator whose loops were cut short has no result, and any fault it finds is void. */
-        if (watch->status != NNHAL_OK)
-            return stopped(watch, error);
-        TRY(blame(error, node->index, status));
+        if (control->status != NNHAL_OK)
+            return stopped(control, error);
+        TRY(tag_error(error, node->index, status));
         if (execution->timings_ns)
             execution->timings_ns[node->index] = now_ns() - start;
     }
@@ -76,11 +76,11 @@ nnhal_status execute(const Partition *partition, const nnhal_execution *executio
     const uint64_t callers_mode = float_mode();
     if (callers_mode != IEEE_FLOAT_MODE)
         set_float_mode(IEEE_FLOAT_MODE);
-    Watch watch = {partition->context->preference, execution->deadline_ns, execution->signal,
-                   NNHAL_OK};
-    watch_begin(&watch);
-    nnhal_status status = run_steps(partition, execution, arena->data, &watch, error);
-    watch_end();
+    RunControl control = {partition->context->preference, execution->deadline_ns, execution->signal,
+                          NNHAL_OK};
+    run_control_begin(&control);
+    nnhal_status status = run_steps(partition, execution, arena->data, &control, error);
+    run_control_end();
     if (callers_mode != IEEE_FLOAT_MODE)
         set_float_mode(callers_mode);
     arena_return(&partition->context->arenas, arena);

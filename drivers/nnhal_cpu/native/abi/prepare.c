@@ -2,12 +2,12 @@
 #include <string.h>
 
 #include "abi/entries.h"
-#include "memory/layout.h"
+#include "memory/memory_planner.h"
 #include "memory/pages.h"
 #include "rewrite/rewrite.h"
 #include "threading/processor.h"
-#include "threading/watch.h"
-#include "tuning/trials.h"
+#include "threading/run_control.h"
+#include "tuning/autotune.h"
 
 static nnhal_status answer_each(Graph *graph, const nnhal_graph *source,
                                 nnhal_support *const *answers, nnhal_error *error) {
@@ -18,7 +18,7 @@ static nnhal_status answer_each(Graph *graph, const nnhal_graph *source,
         if (status == NNHAL_UNSUPPORTED)
             strcpy(answers[i]->reason, error->message);
         else
-            TRY(blame(error, i, status));
+            TRY(tag_error(error, i, status));
     }
     return NNHAL_OK;
 }
@@ -36,12 +36,11 @@ nnhal_status get_support(uint32_t device, const nnhal_settings *settings, const 
 static nnhal_status choose(Partition *partition, Node *node, const nnhal_graph *source,
                            nnhal_error *error) {
     Context *context = partition->context;
-    if (!context->choices.count && !context->choices.budget_ns && !context->shipped.count)
+    if (!context->choices.count && !context->choices.budget_ns && !context->imported_choices.count)
         return NNHAL_OK;
     const uint64_t operation = operation_digest(source, node->index);
     tune(node, operation, context);
-    if (node->overturned &&
-        !choices_add(&partition->choices, (Choice){operation, node->overturned}))
+    if (node->reversed && !choices_add(&partition->choices, (Choice){operation, node->reversed}))
         return out_of_memory(error, "a partition");
     return NNHAL_OK;
 }
@@ -59,7 +58,7 @@ static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
             TRY(choose(partition, node, source, error));
         const int64_t packed = weights->total;
         if (node->op->plan)
-            TRY(blame(error, node->index, node->op->plan(node, context, error)));
+            TRY(tag_error(error, node->index, node->op->plan(node, context, error)));
         if (weights->total > packed) {
             /* Reading one constant brings back the ends of its neighbours in the file. */
             release_inputs(previous ? previous : node);
@@ -87,19 +86,19 @@ static nnhal_status build(Partition *partition, const nnhal_graph *source, nnhal
     Graph *graph = &partition->graph;
     TRY(graph_import(graph, source, error));
     for (uint32_t i = 0; i < graph->node_count; i++)
-        TRY(blame(error, i, check_node(graph, &graph->nodes[i], source->operations[i], error)));
+        TRY(tag_error(error, i, check_node(graph, &graph->nodes[i], source->operations[i], error)));
     partition->digest = graph_digest(source);
     fuse_epilogues(graph);
     fuse_quantized_epilogues(graph);
-    TRY(drop_signs(graph, error));
+    TRY(convert_int8_to_uint8(graph, error));
     TRY(form_views(graph, error));
-    drop_idle_steps(graph);
+    remove_dead_steps(graph);
     const int threads = partition->context->threads;
     TRY(plan_steps(partition, source, error));
     TRY(form_chains(graph, threads, error));
     const int64_t buffers = (int64_t)graph->input_count + graph->output_count;
     partition->scratch_offset = round_up(buffers * sizeof(uintptr_t), CACHE_LINE);
-    TRY(lay_out(graph, &partition->scratch_offset, error));
+    TRY(plan_memory(graph, &partition->scratch_offset, error));
     partition->arena_size = partition->scratch_offset + most_scratch(graph, threads);
     return NNHAL_OK;
 }
@@ -112,9 +111,9 @@ nnhal_status prepare(Context *context, const nnhal_graph *source, Partition **re
     partition->context = context;
     const uint64_t callers_mode = float_mode();
     set_float_mode(IEEE_FLOAT_MODE);
-    watch_begin(&(Watch){.preference = context->preference});
+    run_control_begin(&(RunControl){.preference = context->preference});
     nnhal_status status = build(partition, source, error);
-    watch_end();
+    run_control_end();
     set_float_mode(callers_mode);
     if (status == NNHAL_OK)
         *result = partition;

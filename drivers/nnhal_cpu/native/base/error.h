@@ -15,7 +15,7 @@ __attribute__((cold, format(printf, 3, 4))) nnhal_status fail(nnhal_error *error
                                                               const char *format, ...);
 
 /* Passes `status` on, and names the operation in `error` if it is a failure. */
-static inline nnhal_status blame(nnhal_error *error, uint32_t operation, nnhal_status status) {
+static inline nnhal_status tag_error(nnhal_error *error, uint32_t operation, nnhal_status status) {
     if (status != NNHAL_OK)
         error->operation = (int32_t)operation;
     return status;

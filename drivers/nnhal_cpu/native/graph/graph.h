@@ -29,7 +29,7 @@ typedef struct Tensor {
 
     struct Node *producer;
     uint32_t readers; /* being an output of the graph counts as one */
-    Layout layout;    /* what its readers demand */
+    Layout layout;    /* what its readers require */
 
     struct Tensor *owner;   /* itself, or the tensor whose memory it is a view of */
     int64_t start;          /* in bytes, within the owner */
@@ -55,7 +55,7 @@ typedef struct Node {
     uint32_t overwrites; /* a bit for each input whose memory the first output may take over */
     int64_t scratch, worker_scratch; /* in bytes: for the node, and for each of its threads */
     const struct Bands *bands;       /* set by a plan that lets the node join a chain */
-    uint32_t decisions, overturned;  /* those that its plan met, and those that tuning reverses */
+    uint32_t decisions, reversed;    /* those that its plan met, and those that tuning reverses */
 } Node;
 
 typedef struct Graph {
@@ -78,13 +78,13 @@ static inline uint32_t read_count(const Node *node) {
 }
 
 /* A tensor as [outer, length, inner] around one axis. */
-typedef struct Around {
+typedef struct AxisSplit {
     int64_t outer, length, inner;
-} Around;
+} AxisSplit;
 
-static inline Around around(const Tensor *tensor, int axis) {
-    return (Around){product(tensor->shape, axis), tensor->shape[axis],
-                    product(tensor->shape + axis + 1, tensor->rank - axis - 1)};
+static inline AxisSplit split_at_axis(const Tensor *tensor, int axis) {
+    return (AxisSplit){product(tensor->shape, axis), tensor->shape[axis],
+                       product(tensor->shape + axis + 1, tensor->rank - axis - 1)};
 }
 
 /* The strides with which `tensor` is read when it is broadcast to `rank` axes: 0 for a size of 1.

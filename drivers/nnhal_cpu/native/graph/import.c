@@ -155,7 +155,7 @@ nnhal_status graph_import(Graph *graph, const nnhal_graph *source, nnhal_error *
         graph->inputs[i]->slot = SLOT_BUFFERS + i;
     }
     for (uint32_t i = 0; i < graph->node_count; i++)
-        TRY(blame(error, i, import_node(graph, i, source->operations[i], error)));
+        TRY(tag_error(error, i, import_node(graph, i, source->operations[i], error)));
     for (uint32_t i = 0; i < graph->output_count; i++) {
         EXPECT(graph->outputs[i]->slot == SLOT_ARENA,
                "output %u is repeated, or not the result of an operation", i);

@@ -1,7 +1,7 @@
-/* Attention in blocks of keys, with a running softmax. Everything is transposed, with one query in
+/* Attention in blocks of keys, with an online softmax. Everything is transposed, with one query in
  * each lane: keys and values need no packing, and the softmax needs no sums across lanes. */
+#include "kernels/online_softmax.h"
 #include "kernels/tile.h"
-#include "kernels/weighing.h"
 
 /* out[row] = out[row] * keep + a[row] * panel, where `out` has the panel's width. */
 typedef struct Product {
@@ -11,23 +11,23 @@ typedef struct Product {
     const Vec *keep; /* NULL to overwrite */
 } Product;
 
-INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors, bool paired) {
+INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors, bool in_bf16) {
     Tile sums;
     EACH_CELL sums[r][v] = v_zero();
     const float *a[TILE_ROWS], *panel = p->panel;
     const float *line = p->a + row * p->row_stride;
     UNROLL for (int r = 0; r < rows; r++, line += p->row_stride) {
-        RUNNING(line);
+        OPAQUE(line);
         a[r] = line;
     }
     int64_t k = 0, left = p->depth;
     for (; left >= STEPS; left -= STEPS)
         UNROLL for (int i = 0; i < STEPS; i++, k += p->depth_stride, panel += vectors * LANES) {
-            RUNNING(k);
-            tile_step(sums, a, k, panel, rows, vectors, paired);
+            OPAQUE(k);
+            tile_step(sums, a, k, panel, rows, vectors, in_bf16);
         }
     for (; left > 0; left--, k += p->depth_stride, panel += vectors * LANES)
-        tile_step(sums, a, k, panel, rows, vectors, paired);
+        tile_step(sums, a, k, panel, rows, vectors, in_bf16);
     float *out = p->out + row * vectors * LANES;
     if (p->keep)
         EACH_CELL sums[r][v] =
@@ -36,28 +36,28 @@ INLINE void multiply_tile(const Product *p, int64_t row, int rows, int vectors, 
 }
 
 #define DEFINE(rows, vectors)                                                                      \
-    static void tile_##rows##x##vectors(const Product *p, int64_t row, bool paired) {              \
-        if (TILE_EXISTS(rows, vectors) && CAN_PAIR && paired)                                      \
+    static void tile_##rows##x##vectors(const Product *p, int64_t row, bool in_bf16) {             \
+        if (TILE_EXISTS(rows, vectors) && SUPPORTS_BF16 && in_bf16)                                \
             multiply_tile(p, row, rows, vectors, true);                                            \
         else if (TILE_EXISTS(rows, vectors))                                                       \
             multiply_tile(p, row, rows, vectors, false);                                           \
     }
 EACH_TILE_SHAPE(DEFINE)
 
-static void multiply(const Product *p, int64_t rows, int vectors, bool paired) {
+static void multiply(const Product *p, int64_t rows, int vectors, bool in_bf16) {
 #define ENTRY(rows, vectors) [vectors - 1][rows - 1] = tile_##rows##x##vectors,
     static __typeof__(tile_1x1) *const shapes[4][6] = {EACH_TILE_SHAPE(ENTRY)};
     const Tiling tiles = tiling(rows);
     for (int64_t i = 0, row = 0; i < tiles.count; i++) {
         const int height = tiles.height + (i < tiles.tall);
-        shapes[vectors - 1][height - 1](p, row, paired);
+        shapes[vectors - 1][height - 1](p, row, in_bf16);
         row += height;
     }
 }
 
-static void pair_in_place(float *panel, int64_t depth, int64_t width) {
-    if (CAN_PAIR)
-        PAIRING->panel(panel, &(Matrix){panel, depth, width, width, 1});
+static void to_bf16_in_place(float *panel, int64_t depth, int64_t width) {
+    if (SUPPORTS_BF16)
+        BF16_KERNELS->panel(panel, &(Matrix){panel, depth, width, width, 1});
 }
 
 static void score(const Head *head, float *scores, const float *queries, int64_t first,
@@ -65,18 +65,18 @@ static void score(const Head *head, float *scores, const float *queries, int64_t
     Product p = {
         scores, head->key + first * head->key_stride, queries, head->key_stride, 1, head->depth,
         NULL};
-    if (CAN_PAIR && head->pairs) {
+    if (SUPPORTS_BF16 && head->bf16_scratch) {
         const Gemm rows = {keys, 1, p.a, p.row_stride, .b.depth = p.depth};
-        p.a = head->pairs;
-        p.row_stride = paired_stride(p.depth, LANES);
+        p.a = head->bf16_scratch;
+        p.row_stride = bf16_stride(p.depth, LANES);
         p.depth = ceil_div(p.depth, 2);
-        PAIRING->rows(head->pairs, p.row_stride, &rows);
+        BF16_KERNELS->rows(head->bf16_scratch, p.row_stride, &rows);
     }
-    multiply(&p, keys, vectors, head->pairs);
+    multiply(&p, keys, vectors, head->bf16_scratch);
 }
 
-static void mix(const Head *head, float *sums, float *weights, const Vec *keep, int64_t first,
-                int64_t keys, int vectors) {
+static void accumulate_values(const Head *head, float *sums, float *weights, const Vec *keep,
+                              int64_t first, int64_t keys, int vectors) {
     Product p = {sums,
                  head->value + first * head->value_stride,
                  weights,
@@ -84,14 +84,15 @@ static void mix(const Head *head, float *sums, float *weights, const Vec *keep, 
                  head->value_stride,
                  keys,
                  first ? keep : NULL};
-    if (CAN_PAIR && head->pairs) {
-        PAIRING->panel(head->pairs, &(Matrix){p.a, keys, head->width, p.depth_stride, 1});
-        pair_in_place(weights, keys, vectors * LANES);
-        p.a = head->pairs;
+    if (SUPPORTS_BF16 && head->bf16_scratch) {
+        BF16_KERNELS->panel(head->bf16_scratch,
+                            &(Matrix){p.a, keys, head->width, p.depth_stride, 1});
+        to_bf16_in_place(weights, keys, vectors * LANES);
+        p.a = head->bf16_scratch;
         p.depth_stride = round_up(head->width, LANES);
         p.depth = ceil_div(keys, 2);
     }
-    multiply(&p, head->width, vectors, head->pairs);
+    multiply(&p, head->width, vectors, head->bf16_scratch);
 }
 
 static float mask_at(const Head *head, int64_t query, int64_t key) {
@@ -141,8 +142,8 @@ static void add_mask(const Head *head, float *scores, int64_t first, int64_t key
     }
 }
 
-static void hide_future(const Head *head, float *scores, int64_t first, int64_t keys,
-                        int64_t width) {
+static void apply_causal_mask(const Head *head, float *scores, int64_t first, int64_t keys,
+                              int64_t width) {
     for (int64_t key = greater(0, head->first_query + 1 - first); key < keys; key++)
         KERNEL(fill)(scores + key * width, &(float){-INFINITY}, first + key - head->first_query);
 }
@@ -165,11 +166,11 @@ static void attend_many(const Head *head) {
     (queries, &(Matrix){head->query, head->depth, head->queries, 1, head->query_stride});
     for (int64_t i = 0; i < head->depth * width; i += LANES)
         v_store(queries + i, v_load(queries + i) * head->scale);
-    if (head->pairs)
-        pair_in_place(queries, head->depth, width);
-    Vec peaks[TILE_VECTORS], totals[TILE_VECTORS], keep[TILE_VECTORS];
+    if (head->bf16_scratch)
+        to_bf16_in_place(queries, head->depth, width);
+    Vec maxima[TILE_VECTORS], totals[TILE_VECTORS], keep[TILE_VECTORS];
     for (int v = 0; v < TILE_VECTORS; v++) {
-        peaks[v] = v_set(-INFINITY);
+        maxima[v] = v_set(-INFINITY);
         totals[v] = v_zero();
     }
     const int64_t block = lesser(KEY_BLOCK, round_up(ceil_div(end, ceil_div(end, KEY_BLOCK)), 12));
@@ -179,10 +180,11 @@ static void attend_many(const Head *head) {
         if (head->mask)
             add_mask(head, scores, first, keys, width);
         if (head->causal)
-            hide_future(head, scores, first, keys, width);
+            apply_causal_mask(head, scores, first, keys, width);
         for (int v = 0; v < vectors; v++)
-            keep[v] = KERNEL(weigh)(scores + v * LANES, keys, width, &peaks[v], &totals[v]);
-        mix(head, sums, scores, keep, first, keys, vectors);
+            keep[v] =
+                KERNEL(online_softmax)(scores + v * LANES, keys, width, &maxima[v], &totals[v]);
+        accumulate_values(head, sums, scores, keep, first, keys, vectors);
     }
     for (int v = 0; v < vectors; v++) {
         const Vec total = totals[v];
@@ -202,22 +204,23 @@ static float dot(const float *a, const float *b, int64_t count) {
 static void attend_one(const Head *head, int64_t query) {
     const int64_t end = visible_keys(head, query + 1), stride = head->value_stride;
     float *scores = head->scratch, *out = head->out + query * head->out_stride;
-    Vec peak = v_set(-INFINITY), total = v_zero();
+    Vec max = v_set(-INFINITY), total = v_zero();
     for (int64_t first = 0; first < end; first += KEY_BLOCK) {
         const int64_t keys = lesser(KEY_BLOCK, end - first);
-        Vec peaks = peak, sum = v_zero();
+        Vec maxima = max, sum = v_zero();
         for (int64_t key = 0; key < keys; key++) {
             scores[key] =
                 head->scale * dot(head->query + query * head->query_stride,
                                   head->key + (first + key) * head->key_stride, head->depth);
             scores[key] += head->mask ? mask_at(head, query, first + key) : 0;
         }
-        EACH_VECTOR(keys, peaks = v_max(v_load_filled(scores + i, n, -INFINITY), peaks));
-        peaks = v_set(v_greatest(peaks));
-        const Vec base = finite_peak(peaks), keep = weight_of(peak - base);
-        EACH_VECTOR(keys, Vec weight = weight_of(v_load_filled(scores + i, n, -INFINITY) - base);
+        EACH_VECTOR(keys, maxima = v_max(v_load_filled(scores + i, n, -INFINITY), maxima));
+        maxima = v_set(v_greatest(maxima));
+        const Vec base = finite_max(maxima), keep = exp_nonpositive(max - base);
+        EACH_VECTOR(keys,
+                    Vec weight = exp_nonpositive(v_load_filled(scores + i, n, -INFINITY) - base);
                     v_store(scores + i, weight); sum += weight);
-        peak = peaks;
+        max = maxima;
         total = v_fma(total, keep, v_set(v_total(sum)));
         const float *values = head->value + first * stride;
         EACH_VECTOR(

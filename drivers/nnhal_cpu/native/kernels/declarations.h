@@ -8,9 +8,9 @@
 EACH_KERNEL(DECLARE)
 #undef DECLARE
 
-#ifdef HAS_PAIRS
-extern const Pairing KERNEL(pairing);
-#define PAIRING (&KERNEL(pairing))
+#ifdef HAS_BF16
+extern const Bf16Kernels KERNEL(bf16);
+#define BF16_KERNELS (&KERNEL(bf16))
 #else
-#define PAIRING ((const Pairing *)NULL)
+#define BF16_KERNELS ((const Bf16Kernels *)NULL)
 #endif

@@ -3,12 +3,13 @@
 /* Neighbouring outputs that are computed together, so that each input is loaded once. */
 enum { RUN = 8, WIDEST_WINDOW = 7 };
 
-INLINE void start(const Depthwise *d, Vec *sums, int64_t channel, int n) {
+INLINE void init_sums(const Depthwise *d, Vec *sums, int64_t channel, int n) {
     const Vec bias = d->bias ? v_load_part(d->bias + channel, n) : v_zero();
     UNROLL for (int o = 0; o < RUN; o++) sums[o] = bias;
 }
 
-INLINE void finish(const Depthwise *d, Vec *sums, int64_t x, int count, int64_t channel, int n) {
+INLINE void store_sums(const Depthwise *d, Vec *sums, int64_t x, int count, int64_t channel,
+                       int n) {
     const int64_t offset = x * d->channels + channel, channels = d->channels;
     if (d->residual)
         UNROLL for (int o = 0; o < RUN; o++) {
@@ -39,7 +40,7 @@ INLINE void slide(const Depthwise *d, int64_t x, int count, uint32_t inside, int
     const int64_t channels = d->channels, padded = round_up(channels, LANES);
     const int64_t first = (x * stride - d->before) * channels + channel;
     Vec sums[RUN];
-    start(d, sums, channel, n);
+    init_sums(d, sums, channel, n);
     for (int64_t row = 0; row < d->row_count; row++) {
         Vec weights[WIDEST_WINDOW];
         UNROLL for (int t = 0; t < window; t++) {
@@ -56,10 +57,10 @@ INLINE void slide(const Depthwise *d, int64_t x, int count, uint32_t inside, int
                 }
             }
             pixel += channels * FLOAT_BYTES;
-            RUNNING(pixel);
+            OPAQUE(pixel);
         }
     }
-    finish(d, sums, x, count, channel, n);
+    store_sums(d, sums, x, count, channel, n);
 }
 
 /* Runs that meet no padding have code of their own, without a branch for each column. */
@@ -91,7 +92,7 @@ static void gather(const Depthwise *d, int64_t x, int count) {
     for (int64_t channel = 0; channel < d->channels; channel += LANES) {
         const int n = (int)lesser(LANES, d->channels - channel);
         Vec sums[RUN];
-        start(d, sums, channel, n);
+        init_sums(d, sums, channel, n);
         for (int64_t row = 0; row < d->row_count; row++) {
             for (int64_t t = 0; t < d->window; t++) {
                 const Vec weight = v_load(d->weights[row] + t * padded + channel);
@@ -104,7 +105,7 @@ static void gather(const Depthwise *d, int64_t x, int count) {
                 }
             }
         }
-        finish(d, sums, x, count, channel, n);
+        store_sums(d, sums, x, count, channel, n);
     }
 }
 

@@ -56,11 +56,11 @@ void KERNEL(fill)(float *out, const float *value, int64_t count) {
     static void apply_##name(const Activation *activation, float *out, const float *xs,            \
                              int64_t count, int64_t step, int n) {                                 \
         const Vec a = v_set(activation->a), b = v_set(activation->b);                              \
-        for (; n == LANES && count >= ABREAST; count -= ABREAST) {                                 \
-            Vec y[ABREAST];                                                                        \
-            UNROLL for (int i = 0; i < ABREAST; i++, xs += step) y[i] =                            \
+        for (; n == LANES && count >= INTERLEAVED; count -= INTERLEAVED) {                         \
+            Vec y[INTERLEAVED];                                                                    \
+            UNROLL for (int i = 0; i < INTERLEAVED; i++, xs += step) y[i] =                        \
                 function_##name(v_load(xs), a, b);                                                 \
-            UNROLL for (int i = 0; i < ABREAST; i++, out += step) v_store(out, y[i]);              \
+            UNROLL for (int i = 0; i < INTERLEAVED; i++, out += step) v_store(out, y[i]);          \
         }                                                                                          \
         for (; count > 0; count--, xs += step, out += step)                                        \
             v_store_part(out, function_##name(v_load_part(xs, n), a, b), n);                       \
@@ -78,7 +78,7 @@ void KERNEL(activate)(const Activation *activation, float *out, const float *x, 
         columns *= rows;
         rows = 1;
     }
-    if (rows >= ABREAST && columns < ABREAST * LANES) {
+    if (rows >= INTERLEAVED && columns < INTERLEAVED * LANES) {
         EACH_VECTOR(columns, apply(activation, out + i, x + i, rows, stride, n));
         return;
     }

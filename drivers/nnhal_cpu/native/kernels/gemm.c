@@ -21,7 +21,7 @@ typedef struct Block {
     do {                                                                                           \
         __typeof__(first) line = first;                                                            \
         UNROLL for (int r = 0; r < rows; r++, line += stride) {                                    \
-            RUNNING(line);                                                                         \
+            OPAQUE(line);                                                                          \
             UNROLL for (int v = 0; v < vectors; v++) {                                             \
                 __typeof__(first) p = line + v * LANES;                                            \
                 __VA_ARGS__;                                                                       \
@@ -29,8 +29,8 @@ typedef struct Block {
         }                                                                                          \
     } while (0)
 
-INLINE void finish_tile(const Block *block, Tile sums, int64_t row, int rows, int vectors,
-                        int last_lanes) {
+INLINE void store_tile(const Block *block, Tile sums, int64_t row, int rows, int vectors,
+                       int last_lanes) {
     const int64_t stride = block->gemm->c_stride;
 #define COLUMNS(v) ((v) == vectors - 1 ? last_lanes : LANES)
     if (block->addend)
@@ -47,7 +47,7 @@ INLINE void finish_tile(const Block *block, Tile sums, int64_t row, int rows, in
 }
 
 INLINE void multiply_run(Tile sums, const float *const *a, const float *weights, int64_t depth,
-                         uintptr_t ahead, int64_t ahead_step, int rows, int vectors, bool paired) {
+                         uintptr_t ahead, int64_t ahead_step, int rows, int vectors, bool in_bf16) {
     int64_t k = 0;
     for (; k + STEPS <= depth; k += STEPS, ahead += STEPS * ahead_step) {
         __builtin_prefetch((const void *)ahead, 0, 2);
@@ -55,15 +55,15 @@ INLINE void multiply_run(Tile sums, const float *const *a, const float *weights,
         if (STEPS * vectors * LANES * FLOAT_BYTES > 2 * CACHE_LINE)
             __builtin_prefetch((const void *)(ahead + CACHE_LINE), 0, 2);
         UNROLL for (int i = 0; i < STEPS; i++, weights += vectors * LANES)
-            tile_step(sums, a, k + i, weights, rows, vectors, paired);
+            tile_step(sums, a, k + i, weights, rows, vectors, in_bf16);
     }
     for (; k < depth; k++, weights += vectors * LANES)
-        tile_step(sums, a, k, weights, rows, vectors, paired);
+        tile_step(sums, a, k, weights, rows, vectors, in_bf16);
 }
 
 /* How a tile reads its rows. With little depth, looking for segments would take much of its time.
  */
-typedef enum Form { FORM_SEGMENTS, FORM_DENSE, FORM_PAIRED, FORMS } Form;
+typedef enum Form { FORM_SEGMENTS, FORM_DENSE, FORM_BF16, FORMS } Form;
 
 INLINE void multiply_tile(Block *block, int64_t row, int rows, int vectors, Form form) {
     const Gemm *gemm = block->gemm;
@@ -82,39 +82,39 @@ INLINE void multiply_tile(Block *block, int64_t row, int rows, int vectors, Form
         } else {
             const float *line = gemm->a + row * gemm->a_stride + block->skipped;
             UNROLL for (int r = 0; r < rows; r++, line += gemm->a_stride) {
-                RUNNING(line);
+                OPAQUE(line);
                 a[r] = line;
             }
         }
         multiply_run(sums, a, weights, depth, block->ahead, ahead_step, rows, vectors,
-                     form == FORM_PAIRED);
+                     form == FORM_BF16);
         weights += depth * vectors * LANES;
         block->ahead += depth * ahead_step;
     }
     if (block->last_lanes == LANES)
-        finish_tile(block, sums, row, rows, vectors, LANES);
+        store_tile(block, sums, row, rows, vectors, LANES);
     else
-        finish_tile(block, sums, row, rows, vectors, block->last_lanes);
+        store_tile(block, sums, row, rows, vectors, block->last_lanes);
 }
 
 #define DEFINE_FORM(name, form, rows, vectors)                                                     \
     static void name##_##rows##x##vectors(Block *block, int64_t row, int64_t count) {              \
-        if (TILE_EXISTS(rows, vectors) && (form != FORM_PAIRED || CAN_PAIR))                       \
+        if (TILE_EXISTS(rows, vectors) && (form != FORM_BF16 || SUPPORTS_BF16))                    \
             for (; count > 0; count--, row += rows)                                                \
                 multiply_tile(block, row, rows, vectors, form);                                    \
     }
 #define DEFINE(rows, vectors)                                                                      \
     DEFINE_FORM(segments, FORM_SEGMENTS, rows, vectors)                                            \
     DEFINE_FORM(dense, FORM_DENSE, rows, vectors)                                                  \
-    DEFINE_FORM(paired, FORM_PAIRED, rows, vectors)
+    DEFINE_FORM(bf16, FORM_BF16, rows, vectors)
 EACH_TILE_SHAPE(DEFINE)
 
 static void multiply_block(Block *block, const Tiling *tiles, int vectors) {
 #define ENTRY(rows, vectors)                                                                       \
     [vectors - 1][rows - 1] = {segments_##rows##x##vectors, dense_##rows##x##vectors,              \
-                               paired_##rows##x##vectors},
+                               bf16_##rows##x##vectors},
     static __typeof__(dense_1x1) *const shapes[4][6][FORMS] = {EACH_TILE_SHAPE(ENTRY)};
-    const Form form = block->gemm->paired   ? FORM_PAIRED
+    const Form form = block->gemm->in_bf16  ? FORM_BF16
                       : block->gemm->a_rows ? FORM_SEGMENTS
                                             : FORM_DENSE;
     if (tiles->tall)

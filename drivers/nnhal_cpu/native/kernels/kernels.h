@@ -36,7 +36,7 @@ typedef struct Gemm {
     int64_t c_stride;
     const float *bias, *addend; /* optional; the addend is laid out as `c`, and may be `c` */
     Activation activation;
-    bool paired;           /* each element of `a` and `packed` is a pair: see Pairing */
+    bool in_bf16;          /* each element of `a` and `packed` is a pair: see Bf16Kernels */
     const float *upcoming; /* optional: packed weights to prefetch at the end */
 } Gemm;
 
@@ -69,8 +69,8 @@ typedef struct Head {
     int64_t first_query; /* its index within the head */
     float scale;
     bool boolean_mask, causal, zero_masked_rows;
-    float *scratch; /* depth + width + 2 * KEY_BLOCK rows of one panel */
-    float *pairs;   /* to multiply in bfloat16: room for KEY_BLOCK paired keys, or values */
+    float *scratch;      /* depth + width + 2 * KEY_BLOCK rows of one panel */
+    float *bf16_scratch; /* to multiply in bfloat16: room for KEY_BLOCK converted keys, or values */
 } Head;
 
 enum { KEY_BLOCK = 96 };
@@ -96,8 +96,8 @@ typedef struct WinogradTile {
     X(void, maximum, (int64_t count, void *out, const void *const *in))                            \
     X(void, minimum, (int64_t count, void *out, const void *const *in))                            \
     X(void, prelu, (int64_t count, void *out, const void *const *in))                              \
-    X(void, widen_halves, (int64_t count, void *out, const void *const *in))                       \
-    X(void, round_to_halves, (int64_t count, void *out, const void *const *in))                    \
+    X(void, float16_to_float32, (int64_t count, void *out, const void *const *in))                 \
+    X(void, float32_to_float16, (int64_t count, void *out, const void *const *in))                 \
     X(void, round_to_even, (int64_t count, void *out, const void *const *in))                      \
     X(void, round_downward, (int64_t count, void *out, const void *const *in))                     \
     X(void, round_upward, (int64_t count, void *out, const void *const *in))                       \
@@ -130,8 +130,8 @@ typedef struct WinogradTile {
     X(void, average_pool, (float *out, const Taps *taps, float divisor))                           \
     X(void, attend, (const Head *head))                                                            \
     /* These two take any way to combine but COMBINE_MUL. */                                       \
-    X(double, fold_row, (Combine combine, const float *x, int64_t count))                          \
-    X(void, fold_columns,                                                                          \
+    X(double, reduce_row, (Combine combine, const float *x, int64_t count))                        \
+    X(void, reduce_columns,                                                                        \
       (Combine combine, double divisor, float *out, const float *x, int64_t rows, int64_t columns, \
        int64_t stride))                                                                            \
     X(void, softmax_row, (bool logarithm, float *out, const float *x, int64_t count))              \
@@ -150,22 +150,22 @@ typedef struct WinogradTile {
     X(void, rescale_columns,                                                                       \
       (float *out, const float *x, const float *terms, int64_t rows, int64_t columns))             \
     /* Each of `count` pixels is the weighted sum of the `taps` pixels at its offsets in `x`. */   \
-    X(void, blend,                                                                                 \
+    X(void, interpolate,                                                                           \
       (float *out, const float *x, const int64_t *offsets, const float *weights, int taps,         \
        int64_t count, int64_t channels))
 
 /* For products in bfloat16. Two neighbours along the depth take the place of one float, with a zero
  * after an odd one out, so that all else is as in a float32 product of half the depth. */
-typedef struct Pairing {
-    /* Pairs the rows of `gemm`'s left-hand side. Writes up to one vector past the last. */
+typedef struct Bf16Kernels {
+    /* Converts the rows of `gemm`'s left-hand side. Writes up to one vector past the last. */
     void (*rows)(float *out, int64_t out_stride, const Gemm *gemm);
     /* As pack_panel. If the rows of `b` are contiguous, it may be wider, or lie at `panel`. */
     void (*panel)(float *panel, const Matrix *b);
-} Pairing;
+} Bf16Kernels;
 
 typedef struct Kernels {
     int64_t lanes, tile_rows, panel;
-    const Pairing *pairing; /* NULL if the instruction set has no bfloat16 */
+    const Bf16Kernels *bf16; /* NULL if the instruction set has no bfloat16 */
 #define FIELD(result, name, parameters) result(*name) parameters;
     EACH_KERNEL(FIELD)
 #undef FIELD
@@ -173,8 +173,8 @@ typedef struct Kernels {
 
 extern const Kernels kernels_scalar, kernels_avx2, kernels_avx512, kernels_neon;
 
-/* The floats from one paired row to the next. */
-static inline int64_t paired_stride(int64_t depth, int64_t lanes) {
+/* The floats from one converted row to the next. */
+static inline int64_t bf16_stride(int64_t depth, int64_t lanes) {
     return round_up(ceil_div(depth, 2), lanes);
 }
 

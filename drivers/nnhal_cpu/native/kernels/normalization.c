@@ -7,24 +7,24 @@ enum { SUM_BLOCK = 64 };
 /* The terms of exactly 1 are counted apart, so that a logarithm near 0 keeps its precision. */
 INLINE Vec add_power(Vec shifted, Vec *sum, Vec *ones) {
     const Vec power = v_exp(shifted);
-    const Mask is_peak = v_equal(shifted, v_zero());
-    *sum += v_select(is_peak, v_zero(), power);
-    *ones += v_select(is_peak, power, v_zero());
+    const Mask is_max = v_equal(shifted, v_zero());
+    *sum += v_select(is_max, v_zero(), power);
+    *ones += v_select(is_max, power, v_zero());
     return power;
 }
 
 void KERNEL(softmax_row)(bool logarithm, float *out, const float *x, int64_t count) {
     /* A NaN that the maximum drops still reaches the total. */
-    Vec peaks = v_set(-INFINITY);
-    EACH_VECTOR(count, peaks = v_max(v_load_filled(x + i, n, -INFINITY), peaks));
-    const float peak = v_greatest(peaks);
+    Vec maxima = v_set(-INFINITY);
+    EACH_VECTOR(count, maxima = v_max(v_load_filled(x + i, n, -INFINITY), maxima));
+    const float max = v_greatest(maxima);
     double rest = 0, extra_ones = -1;
     for (int64_t start = 0; start < count; start += SUM_BLOCK * LANES) {
         const int64_t length = lesser(SUM_BLOCK * LANES, count - start);
         Vec sum = v_zero(), ones = v_zero();
         EACH_VECTOR(length, {
             const Vec power =
-                add_power(v_load_filled(x + start + i, n, -INFINITY) - peak, &sum, &ones);
+                add_power(v_load_filled(x + start + i, n, -INFINITY) - max, &sum, &ones);
             if (!logarithm)
                 v_store_part(out + start + i, power, n);
         });
@@ -33,7 +33,7 @@ void KERNEL(softmax_row)(bool logarithm, float *out, const float *x, int64_t cou
     }
     if (logarithm) {
         const float shift = (float)log1p(rest + extra_ones);
-        EACH_VECTOR(count, v_store_part(out + i, (v_load_part(x + i, n) - peak) - shift, n));
+        EACH_VECTOR(count, v_store_part(out + i, (v_load_part(x + i, n) - max) - shift, n));
     } else {
         const float factor = (float)(1 / (rest + extra_ones + 1));
         EACH_VECTOR(count, v_store_part(out + i, v_load_part(out + i, n) * factor, n));
@@ -42,13 +42,13 @@ void KERNEL(softmax_row)(bool logarithm, float *out, const float *x, int64_t cou
 
 void KERNEL(softmax_columns)(bool logarithm, float *out, const float *x, int64_t rows, int columns,
                              int64_t stride) {
-    Vec peak = v_set(-INFINITY), rest = v_zero(), extra_ones = v_set(-1);
+    Vec max = v_set(-INFINITY), rest = v_zero(), extra_ones = v_set(-1);
     for (int64_t row = 0; row < rows; row++)
-        peak = v_max(v_load_part(x + row * stride, columns), peak);
+        max = v_max(v_load_part(x + row * stride, columns), max);
     for (int64_t start = 0; start < rows; start += SUM_BLOCK) {
         Vec sum = v_zero(), ones = v_zero();
         for (int64_t row = start; row < lesser(start + SUM_BLOCK, rows); row++) {
-            const Vec shifted = v_load_part(x + row * stride, columns) - peak;
+            const Vec shifted = v_load_part(x + row * stride, columns) - max;
             const Vec power = add_power(shifted, &sum, &ones);
             v_store_part(out + row * stride, logarithm ? shifted : power, columns);
         }

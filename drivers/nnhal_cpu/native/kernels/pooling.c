@@ -43,8 +43,8 @@ void KERNEL(average_pool)(float *out, const Taps *taps, float divisor) {
     EACH_VECTOR(taps->channels, v_store_part(out + i, total(taps, i, n) / divisor, n));
 }
 
-void KERNEL(blend)(float *out, const float *x, const int64_t *offsets, const float *weights,
-                   int taps, int64_t count, int64_t channels) {
+void KERNEL(interpolate)(float *out, const float *x, const int64_t *offsets, const float *weights,
+                         int taps, int64_t count, int64_t channels) {
     for (; count > 0; count--, out += channels, offsets += taps, weights += taps)
         EACH_VECTOR(
             channels, Vec sum = v_zero(); for (int t = 0; t < taps; t++) {

@@ -8,11 +8,11 @@ typedef Vec Tile[TILE_ROWS][TILE_VECTORS];
 /* In functions whose `rows` and `vectors` are constants once they are inlined. */
 #define EACH_CELL UNROLL for (int r = 0; r < rows; r++) UNROLL for (int v = 0; v < vectors; v++)
 
-#ifdef HAS_PAIRS
-enum { CAN_PAIR = true };
+#ifdef HAS_BF16
+enum { SUPPORTS_BF16 = true };
 #else
-enum { CAN_PAIR = false };
-#define v_dot_pairs v_fma
+enum { SUPPORTS_BF16 = false };
+#define v_dot_bf16 v_fma
 #endif
 
 /* The steps along the depth in one turn of an inner loop. A narrow tile does too little in one to
@@ -21,11 +21,11 @@ enum { STEPS = TILE_VECTORS > 2 ? 1 : 4 };
 
 /* Adds the outer product of element `k` of each row of `a` and one row of a panel. */
 INLINE void tile_step(Tile sums, const float *const *a, int64_t k, const float *panel_row, int rows,
-                      int vectors, bool paired) {
+                      int vectors, bool in_bf16) {
     Vec b[TILE_VECTORS];
     UNROLL for (int v = 0; v < vectors; v++) b[v] = v_kept(v_load(panel_row + v * LANES));
-    EACH_CELL sums[r][v] = paired ? v_dot_pairs(v_set(a[r][k]), b[v], sums[r][v])
-                                  : v_accumulate(v_set(a[r][k]), b[v], sums[r][v]);
+    EACH_CELL sums[r][v] = in_bf16 ? v_dot_bf16(v_set(a[r][k]), b[v], sums[r][v])
+                                   : v_accumulate(v_set(a[r][k]), b[v], sums[r][v]);
 }
 
 /* Calls X(rows, vectors) for each shape of tile that any instruction set has. */

@@ -22,20 +22,22 @@ extern Loop *const select_loops[9];
 extern Loops cast_loops[DTYPE_END];
 
 /* Copies `rows` by `columns` elements of `size` bytes. Strides count elements. */
-void copy_plane(int64_t size, int64_t rows, int64_t columns, void *to, int64_t to_row,
-                int64_t to_column, const void *from, int64_t from_row, int64_t from_column);
+void copy_2d(int64_t size, int64_t rows, int64_t columns, void *to, int64_t to_row,
+             int64_t to_column, const void *from, int64_t from_row, int64_t from_column);
 
 /* Copies the slices of `bytes` at `indices` to consecutive places. */
-void copy_picked(int64_t bytes, int64_t count, void *to, const void *from, const int64_t *indices);
+void copy_gathered(int64_t bytes, int64_t count, void *to, const void *from,
+                   const int64_t *indices);
 
 /* Each works on `count` elements that are `stride` apart. A scan writes as many, as far apart. */
-typedef void Fold(void *out, const void *x, int64_t count, int64_t stride);
-extern Fold *const folds[COMBINE_END][DTYPE_END], *const scans[COMBINE_END][DTYPE_END];
+typedef void AxisLoop(void *out, const void *x, int64_t count, int64_t stride);
+extern AxisLoop *const reduce_loops[COMBINE_END][DTYPE_END],
+    *const scan_loops[COMBINE_END][DTYPE_END];
 /* These write one int64_t. */
-extern Fold *const arg_max_folds[DTYPE_END], *const arg_min_folds[DTYPE_END];
+extern AxisLoop *const arg_max_loops[DTYPE_END], *const arg_min_loops[DTYPE_END];
 /* These write dense uint64_t keys that sort as the elements do, with NaN above all. */
-extern Fold *const key_folds[DTYPE_END];
+extern AxisLoop *const sort_key_loops[DTYPE_END];
 
 /* One row of `a` times a dense matrix. */
-typedef void RowProduct(void *out, const void *a, const void *b, int64_t depth, int64_t columns);
-extern RowProduct *const row_products[DTYPE_END];
+typedef void RowMatMul(void *out, const void *a, const void *b, int64_t depth, int64_t columns);
+extern RowMatMul *const row_matmuls[DTYPE_END];

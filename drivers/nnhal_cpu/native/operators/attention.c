@@ -14,9 +14,9 @@ typedef struct Attention {
     double scale;
     bool causal, zero_masked_rows, masked;
     int64_t strides[OPERANDS][4];
-    int64_t blocks; /* of queries, in each head */
-    int64_t pairs;  /* the offset in a worker's scratch of bfloat16 operands, or 0 */
-    int64_t copies; /* likewise: a line that names a head, then its keys and values */
+    int64_t blocks;       /* of queries, in each head */
+    int64_t bf16_scratch; /* the offset in a worker's scratch of bfloat16 operands, or 0 */
+    int64_t copies;       /* likewise: a line that names a head, then its keys and values */
 } Attention;
 
 static nnhal_status check_attention(Check *check) {
@@ -77,11 +77,11 @@ static nnhal_status plan_attention(Node *node, Context *context, nnhal_error *er
     attention->blocks = ceil_div(query[2], panel);
     node->worker_scratch =
         (query[3] + last_size(node->inputs[VALUE]) + 2 * KEY_BLOCK) * panel * FLOAT_BYTES;
-    if (context->pairing) {
+    if (context->bf16) {
         const int64_t longest = greater(query[3], last_size(node->inputs[VALUE]));
-        attention->pairs = node->worker_scratch;
+        attention->bf16_scratch = node->worker_scratch;
         node->worker_scratch +=
-            (KEY_BLOCK + 1) * paired_stride(longest, context->kernels->lanes) * FLOAT_BYTES;
+            (KEY_BLOCK + 1) * bf16_stride(longest, context->kernels->lanes) * FLOAT_BYTES;
     }
     plan_copies(node);
     return NNHAL_OK;
@@ -100,10 +100,10 @@ static void read_copies(const Node *node, Head *head, int64_t index, char *scrat
     int64_t *held = (int64_t *)scratch;
     float *key = (float *)(scratch + CACHE_LINE), *value = key + head->keys * key_stride;
     if (*held != index) {
-        copy_plane(FLOAT_BYTES, head->keys, head->depth, key, key_stride, 1, head->key,
-                   head->key_stride, 1);
-        copy_plane(FLOAT_BYTES, head->keys, head->width, value, value_stride, 1, head->value,
-                   head->value_stride, 1);
+        copy_2d(FLOAT_BYTES, head->keys, head->depth, key, key_stride, 1, head->key,
+                head->key_stride, 1);
+        copy_2d(FLOAT_BYTES, head->keys, head->width, value, value_stride, 1, head->value,
+                head->value_stride, 1);
     }
     *held = index;
     head->key = key;
@@ -145,7 +145,7 @@ static void attend_blocks(const void *argument, int64_t begin, int64_t end, int 
                      .causal = a->causal,
                      .zero_masked_rows = a->zero_masked_rows,
                      .scratch = (float *)scratch,
-                     .pairs = a->pairs ? (float *)(scratch + a->pairs) : NULL};
+                     .bf16_scratch = a->bf16_scratch ? (float *)(scratch + a->bf16_scratch) : NULL};
         if (a->copies)
             read_copies(node, &part, batch * value[1] + group, scratch + a->copies);
         call->kernels->attend(&part);
@@ -165,12 +165,13 @@ static nnhal_status run_attention(const Call *call) {
     return NNHAL_OK;
 }
 
-static Layout demands(const Node *node, uint32_t input) {
+static Layout required_layout(const Node *node, uint32_t input) {
     (void)node;
     return input == MASK ? LAYOUT_RUNS : LAYOUT_ROWS;
 }
 
-const Operator attention_operators[] = {
-    {NNHAL_OP_ATTENTION, 3, 4, 1, FLOATS, HALVES | DOUBLES, WRITES_STRIDED, sizeof(Attention),
-     .check = check_attention, .plan = plan_attention, .run = run_attention, .demands = demands},
-    {0}};
+const Operator attention_operators[] = {{NNHAL_OP_ATTENTION, 3, 4, 1, FLOATS, HALVES | DOUBLES,
+                                         WRITES_STRIDED, sizeof(Attention),
+                                         .check = check_attention, .plan = plan_attention,
+                                         .run = run_attention, .required_layout = required_layout},
+                                        {0}};

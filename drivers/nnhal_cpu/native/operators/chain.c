@@ -25,7 +25,7 @@ static int64_t rows_read(const Window *w, int64_t rows) {
 }
 
 /* A worker's scratch holds the range of rows in each buffer, the buffers, then a member's own. */
-static int64_t lay_out_buffers(Chain *chain) {
+static int64_t plan_buffers(Chain *chain) {
     int64_t end = round_up(sizeof(Range[LONGEST_CHAIN]), CACHE_LINE);
     for (int64_t i = chain->count - 2, rows = chain->band; i >= 0; i--) {
         rows = rows_read(window_of(chain, i + 1), rows);
@@ -59,14 +59,14 @@ bool plan_chain(Chain *chain, Node *const *members, int count, int threads) {
         /* Weights are read again for each band. */
         room -= members[i]->input_count > 1 ? 2 * tensor_bytes(members[i]->inputs[1]) : 0;
     }
-    if (lay_out_buffers(chain) > room || !repeats_little(chain, threads))
+    if (plan_buffers(chain) > room || !repeats_little(chain, threads))
         return false;
     const Window *last = window_of(chain, count - 1);
     const int64_t height = last->out_sizes[HEIGHT];
     const int64_t tallest = lesser(height, last->batch * height / (BANDS_PER_THREAD * threads));
-    for (chain->band = greater(1, tallest); lay_out_buffers(chain) > room;)
+    for (chain->band = greater(1, tallest); plan_buffers(chain) > room;)
         chain->band -= ceil_div(chain->band, 8);
-    chain->worker_scratch += lay_out_buffers(chain);
+    chain->worker_scratch += plan_buffers(chain);
     return true;
 }
 
@@ -111,7 +111,7 @@ static void run_member(const Call *call, int member, Range rows, char *scratch) 
     own.node->bands->run(&own, rows);
 }
 
-static void run_bands(const void *argument, int64_t begin, int64_t end, int worker) {
+static void run_integer_depthwise(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
     const Chain *chain = call->node->state;
     const int64_t height = window_of(chain, chain->count - 1)->out_sizes[HEIGHT];
@@ -140,7 +140,8 @@ static nnhal_status run_chain(const Call *call) {
     for (int worker = 0; worker < call->threads; worker++)
         memset(worker_scratch(call, worker), 0, sizeof(Range[LONGEST_CHAIN]));
     const int64_t bands = last->batch * ceil_div(last->out_sizes[HEIGHT], chain->band);
-    parallel_for(call->threads, bands, 1 + total_cycles(chain) / bands, run_bands, call);
+    parallel_for(call->threads, bands, 1 + total_cycles(chain) / bands, run_integer_depthwise,
+                 call);
     return NNHAL_OK;
 }
 

@@ -7,10 +7,10 @@ static nnhal_status check_convolution(Check *check) {
 }
 
 static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *error) {
-    /* The first that suits is the fastest. The last suits all. */
+    /* The first that applies is the fastest. The last always applies. */
     static const Method *const methods[] = {&depthwise_method, &winograd_method, &indirect_method};
     const Method *const *method = methods;
-    while ((*method)->suits && !(*method)->suits(node, context))
+    while ((*method)->is_applicable && !(*method)->is_applicable(node, context))
         method++;
     ((Convolution *)node->state)->method = *method;
     return (*method)->plan(node, context, error);

@@ -2,13 +2,13 @@
 #pragma once
 
 #include "operators/chain.h"
-#include "operators/products.h"
+#include "operators/gemm.h"
 
 typedef struct Convolution {
     Window window;
     const struct Method *method;
     Bands bands;
-    Product product;
+    GemmPlan gemm_plan;
     const float *packed;              /* a method's own form of constant weights */
     int64_t segments;                 /* the runs of input that one output reads */
     bool merged;                      /* each is a whole row of the window, and not one tap */
@@ -18,7 +18,7 @@ typedef struct Convolution {
 } Convolution;
 
 typedef struct Method {
-    bool (*suits)(Node *node, const Context *context);
+    bool (*is_applicable)(Node *node, const Context *context);
     nnhal_status (*plan)(Node *node, Context *context, nnhal_error *error);
     void (*run)(const Call *call);
 } Method;

@@ -27,11 +27,11 @@ typedef struct Invocation {
     const Call *call;
 } Invocation;
 
-typedef struct Sharing {
+typedef struct ParallelJob {
     const Invocation *invocation;
     nnhal_cpu_task *task;
     const void *argument;
-} Sharing;
+} ParallelJob;
 
 static int64_t operand_count(const Node *node) {
     return (int64_t)node->input_count + node->output_count;
@@ -73,7 +73,7 @@ static nnhal_cpu_call describe(const Node *node, const Call *call, void *memory)
     };
 }
 
-static nnhal_status pass_on(nnhal_status status, nnhal_error *own, nnhal_error *error) {
+static nnhal_status forward_error(nnhal_status status, nnhal_error *own, nnhal_error *error) {
     own->message[NNHAL_MESSAGE_SIZE - 1] = 0;
     if (status == NNHAL_OK)
         return status;
@@ -81,17 +81,17 @@ static nnhal_status pass_on(nnhal_status status, nnhal_error *own, nnhal_error *
 }
 
 static void run_items(const void *argument, int64_t begin, int64_t end, int worker) {
-    const Sharing *sharing = argument;
-    sharing->task(&sharing->invocation->visible, sharing->argument, begin, end,
-                  worker_scratch(sharing->invocation->call, worker));
+    const ParallelJob *job = argument;
+    job->task(&job->invocation->visible, job->argument, begin, end,
+              worker_scratch(job->invocation->call, worker));
 }
 
 static void share(const nnhal_cpu_call *visible, int64_t count, int64_t cost, nnhal_cpu_task *task,
                   const void *argument) {
-    const Sharing sharing = {(const Invocation *)visible, task, argument};
+    const ParallelJob job = {(const Invocation *)visible, task, argument};
     if (count > 0)
-        parallel_for(sharing.invocation->call->threads, count, clamped(cost, 1, INT32_MAX),
-                     run_items, &sharing);
+        parallel_for(job.invocation->call->threads, count, clamped(cost, 1, INT32_MAX), run_items,
+                     &job);
 }
 
 static nnhal_status run_custom(const Call *call) {
@@ -100,7 +100,7 @@ static nnhal_status run_custom(const Call *call) {
     invocation.visible.scratch = call->scratch + custom->scratch_offset;
     invocation.visible.parallel_for = share;
     nnhal_error own = {.struct_size = sizeof own};
-    return pass_on(custom->kernel->run(&invocation.visible, &own), &own, call->error);
+    return forward_error(custom->kernel->run(&invocation.visible, &own), &own, call->error);
 }
 
 static nnhal_status plan_custom(Node *node, Context *context, nnhal_error *error) {
@@ -112,15 +112,17 @@ static nnhal_status plan_custom(Node *node, Context *context, nnhal_error *error
     return NNHAL_OK;
 }
 
-static Layout custom_demands(const Node *node, uint32_t input) {
+static Layout custom_layout(const Node *node, uint32_t input) {
     const nnhal_layout layout = ((const Custom *)node->state)->layouts[input];
     return layout == NNHAL_LAYOUT_STRIDED ? LAYOUT_ANY
            : layout == NNHAL_LAYOUT_ROWS  ? LAYOUT_ROWS
                                           : LAYOUT_DENSE;
 }
 
-static const Operator custom_operator = {
-    .number = NNHAL_OP_CUSTOM, .plan = plan_custom, .run = run_custom, .demands = custom_demands};
+static const Operator custom_operator = {.number = NNHAL_OP_CUSTOM,
+                                         .plan = plan_custom,
+                                         .run = run_custom,
+                                         .required_layout = custom_layout};
 
 static char *copy_text(Region *region, const char *text) {
     return region_copy(region, text, (int64_t)strlen(text) + 1, 1);
@@ -189,7 +191,7 @@ nnhal_status check_custom(Graph *graph, Check *check) {
     if (kernel->check) {
         const nnhal_cpu_call call = describe(node, NULL, memory);
         nnhal_error own = {.struct_size = sizeof own};
-        TRY(pass_on(kernel->check(&call, &custom->needs, &own), &own, check->error));
+        TRY(forward_error(kernel->check(&call, &custom->needs, &own), &own, check->error));
     }
     SUPPORT_ONLY((custom->needs.scratch | custom->needs.thread_scratch) < (uint64_t)MAX_ELEMENTS,
                  "its kernel asks for more scratch than there can be");

@@ -16,7 +16,7 @@
     } while (0)
 #define DISAGREES "disagrees with its prototype: "
 
-typedef const nnhal_cpu_kernel *const *Lister(void);
+typedef const nnhal_cpu_kernel *const *GetKernels(void);
 
 /* What follows `prefix` in `text`, or NULL. */
 static const char *after(const char *text, const char *prefix) {
@@ -61,10 +61,10 @@ nnhal_status find_custom_kernel(const nnhal_operation *operation, const nnhal_cp
     const char *path = operation->kernel->path;
     void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
     AGREE(library, "cannot be loaded: %s", dlerror());
-    Lister *lister = (Lister *)dlsym(library, "nnhal_get_cpu_kernels");
+    GetKernels *get_kernels = (GetKernels *)dlsym(library, "nnhal_get_cpu_kernels");
     dlclose(library);
-    AGREE(lister, "does not export nnhal_get_cpu_kernels: %s", path);
-    for (const nnhal_cpu_kernel *const *entry = lister(); entry && *entry; entry++) {
+    AGREE(get_kernels, "does not export nnhal_get_cpu_kernels: %s", path);
+    for (const nnhal_cpu_kernel *const *entry = get_kernels(); entry && *entry; entry++) {
         AGREE((*entry)->abi_version == NNHAL_CPU_KERNEL_VERSION,
               "is for version %u of cpu_kernel.h, and this nnhal has version %u. Rebuild it.",
               (*entry)->abi_version, NNHAL_CPU_KERNEL_VERSION);

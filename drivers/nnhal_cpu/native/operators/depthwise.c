@@ -1,11 +1,11 @@
 /* Convolution in which each output channel reads one input channel. */
 #include "operators/convolution.h"
-#include "operators/walk.h"
+#include "operators/iterator.h"
 
 /* Long rows are cut, so that a single one, as of audio, is shared among threads too. */
 enum { LONGEST_RUN = 256 };
 
-static bool suits(Node *node, const Context *context) {
+static bool is_applicable(Node *node, const Context *context) {
     const Window *w = &((const Convolution *)node->state)->window;
     (void)context;
     return w->groups > 1 && w->groups == w->channels;
@@ -53,7 +53,7 @@ static void convolve_runs(const void *argument, int64_t begin, int64_t end, int 
             for (int64_t y = high.begin; y < high.end; y++) {
                 const int64_t line = plane * w->sizes[HEIGHT] + y * w->dilations[HEIGHT] +
                                      window_start(w, HEIGHT, run.at[HEIGHT]);
-                rows[row.row_count] = advanced(x, line * row.width * channels);
+                rows[row.row_count] = offset_optional(x, line * row.width * channels);
                 weights[row.row_count++] = packed + (z * w->taps[HEIGHT] + y) * row_weights;
             }
         }
@@ -61,7 +61,7 @@ static void convolve_runs(const void *argument, int64_t begin, int64_t end, int 
         row.begin = run.at[WIDTH] * LONGEST_RUN;
         row.end = lesser(width, row.begin + LONGEST_RUN);
         row.out = (float *)output(call, 0) + start;
-        row.residual = advanced(residual(call), start);
+        row.residual = offset_optional(residual(call), start);
         call->kernels->depthwise(&row);
     }
 }
@@ -115,4 +115,4 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     return NNHAL_OK;
 }
 
-const Method depthwise_method = {suits, plan, run};
+const Method depthwise_method = {is_applicable, plan, run};

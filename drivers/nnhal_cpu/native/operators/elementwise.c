@@ -1,41 +1,41 @@
 #include "loops/loops.h"
+#include "operators/broadcasting.h"
 #include "operators/families.h"
-#include "operators/mapping.h"
 
 /* Cycles for 16 elements. */
 enum { VECTOR = 4, PLAIN = 12, LIBRARY = 300 };
 
-typedef struct Recipe {
+typedef struct Variants {
     Loop *const *loops;
     int64_t cost; /* of those */
     /* For float32, in their place: */
     size_t kernel;
     Function function;
     const char *a, *b; /* the function's attributes */
-} Recipe;
+} Variants;
 
 static nnhal_status choose_loop(Check *check, nnhal_dtype result) {
     Node *node = check->node;
-    const Recipe *recipe = node->op->detail;
-    Mapping *mapping = node->state;
+    const Variants *variants = node->op->detail;
+    Elementwise *elementwise = node->state;
     const nnhal_dtype dtype = node->inputs[0]->dtype;
     TRY(require_same_dtype(check, 0));
-    TRY(check_mapping(check, result));
+    TRY(check_elementwise(check, result));
     double a = 0, b = 0;
-    if (recipe->a)
-        TRY(read_float(check, recipe->a, &a));
-    if (recipe->b)
-        TRY(read_float(check, recipe->b, &b));
-    REQUIRE(recipe->function != FUNCTION_CLAMP || a <= b, "low=%g is not at most high=%g", a, b);
-    if (dtype == NNHAL_FLOAT32 && (recipe->kernel || recipe->function)) {
-        mapping->kernel = recipe->kernel;
-        mapping->cost = VECTOR;
-        node->activation = (Activation){recipe->function, (float)a, (float)b};
+    if (variants->a)
+        TRY(read_float(check, variants->a, &a));
+    if (variants->b)
+        TRY(read_float(check, variants->b, &b));
+    REQUIRE(variants->function != FUNCTION_CLAMP || a <= b, "low=%g is not at most high=%g", a, b);
+    if (dtype == NNHAL_FLOAT32 && (variants->kernel || variants->function)) {
+        elementwise->kernel = variants->kernel;
+        elementwise->cost = VECTOR;
+        node->activation = (Activation){variants->function, (float)a, (float)b};
         return NNHAL_OK;
     }
-    mapping->loop = recipe->loops ? recipe->loops[dtype] : NULL;
-    mapping->cost = recipe->cost;
-    SUPPORT_ONLY(mapping->loop, "no kernel for %s", dtype_name(dtype));
+    elementwise->loop = variants->loops ? variants->loops[dtype] : NULL;
+    elementwise->cost = variants->cost;
+    SUPPORT_ONLY(elementwise->loop, "no kernel for %s", dtype_name(dtype));
     return NNHAL_OK;
 }
 
@@ -60,39 +60,39 @@ static nnhal_status check_power(Check *check) {
         return NNHAL_OK;
     const float power = *(const float *)exponent->constant;
     if (power == 2 || power == 3) {
-        Mapping *mapping = check->node->state;
-        mapping->loop = (power == 2 ? square_loops : cube_loops)[NNHAL_FLOAT32];
-        mapping->operands = 1;
-        mapping->cost = PLAIN;
+        Elementwise *elementwise = check->node->state;
+        elementwise->loop = (power == 2 ? square_loops : cube_loops)[NNHAL_FLOAT32];
+        elementwise->operands = 1;
+        elementwise->cost = PLAIN;
     }
     return NNHAL_OK;
 }
 
 static nnhal_status check_select(Check *check) {
-    Mapping *mapping = check->node->state;
+    Elementwise *elementwise = check->node->state;
     const nnhal_dtype dtype = check->node->inputs[1]->dtype;
     TRY(require_same_dtype(check, 1));
-    mapping->loop = select_loops[dtype_size(dtype)];
-    mapping->cost = PLAIN;
-    return check_mapping(check, dtype);
+    elementwise->loop = select_loops[dtype_size(dtype)];
+    elementwise->cost = PLAIN;
+    return check_elementwise(check, dtype);
 }
 
 static nnhal_status check_cast(Check *check) {
-    Mapping *mapping = check->node->state;
+    Elementwise *elementwise = check->node->state;
     const nnhal_dtype from = check->node->inputs[0]->dtype;
     int64_t to;
     TRY(read_int(check, "dtype", 1, DTYPE_END - 1, &to));
-    mapping->loop = cast_loops[from][to];
-    mapping->cost = PLAIN;
+    elementwise->loop = cast_loops[from][to];
+    elementwise->cost = PLAIN;
     if (from == NNHAL_FLOAT16 && to == NNHAL_FLOAT32)
-        mapping->kernel = offsetof(Kernels, widen_halves);
+        elementwise->kernel = offsetof(Kernels, float16_to_float32);
     if (from == NNHAL_FLOAT32 && to == NNHAL_FLOAT16)
-        mapping->kernel = offsetof(Kernels, round_to_halves);
+        elementwise->kernel = offsetof(Kernels, float32_to_float16);
     if (from == NNHAL_FLOAT32 && (to == NNHAL_INT8 || to == NNHAL_UINT8))
-        mapping->kernel = offsetof(Kernels, cast_to_8);
+        elementwise->kernel = offsetof(Kernels, cast_to_8);
     if (from == NNHAL_FLOAT32 && (to == NNHAL_INT32 || to == NNHAL_UINT32))
-        mapping->kernel = offsetof(Kernels, cast_to_32);
-    return check_mapping(check, (nnhal_dtype)to);
+        elementwise->kernel = offsetof(Kernels, cast_to_32);
+    return check_elementwise(check, (nnhal_dtype)to);
 }
 
 static bool has_zero(const uint8_t *bytes, int64_t count, int64_t size) {
@@ -111,10 +111,10 @@ static nnhal_status run_division(const Call *call) {
     if (DTYPE_BIT(divisor->dtype) & INTEGERS &&
         has_zero(input(call, 1), divisor->count, dtype_size(divisor->dtype)))
         return fail(call->error, NNHAL_INVALID_ARGUMENT, "integer division by zero");
-    return run_mapping(call);
+    return run_elementwise(call);
 }
 
-static Layout demands(const Node *node, uint32_t input) {
+static Layout required_layout(const Node *node, uint32_t input) {
     const bool is_scanned =
         node->op->run == run_division && input == 1 && DTYPE_BIT(node->inputs[1]->dtype) & INTEGERS;
     return is_scanned ? LAYOUT_DENSE : LAYOUT_RUNS;
@@ -128,21 +128,24 @@ static Layout demands(const Node *node, uint32_t input) {
      types,                                                                                        \
      .flags = FUSES_ACTIVATION,                                                                    \
      .state_size = sizeof(State),                                                                  \
-     .detail = &(const Recipe){__VA_ARGS__},                                                       \
+     .detail = &(const Variants){__VA_ARGS__},                                                     \
      .check = checker,                                                                             \
      .plan = planner,                                                                              \
      .run = runner,                                                                                \
-     .demands = demands}
-#define MAPPING(name, arity, types, checker, runner, ...)                                          \
-    ENTRY(name, arity, types, checker, runner, Mapping, NULL, __VA_ARGS__)
+     .required_layout = required_layout}
+#define ELEMENTWISE(name, arity, types, checker, runner, ...)                                      \
+    ENTRY(name, arity, types, checker, runner, Elementwise, NULL, __VA_ARGS__)
 #define CHAINED(name, types, ...)                                                                  \
-    ENTRY(name, 2, types, check_function, run_mapping, ImageMapping, plan_image_mapping,           \
-          __VA_ARGS__)
-#define UNARY(name, types, ...) MAPPING(name, 1, types, check_function, run_mapping, __VA_ARGS__)
-#define BINARY(name, types, ...) MAPPING(name, 2, types, check_function, run_mapping, __VA_ARGS__)
-#define DIVISION(name, ...) MAPPING(name, 2, NUMBERS, check_function, run_division, __VA_ARGS__)
+    ENTRY(name, 2, types, check_function, run_elementwise, ImageElementwise,                       \
+          plan_image_elementwise, __VA_ARGS__)
+#define UNARY(name, types, ...)                                                                    \
+    ELEMENTWISE(name, 1, types, check_function, run_elementwise, __VA_ARGS__)
+#define BINARY(name, types, ...)                                                                   \
+    ELEMENTWISE(name, 2, types, check_function, run_elementwise, __VA_ARGS__)
+#define DIVISION(name, ...) ELEMENTWISE(name, 2, NUMBERS, check_function, run_division, __VA_ARGS__)
 #define COMPARISON(name, table)                                                                    \
-    MAPPING(name, 2, ALL_DTYPES, check_comparison, run_mapping, .loops = table, .cost = PLAIN)
+    ELEMENTWISE(name, 2, ALL_DTYPES, check_comparison, run_elementwise, .loops = table,            \
+                .cost = PLAIN)
 #define VECTORISED(name, ...) UNARY(name, FLOATS, .function = FUNCTION_##name, __VA_ARGS__)
 
 #define CHEAP(name) .loops = name##_loops, .cost = PLAIN
@@ -157,7 +160,7 @@ const Operator elementwise_operators[] = {
     BINARY(MINIMUM, NUMBERS, CHEAP(minimum), KERNEL(minimum)),
     CHAINED(PRELU, FLOATS, KERNEL(prelu)),
     BINARY(ATAN2, FLOATS, COSTLY(atan2)),
-    MAPPING(POW, 2, NUMBERS, check_power, run_mapping, COSTLY(pow)),
+    ELEMENTWISE(POW, 2, NUMBERS, check_power, run_elementwise, COSTLY(pow)),
     DIVISION(DIV, COSTLY(div), KERNEL(divide)),
     DIVISION(REM, COSTLY(rem)),
     DIVISION(FLOOR_DIV, COSTLY(floor_div)),
@@ -199,7 +202,7 @@ const Operator elementwise_operators[] = {
     VECTORISED(SILU, ),
     VECTORISED(HARD_SWISH, ),
     VECTORISED(SOFTPLUS, ),
-    MAPPING(GELU, 1, FLOATS, check_gelu, run_mapping, .function = FUNCTION_GELU),
+    ELEMENTWISE(GELU, 1, FLOATS, check_gelu, run_elementwise, .function = FUNCTION_GELU),
 
     COMPARISON(EQUAL, equal_loops),
     COMPARISON(NOT_EQUAL, not_equal_loops),
@@ -211,6 +214,6 @@ const Operator elementwise_operators[] = {
     UNARY(BITWISE_NOT, BOOLS | INTEGERS, CHEAP(not)),
     BINARY(SHIFT_LEFT, INTEGERS, CHEAP(shift_left)),
     BINARY(SHIFT_RIGHT, INTEGERS, CHEAP(shift_right)),
-    MAPPING(SELECT, 3, BOOLS, check_select, run_mapping, 0),
-    MAPPING(CAST, 1, ALL_DTYPES, check_cast, run_mapping, 0),
+    ELEMENTWISE(SELECT, 3, BOOLS, check_select, run_elementwise, 0),
+    ELEMENTWISE(CAST, 1, ALL_DTYPES, check_cast, run_elementwise, 0),
     {0}};

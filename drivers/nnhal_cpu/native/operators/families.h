@@ -3,8 +3,8 @@
 
 #include "operators/operator.h"
 
-extern const Operator elementwise_operators[], view_operators[], joining_operators[],
-    indexing_operators[], reduction_operators[], ordering_operators[], matrix_operators[],
+extern const Operator elementwise_operators[], view_operators[], concat_pad_operators[],
+    indexing_operators[], reduction_operators[], along_axis_operators[], matrix_operators[],
     attention_operators[], softmax_operators[], normalization_operators[], convolution_operators[],
     transposed_convolution_operators[], pooling_operators[], resizing_operators[],
     recurrent_operators[];

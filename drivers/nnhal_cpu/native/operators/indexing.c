@@ -5,11 +5,11 @@
 #include "loops/loops.h"
 #include "operators/checks.h"
 #include "operators/families.h"
-#include "operators/walk.h"
-#include "threading/watch.h"
+#include "operators/iterator.h"
+#include "threading/run_control.h"
 
-/* Between two looks at the watch. A pick costs as much as a short slice. */
-enum { WATCHED_INDICES = 1 << 16, WATCHED_BYTES = 1 << 20, PICK_BYTES = 128 };
+/* Between two polls of the run control. A pick costs as much as a short slice. */
+enum { WATCHED_INDICES = 1 << 16, BYTES_PER_POLL = 1 << 20, PICK_BYTES = 128 };
 
 typedef struct Indexing {
     bool wraps;
@@ -23,7 +23,7 @@ typedef struct Indexing {
 static inline nnhal_status read_index(const Call *call, const void *indices, int64_t at,
                                       int64_t size, int64_t *result) {
     const Indexing *indexing = call->node->state;
-    if (!((at + 1) & (WATCHED_INDICES - 1)) && !carry_on(current_watch()))
+    if (!((at + 1) & (WATCHED_INDICES - 1)) && !yield_point(current_run_control()))
         return NNHAL_CANCELLED;
     const int64_t index = call->node->inputs[1]->dtype == NNHAL_INT32
                               ? ((const int32_t *)indices)[at]
@@ -94,7 +94,7 @@ static void append(Picked *picked, const int64_t *sizes, int64_t count) {
 static nnhal_status pick_along_axis(Check *check, Indexing *indexing, Picked *picked) {
     const Tensor *x = check->node->inputs[0], *indices = check->node->inputs[1];
     TRY(read_axis(check, &indexing->axis));
-    const Around sizes = around(x, indexing->axis);
+    const AxisSplit sizes = split_at_axis(x, indexing->axis);
     indexing->picks = indices->count;
     indexing->outer = sizes.outer;
     indexing->pitch = sizes.length;
@@ -184,9 +184,9 @@ static void gather_slices(const void *argument, int64_t begin, int64_t end, int 
     for (int64_t count; begin < end; begin += count) {
         const int64_t outer = begin / indexing->picks, first = begin % indexing->picks;
         count = lesser(end - begin, indexing->picks - first);
-        copy_picked(bytes, count, (char *)output(call, 0) + begin * bytes,
-                    (const char *)input(call, 0) + outer * indexing->pitch * bytes,
-                    (const int64_t *)call->scratch + first);
+        copy_gathered(bytes, count, (char *)output(call, 0) + begin * bytes,
+                      (const char *)input(call, 0) + outer * indexing->pitch * bytes,
+                      (const int64_t *)call->scratch + first);
     }
 }
 
@@ -210,8 +210,8 @@ static nnhal_status run_scatter(const Call *call) {
         copy_strided(call, size, 1, &x->count, out, NULL, input(call, 0), NULL);
     const char *updates = input(call, 2);
     for (int64_t i = 0, unwatched = 0; bytes && i < indexing->picks; i++, updates += bytes) {
-        if ((unwatched += bytes + PICK_BYTES) > WATCHED_BYTES) {
-            if (!carry_on(current_watch()))
+        if ((unwatched += bytes + PICK_BYTES) > BYTES_PER_POLL) {
+            if (!yield_point(current_run_control()))
                 return NNHAL_CANCELLED;
             unwatched = 0;
         }

@@ -7,7 +7,7 @@
 #include "kernels/kernels.h"
 #include "memory/arenas.h"
 #include "memory/weights.h"
-#include "threading/pool.h"
+#include "threading/thread_pool.h"
 #include "tuning/choices.h"
 
 typedef struct nnhal_context {
@@ -15,12 +15,12 @@ typedef struct nnhal_context {
     nnhal_preference preference;
     Isa isa;
     const Kernels *kernels;
-    const Pairing *pairing; /* set if products may be in bfloat16 */
+    const Bf16Kernels *bf16; /* set if products may be in bfloat16 */
     const struct QuantizedKernels *quantized;
     Weights weights;
     Arenas arenas;
     Choices choices;
-    Choices shipped; /* those of the partition that is being imported */
+    Choices imported_choices; /* those of the partition that is being imported */
 } Context;
 
 /* One node being checked. See operators/checks.h. */
@@ -75,7 +75,7 @@ typedef struct Operator {
     nnhal_status (*run)(const Call *call);
 
     /* Optional. The layout that an input must have; LAYOUT_DENSE otherwise. */
-    Layout (*demands)(const Node *node, uint32_t input);
+    Layout (*required_layout)(const Node *node, uint32_t input);
     /* Optional. Describes the output as a view of the first input, if it is one. */
     bool (*view)(const Node *node, int64_t *strides, int64_t *start);
 } Operator;
@@ -109,7 +109,7 @@ static inline const float *residual(const Call *call) {
     return node->has_residual ? address(call, node->inputs[node->input_count]) : NULL;
 }
 
-/* The decisions that tuning may overturn. Each is timed given the outcome of those before it. */
+/* The decisions that tuning may reverse. Each is timed given the outcome of those before it. */
 enum {
     DECIDE_WINOGRAD = 1,
     DECIDE_LARGE_TILES = 2,
@@ -119,7 +119,7 @@ enum {
 
 static inline bool decide(Node *node, uint32_t decision, bool usual) {
     node->decisions |= decision;
-    return node->overturned & decision ? !usual : usual;
+    return node->reversed & decision ? !usual : usual;
 }
 
 /* Adds to the node's shared scratch, and gives the offset of the new part. */
@@ -134,6 +134,6 @@ static inline void *worker_scratch(const Call *call, int worker) {
 }
 
 /* Keeps a missing operand missing. */
-static inline const float *advanced(const float *optional, int64_t offset) {
+static inline const float *offset_optional(const float *optional, int64_t offset) {
     return optional ? optional + offset : NULL;
 }

@@ -58,8 +58,8 @@ double counted_taps(const Pool *pool, const Pixel *pixel) {
 static void max_pool_any(nnhal_dtype dtype, void *out, const Taps *taps) {
     const int64_t size = dtype_size(dtype);
     uint64_t least;
-    folds[COMBINE_MAX][dtype](&least, NULL, 0, 0);
-    copy_plane(size, 1, taps->channels, out, 0, 1, &least, 0, 0);
+    reduce_loops[COMBINE_MAX][dtype](&least, NULL, 0, 0);
+    copy_2d(size, 1, taps->channels, out, 0, 1, &least, 0, 0);
     for (Pixel tap = {0}; taps->first && !tap.sample; next_pixel(taps->counts, &tap)) {
         const char *x = taps->first;
         for (int axis = 0; axis < SPATIAL; axis++)

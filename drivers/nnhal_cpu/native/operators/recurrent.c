@@ -3,9 +3,9 @@
 
 #include "operators/checks.h"
 #include "operators/families.h"
-#include "operators/products.h"
-#include "operators/walk.h"
-#include "threading/watch.h"
+#include "operators/gemm.h"
+#include "operators/iterator.h"
+#include "threading/run_control.h"
 
 enum { X, WEIGHTS, RECURRENT, BIAS };
 enum { LSTM_HIDDEN = 4, LSTM_CELL = 5, GRU_RECURRENT_BIAS = 4, GRU_HIDDEN = 5 };
@@ -14,8 +14,8 @@ typedef struct Recurrent {
     int64_t steps, batch, units, width; /* `width` is that of all gates together */
     bool reverse, reset_after;
     double cell_clip;
-    Product given, carried, candidate; /* the last is for a GRU that resets before */
-    int64_t kept;                      /* the offset in scratch of a GRU's recurrent terms */
+    GemmPlan input_gemm, recurrent_gemm, candidate; /* the last is for a GRU that resets before */
+    int64_t kept; /* the offset in scratch of a GRU's recurrent terms */
 } Recurrent;
 
 static nnhal_status check_recurrent(Check *check, int64_t gates, uint32_t first_state) {
@@ -59,35 +59,35 @@ static nnhal_status check_gru(Check *check) {
 
 static nnhal_status plan_recurrent(Node *node, Context *context, nnhal_error *error) {
     Recurrent *r = node->state;
-    const int64_t carried = r->reset_after ? r->width : 2 * r->units;
+    const int64_t columns = r->reset_after ? r->width : 2 * r->units;
     reserve_scratch(node, times(r->steps * r->batch, r->width * FLOAT_BYTES));
     r->kept = reserve_scratch(node, r->batch * r->width * FLOAT_BYTES);
-    r->given = (Product){transposed_factors(1, r->width, last_size(node->inputs[X])), .batches = 1,
-                         .rows = r->steps * r->batch};
-    r->carried =
-        (Product){transposed_factors(1, carried, r->units), .batches = 1, .rows = r->batch};
-    TRY(plan_product(&r->given, node, node->inputs[WEIGHTS], context, error));
-    TRY(plan_product(&r->carried, node, node->inputs[RECURRENT], context, error));
+    r->input_gemm = (GemmPlan){transposed_weights(1, r->width, last_size(node->inputs[X])),
+                               .batches = 1, .rows = r->steps * r->batch};
+    r->recurrent_gemm =
+        (GemmPlan){transposed_weights(1, columns, r->units), .batches = 1, .rows = r->batch};
+    TRY(plan_gemm(&r->input_gemm, node, node->inputs[WEIGHTS], context, error));
+    TRY(plan_gemm(&r->recurrent_gemm, node, node->inputs[RECURRENT], context, error));
     if (r->reset_after)
         return NNHAL_OK;
     r->candidate =
-        (Product){transposed_factors(1, r->units, r->units), .batches = 1, .rows = r->batch};
-    r->candidate.factors.start = carried * r->units;
-    return plan_product(&r->candidate, node, node->inputs[RECURRENT], context, error);
+        (GemmPlan){transposed_weights(1, r->units, r->units), .batches = 1, .rows = r->batch};
+    r->candidate.rhs.start = columns * r->units;
+    return plan_gemm(&r->candidate, node, node->inputs[RECURRENT], context, error);
 }
 
 /* gates = a * weights + bias + addend, where `gates` has rows of all gates. */
-static void project(const Call *call, const Product *product, int weights, const float *a,
+static void project(const Call *call, const GemmPlan *gemm_plan, int weights, const float *a,
                     float *gates, const float *bias, const float *addend) {
     const Gemm whole = {.segments = 1,
                         .a = a,
-                        .a_stride = product->factors.shape.depth,
+                        .a_stride = gemm_plan->rhs.shape.depth,
                         .b.data = input(call, weights),
                         .c = gates,
                         .c_stride = ((const Recurrent *)call->node->state)->width,
                         .bias = bias,
                         .addend = addend};
-    run_product(call, product, &whole, NULL);
+    run_gemm(call, gemm_plan, &whole, NULL);
 }
 
 static void apply(const Call *call, Function function, float *out, const float *x, int64_t count) {
@@ -103,20 +103,21 @@ static void lstm_step(const Call *call, float *gates, const float *before, float
     const Kernels *k = call->kernels;
     const int64_t n = r->units;
     const Activation clip = {FUNCTION_CLAMP, (float)-r->cell_clip, (float)r->cell_clip};
-    project(call, &r->carried, RECURRENT, before, gates, NULL, gates);
+    project(call, &r->recurrent_gemm, RECURRENT, before, gates, NULL, gates);
     float *cell = output(call, 2);
     for (int64_t row = 0; row < r->batch; row++, gates += r->width, cell += n, after += n) {
-        float *admit = gates, *forget = admit + n, *candidate = forget + n, *emit = candidate + n;
-        apply(call, FUNCTION_SIGMOID, admit, admit, 2 * n);
+        float *input_gate = gates, *forget_gate = input_gate + n, *candidate = forget_gate + n,
+              *output_gate = candidate + n;
+        apply(call, FUNCTION_SIGMOID, input_gate, input_gate, 2 * n);
         apply(call, FUNCTION_TANH, candidate, candidate, n);
-        apply(call, FUNCTION_SIGMOID, emit, emit, n);
-        combine(k->multiply, admit, admit, candidate, n);
-        combine(k->multiply, forget, forget, cell, n);
-        combine(k->add, cell, forget, admit, n);
+        apply(call, FUNCTION_SIGMOID, output_gate, output_gate, n);
+        combine(k->multiply, input_gate, input_gate, candidate, n);
+        combine(k->multiply, forget_gate, forget_gate, cell, n);
+        combine(k->add, cell, forget_gate, input_gate, n);
         if (isfinite(clip.b))
             k->activate(&clip, cell, cell, 1, n, 0);
         apply(call, FUNCTION_TANH, after, cell, n);
-        combine(k->multiply, after, after, emit, n);
+        combine(k->multiply, after, after, output_gate, n);
     }
 }
 
@@ -126,7 +127,7 @@ static void gru_step(const Call *call, float *gates, const float *before, float 
     const int64_t n = r->units;
     const float *bias = input(call, GRU_RECURRENT_BIAS);
     float *kept = (float *)(call->scratch + r->kept);
-    project(call, &r->carried, RECURRENT, before, kept, bias, NULL);
+    project(call, &r->recurrent_gemm, RECURRENT, before, kept, bias, NULL);
     for (int64_t row = 0; row < r->batch; row++) {
         float *reset = gates + row * r->width, *past = kept + row * r->width + 2 * n;
         combine(k->add, reset, reset, kept + row * r->width, 2 * n);
@@ -153,12 +154,12 @@ static nnhal_status run_recurrent(const Call *call) {
     const int64_t state = r->batch * r->units;
     float *gates = (float *)call->scratch;
     const float *hidden = input(call, lstm ? LSTM_HIDDEN : GRU_HIDDEN);
-    project(call, &r->given, WEIGHTS, input(call, X), gates, input(call, BIAS), NULL);
+    project(call, &r->input_gemm, WEIGHTS, input(call, X), gates, input(call, BIAS), NULL);
     if (lstm)
         copy_strided(call, FLOAT_BYTES, 1, &state, output(call, 2), NULL, input(call, LSTM_CELL),
                      NULL);
     for (int64_t i = 0; i < r->steps; i++) {
-        if (!carry_on(current_watch()))
+        if (!yield_point(current_run_control()))
             return NNHAL_CANCELLED;
         const int64_t step = r->reverse ? r->steps - 1 - i : i;
         float *after = (float *)output(call, 0) + step * state;

@@ -2,7 +2,7 @@
 
 #include "loops/loops.h"
 #include "operators/families.h"
-#include "operators/walk.h"
+#include "operators/iterator.h"
 
 enum {
     STRIP = 64,
@@ -13,8 +13,8 @@ enum {
 };
 
 static void measure(Reduction *reduction, const Tensor *x) {
-    Around *sizes = &reduction->sizes;
-    *sizes = (Around){1, 1, 1};
+    AxisSplit *sizes = &reduction->sizes;
+    *sizes = (AxisSplit){1, 1, 1};
     for (int axis = 0; axis < x->rank; axis++) {
         const bool reduced = reduction->axes >> axis & 1;
         reduction->scattered |= reduced && x->shape[axis] != 1 && sizes->inner != 1;
@@ -23,9 +23,9 @@ static void measure(Reduction *reduction, const Tensor *x) {
                                : &sizes->inner) *= x->shape[axis];
     }
     if (reduction->scattered)
-        *sizes = (Around){sizes->outer * sizes->inner, sizes->length, 1};
+        *sizes = (AxisSplit){sizes->outer * sizes->inner, sizes->length, 1};
     else if (sizes->length == 1)
-        *sizes = (Around){1, 1, sizes->outer};
+        *sizes = (AxisSplit){1, 1, sizes->outer};
 }
 
 nnhal_status check_reduction(Check *check) {
@@ -73,23 +73,24 @@ void move_reduced_axes_last(const Call *call) {
 
 typedef struct Job {
     const Call *call;
-    Around sizes;
+    AxisSplit sizes;
     Combine combine;
     double divisor;
     const void *x;
 } Job;
 
-static void fold_rows(const void *argument, int64_t begin, int64_t end, int worker) {
+static void reduce_rows(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
     float *out = output(job->call, 0);
     (void)worker;
     for (int64_t i = begin; i < end; i++) {
         const float *row = (const float *)job->x + i * job->sizes.length;
-        out[i] = job->call->kernels->fold_row(job->combine, row, job->sizes.length) / job->divisor;
+        out[i] =
+            job->call->kernels->reduce_row(job->combine, row, job->sizes.length) / job->divisor;
     }
 }
 
-static void fold_strips(const void *argument, int64_t begin, int64_t end, int worker) {
+static void reduce_strips(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
     const int64_t length = job->sizes.length, inner = job->sizes.inner;
     const int64_t strips = ceil_div(inner, STRIP);
@@ -97,14 +98,14 @@ static void fold_strips(const void *argument, int64_t begin, int64_t end, int wo
     for (int64_t count; begin < end; begin += count) {
         const int64_t outer = begin / strips, column = begin % strips * STRIP;
         count = lesser(end - begin, strips - begin % strips);
-        job->call->kernels->fold_columns(job->combine, job->divisor,
-                                         (float *)output(job->call, 0) + outer * inner + column,
-                                         (const float *)job->x + outer * length * inner + column,
-                                         length, lesser(count * STRIP, inner - column), inner);
+        job->call->kernels->reduce_columns(job->combine, job->divisor,
+                                           (float *)output(job->call, 0) + outer * inner + column,
+                                           (const float *)job->x + outer * length * inner + column,
+                                           length, lesser(count * STRIP, inner - column), inner);
     }
 }
 
-static void fold_elements(const void *argument, int64_t begin, int64_t end, int worker) {
+static void reduce_elements(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
     const nnhal_dtype dtype = job->call->node->inputs[0]->dtype;
     const int64_t size = dtype_size(dtype), length = job->sizes.length, inner = job->sizes.inner;
@@ -112,14 +113,14 @@ static void fold_elements(const void *argument, int64_t begin, int64_t end, int 
     for (int64_t i = begin; i < end; i++) {
         void *out = (char *)output(job->call, 0) + i * size;
         const char *x = (const char *)job->x + (i / inner * length * inner + i % inner) * size;
-        folds[job->combine][dtype](out, x, length, inner);
+        reduce_loops[job->combine][dtype](out, x, length, inner);
         if (dtype == NNHAL_FLOAT64)
             *(double *)out /= job->divisor;
     }
 }
 
 static bool is_cut(const Node *node) {
-    const Around sizes = ((const Reduction *)node->state)->sizes;
+    const AxisSplit sizes = ((const Reduction *)node->state)->sizes;
     return node->inputs[0]->dtype == NNHAL_FLOAT32 && node->number != NNHAL_OP_REDUCE_PROD &&
            sizes.outer < PARTS && sizes.length >= LEAST_CUT_LENGTH &&
            sizes.length * sizes.inner >= LEAST_CUT_ELEMENTS;
@@ -134,7 +135,7 @@ static nnhal_status plan_reduction(Node *node, Context *context, nnhal_error *er
 }
 
 /* Leaves [outer, PARTS, inner] partial results. A mean divides here, where it cannot overflow. */
-static void fold_parts(const void *argument, int64_t begin, int64_t end, int worker) {
+static void reduce_parts(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
     const Kernels *kernels = job->call->kernels;
     const int64_t length = job->sizes.length, inner = job->sizes.inner;
@@ -145,17 +146,17 @@ static void fold_parts(const void *argument, int64_t begin, int64_t end, int wor
         const int64_t first = length * i / PARTS, rows = length * (i + 1) / PARTS - first;
         const float *x = (const float *)job->x + first * inner;
         if (inner == 1)
-            parts[i] = kernels->fold_row(job->combine, x, rows) / job->divisor;
+            parts[i] = kernels->reduce_row(job->combine, x, rows) / job->divisor;
         else
-            kernels->fold_columns(job->combine, job->divisor, parts + i * inner, x, rows, inner,
-                                  inner);
+            kernels->reduce_columns(job->combine, job->divisor, parts + i * inner, x, rows, inner,
+                                    inner);
     }
 }
 
 static nnhal_status run_reduction(const Call *call) {
     const Node *node = call->node;
     const Reduction *reduction = node->state;
-    Around sizes = reduction->sizes;
+    AxisSplit sizes = reduction->sizes;
     Job job = {call, sizes, *(const Combine *)node->op->detail,
                node->number == NNHAL_OP_REDUCE_MEAN ? (double)sizes.length : 1,
                reduction->scattered ? call->scratch : input(call, 0)};
@@ -163,18 +164,18 @@ static nnhal_status run_reduction(const Call *call) {
         move_reduced_axes_last(call);
     if (is_cut(node)) {
         parallel_for(call->threads, sizes.outer * PARTS, sizes.length * sizes.inner / PARTS / 2,
-                     fold_parts, &job);
+                     reduce_parts, &job);
         sizes.length = PARTS;
         job = (Job){call, sizes, job.combine, 1, call->scratch + reduction->parts};
     }
     if (node->inputs[0]->dtype != NNHAL_FLOAT32 || job.combine == COMBINE_MUL)
-        parallel_for(call->threads, sizes.outer * sizes.inner, 20 + 2 * sizes.length, fold_elements,
-                     &job);
+        parallel_for(call->threads, sizes.outer * sizes.inner, 20 + 2 * sizes.length,
+                     reduce_elements, &job);
     else if (sizes.inner == 1)
-        parallel_for(call->threads, sizes.outer, 30 + sizes.length / 4, fold_rows, &job);
+        parallel_for(call->threads, sizes.outer, 30 + sizes.length / 4, reduce_rows, &job);
     else
         parallel_for(call->threads, sizes.outer * ceil_div(sizes.inner, STRIP),
-                     100 + sizes.length * STRIP / 4, fold_strips, &job);
+                     100 + sizes.length * STRIP / 4, reduce_strips, &job);
     return NNHAL_OK;
 }
 

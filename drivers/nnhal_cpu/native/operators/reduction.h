@@ -5,7 +5,7 @@
 /* The state of a reduction. */
 typedef struct Reduction {
     uint32_t axes; /* a bit for each */
-    Around sizes;
+    AxisSplit sizes;
     bool scattered; /* kept axes lie between reduced ones; `sizes` is as if those came last */
     int64_t parts;  /* the offset in scratch of partial results */
 } Reduction;

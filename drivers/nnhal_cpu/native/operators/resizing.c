@@ -108,14 +108,14 @@ void resize_row(const Call *call, void *out, const void *x, int64_t size, int64_
         weights[i] = WEIGHTS(deep)[z + i / high->taps] * WEIGHTS(high)[y + i % high->taps];
     }
     if (resize->mode == RESIZE_NEAREST) {
-        copy_picked(channels * size, wide->count, out, sample + offsets[0] * size, OFFSETS(wide));
+        copy_gathered(channels * size, wide->count, out, sample + offsets[0] * size, OFFSETS(wide));
         return;
     }
-    float *blended = worker_scratch(call, worker);
-    call->kernels->blend(blended, (const float *)sample, offsets, weights, taps, 1,
-                         wide->size * channels);
-    call->kernels->blend(out, blended, OFFSETS(wide), WEIGHTS(wide), wide->taps, wide->count,
-                         channels);
+    float *interpolated = worker_scratch(call, worker);
+    call->kernels->interpolate(interpolated, (const float *)sample, offsets, weights, taps, 1,
+                               wide->size * channels);
+    call->kernels->interpolate(out, interpolated, OFFSETS(wide), WEIGHTS(wide), wide->taps,
+                               wide->count, channels);
 }
 
 static void resize_rows(const void *argument, int64_t begin, int64_t end, int worker) {

@@ -6,14 +6,14 @@ static nnhal_status check_softmax(Check *check) {
     const Tensor *x = check->node->inputs[0];
     int axis;
     TRY(read_axis(check, &axis));
-    *(Around *)check->node->state = around(x, axis);
+    *(AxisSplit *)check->node->state = split_at_axis(x, axis);
     check->node->overwrites = 1;
     return require_result(check, x->rank, x->shape);
 }
 
 static void normalize_lines(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
-    const Around *sizes = call->node->state;
+    const AxisSplit *sizes = call->node->state;
     const bool logarithm = call->node->number == NNHAL_OP_LOG_SOFTMAX;
     const int64_t lanes = call->kernels->lanes, strips = ceil_div(sizes->inner, lanes);
     const float *x = input(call, 0);
@@ -31,7 +31,7 @@ static void normalize_lines(const void *argument, int64_t begin, int64_t end, in
 }
 
 static nnhal_status run_softmax(const Call *call) {
-    const Around *sizes = call->node->state;
+    const AxisSplit *sizes = call->node->state;
     parallel_for(call->threads, sizes->outer * ceil_div(sizes->inner, call->kernels->lanes),
                  60 + sizes->length * (sizes->inner == 1 ? 1 : 12), normalize_lines, call);
     return NNHAL_OK;
@@ -44,7 +44,7 @@ static nnhal_status run_softmax(const Call *call) {
      1,                                                                                            \
      FLOATS,                                                                                       \
      HALVES | DOUBLES,                                                                             \
-     .state_size = sizeof(Around),                                                                 \
+     .state_size = sizeof(AxisSplit),                                                              \
      .check = check_softmax,                                                                       \
      .run = run_softmax}
 

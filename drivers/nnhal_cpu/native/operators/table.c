@@ -4,24 +4,24 @@
 static const Operator *const plain_families[] = {
     view_operators,        matrix_operators,
     elementwise_operators, normalization_operators,
-    joining_operators,     attention_operators,
+    concat_pad_operators,  attention_operators,
     convolution_operators, transposed_convolution_operators,
     indexing_operators,    reduction_operators,
-    ordering_operators,    softmax_operators,
+    along_axis_operators,  softmax_operators,
     pooling_operators,     resizing_operators,
     recurrent_operators,   NULL};
 
 /* For nodes that have a quantized input or output. */
 static const Operator *const quantized_families[] = {quantized_convolution_operators,
                                                      quantized_matrix_operators,
-                                                     quantized_pointwise_operators,
+                                                     quantized_elementwise_operators,
                                                      quantized_conversion_operators,
-                                                     quantized_joining_operators,
-                                                     quantized_folding_operators,
+                                                     quantized_concat_operators,
+                                                     quantized_reduction_operators,
                                                      quantized_softmax_operators,
                                                      quantized_resizing_operators,
                                                      quantized_moving_operators,
-                                                     quantized_ordering_operators,
+                                                     quantized_arg_max_operators,
                                                      quantized_transposed_convolution_operators,
                                                      NULL};
 

@@ -1,7 +1,7 @@
 /* Each tap multiplies a run of input pixels, and adds to output pixels that are a stride apart. */
 #include "loops/loops.h"
 #include "operators/families.h"
-#include "operators/products.h"
+#include "operators/gemm.h"
 #include "operators/windows.h"
 
 /* The input pixels that one piece of an output row reads, at most, for each tap. */
@@ -9,7 +9,7 @@ enum { RUN = 96 };
 
 typedef struct Transposed {
     Window window;
-    Factors factors;
+    GemmWeights rhs;
     const float *packed;
     int64_t runs[SPATIAL], column_blocks;
     bool overlaps; /* unless each output is met by exactly one tap */
@@ -28,7 +28,7 @@ static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *e
     const Window *w = &t->window;
     const int64_t taps = product(w->taps, SPATIAL), depth = w->channels / w->groups;
     const int64_t columns = w->out_channels / w->groups;
-    t->factors = (Factors){{NULL, depth, columns, 1, taps * depth},
+    t->rhs = (GemmWeights){{NULL, depth, columns, 1, taps * depth},
                            0,
                            w->groups,
                            columns * taps * depth,
@@ -40,14 +40,14 @@ static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *e
     t->runs[WIDTH] = ceil_div(w->out_sizes[WIDTH], RUN * w->strides[WIDTH]);
     /* One panel at a time keeps deep weights in cache from one row to the next. */
     t->column_blocks = taps * depth > DEPTH_BLOCK ? ceil_div(columns, context->kernels->panel) : 1;
-    TRY(cache_factors(context, &t->factors, node->inputs[1], &t->packed, error));
+    TRY(cache_gemm_weights(context, &t->rhs, node->inputs[1], &t->packed, error));
     for (int axis = 0; axis < SPATIAL; axis++)
         t->overlaps |= w->taps[axis] != w->strides[axis] || w->dilations[axis] != 1 ||
                        w->before[axis] || w->out_sizes[axis] != w->sizes[axis] * w->strides[axis];
-    node->worker_scratch = paired_bytes(context->kernels, &t->factors, RUN);
+    node->worker_scratch = bf16_bytes(context->kernels, &t->rhs, RUN);
     if (!t->packed)
         reserve_scratch(node, w->groups * taps * FLOAT_BYTES *
-                                  packed_count(context->kernels, &t->factors.shape));
+                                  packed_count(context->kernels, &t->rhs.shape));
     return NNHAL_OK;
 }
 
@@ -60,12 +60,12 @@ static int64_t source_index(const Window *w, int axis, int64_t at, int64_t tap) 
 
 /* `whole` has the sample's input, the output row and the first tap's weights. */
 static void add_taps(const Call *call, const Gemm *whole, const Pixel *run, Range outputs,
-                     float *pairs) {
+                     float *bf16_scratch) {
     const Transposed *t = call->node->state;
     const Window *w = &t->window;
-    const int64_t stride = w->strides[WIDTH], weights = factor_count(call->kernels, &t->factors);
+    const int64_t stride = w->strides[WIDTH], weights = packed_matrix_size(call->kernels, &t->rhs);
     const float *packed = whole->packed;
-    Range paired = {0};
+    Range converted = {0};
     for (Pixel tap = {0}; !tap.sample; next_pixel(w->taps, &tap), packed += weights) {
         const int64_t z = source_index(w, DEPTH, run->at[DEPTH], tap.at[DEPTH]);
         const int64_t y = source_index(w, HEIGHT, run->at[HEIGHT], tap.at[HEIGHT]);
@@ -76,24 +76,24 @@ static void add_taps(const Call *call, const Gemm *whole, const Pixel *run, Rang
         if (z < 0 || y < 0 || gemm.rows <= 0)
             continue;
         const int64_t pixel = (z * w->sizes[HEIGHT] + y) * w->sizes[WIDTH] + first;
-        gemm.a = advanced(whole->a, pixel * w->channels);
+        gemm.a = offset_optional(whole->a, pixel * w->channels);
         gemm.packed = packed;
         gemm.c = whole->c + (first * stride + shift) * w->out_channels;
         gemm.addend = t->overlaps ? gemm.c : NULL;
-        if (t->factors.paired) {
-            pair_left(call->kernels, &gemm, pairs,
-                      paired.begin == pixel && paired.end == pixel + gemm.rows);
-            paired = (Range){pixel, pixel + gemm.rows};
+        if (t->rhs.in_bf16) {
+            convert_lhs_to_bf16(call->kernels, &gemm, bf16_scratch,
+                                converted.begin == pixel && converted.end == pixel + gemm.rows);
+            converted = (Range){pixel, pixel + gemm.rows};
         }
         call->kernels->gemm(&gemm);
     }
 }
 
-static void spread_runs(const void *argument, int64_t begin, int64_t end, int worker) {
+static void convolve_runs(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
     const Transposed *t = call->node->state;
     const Window *w = &t->window;
-    const Matrix *b = &t->factors.shape;
+    const Matrix *b = &t->rhs.shape;
     const int64_t runs = w->batch * product(t->runs, SPATIAL), span = RUN * w->strides[WIDTH];
     const int64_t block = t->column_blocks > 1 ? call->kernels->panel : b->columns;
     const float *packed = t->packed ? t->packed : (const float *)call->scratch,
@@ -107,24 +107,25 @@ static void spread_runs(const void *argument, int64_t begin, int64_t end, int wo
                                lesser(w->out_sizes[WIDTH], (run.at[WIDTH] + 1) * span)};
         Gemm whole = {
             .segments = 1,
-            .a = advanced(input(call, 0),
-                          run.sample * product(w->sizes, SPATIAL) * w->channels + group * b->depth),
+            .a = offset_optional(input(call, 0),
+                                 run.sample * product(w->sizes, SPATIAL) * w->channels +
+                                     group * b->depth),
             .a_stride = w->channels,
             .b = {.depth = b->depth, .columns = lesser(block, b->columns - column)},
-            .packed = packed + group * t->factors.taps * factor_count(call->kernels, &t->factors) +
-                      column * packed_shape(&t->factors).depth,
+            .packed = packed + group * t->rhs.taps * packed_matrix_size(call->kernels, &t->rhs) +
+                      column * packed_shape(&t->rhs).depth,
             .c = (float *)output(call, 0) + row * w->out_sizes[WIDTH] * w->out_channels + channel,
             .c_stride = w->strides[WIDTH] * w->out_channels};
         if (!t->overlaps) {
-            whole.bias = advanced(bias, channel);
+            whole.bias = offset_optional(bias, channel);
             whole.activation = call->node->activation;
             add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
             continue;
         }
         float *out = whole.c + outputs.begin * w->out_channels;
         const int64_t count = outputs.end - outputs.begin;
-        copy_plane(FLOAT_BYTES, count, whole.b.columns, out, w->out_channels, 1,
-                   bias ? bias + channel : &(float){0}, 0, bias != NULL);
+        copy_2d(FLOAT_BYTES, count, whole.b.columns, out, w->out_channels, 1,
+                bias ? bias + channel : &(float){0}, 0, bias != NULL);
         add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
         call->kernels->activate(&call->node->activation, out, out, count, whole.b.columns,
                                 w->out_channels);
@@ -135,11 +136,11 @@ static nnhal_status run_transposed(const Call *call) {
     const Transposed *t = call->node->state;
     const Window *w = &t->window;
     if (!t->packed)
-        pack_factors(call->context, &t->factors, input(call, 1), (float *)call->scratch);
+        pack_gemm_weights(call->context, &t->rhs, input(call, 1), (float *)call->scratch);
     const int64_t pieces = w->groups * t->column_blocks * w->batch * product(t->runs, SPATIAL);
     const int64_t cycles = times(call->node->inputs[1]->count / call->kernels->lanes + 1,
                                  w->batch * product(w->sizes, SPATIAL));
-    parallel_for(call->threads, pieces, 200 + cycles / pieces, spread_runs, call);
+    parallel_for(call->threads, pieces, 200 + cycles / pieces, convolve_runs, call);
     return NNHAL_OK;
 }
 

@@ -2,7 +2,7 @@
  * their readers cannot take a view. */
 #include "operators/checks.h"
 #include "operators/families.h"
-#include "operators/walk.h"
+#include "operators/iterator.h"
 
 static nnhal_status check_shape(Check *check) {
     int64_t shape[MAX_RANK];
@@ -126,7 +126,7 @@ static nnhal_status run_copy(const Call *call) {
     return NNHAL_OK;
 }
 
-static Layout demands(const Node *node, uint32_t input) {
+static Layout required_layout(const Node *node, uint32_t input) {
     (void)node, (void)input;
     return LAYOUT_ANY;
 }
@@ -140,7 +140,7 @@ static Layout demands(const Node *node, uint32_t input) {
      .state_size = state,                                                                          \
      .check = check_##name,                                                                        \
      .run = run_copy,                                                                              \
-     .demands = demands,                                                                           \
+     .required_layout = required_layout,                                                           \
      .view = view_##name}
 
 const Operator view_operators[] = {VIEW(NNHAL_OP_RESHAPE, reshape, 0),

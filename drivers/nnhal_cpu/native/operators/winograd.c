@@ -24,7 +24,7 @@ static int64_t tile_count(const Window *w, int64_t side) {
     return w->batch * ceil_div(w->out_sizes[HEIGHT], side) * ceil_div(w->out_sizes[WIDTH], side);
 }
 
-static bool pays_off(const Window *w, int64_t side) {
+static bool is_profitable(const Window *w, int64_t side) {
     const int64_t tiles = tile_count(w, side);
     const bool light = w->channels * w->out_channels <= LIGHT_FILTERS;
     return tiles >= (light ? LEAST_TILES : LEAST_HEAVY_TILES * side / 2) &&
@@ -33,7 +33,7 @@ static bool pays_off(const Window *w, int64_t side) {
 
 static int64_t points(const Convolution *conv) { return (conv->side + 2) * (conv->side + 2); }
 
-static bool suits(Node *node, const Context *context) {
+static bool is_applicable(Node *node, const Context *context) {
     const Window *w = &((const Convolution *)node->state)->window;
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
         if (w->taps[axis] != 3 || w->strides[axis] != 1 || w->dilations[axis] != 1)
@@ -42,7 +42,8 @@ static bool suits(Node *node, const Context *context) {
         lesser(w->channels, w->out_channels) < LEAST_CHANNELS)
         return false;
     /* Small tiles save no more than bfloat16 does, and read over three times its weights. */
-    return decide(node, DECIDE_WINOGRAD, pays_off(w, 4) || (!context->pairing && pays_off(w, 2)));
+    return decide(node, DECIDE_WINOGRAD,
+                  is_profitable(w, 4) || (!context->bf16 && is_profitable(w, 2)));
 }
 
 typedef struct Packing {
@@ -66,14 +67,14 @@ static void pack_panels(const void *argument, int64_t begin, int64_t end, int wo
 }
 
 /* In a worker's scratch: the block that it has transformed, its inputs, then its products. */
-typedef struct Layers {
+typedef struct ScratchLayout {
     int64_t depth, input_stride, product_stride;
-} Layers;
+} ScratchLayout;
 
-static Layers layers_of(const Convolution *conv, const Kernels *kernels) {
+static ScratchLayout scratch_layout(const Convolution *conv, const Kernels *kernels) {
     const int64_t depth = round_up(conv->window.channels, kernels->lanes);
     const int64_t tiles = ceil_div(conv->tiles, conv->tile_blocks);
-    return (Layers){depth, tiles * depth + SKEW, tiles * kernels->panel + SKEW};
+    return (ScratchLayout){depth, tiles * depth + SKEW, tiles * kernels->panel + SKEW};
 }
 
 static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
@@ -83,7 +84,7 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     const Tensor *weights = node->inputs[1];
     const int64_t panels = ceil_div(w->out_channels, kernels->panel);
     const int64_t columns = round_up(w->out_channels, kernels->lanes);
-    conv->side = decide(node, DECIDE_LARGE_TILES, pays_off(w, 4)) ? 4 : 2;
+    conv->side = decide(node, DECIDE_LARGE_TILES, is_profitable(w, 4)) ? 4 : 2;
     conv->tiles = tile_count(w, conv->side);
     const WeightKey key = {weights->constant_id, (uintptr_t)pack_panels,
                            .bytes = points(conv) * w->channels * columns * FLOAT_BYTES};
@@ -105,10 +106,10 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     node->overwrites = 0;
     TRY(plan_indirect(node, NULL, context, error));
     conv->spare = reserve_scratch(node, w->channels * FLOAT_BYTES);
-    const Layers layers = layers_of(conv, kernels);
+    const ScratchLayout layout = scratch_layout(conv, kernels);
     node->worker_scratch = greater(
         node->worker_scratch,
-        CACHE_LINE + points(conv) * (layers.input_stride + layers.product_stride) * FLOAT_BYTES);
+        CACHE_LINE + points(conv) * (layout.input_stride + layout.product_stride) * FLOAT_BYTES);
     return NNHAL_OK;
 }
 
@@ -116,7 +117,7 @@ typedef struct Job {
     const Call *call;
     const Convolution *conv;
     const Window *window;
-    Layers layers;
+    ScratchLayout layout;
     int64_t grid[SPATIAL], panels;
     atomic_bool *overflowed;
 } Job;
@@ -137,8 +138,8 @@ static void transform_inputs(const Job *job, Range tiles, float *inputs) {
                 *pixel++ = (uint64_t)row < (uint64_t)height && (uint64_t)column < (uint64_t)width
                                ? x + ((tile.sample * height + row) * width + column) * w->channels
                                : zeros;
-        job->call->kernels->winograd_input(side, inputs + (i - tiles.begin) * job->layers.depth,
-                                           job->layers.input_stride, pixels, w->channels);
+        job->call->kernels->winograd_input(side, inputs + (i - tiles.begin) * job->layout.depth,
+                                           job->layout.input_stride, pixels, w->channels);
     }
 }
 
@@ -150,13 +151,13 @@ static void multiply(const Job *job, Range tiles, Range columns, const float *in
     Gemm gemm = {
         .rows = tiles.end - tiles.begin,
         .segments = 1,
-        .a_stride = job->layers.depth,
+        .a_stride = job->layout.depth,
         .b = {.depth = channels, .columns = round_up(columns.end - columns.begin, kernels->lanes)},
         .packed = packed + columns.begin * points(job->conv) * channels,
         .c_stride = kernels->panel};
     for (int point = 0; point < points(job->conv); point++, gemm.packed = gemm.upcoming) {
-        gemm.a = inputs + point * job->layers.input_stride;
-        gemm.c = products + point * job->layers.product_stride;
+        gemm.a = inputs + point * job->layout.input_stride;
+        gemm.c = products + point * job->layout.product_stride;
         gemm.upcoming = gemm.packed + channels * gemm.b.columns;
         kernels->gemm(&gemm);
     }
@@ -168,11 +169,11 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
     const Activation *activation = &call->node->activation;
     const int64_t side = job->conv->side;
     const bool clamps = activation->function == FUNCTION_CLAMP;
-    WinogradTile out = {.product_stride = job->layers.product_stride,
+    WinogradTile out = {.product_stride = job->layout.product_stride,
                         .row_stride = w->out_sizes[WIDTH] * w->out_channels,
                         .pixel_stride = w->out_channels,
                         .columns = columns.end - columns.begin,
-                        .bias = advanced(input(call, 2), columns.begin),
+                        .bias = offset_optional(input(call, 2), columns.begin),
                         .low = clamps ? activation->a : -INFINITY,
                         .high = clamps ? activation->b : INFINITY};
     Pixel tile = pixel_at(job->grid, tiles.begin);
@@ -182,7 +183,7 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
                                left * out.pixel_stride + columns.begin;
         out.products = products + (i - tiles.begin) * call->kernels->panel;
         out.out = (float *)output(call, 0) + corner;
-        out.residual = advanced(residual(call), corner);
+        out.residual = offset_optional(residual(call), corner);
         out.height = lesser(side, w->out_sizes[HEIGHT] - top);
         out.width = lesser(side, w->out_sizes[WIDTH] - left);
         if (!call->kernels->winograd_output(side, &out))
@@ -200,7 +201,7 @@ static void convolve_blocks(const void *argument, int64_t begin, int64_t end, in
     const int64_t count = job->conv->tiles, panel = job->call->kernels->panel;
     int64_t *transformed = worker_scratch(job->call, worker);
     float *inputs = (float *)((char *)transformed + CACHE_LINE);
-    float *products = inputs + points(job->conv) * job->layers.input_stride;
+    float *products = inputs + points(job->conv) * job->layout.input_stride;
     for (int64_t i = begin; i < end; i++) {
         const int64_t block = i / job->panels, column = i % job->panels * panel;
         const Range tiles = {count * block / blocks, count * (block + 1) / blocks};
@@ -221,7 +222,7 @@ static void run(const Call *call) {
         call,
         conv,
         w,
-        layers_of(conv, call->kernels),
+        scratch_layout(conv, call->kernels),
         {1, ceil_div(w->out_sizes[HEIGHT], conv->side), ceil_div(w->out_sizes[WIDTH], conv->side)},
         ceil_div(w->out_channels, call->kernels->panel),
         &overflowed};
@@ -229,10 +230,10 @@ static void run(const Call *call) {
     for (int worker = 0; worker < call->threads; worker++)
         *(int64_t *)worker_scratch(call, worker) = -1;
     parallel_for(call->threads, conv->tile_blocks * job.panels,
-                 2 * points(conv) * job.layers.input_stride, convolve_blocks, &job);
+                 2 * points(conv) * job.layout.input_stride, convolve_blocks, &job);
     /* The transforms would spread one infinity or NaN over a whole tile. */
     if (overflowed)
         indirect_method.run(call);
 }
 
-const Method winograd_method = {suits, plan, run};
+const Method winograd_method = {is_applicable, plan, run};

@@ -2,8 +2,8 @@
  * tensor that this removes is still rounded as if it were stored. */
 #include <string.h>
 
-#include "operators/quantized/factors.h"
-#include "operators/quantized/pointwise.h"
+#include "operators/quantized/elementwise.h"
+#include "operators/quantized/gemm_weights.h"
 #include "rewrite/rewrite.h"
 
 enum { LEVELS = 256 };
@@ -11,9 +11,11 @@ enum { LEVELS = 256 };
 /* Beyond this ratio of scales, the fused addition would lose a noticeable part of a step. */
 static const float GREATEST_RATIO = 256;
 
-static bool is_bytes(const Tensor *tensor) { return is_coded(tensor, BYTE_TYPES); }
+static bool is_bytes(const Tensor *tensor) { return is_per_tensor(tensor, BYTE_TYPES); }
 
-static uint8_t *levels_of(const Node *node) { return ((Pointwise *)node->state)->table.levels; }
+static uint8_t *levels_of(const Node *node) {
+    return ((QuantizedElementwise *)node->state)->table.levels;
+}
 
 static Node *table_before(const Tensor *tensor) {
     return tensor->producer && tensor->producer->op == &table_operator ? tensor->producer : NULL;
@@ -28,7 +30,7 @@ static bool is_scalar(const Tensor *tensor) { return tensor->constant_id && tens
 /* The tensor of bytes that the node is a function of, perhaps through other tables, or NULL. */
 static Tensor *sole_argument(const Node *node) {
     Tensor *root = NULL;
-    if (!(node->op->flags & IS_POINTWISE) || !is_bytes(node->outputs[0]))
+    if (!(node->op->flags & IS_ELEMENTWISE) || !is_bytes(node->outputs[0]))
         return NULL;
     for (uint32_t i = 0; i < node->input_count; i++) {
         Tensor *x = node->inputs[i];
@@ -46,14 +48,14 @@ static void tabulate(Graph *graph, Node *node, Tensor *root) {
     for (int level = 0; level < LEVELS; level++)
         identity[level] = (uint8_t)level;
     Plane planes[3] = {plane_of(node->outputs[0], levels_of(node), 0)};
-    planes[0].coding.flip = 0;
+    planes[0].quant.flip = 0;
     for (uint32_t i = 0; i < node->input_count; i++) {
         Tensor *x = node->inputs[i];
         const Node *before = table_before(x);
         Plane *plane = &planes[1 + i];
         *plane = plane_of(x, is_scalar(x) ? x->constant : before ? levels_of(before) : identity, 0);
         plane->repeats = is_scalar(x);
-        plane->coding.flip = is_scalar(x) ? plane->coding.flip : 0;
+        plane->quant.flip = is_scalar(x) ? plane->quant.flip : 0;
         if (!--x->readers && before) {
             graph->steps[before->step] = NULL;
             root->readers--;
@@ -96,7 +98,8 @@ static void fuse_table(Graph *graph, const Node *table) {
     Epilogue *epilogue = source->state;
     const uint8_t *levels = levels_of(table);
     if (is_clamp(levels)) {
-        Levels *range = source->has_residual ? &epilogue->finish.sum : &epilogue->finish.own;
+        Levels *range =
+            source->has_residual ? &epilogue->output_stage.sum : &epilogue->output_stage.own;
         range->low = levels[range->low];
         range->high = levels[range->high];
     } else {
@@ -112,10 +115,11 @@ static void fuse_addition(Graph *graph, const Node *add) {
     int side = 0;
     if (!is_bytes(y))
         return;
-    const Coding sum = coding_of(y);
+    const QuantParams sum = quant_params_of(y);
     for (int i = 0; i < 2; i++) {
         const Tensor *x = add->inputs[i];
-        if (!is_bytes(x) || x->count != y->count || coding_of(x).scale > GREATEST_RATIO * sum.scale)
+        if (!is_bytes(x) || x->count != y->count ||
+            quant_params_of(x).scale > GREATEST_RATIO * sum.scale)
             return;
         Node *source = open_product(x);
         if (source && ((const Epilogue *)source->state)->takes_residual &&
@@ -127,14 +131,16 @@ static void fuse_addition(Graph *graph, const Node *add) {
     if (!best)
         return;
     Epilogue *epilogue = best->state;
-    Finish *finish = &epilogue->finish;
-    const Coding own = coding_of(add->inputs[side]), other = coding_of(add->inputs[1 - side]);
-    finish->sum = (Levels){sum.zero, 0, UINT8_MAX};
-    finish->own_scale = own.scale / sum.scale;
-    finish->residual_scale = other.scale / sum.scale;
+    OutputStage *output_stage = &epilogue->output_stage;
+    const QuantParams own = quant_params_of(add->inputs[side]),
+                      other = quant_params_of(add->inputs[1 - side]);
+    output_stage->sum = (Levels){sum.zero, 0, UINT8_MAX};
+    output_stage->own_scale = own.scale / sum.scale;
+    output_stage->residual_scale = other.scale / sum.scale;
     /* A fused clamp may have left the levels as they were and given them another zero point. */
-    finish->residual_offset = (float)(finish->own.zero - own.zero) * finish->own_scale -
-                              (float)other.zero * finish->residual_scale;
+    output_stage->residual_offset =
+        (float)(output_stage->own.zero - own.zero) * output_stage->own_scale -
+        (float)other.zero * output_stage->residual_scale;
     epilogue->takes_residual = false;
     best->has_residual = true;
     best->inputs[best->input_count] = add->inputs[1 - side];
@@ -153,7 +159,7 @@ void fuse_quantized_epilogues(Graph *graph) {
         const Node *node = graph->steps[step];
         if (node && node->op == &table_operator)
             fuse_table(graph, node);
-        else if (node && node->op->flags & IS_POINTWISE && node->number == NNHAL_OP_ADD)
+        else if (node && node->op->flags & IS_ELEMENTWISE && node->number == NNHAL_OP_ADD)
             fuse_addition(graph, node);
     }
 }

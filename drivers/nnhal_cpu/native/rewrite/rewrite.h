@@ -8,13 +8,13 @@ void fuse_epilogues(Graph *graph);
 void fuse_quantized_epilogues(Graph *graph);
 
 /* Makes uint8 of the quantized int8 tensors that stay inside the partition, as products read it. */
-nnhal_status drop_signs(Graph *graph, nnhal_error *error);
+nnhal_status convert_int8_to_uint8(Graph *graph, nnhal_error *error);
 
 /* Removes the movement operators whose readers can work on a view of their input. */
 nnhal_status form_views(Graph *graph, nnhal_error *error);
 
 /* Closes the gaps that the others leave, and drops the nodes that have nothing to compute. */
-void drop_idle_steps(Graph *graph);
+void remove_dead_steps(Graph *graph);
 
 /* After planning: joins operators on large images into chains. See operators/chain.h. */
 nnhal_status form_chains(Graph *graph, int threads, nnhal_error *error);

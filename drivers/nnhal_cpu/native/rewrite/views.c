@@ -1,14 +1,14 @@
 #include "operators/operator.h"
 #include "rewrite/rewrite.h"
 
-static void gather_demands(Graph *graph) {
+static void gather_layout(Graph *graph) {
     for (uint32_t i = 0; i < graph->output_count; i++)
         graph->outputs[i]->layout = LAYOUT_DENSE;
     for (uint32_t step = 0; step < graph->step_count; step++) {
         const Node *node = graph->steps[step];
         for (uint32_t i = 0; node && i < read_count(node); i++) {
-            bool lenient = node->op->demands && i < node->input_count;
-            Layout layout = lenient ? node->op->demands(node, i) : LAYOUT_DENSE;
+            bool lenient = node->op->required_layout && i < node->input_count;
+            Layout layout = lenient ? node->op->required_layout(node, i) : LAYOUT_DENSE;
             if (layout > node->inputs[i]->layout)
                 node->inputs[i]->layout = layout;
         }
@@ -70,7 +70,7 @@ static nnhal_status form_view(Graph *graph, const Node *node, nnhal_error *error
 }
 
 nnhal_status form_views(Graph *graph, nnhal_error *error) {
-    gather_demands(graph);
+    gather_layout(graph);
     for (uint32_t step = 0; step < graph->step_count; step++) {
         const Node *node = graph->steps[step];
         if (node && node->op->view && node->outputs[0]->count)

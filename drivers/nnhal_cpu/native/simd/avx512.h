@@ -55,13 +55,13 @@ INLINE Mask v_equal(Vec a, Vec b) { return _mm512_cmp_ps_mask(a, b, _CMP_EQ_OQ);
 INLINE Vec v_select(Mask mask, Vec yes, Vec no) { return _mm512_mask_blend_ps(mask, no, yes); }
 
 /* With AVX-512 BF16, which the driver asks the processor about before it runs any of this. */
-#define HAS_PAIRS
-INLINE Vec v_dot_pairs(Vec a, Vec b, Vec sums) {
+#define HAS_BF16
+INLINE Vec v_dot_bf16(Vec a, Vec b, Vec sums) {
     ACCUMULATE(vdpbf16ps, sums, a, b);
     return sums;
 }
 
-INLINE Vec v_round_pairs(Vec first, Vec second) {
+INLINE Vec v_pack_bf16(Vec first, Vec second) {
     Vec pairs = second;
     ACCUMULATE(vcvtne2ps2bf16, pairs, second, first);
     return pairs;

@@ -9,7 +9,7 @@
 
 /* A function is one long chain of dependent instructions, so kernels send this many vectors through
  * it side by side. */
-enum { ABREAST = 4 };
+enum { INTERLEAVED = 4 };
 
 INLINE Vec horner(Vec x, const float *coefficients, int count) {
     Vec result = v_set(coefficients[0]);

@@ -7,8 +7,8 @@
  * accumulators, as many as the registers allow. v_kept holds a value in a register, where the
  * compiler would load it again for each use. v_accumulate is v_fma for the sums of a tile.
  *
- * With HAS_PAIRS, a lane may also hold two bfloat16. v_round_pairs rounds the elements of two
- * vectors into one, in order, and v_dot_pairs adds to each lane the two products of its pairs. */
+ * With HAS_BF16, a lane may also hold two bfloat16. v_pack_bf16 rounds the elements of two
+ * vectors into one, in order, and v_dot_bf16 adds to each lane the two products of its pairs. */
 #pragma once
 
 #include <string.h>
@@ -19,7 +19,7 @@
 #define UNROLL _Pragma("GCC unroll 32")
 /* Keeps one running pointer in an unrolled loop, where the compiler would spill an offset for each
  * turn. */
-#define RUNNING(pointer) __asm__("" : "+r"(pointer))
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
 
 #if defined(FOR_AVX512)
 #include "simd/avx512.h"
@@ -39,9 +39,9 @@ typedef int32_t Ints __attribute__((vector_size(sizeof(Vec))));
 /* Follows the loop that adds to a tile's sums. Without it, GCC may keep a second copy of each sum
  * for the code after the loop, and spill those in every step. */
 #ifdef IN_REGISTER
-#define SETTLE IN_REGISTER
+#define KEEP_IN_REGISTER IN_REGISTER
 #else
-#define SETTLE(sum) (void)(sum)
+#define KEEP_IN_REGISTER(sum) (void)(sum)
 #endif
 
 #ifndef HAS_V_ACCUMULATE

@@ -1,11 +1,11 @@
-/* Which of a plan's usual decisions a context overturns, for each kind of node. */
+/* Which of a plan's usual decisions a context reverses, for each kind of node. */
 #pragma once
 
 #include "base/sizes.h"
 
 typedef struct Choice {
     uint64_t operation; /* its digest */
-    uint64_t overturned;
+    uint64_t reversed;
 } Choice;
 
 typedef struct Choices {

@@ -1,6 +1,6 @@
 /* Depthwise convolution of bytes in float32, which holds such short sums exactly. Without products
  * of bytes this takes the fewest instructions, since nothing has to be zipped. */
-#include "kernels/quantized/grids.h"
+#include "kernels/quantized/dynamic_quantization.h"
 #include "kernels/quantized/tile.h"
 
 enum { DOWN, ACROSS };
@@ -22,7 +22,8 @@ static void fill_padding(const Patch *p) {
 INLINE void widen_as(Reading reading, const Patch *p, int64_t column, int columns, int vectors) {
     const int64_t size = reading < READ_MULTIPLIED ? 1 : FLOAT_BYTES, pitch = p->pitches[ACROSS];
     const int64_t pixels = p->end[ACROSS] - p->begin[ACROSS];
-    const Grid grid = p->grid ? *p->grid : (Grid){0};
+    const DynamicParams dynamic_params =
+        p->dynamic_params ? *p->dynamic_params : (DynamicParams){0};
     for (int64_t line = p->begin[DOWN]; line < p->end[DOWN]; line++) {
         const char *x = p->x + (line - p->begin[DOWN]) * p->pitches[DOWN] + column * size;
         float *out = p->floats + (line * p->sizes[ACROSS] + p->begin[ACROSS]) * PANEL;
@@ -31,8 +32,8 @@ INLINE void widen_as(Reading reading, const Patch *p, int64_t column, int column
                 const int n = lanes_used(columns, v, vectors);
                 const Ints whole =
                     size == 1 ? i_load_bytes(x + v * LANES, n) ^ (reading == READ_FLIPPED) * 0x80
-                              : steps_on(&grid, reading == READ_DIVIDED,
-                                         v_load_part((const float *)x + v * LANES, n));
+                              : quantize_steps(&dynamic_params, reading == READ_DIVIDED,
+                                               v_load_part((const float *)x + v * LANES, n));
                 v_store(out + v * LANES, to_floats(whole));
             }
         }
@@ -40,9 +41,9 @@ INLINE void widen_as(Reading reading, const Patch *p, int64_t column, int column
 }
 
 INLINE void widen(const Patch *p, int64_t column, int columns, int vectors) {
-    if (p->grid && p->grid->divides)
+    if (p->dynamic_params && p->dynamic_params->divides)
         widen_as(READ_DIVIDED, p, column, columns, vectors);
-    else if (p->grid)
+    else if (p->dynamic_params)
         widen_as(READ_MULTIPLIED, p, column, columns, vectors);
     else if (p->flips)
         widen_as(READ_FLIPPED, p, column, columns, vectors);
@@ -89,26 +90,26 @@ INLINE void sum_tile(Sums sums, const Patch *p, const Block *block, const float 
 }
 
 /* Whole vectors of bytes are stored at once. Other sums go to `kept`. */
-INLINE void convolve_tile(const Patch *p, const Block *block, const Ends *ends, Ints *kept,
-                          const float *x, int64_t row, int taps, int stride, int rows,
+INLINE void convolve_tile(const Patch *p, const Block *block, const TileEpilogue *epilogue,
+                          Ints *kept, const float *x, int64_t row, int taps, int stride, int rows,
                           int vectors) {
     Sums sums;
     sum_tile(sums, p, block, x, taps, stride, rows, vectors);
     if (kept)
         EACH_SUM kept[r * TILE_VECTORS + v] = sums[r][v];
     else
-        store_bytes(sums, block, ends, row, false, rows, vectors);
+        store_bytes(sums, block, epilogue, row, false, rows, vectors);
 }
 
 INLINE void convolve_as(Patch p, Block block, bool stores, int taps, int stride, int vectors) {
-    const Finish finish = *block.finish;
-    const Ends ends = {&finish, ENDING_BYTES, FORM_FLOATS, false, NULL, 0};
+    const OutputStage output_stage = *block.output_stage;
+    const TileEpilogue epilogue = {&output_stage, OUTPUT_BYTES, FORM_FLOATS, false, NULL, 0};
     const int64_t hop = (taps ? stride : p.strides[ACROSS]) * PANEL;
     Ints kept[MOST_ROWS * TILE_VECTORS];
     const Block given = block;
     block.columns = vectors * LANES;
 #define TILE(rows)                                                                                 \
-    convolve_tile(&p, &block, &ends, stores ? NULL : kept + i * TILE_VECTORS, x + i * hop,         \
+    convolve_tile(&p, &block, &epilogue, stores ? NULL : kept + i * TILE_VECTORS, x + i * hop,     \
                   row + i, taps, stride, rows, vectors)
     for (int64_t line = 0; line < p.outputs[DOWN]; line++) {
         const float *x = p.floats + line * p.strides[DOWN] * p.sizes[ACROSS] * PANEL;
@@ -121,9 +122,10 @@ INLINE void convolve_as(Patch p, Block block, bool stores, int taps, int stride,
         for (; i < count; i++)
             TILE(1);
         if (!stores)
-            KERNEL(end_rows)(kept, &given,
-                             &(Ends){given.finish, finish.ending, FORM_FLOATS, false, p.grid, 0},
-                             row, count);
+            KERNEL(store_rows)(kept, &given,
+                               &(TileEpilogue){given.output_stage, output_stage.output_mode,
+                                               FORM_FLOATS, false, p.dynamic_params, 0},
+                               row, count);
     }
 }
 
@@ -144,7 +146,8 @@ static void convolve(const Patch *p, const Block *block) {
 #define PICK(count, stride)                                                                        \
     else if (p->taps[ACROSS] == count && p->strides[ACROSS] == stride &&                           \
              p->dilations[ACROSS] == 1) store_##count##_##stride(p, block);
-    if (MULTIPLIES_BYTES || block->finish->ending != ENDING_BYTES || block->columns % LANES)
+    if (MULTIPLIES_BYTES || block->output_stage->output_mode != OUTPUT_BYTES ||
+        block->columns % LANES)
         keep_any(p, block);
     EACH_WINDOW(PICK)
     else store_any(p, block);

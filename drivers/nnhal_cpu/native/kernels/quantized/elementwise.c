@@ -1,57 +1,58 @@
 #include <math.h>
 
-#include "kernels/quantized/coding.h"
+#include "kernels/quantized/load_store.h"
 
 INLINE Vec load_plane(Storage storage, const Plane *plane, int64_t row, int64_t column, int count) {
     if (plane->repeats)
-        return v_set(load_steps(storage, &plane->coding, plane->data, row * plane->stride, 1)[0]);
-    return load_steps(storage, &plane->coding, plane->data, row * plane->stride + column, count);
+        return v_set(load_steps(storage, &plane->quant, plane->data, row * plane->stride, 1)[0]);
+    return load_steps(storage, &plane->quant, plane->data, row * plane->stride + column, count);
 }
 
 INLINE void store_plane(Storage storage, const Plane *plane, int64_t row, int64_t column, Vec steps,
                         int count) {
-    store_steps(storage, &plane->coding, plane->data, row * plane->stride + column, steps, count);
+    store_steps(storage, &plane->quant, plane->data, row * plane->stride + column, steps, count);
 }
 
 /* Floats are divided by the scale: its reciprocal would move results that lie halfway. */
-INLINE void recode_as(Storage to, Storage from, Plane out, Plane x, int64_t rows, int64_t columns) {
-    const float ratio = scale_ratio(&x.coding, &out.coding);
+INLINE void requantize_as(Storage to, Storage from, Plane out, Plane x, int64_t rows,
+                          int64_t columns) {
+    const float ratio = scale_ratio(&x.quant, &out.quant);
     for (int64_t row = 0; row < rows; row++)
         EACH_VECTOR(columns, Vec steps = load_plane(from, &x, row, i, n);
-                    steps = from == STORAGE_FLOAT ? steps / out.coding.scale : steps * ratio;
+                    steps = from == STORAGE_FLOAT ? steps / out.quant.scale : steps * ratio;
                     store_plane(to, &out, row, i, steps, n));
 }
 
 static void quantize_bytes(Plane out, Plane x, int64_t rows, int64_t columns) {
-    const Vec high = v_set(UINT8_MAX - out.coding.zero);
+    const Vec high = v_set(UINT8_MAX - out.quant.zero);
     const int64_t whole = columns / (4 * LANES) * (4 * LANES);
     for (int64_t row = 0; row < rows; row++) {
         for (int64_t i = 0; i < whole; i += 4 * LANES) {
             Vec steps[4];
             UNROLL for (int v = 0; v < 4; v++) {
                 const Vec real = v_load((const float *)x.data + row * x.stride + i + v * LANES);
-                steps[v] = v_select(v_equal(real, real), real, v_zero()) / out.coding.scale;
+                steps[v] = v_select(v_equal(real, real), real, v_zero()) / out.quant.scale;
                 steps[v] = v_min(steps[v], high);
             }
             b_store(out.data + row * out.stride + i,
-                    narrow(steps, out.coding.zero, 0) ^ (uint8_t)out.coding.flip, 0, 4, 4 * LANES);
+                    narrow(steps, out.quant.zero, 0) ^ (uint8_t)out.quant.flip, 0, 4, 4 * LANES);
         }
     }
     out.data += whole;
     x.data += whole * FLOAT_BYTES;
-    recode_as(STORAGE_BYTE, STORAGE_FLOAT, out, x, rows, columns - whole);
+    requantize_as(STORAGE_BYTE, STORAGE_FLOAT, out, x, rows, columns - whole);
 }
 
-void KERNEL(recode)(const Plane *out, const Plane *x, int64_t rows, int64_t columns) {
-    const Storage to = out->coding.storage, from = x->coding.storage;
+void KERNEL(requantize)(const Plane *out, const Plane *x, int64_t rows, int64_t columns) {
+    const Storage to = out->quant.storage, from = x->quant.storage;
     if (to == STORAGE_BYTE && from == STORAGE_FLOAT && !x->repeats)
         quantize_bytes(*out, *x, rows, columns);
     else if (to == STORAGE_FLOAT && from == STORAGE_BYTE)
-        recode_as(STORAGE_FLOAT, STORAGE_BYTE, *out, *x, rows, columns);
+        requantize_as(STORAGE_FLOAT, STORAGE_BYTE, *out, *x, rows, columns);
     else if (to == STORAGE_FLOAT && from == STORAGE_INT32)
-        recode_as(STORAGE_FLOAT, STORAGE_INT32, *out, *x, rows, columns);
+        requantize_as(STORAGE_FLOAT, STORAGE_INT32, *out, *x, rows, columns);
     else
-        recode_as(to, from, *out, *x, rows, columns);
+        requantize_as(to, from, *out, *x, rows, columns);
 }
 
 INLINE Vec apply(Binary binary, Vec a, Vec b) {
@@ -75,18 +76,17 @@ INLINE Vec apply(Binary binary, Vec a, Vec b) {
 
 /* The output's scale is folded into those of the operands. */
 static void combine_any(Binary binary, Plane out, Plane a, Plane b, int64_t rows, int64_t columns) {
-    const float a_scale = scale_ratio(&a.coding, &out.coding);
-    const float b_scale =
-        binary < BINARY_MUL ? scale_ratio(&b.coding, &out.coding) : b.coding.scale;
+    const float a_scale = scale_ratio(&a.quant, &out.quant);
+    const float b_scale = binary < BINARY_MUL ? scale_ratio(&b.quant, &out.quant) : b.quant.scale;
     for (int64_t row = 0; row < rows; row++)
-        EACH_VECTOR(columns, const Vec x = load_plane(a.coding.storage, &a, row, i, n) * a_scale;
-                    const Vec y = load_plane(b.coding.storage, &b, row, i, n) * b_scale;
-                    store_plane(out.coding.storage, &out, row, i, apply(binary, x, y), n));
+        EACH_VECTOR(columns, const Vec x = load_plane(a.quant.storage, &a, row, i, n) * a_scale;
+                    const Vec y = load_plane(b.quant.storage, &b, row, i, n) * b_scale;
+                    store_plane(out.quant.storage, &out, row, i, apply(binary, x, y), n));
 }
 
 /* For sums and products of bytes whose scales cannot make NaN. */
 typedef struct ByteTerms {
-    Coding a, b, out;
+    QuantParams a, b, out;
     float a_scale, b_scale;
 } ByteTerms;
 
@@ -120,17 +120,17 @@ INLINE void combine_bytes(ByteTerms t, bool adds, Plane out, Plane a, Plane b, i
 }
 
 static bool is_byte_runs(const Plane *plane) {
-    return plane->coding.storage == STORAGE_BYTE && !plane->repeats;
+    return plane->quant.storage == STORAGE_BYTE && !plane->repeats;
 }
 
 void KERNEL(combine_planes)(Binary binary, const Plane *out, const Plane *a, const Plane *b,
                             int64_t rows, int64_t columns) {
-    ByteTerms terms = {a->coding, b->coding, out->coding, scale_ratio(&a->coding, &out->coding),
-                       scale_ratio(&b->coding, &out->coding)};
+    ByteTerms terms = {a->quant, b->quant, out->quant, scale_ratio(&a->quant, &out->quant),
+                       scale_ratio(&b->quant, &out->quant)};
     if (binary == BINARY_SUB)
         terms.b_scale = -terms.b_scale;
     if (binary == BINARY_MUL)
-        terms.a_scale *= b->coding.scale;
+        terms.a_scale *= b->quant.scale;
     const bool bytes = is_byte_runs(out) && is_byte_runs(a) && is_byte_runs(b) &&
                        isfinite((terms.a_scale + fabsf(terms.b_scale)) * UINT8_MAX);
     if (bytes && (binary == BINARY_ADD || binary == BINARY_SUB))

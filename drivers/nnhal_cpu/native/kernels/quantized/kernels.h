@@ -8,11 +8,11 @@ typedef enum Storage { STORAGE_BYTE, STORAGE_WORD, STORAGE_INT32, STORAGE_FLOAT 
 
 /* How elements stand for reals. The level of an element is its bits xor `flip`, which makes signed
  * bytes and words unsigned, and real = scale * (level - zero). */
-typedef struct Coding {
+typedef struct QuantParams {
     Storage storage;
     int32_t flip, zero;
     float scale;
-} Coding;
+} QuantParams;
 
 static inline int64_t storage_size(Storage storage) { return lesser(1 << storage, 4); }
 
@@ -28,26 +28,26 @@ enum { STEP = 4, MOST_ROWS = 192 };
 static inline int64_t element_size(Form form) { return 1 << form; }
 
 /* What becomes of the sums. */
-typedef enum Ending {
-    ENDING_BYTES,  /* they fit int32, and are scaled in float32 to 8 bits */
-    ENDING_FLOATS, /* the same, but left as float32 */
-    ENDING_SUMS,   /* they fit int32, and are the result */
-    ENDING_WIDE    /* they are gathered in float64, which holds them exactly, and scaled there */
-} Ending;
+typedef enum OutputMode {
+    OUTPUT_BYTES,  /* they fit int32, and are scaled in float32 to 8 bits */
+    OUTPUT_FLOATS, /* the same, but left as float32 */
+    OUTPUT_SUMS,   /* they fit int32, and are the result */
+    OUTPUT_WIDE    /* they are gathered in float64, which holds them exactly, and scaled there */
+} OutputMode;
 
 /* Packed weights are a run of panels, the last only as wide as the vectors that it needs. A panel
  * has rows of STEP bytes for each column: TERM_ROWS of terms, then one for each step.
  *
  * The terms are the int32 that a sum starts from, and the float32 scale and offset that bring it
- * to steps of the output. For ENDING_WIDE they are the start and the scale, both as float64. */
+ * to steps of the output. For OUTPUT_WIDE they are the start and the scale, both as float64. */
 enum { TERM_START, TERM_SCALE, TERM_OFFSET, TERM_ROWS = 4 };
 
 typedef struct Levels {
     int32_t zero, low, high;
 } Levels;
 
-typedef struct Finish {
-    Ending ending;
+typedef struct OutputStage {
+    OutputMode output_mode;
     Storage storage;
     int32_t flip;
     Levels own;
@@ -56,22 +56,22 @@ typedef struct Finish {
     Levels sum;
     float own_scale, residual_scale, residual_offset;
     int32_t residual_flip;
-} Finish;
+} OutputStage;
 
 /* The least and the greatest of some floats and 0. `high` is NaN if any is not finite. */
-typedef struct Extent {
+typedef struct MinMax {
     float low, high;
-} Extent;
+} MinMax;
 
-/* The levels of a slice of a float input, which a run fits to it. A step is x / factor with halves
- * rounded to even, or x * factor with halves rounded away from zero. Products of words and floats
- * take such an input in steps from `zero`. Those of bytes take levels, and are packed for a zero
- * point of 1. */
-typedef struct Grid {
+/* The quantization of a slice of a float input, which a run computes. A step is x / factor with
+ * halves rounded to even, or x * factor with halves rounded away from zero. Products of words and
+ * floats take such an input in steps from `zero`. Those of bytes take levels, and are packed for a
+ * zero point of 1. */
+typedef struct DynamicParams {
     float scale, factor;
     int32_t zero;
     bool divides;
-} Grid;
+} DynamicParams;
 
 /* For rounding away from zero: a full half would also carry what is just below one. */
 #define NEARLY_HALF 0x1.fffffep-2f
@@ -89,8 +89,8 @@ typedef struct Block {
     char *out;
     int64_t out_stride;
     const uint8_t *residual; /* optional; laid out as `out`, and may be `out` */
-    const Finish *finish;
-    const Grid *grids; /* optional, for each row */
+    const OutputStage *output_stage;
+    const DynamicParams *dynamic; /* optional, for each row */
 } Block;
 
 enum { POINTS = 16 };
@@ -100,7 +100,7 @@ typedef struct Tile {
     int64_t offset, row; /* of its corner: in the input, in bytes, and in the block's output */
     int height, width;
     bool starts_line;
-    const Grid *grid; /* optional */
+    const DynamicParams *dynamic_params; /* optional */
 } Tile;
 
 /* For each of the POINTS, the tiles have a matrix of words, and one of a panel of sums. */
@@ -115,12 +115,12 @@ typedef struct Tiles {
 /* A rectangle of a depthwise convolution, at most MOST_ROWS outputs wide. Pairs are down, then
  * across. */
 typedef struct Patch {
-    const char *x;                      /* at `begin` */
-    int64_t pitches[2];                 /* of `x`, in bytes */
-    bool flips;                         /* its bytes are signed... */
-    const Grid *grid;                   /* ...or it is float32 */
-    float padding, *floats;             /* room for one panel of each pixel */
-    int64_t sizes[2], begin[2], end[2]; /* what the windows span, and what of it is not padding */
+    const char *x;                       /* at `begin` */
+    int64_t pitches[2];                  /* of `x`, in bytes */
+    bool flips;                          /* its bytes are signed... */
+    const DynamicParams *dynamic_params; /* ...or it is float32 */
+    float padding, *floats;              /* room for one panel of each pixel */
+    int64_t sizes[2], begin[2], end[2];  /* what the windows span, and what of it is not padding */
     int64_t taps[2], strides[2], dilations[2], outputs[2], line_rows;
 } Patch;
 
@@ -128,7 +128,7 @@ typedef struct Patch {
  * NULL row holds the zero point. Up to four vectors beyond the end of each run are overwritten. */
 typedef struct Zip {
     Form form;
-    Coding coding;
+    QuantParams quant;
     const char *rows[4];
     int64_t runs, count, row_stride;
     uint32_t *out;
@@ -136,7 +136,7 @@ typedef struct Zip {
 } Zip;
 
 /* `count` weights of each of at most one vector of columns, and where their steps go. */
-typedef struct Packet {
+typedef struct PackArgs {
     Form form;
     const uint8_t *weights;
     int64_t columns, count, column_stride, depth_stride;
@@ -145,7 +145,7 @@ typedef struct Packet {
     char *out;
     int64_t pitch; /* in bytes, from one step to the next */
     int64_t *sums; /* a whole vector; the weights less their zero point are added to it */
-} Packet;
+} PackArgs;
 
 /* Light operators */
 
@@ -159,7 +159,7 @@ typedef struct Plane {
     char *data;
     int64_t stride;
     bool repeats;
-    Coding coding;
+    QuantParams quant;
 } Plane;
 
 typedef enum Binary {
@@ -173,40 +173,41 @@ typedef enum Binary {
 } Binary;
 
 /* The sum over `divisor`, the greatest or the least of bytes or words. */
-typedef struct Folding {
+typedef struct ReduceParams {
     Combine combine;
     float divisor;
-    Coding from, to;
-} Folding;
+    QuantParams from, to;
+} ReduceParams;
 
 #define EACH_QUANTIZED_KERNEL(X)                                                                   \
     X(void, multiply_block, (const Block *block))                                                  \
     /* Bytes or words as the input of a product. */                                                \
-    X(void, stage, (Form form, void *out, const void *x, int64_t count, const Coding *coding))     \
-    X(Extent, find_extent, (const float *x, int64_t count))                                        \
-    X(void, stage_floats, (Form form, void *out, const float *x, int64_t count, const Grid *grid)) \
+    X(void, stage, (Form form, void *out, const void *x, int64_t count, const QuantParams *quant)) \
+    X(MinMax, find_min_max, (const float *x, int64_t count))                                       \
+    X(void, stage_floats,                                                                          \
+      (Form form, void *out, const float *x, int64_t count, const DynamicParams *dynamic_params))  \
     /* From words, of which it reads up to a vector too many. */                                   \
-    X(void, spread_tiles,                                                                          \
+    X(void, transform_tiles,                                                                       \
       (const Tiles *tiles, const char *x, int64_t line_pitch, int64_t channels))                   \
     /* These two take the weights and the output of `block`. Its rows are pixels. */               \
     X(void, multiply_tiles, (const Tiles *tiles, const Block *block))                              \
     X(void, convolve_patch, (const Patch *patch, const Block *block))                              \
     X(void, zip_rows, (const Zip *zip))                                                            \
-    X(void, pack_weights, (const Packet *packet))                                                  \
+    X(void, pack_weights, (const PackArgs *args))                                                  \
     /* `out` and `x` have the same stride, and may be the same. */                                 \
     X(void, look_up,                                                                               \
       (const Lookup *table, uint8_t *out, const uint8_t *x, int64_t rows, int64_t columns,         \
        int64_t stride))                                                                            \
     /* These two write no int32. */                                                                \
-    X(void, recode, (const Plane *out, const Plane *x, int64_t rows, int64_t columns))             \
+    X(void, requantize, (const Plane *out, const Plane *x, int64_t rows, int64_t columns))         \
     X(void, combine_planes,                                                                        \
       (Binary binary, const Plane *out, const Plane *a, const Plane *b, int64_t rows,              \
        int64_t columns))                                                                           \
-    X(void, fold_taps, (const Folding *folding, void *out, const Taps *taps))                      \
+    X(void, reduce_taps, (const ReduceParams *params, void *out, const Taps *taps))                \
     /* For each row, the index of the first of its greatest bytes after the xor. */                \
     X(void, find_greatest,                                                                         \
       (int64_t *out, const uint8_t *x, int64_t rows, int64_t length, uint8_t flip))                \
-    X(void, fold_run, (const Folding *folding, void *out, const void *x, int64_t count))
+    X(void, reduce_run, (const ReduceParams *params, void *out, const void *x, int64_t count))
 
 typedef struct QuantizedKernels {
     int64_t lanes, panel;

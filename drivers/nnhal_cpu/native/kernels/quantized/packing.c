@@ -1,9 +1,9 @@
 /* Brings inputs and weights into the forms that products take. */
-#include "kernels/quantized/coding.h"
+#include "kernels/quantized/load_store.h"
 
 /* Words are multiplied as int16, so they go back from levels to signed numbers. */
-INLINE int32_t word_flip(const Coding *coding) {
-    return coding->storage == STORAGE_WORD ? coding->flip ^ 0x8000 : coding->flip;
+INLINE int32_t word_flip(const QuantParams *quant) {
+    return quant->storage == STORAGE_WORD ? quant->flip ^ 0x8000 : quant->flip;
 }
 
 /* Compilers make whole vectors of this. */
@@ -13,15 +13,15 @@ INLINE void widen_bytes(int16_t *restrict out, const uint8_t *restrict x, int64_
         out[i] = x[i] ^ flip;
 }
 
-void KERNEL(stage)(Form form, void *out, const void *x, int64_t count, const Coding *coding) {
-    const int32_t flip = word_flip(coding);
+void KERNEL(stage)(Form form, void *out, const void *x, int64_t count, const QuantParams *quant) {
+    const int32_t flip = word_flip(quant);
     if (form == FORM_BYTES) {
         for (int64_t i = 0; i < count; i += sizeof(Bytes)) {
             const int n = (int)lesser(sizeof(Bytes), count - i);
             b_store((char *)out + i, b_load((const char *)x + i, n) ^ (uint8_t)(flip ^ BYTE_SIGN),
                     0, 4, n);
         }
-    } else if (coding->storage == STORAGE_BYTE) {
+    } else if (quant->storage == STORAGE_BYTE) {
         widen_bytes(out, x, count, (uint8_t)flip);
     } else {
         EACH_VECTOR(count,
@@ -34,19 +34,19 @@ INLINE void zip_four(const Zip *zip, uint32_t *out, int64_t at, int count) {
     Bytes rows[4];
     Ints steps[4];
     UNROLL for (int r = 0; r < 4; r++) rows[r] =
-        zip->rows[r] ? b_load(zip->rows[r] + at, count) ^ (uint8_t)(zip->coding.flip ^ BYTE_SIGN)
-                     : (Bytes){0} + (uint8_t)(zip->coding.zero ^ BYTE_SIGN);
+        zip->rows[r] ? b_load(zip->rows[r] + at, count) ^ (uint8_t)(zip->quant.flip ^ BYTE_SIGN)
+                     : (Bytes){0} + (uint8_t)(zip->quant.zero ^ BYTE_SIGN);
     zip_bytes(steps, rows);
     UNROLL for (int i = 0; i < 4; i++) i_store(out + i * LANES, steps[i]);
 }
 #endif
 
 INLINE void zip_two(const Zip *zip, Storage storage, uint32_t *out, int64_t at, int count) {
-    const Ints padding = i_set(zip->coding.zero ^ zip->coding.flip);
+    const Ints padding = i_set(zip->quant.zero ^ zip->quant.flip);
     Bits rows[2];
     UNROLL for (int r = 0; r < 2; r++) rows[r] =
         (Bits)(zip->rows[r] ? load_bits(storage, zip->rows[r], at, count) : padding);
-    i_store(out, (Ints)((rows[0] | rows[1] << 16) ^ word_flip(&zip->coding) * 0x10001u));
+    i_store(out, (Ints)((rows[0] | rows[1] << 16) ^ word_flip(&zip->quant) * 0x10001u));
 }
 
 void KERNEL(zip_rows)(const Zip *given) {
@@ -64,7 +64,7 @@ void KERNEL(zip_rows)(const Zip *given) {
             continue;
         }
 #endif
-        if (zip.coding.storage == STORAGE_BYTE)
+        if (zip.quant.storage == STORAGE_BYTE)
             EACH_VECTOR(zip.count, zip_two(&zip, STORAGE_BYTE, out + i, at + i, n));
         else
             EACH_VECTOR(zip.count, zip_two(&zip, STORAGE_WORD, out + i, at + i, n));
@@ -72,7 +72,7 @@ void KERNEL(zip_rows)(const Zip *given) {
 }
 
 /* Four weights of each column from `first` on, of which `count` exist. */
-INLINE Bits gather_four(const Packet *p, int64_t first, int count) {
+INLINE Bits transform_sums(const PackArgs *p, int64_t first, int count) {
     Bits four = {0};
     for (int i = 0; i < count; i++) {
         const uint8_t *row = p->weights + (first + i) * p->depth_stride;
@@ -88,7 +88,7 @@ INLINE Bits gather_four(const Packet *p, int64_t first, int count) {
 }
 
 /* Gives the sum of the four, less their zero point. */
-INLINE Ints write_four(const Packet *p, Bits four, int64_t first, int count) {
+INLINE Ints write_four(const PackArgs *p, Bits four, int64_t first, int count) {
     Ints centred[4];
     four ^= p->flip * 0x01010101u;
     UNROLL for (int i = 0; i < 4; i++) centred[i] =
@@ -106,8 +106,8 @@ INLINE Ints write_four(const Packet *p, Bits four, int64_t first, int count) {
     return centred[0] + centred[1] + centred[2] + centred[3];
 }
 
-void KERNEL(pack_weights)(const Packet *given) {
-    const Packet p = *given;
+void KERNEL(pack_weights)(const PackArgs *given) {
+    const PackArgs p = *given;
     for (int64_t first = 0; first < p.count; first += sizeof(Bytes)) {
         const int count = (int)lesser(sizeof(Bytes), p.count - first);
         const bool transposes = p.depth_stride == 1 && p.column_stride != 1;
@@ -122,7 +122,7 @@ void KERNEL(pack_weights)(const Packet *given) {
         Ints sums = i_set(0);
         for (int i = 0; i < count; i += 4) {
             const int n = (int)lesser(4, count - i);
-            const Bits four = transposes ? (Bits)fours[i / 4] : gather_four(&p, first + i, n);
+            const Bits four = transposes ? (Bits)fours[i / 4] : transform_sums(&p, first + i, n);
             sums += write_four(&p, four, first + i, n);
         }
         for (int column = 0; column < LANES; column++)

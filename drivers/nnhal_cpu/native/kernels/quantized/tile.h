@@ -23,7 +23,7 @@ INLINE Block panel_of(const Block *block, int64_t column) {
     Block panel = *block;
     panel.columns = lesser(PANEL, block->columns - column);
     panel.panels += column * (TERM_ROWS + block->segments * block->steps) * STEP;
-    panel.out += column * storage_size(block->finish->storage);
+    panel.out += column * storage_size(block->output_stage->storage);
     panel.residual = block->residual ? block->residual + column : NULL;
     return panel;
 }
@@ -33,14 +33,14 @@ INLINE int lanes_used(int columns, int v, int vectors) {
 }
 
 /* What a tile's sums are, and what becomes of them. Sums of FORM_FLOATS are floats. */
-typedef struct Ends {
-    const Finish *finish;
-    Ending ending;
+typedef struct TileEpilogue {
+    const OutputStage *output_stage;
+    OutputMode output_mode;
     Form form;
     bool takes_residual;
-    const Grid *grids; /* optional: that of the tile's first row */
-    int grid_stride;
-} Ends;
+    const DynamicParams *dynamic; /* optional: that of the tile's first row */
+    int dynamic_stride;
+} TileEpilogue;
 
 INLINE Vec term(const Block *block, int index, int v, int vectors) {
     return v_load((const float *)block->panels + (index * vectors + v) * LANES);
@@ -51,23 +51,23 @@ INLINE Vec scaled(Ints sums, Form form, Vec scale, const Block *block, int v, in
                  term(block, TERM_OFFSET, v, vectors));
 }
 
-INLINE void store_sums(Sums sums, const Block *block, const Ends *ends, int64_t row, int rows,
-                       int vectors) {
+INLINE void store_sums(Sums sums, const Block *block, const TileEpilogue *epilogue, int64_t row,
+                       int rows, int vectors) {
     const int64_t stride = block->out_stride;
     const int columns = (int)block->columns;
     float *out = (float *)block->out + row * stride;
-    if (ends->grids) {
+    if (epilogue->dynamic) {
         EACH_SUM {
-            const Grid *grid = ends->grids + r * ends->grid_stride;
+            const DynamicParams *dynamic_params = epilogue->dynamic + r * epilogue->dynamic_stride;
             Bits sum = (Bits)sums[r][v];
-            if (ends->form == FORM_BYTES)
+            if (epilogue->form == FORM_BYTES)
                 sum += (Bits)term(block, TERM_START, v, vectors) *
-                       (uint32_t)(grid->zero - BYTE_SIGN - 1);
-            const Vec scale = term(block, TERM_SCALE, v, vectors) * grid->scale;
-            sums[r][v] = (Ints)scaled((Ints)sum, ends->form, scale, block, v, vectors);
+                       (uint32_t)(dynamic_params->zero - BYTE_SIGN - 1);
+            const Vec scale = term(block, TERM_SCALE, v, vectors) * dynamic_params->scale;
+            sums[r][v] = (Ints)scaled((Ints)sum, epilogue->form, scale, block, v, vectors);
         }
-    } else if (ends->ending == ENDING_FLOATS) {
-        EACH_SUM sums[r][v] = (Ints)scaled(sums[r][v], ends->form,
+    } else if (epilogue->output_mode == OUTPUT_FLOATS) {
+        EACH_SUM sums[r][v] = (Ints)scaled(sums[r][v], epilogue->form,
                                            term(block, TERM_SCALE, v, vectors), block, v, vectors);
     }
     EACH_SUM v_store_part(out + r * stride + v * LANES, (Vec)sums[r][v],
@@ -75,22 +75,24 @@ INLINE void store_sums(Sums sums, const Block *block, const Ends *ends, int64_t 
 }
 
 /* The product is rounded before the residual is added, as it would be if it were stored. */
-INLINE Vec with_residual(const Finish *finish, Vec own, const uint8_t *residual, int count) {
-    own = v_clamp(own, v_set(finish->own.low - finish->own.zero),
-                  v_set(finish->own.high - finish->own.zero));
-    const Vec other = v_fma(to_floats(i_load_bytes(residual, count) ^ finish->residual_flip),
-                            v_set(finish->residual_scale), v_set(finish->residual_offset));
-    return v_fma((own + WHOLE) - WHOLE, v_set(finish->own_scale), other);
+INLINE Vec with_residual(const OutputStage *output_stage, Vec own, const uint8_t *residual,
+                         int count) {
+    own = v_clamp(own, v_set(output_stage->own.low - output_stage->own.zero),
+                  v_set(output_stage->own.high - output_stage->own.zero));
+    const Vec other =
+        v_fma(to_floats(i_load_bytes(residual, count) ^ output_stage->residual_flip),
+              v_set(output_stage->residual_scale), v_set(output_stage->residual_offset));
+    return v_fma((own + WHOLE) - WHOLE, v_set(output_stage->own_scale), other);
 }
 
 /* Four vectors are narrowed together, so those of a narrow tile come from several rows. */
-INLINE void store_bytes(Sums sums, const Block *block, const Ends *ends, int64_t row, bool adds,
-                        int rows, int vectors) {
-    const Finish *finish = ends->finish;
+INLINE void store_bytes(Sums sums, const Block *block, const TileEpilogue *epilogue, int64_t row,
+                        bool adds, int rows, int vectors) {
+    const OutputStage *output_stage = epilogue->output_stage;
     const int quarters = vectors == 3 ? 4 : vectors, columns = (int)block->columns;
     const int together = 4 / quarters;
     const int64_t stride = block->out_stride;
-    const Levels levels = adds ? finish->sum : finish->own;
+    const Levels levels = adds ? output_stage->sum : output_stage->own;
     const uint8_t *residual = adds ? block->residual + row * stride : NULL;
     char *out = block->out + row * stride;
     UNROLL for (int first = 0; first < rows; first += together) {
@@ -100,14 +102,14 @@ INLINE void store_bytes(Sums sums, const Block *block, const Ends *ends, int64_t
             steps[i] = v_zero();
             if (r >= rows || v >= vectors)
                 continue;
-            Vec x = scaled(sums[r][v], ends->form, term(block, TERM_SCALE, v, vectors), block, v,
-                           vectors);
+            Vec x = scaled(sums[r][v], epilogue->form, term(block, TERM_SCALE, v, vectors), block,
+                           v, vectors);
             if (adds)
-                x = with_residual(finish, x, residual + r * stride + v * LANES,
+                x = with_residual(output_stage, x, residual + r * stride + v * LANES,
                                   lanes_used(columns, v, vectors));
             steps[i] = v_min(x, v_set(levels.high - levels.zero));
         }
-        const Bytes bytes = narrow(steps, levels.zero, levels.low) ^ (uint8_t)finish->flip;
+        const Bytes bytes = narrow(steps, levels.zero, levels.low) ^ (uint8_t)output_stage->flip;
         UNROLL for (int i = 0; i < together; i++) {
             if (first + i < rows)
                 b_store(out + (first + i) * stride, bytes, i * quarters, quarters, columns);
@@ -115,16 +117,16 @@ INLINE void store_bytes(Sums sums, const Block *block, const Ends *ends, int64_t
     }
 }
 
-INLINE void end_tile(Sums sums, const Block *block, const Ends *ends, int64_t row, int rows,
-                     int vectors) {
-    if (ends->ending != ENDING_BYTES)
-        store_sums(sums, block, ends, row, rows, vectors);
-    else if (ends->takes_residual && block->residual)
-        store_bytes(sums, block, ends, row, true, rows, vectors);
+INLINE void store_tile(Sums sums, const Block *block, const TileEpilogue *epilogue, int64_t row,
+                       int rows, int vectors) {
+    if (epilogue->output_mode != OUTPUT_BYTES)
+        store_sums(sums, block, epilogue, row, rows, vectors);
+    else if (epilogue->takes_residual && block->residual)
+        store_bytes(sums, block, epilogue, row, true, rows, vectors);
     else
-        store_bytes(sums, block, ends, row, false, rows, vectors);
+        store_bytes(sums, block, epilogue, row, false, rows, vectors);
 }
 
-/* As end_tile, for `count` rows of sums in memory, each of TILE_VECTORS. */
-void KERNEL(end_rows)(const Ints *sums, const Block *block, const Ends *ends, int64_t row,
-                      int64_t count);
+/* As store_tile, for `count` rows of sums in memory, each of TILE_VECTORS. */
+void KERNEL(store_rows)(const Ints *sums, const Block *block, const TileEpilogue *epilogue,
+                        int64_t row, int64_t count);

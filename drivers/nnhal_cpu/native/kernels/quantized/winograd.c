@@ -4,12 +4,13 @@
 
 enum { SPAN = 4, WORD_BYTES = sizeof(int16_t) };
 
-INLINE void spread_four(Words *d, int gap) {
+INLINE void transform_inputs(Words *d, int gap) {
     const Words a = d[0], b = d[gap], c = d[2 * gap], e = d[3 * gap];
     d[0] = a - c, d[gap] = b + c, d[2 * gap] = c - b, d[3 * gap] = b - e;
 }
 
-void KERNEL(spread_tiles)(const Tiles *given, const char *x, int64_t line_pitch, int64_t channels) {
+void KERNEL(transform_tiles)(const Tiles *given, const char *x, int64_t line_pitch,
+                             int64_t channels) {
     const Tiles t = *given;
     const int64_t pitch = channels * WORD_BYTES;
     for (int64_t i = 0; i < t.count; i++) {
@@ -20,10 +21,10 @@ void KERNEL(spread_tiles)(const Tiles *given, const char *x, int64_t line_pitch,
             UNROLL for (int line = 0; line < SPAN; line++) {
                 UNROLL for (int j = 0; j < SPAN; j++) d[line * SPAN + j] =
                     (Words)i_load(from + line * line_pitch + j * pitch);
-                spread_four(d + line * SPAN, 1);
+                transform_inputs(d + line * SPAN, 1);
             }
             UNROLL for (int j = 0; j < SPAN; j++) {
-                spread_four(d + j, SPAN);
+                transform_inputs(d + j, SPAN);
                 UNROLL for (int point = j; point < POINTS; point += SPAN)
                     i_store(out + point * t.point_pitch, (Ints)d[point]);
             }
@@ -53,7 +54,7 @@ INLINE void gather_points(Lines lines, int64_t at, const char *sums, int64_t pit
 }
 
 /* Tiles that lie side by side are ended together. */
-static void gather_tiles(Tiles t, const Block *block) {
+static void transform_output_tiles(Tiles t, const Block *block) {
     const int64_t vectors = ceil_div(block->columns, LANES);
     Lines lines;
     for (int64_t i = 0; i < t.count;) {
@@ -66,9 +67,15 @@ static void gather_tiles(Tiles t, const Block *block) {
                               i_load(block->panels + v * VECTOR_BYTES));
             pixels += t.tiles[i].width;
         } while (++i < t.count && !t.tiles[i].starts_line && pixels < 2 * RUN_TILES);
-        const Ends ends = {block->finish, block->finish->ending, FORM_WORDS, true, first->grid, 0};
+        const TileEpilogue epilogue = {block->output_stage,
+                                       block->output_stage->output_mode,
+                                       FORM_WORDS,
+                                       true,
+                                       first->dynamic_params,
+                                       0};
         for (int line = 0; line < first->height; line++)
-            KERNEL(end_rows)(lines[line], block, &ends, first->row + line * t.line_rows, pixels);
+            KERNEL(store_rows)(lines[line], block, &epilogue, first->row + line * t.line_rows,
+                               pixels);
     }
 }
 
@@ -82,7 +89,8 @@ static void multiply_points(const Tiles *t, const Block *block) {
                   .row_offsets = t->point_offsets,
                   .segment_offsets = (const int64_t[]){0},
                   .out_stride = PANEL,
-                  .finish = &(const Finish){.ending = ENDING_SUMS, .storage = STORAGE_INT32}};
+                  .output_stage =
+                      &(const OutputStage){.output_mode = OUTPUT_SUMS, .storage = STORAGE_INT32}};
     for (int point = 0; point < POINTS; point++) {
         part.x = t->points + point * t->point_pitch;
         part.panels = block->panels + (TERM_ROWS + point * block->steps) * width * STEP;
@@ -98,6 +106,6 @@ void KERNEL(multiply_tiles)(const Tiles *tiles, const Block *block) {
     for (int64_t column = 0; column < block->columns; column += PANEL) {
         const Block panel = panel_of(block, column);
         multiply_points(tiles, &panel);
-        gather_tiles(*tiles, &panel);
+        transform_output_tiles(*tiles, &panel);
     }
 }

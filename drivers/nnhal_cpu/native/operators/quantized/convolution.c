@@ -1,7 +1,7 @@
 #include "operators/quantized/convolution.h"
 
+#include "operators/iterator.h"
 #include "operators/quantized/families.h"
-#include "operators/walk.h"
 
 static nnhal_status check_convolution(Check *check) {
     QuantizedConvolution *conv = check->node->state;
@@ -10,11 +10,11 @@ static nnhal_status check_convolution(Check *check) {
     const bool dynamic = check->node->number == NNHAL_OP_DYNAMIC_CONV;
     if (dynamic)
         TRY(check_dynamic(check, w->batch));
-    TRY(check_factors(check, 0, product(w->taps, SPATIAL) * (w->channels / w->groups)));
+    TRY(check_gemm_weights(check, 0, product(w->taps, SPATIAL) * (w->channels / w->groups)));
     conv->depthwise = w->groups > 1 && w->groups == w->channels;
-    SUPPORT_ONLY(!dynamic || !conv->depthwise || fits_patches(w),
+    SUPPORT_ONLY(!dynamic || !conv->depthwise || fits_float_depthwise(w),
                  "the window is too large for the depthwise kernel");
-    conv->product.factors.epilogue.takes_residual &= !conv->depthwise;
+    conv->gemm_plan.rhs.epilogue.takes_residual &= !conv->depthwise;
     int64_t borders[SPATIAL];
     for (int axis = 0; axis < SPATIAL; axis++)
         borders[axis] = w->before[axis] + w->after[axis];
@@ -23,7 +23,7 @@ static nnhal_status check_convolution(Check *check) {
 
 static void locate(const Node *node, Rows *rows) {
     const QuantizedConvolution *conv = node->state;
-    const Product *p = &conv->product;
+    const GemmPlan *p = &conv->gemm_plan;
     const Window *w = &conv->window;
     const int64_t group = rows->instance ? rows->instance * p->pitches[WIDTH] / w->groups : 0;
     const int64_t hop = w->strides[WIDTH] * p->pitches[WIDTH];
@@ -33,7 +33,7 @@ static void locate(const Node *node, Rows *rows) {
         for (int axis = 0; axis < SPATIAL; axis++)
             offset += pixel.at[axis] * w->strides[axis] * p->pitches[axis];
         const int64_t count = lesser(end - out, w->out_sizes[WIDTH] - pixel.at[WIDTH]);
-        spread_offsets(out, count, offset, hop);
+        fill_offsets(out, count, offset, hop);
         out += count;
         pixel.at[WIDTH] += count - 1;
         next_pixel(w->out_sizes, &pixel);
@@ -44,7 +44,7 @@ static void locate(const Node *node, Rows *rows) {
 }
 
 static Source source(const Node *node, int64_t part, int64_t segment) {
-    const int64_t run = ((const Factors *)node->state)->run;
+    const int64_t run = ((const GemmWeights *)node->state)->run;
     (void)part;
     return (Source){segment * run, run};
 }
@@ -52,19 +52,20 @@ static Source source(const Node *node, int64_t part, int64_t segment) {
 static nnhal_status plan_depthwise(Node *node, Context *context, nnhal_error *error) {
     QuantizedConvolution *conv = node->state;
     const Window *w = &conv->window;
-    Factors *f = &conv->product.factors;
-    const Ending ending = f->epilogue.finish.ending;
+    GemmWeights *f = &conv->gemm_plan.rhs;
+    const OutputMode output_mode = f->epilogue.output_stage.output_mode;
     f->parts = f->groups = 1;
     f->columns = w->out_channels;
     f->column_stride = f->depth;
     if (w->out_channels != w->channels)
         conv->repeated = reserve_scratch(
             node, times(tensor_bytes(node->inputs[0]), w->out_channels / w->channels));
-    const bool widens = !context->quantized->multiplies_bytes && fits_patches(w) &&
+    const bool widens = !context->quantized->multiplies_bytes && fits_float_depthwise(w) &&
                         node->inputs[0]->count &&
-                        (ending == ENDING_BYTES || ending == ENDING_FLOATS);
-    conv->method = widens || f->grids.count ? METHOD_PATCHES : METHOD_BANDS;
-    return (conv->method == METHOD_PATCHES ? plan_patches : plan_bands)(node, context, error);
+                        (output_mode == OUTPUT_BYTES || output_mode == OUTPUT_FLOATS);
+    conv->method = widens || f->dynamic.count ? METHOD_FLOAT_DEPTHWISE : METHOD_INTEGER_DEPTHWISE;
+    return (conv->method == METHOD_FLOAT_DEPTHWISE ? plan_float_depthwise
+                                                   : plan_integer_depthwise)(node, context, error);
 }
 
 static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *error) {
@@ -72,8 +73,8 @@ static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *
     if (conv->depthwise)
         return plan_depthwise(node, context, error);
     const Window *w = &conv->window;
-    Product *p = &conv->product;
-    Factors *f = &p->factors;
+    GemmPlan *p = &conv->gemm_plan;
+    GemmWeights *f = &p->rhs;
     f->parts = f->groups = p->instances = w->groups;
     f->columns = w->out_channels / w->groups;
     f->run = w->channels / w->groups;
@@ -89,7 +90,7 @@ static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *
         p->taps[axis] = w->taps[axis];
         p->gaps[axis] = w->dilations[axis];
     }
-    if (suits_integer_winograd(node, context)) {
+    if (uses_integer_winograd(node, context)) {
         conv->method = METHOD_WINOGRAD;
         return plan_integer_winograd(node, context, error);
     }
@@ -103,7 +104,7 @@ static nnhal_status plan_convolution(Node *node, Context *context, nnhal_error *
     p->rows = out_pixels(w);
     p->shares_rows = true;
     p->locate = locate;
-    return plan_integer_product(node, context, error);
+    return plan_integer_gemm(node, context, error);
 }
 
 static nnhal_status run_convolution(const Call *call) {
@@ -112,16 +113,16 @@ static nnhal_status run_convolution(const Call *call) {
     const Tensor *tensor = call->node->inputs[0];
     const char *x = input(call, 0);
     if (!conv->depthwise)
-        return (conv->method == METHOD_WINOGRAD ? run_integer_winograd : run_integer_product)(call);
-    refresh_factors(call);
-    fit_grids(call);
+        return (conv->method == METHOD_WINOGRAD ? run_integer_winograd : run_integer_gemm)(call);
+    pack_runtime_weights(call);
+    compute_dynamic_params(call);
     if (w->out_channels != w->channels) {
         copy_strided(call, dtype_size(tensor->dtype), 2,
                      (int64_t[]){tensor->count, w->out_channels / w->channels},
                      call->scratch + conv->repeated, NULL, x, (int64_t[]){1, 0});
         x = call->scratch + conv->repeated;
     }
-    (conv->method == METHOD_PATCHES ? run_patches : run_bands)(call, x);
+    (conv->method == METHOD_FLOAT_DEPTHWISE ? run_float_depthwise : run_integer_depthwise)(call, x);
     return NNHAL_OK;
 }
 

@@ -1,12 +1,17 @@
 #pragma once
 
-#include "operators/quantized/products.h"
+#include "operators/quantized/gemm.h"
 
-typedef enum Method { METHOD_DIRECT, METHOD_WINOGRAD, METHOD_BANDS, METHOD_PATCHES } Method;
+typedef enum Method {
+    METHOD_DIRECT,
+    METHOD_WINOGRAD,
+    METHOD_INTEGER_DEPTHWISE,
+    METHOD_FLOAT_DEPTHWISE
+} Method;
 
 /* The state of Conv and DynamicConv. */
 typedef struct QuantizedConvolution {
-    Product product; /* a depthwise one uses only its factors and segment_offsets */
+    GemmPlan gemm_plan; /* a depthwise one uses only its weights and segment_offsets */
     Window window;
     bool depthwise;
     Method method;
@@ -23,15 +28,15 @@ static inline bool is_flat(const Window *w) {
     return w->sizes[DEPTH] == 1 && w->before[DEPTH] + w->after[DEPTH] == 0;
 }
 
-/* It is planned once the Product is described as for the direct method. */
-bool suits_integer_winograd(const Node *node, const Context *context);
+/* It is planned once the GemmPlan is described as for the direct method. */
+bool uses_integer_winograd(const Node *node, const Context *context);
 nnhal_status plan_integer_winograd(Node *node, Context *context, nnhal_error *error);
 nnhal_status run_integer_winograd(const Call *call);
 
 /* The two depthwise methods. Their `x` has a channel for each of the output's. */
-nnhal_status plan_bands(Node *node, Context *context, nnhal_error *error);
-void run_bands(const Call *call, const char *x);
+nnhal_status plan_integer_depthwise(Node *node, Context *context, nnhal_error *error);
+void run_integer_depthwise(const Call *call, const char *x);
 
-bool fits_patches(const Window *w);
-nnhal_status plan_patches(Node *node, Context *context, nnhal_error *error);
-void run_patches(const Call *call, const char *x);
+bool fits_float_depthwise(const Window *w);
+nnhal_status plan_float_depthwise(Node *node, Context *context, nnhal_error *error);
+void run_float_depthwise(const Call *call, const char *x);

@@ -1,10 +1,10 @@
 /* Operators that move elements. Only Concat can also give them another quantization. */
-#include "operators/joining.h"
+#include "operators/concat_pad.h"
+#include "operators/iterator.h"
 #include "operators/quantized/families.h"
-#include "operators/walk.h"
 
 static nnhal_status check_unchanged(Check *check) {
-    SUPPORT_ONLY(same_coding(check->node->inputs[0], check->node->outputs[0]),
+    SUPPORT_ONLY(same_quant_params(check->node->inputs[0], check->node->outputs[0]),
                  "the input and the output must have the same one scale and zero point");
     return NNHAL_OK;
 }
@@ -19,7 +19,7 @@ bool ignores_quantization(const Node *node) {
     for (const Operator *op = quantized_moving_operators; op->number; op++)
         if (op->number == node->number)
             return node->input_count && node->output_count &&
-                   same_coding(node->inputs[0], node->outputs[0]);
+                   same_quant_params(node->inputs[0], node->outputs[0]);
     return false;
 }
 
@@ -27,26 +27,26 @@ static nnhal_status check_concat(Check *check) {
     const Node *node = check->node;
     TRY(plain_operator(NNHAL_OP_CONCAT)->check(check));
     for (uint32_t i = 0; i < node->input_count; i++)
-        TRY(support_coded(check, node->inputs[i], WRITTEN_TYPES, "a part"));
-    return support_coded(check, node->outputs[0], WRITTEN_TYPES, "the output");
+        TRY(support_per_tensor(check, node->inputs[i], WRITTEN_TYPES, "a part"));
+    return support_per_tensor(check, node->outputs[0], WRITTEN_TYPES, "the output");
 }
 
 static nnhal_status run_concat(const Call *call) {
     const Node *node = call->node;
     const Tensor *y = node->outputs[0];
     const int axis = *(const int *)node->state;
-    const Around sizes = around(y, axis);
+    const AxisSplit sizes = split_at_axis(y, axis);
     const int64_t size = dtype_size(y->dtype), stride = sizes.length * sizes.inner;
     char *to = output(call, 0);
     for (uint32_t i = 0; i < node->input_count; i++) {
         const Tensor *part = node->inputs[i];
         const int64_t columns = part->shape[axis] * sizes.inner;
-        if (same_coding(part, y))
+        if (same_quant_params(part, y))
             copy_strided(call, size, 2, (int64_t[]){sizes.outer, columns}, to,
                          (int64_t[]){stride, 1}, input(call, i), NULL);
         else if (columns)
-            recode_rows(call, plane_of(y, to, stride), plane_of(part, input(call, i), columns),
-                        sizes.outer, columns);
+            requantize_rows(call, plane_of(y, to, stride), plane_of(part, input(call, i), columns),
+                            sizes.outer, columns);
         to += columns * size;
     }
     return NNHAL_OK;
@@ -66,7 +66,7 @@ static nnhal_status plan_pad(Node *node, Context *context, nnhal_error *error) {
 
 static nnhal_status run_pad(const Call *call) { return plain_operator(NNHAL_OP_PAD)->run(call); }
 
-const Operator quantized_joining_operators[] = {
+const Operator quantized_concat_operators[] = {
     {NNHAL_OP_CONCAT, 1, MANY, 1, FLOATS, .flags = MIXES_SIGNS, .state_size = sizeof(int),
      .check = check_concat, .run = run_concat},
     {NNHAL_OP_PAD, 1, 1, 1, FLOATS, .state_size = sizeof(Padding), .check = check_pad,

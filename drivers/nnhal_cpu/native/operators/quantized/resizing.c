@@ -1,4 +1,5 @@
-/* Resize. The nearest neighbours are copied as they are stored; other modes blend in float32. */
+/* Resize. The nearest neighbours are copied as they are stored; other modes interpolate in float32.
+ */
 #include "operators/resizing.h"
 
 #include "operators/quantized/families.h"
@@ -12,13 +13,13 @@ typedef struct QuantizedResize {
 static nnhal_status check_resize(Check *check) {
     const Node *node = check->node;
     TRY(plain_operator(NNHAL_OP_RESIZE)->check(check));
-    TRY(support_coded(check, node->inputs[0], WRITTEN_TYPES, "the input"));
-    return support_coded(check, node->outputs[0], WRITTEN_TYPES, "the output");
+    TRY(support_per_tensor(check, node->inputs[0], WRITTEN_TYPES, "the input"));
+    return support_per_tensor(check, node->outputs[0], WRITTEN_TYPES, "the output");
 }
 
 static bool copies(const Node *node) {
     return ((const Resize *)node->state)->mode == RESIZE_NEAREST &&
-           same_coding(node->inputs[0], node->outputs[0]);
+           same_quant_params(node->inputs[0], node->outputs[0]);
 }
 
 static int64_t row_length(const Node *node) {
@@ -47,7 +48,7 @@ static void resize_rows(const void *argument, int64_t begin, int64_t end, int wo
         const Plane out =
             plane_of(y, (char *)output(call, 0) + row * length * dtype_size(y->dtype), 0);
         resize_row(call, reals.data, call->scratch + state->reals, FLOAT_BYTES, row, worker);
-        call->context->quantized->recode(&out, &reals, 1, length);
+        call->context->quantized->requantize(&out, &reals, 1, length);
     }
 }
 
@@ -57,8 +58,8 @@ static nnhal_status run_resize(const Call *call) {
     const Tensor *x = node->inputs[0];
     if (copies(node))
         return plain_operator(NNHAL_OP_RESIZE)->run(call);
-    recode_rows(call, float_plane((float *)(call->scratch + state->reals), 0),
-                plane_of(x, input(call, 0), 0), 1, x->count);
+    requantize_rows(call, float_plane((float *)(call->scratch + state->reals), 0),
+                    plane_of(x, input(call, 0), 0), 1, x->count);
     fill_resize_tables(call);
     parallel_for(call->threads, node->outputs[0]->count / row_length(node), 100 + row_length(node),
                  resize_rows, call);

@@ -1,7 +1,7 @@
 /* Brings the input of a product into the form of its steps, with its padding. */
 #include <string.h>
 
-#include "operators/quantized/products.h"
+#include "operators/quantized/gemm.h"
 
 enum { STAGE_CHUNK = 4096, GREATEST_BORDERS = 1 << 20 };
 
@@ -13,16 +13,16 @@ nnhal_status support_borders(Check *check, const int64_t *borders) {
     return NNHAL_OK;
 }
 
-static bool is_padded(const Product *p) { return memcmp(p->sizes, p->padded, sizeof p->sizes); }
+static bool is_padded(const GemmPlan *p) { return memcmp(p->sizes, p->padded, sizeof p->sizes); }
 
 void plan_staging(Node *node) {
-    Product *p = node->state;
-    const Factors *f = &p->factors;
+    GemmPlan *p = node->state;
+    const GemmWeights *f = &p->rhs;
     const int64_t size = element_size(f->form);
     const nnhal_dtype native = f->form != FORM_BYTES ? NNHAL_INT16
                                : f->sign             ? NNHAL_INT8
                                                      : NNHAL_UINT8;
-    p->coding = coding_of(node->inputs[0]);
+    p->quant = quant_params_of(node->inputs[0]);
     p->sample_pitch = p->channels * size;
     for (int axis = WIDTH; axis >= DEPTH; axis--) {
         p->pitches[axis] = p->sample_pitch;
@@ -40,9 +40,10 @@ void plan_staging(Node *node) {
 }
 
 static void fill_zero_point(const Call *call, int64_t sample, char *out, int64_t bytes) {
-    const Factors *f = call->node->state;
-    const Grid *grid = sample_grid(call, sample);
-    const int32_t zero = grid && f->form == FORM_BYTES ? grid->zero - f->sign : f->zero;
+    const GemmWeights *f = call->node->state;
+    const DynamicParams *dynamic_params = sample_params(call, sample);
+    const int32_t zero =
+        dynamic_params && f->form == FORM_BYTES ? dynamic_params->zero - f->sign : f->zero;
     if (f->form == FORM_BYTES) {
         memset(out, (uint8_t)zero, bytes);
         return;
@@ -56,35 +57,34 @@ static void fill_zero_point(const Call *call, int64_t sample, char *out, int64_t
 }
 
 void stage_elements(const Call *call, char *out, int64_t first, int64_t count) {
-    const Product *p = call->node->state;
-    const Factors *f = &p->factors;
+    const GemmPlan *p = call->node->state;
+    const GemmWeights *f = &p->rhs;
     const QuantizedKernels *kernels = call->context->quantized;
     const char *x = input(call, 0);
-    if (!f->grids.count && count)
-        kernels->stage(f->form, out, x + first * storage_size(p->coding.storage), count,
-                       &p->coding);
-    for (const int64_t end = first + count; f->grids.count && first < end; first += count) {
-        const int64_t slice = first / f->grids.length;
-        count = lesser(end, (slice + 1) * f->grids.length) - first;
+    if (!f->dynamic.count && count)
+        kernels->stage(f->form, out, x + first * storage_size(p->quant.storage), count, &p->quant);
+    for (const int64_t end = first + count; f->dynamic.count && first < end; first += count) {
+        const int64_t slice = first / f->dynamic.length;
+        count = lesser(end, (slice + 1) * f->dynamic.length) - first;
         kernels->stage_floats(f->form, out, (const float *)x + first, count,
-                              sample_grid(call, slice));
+                              sample_params(call, slice));
         out += count * element_size(f->form);
     }
 }
 
 static void stage_chunks(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
-    const Product *p = call->node->state;
+    const GemmPlan *p = call->node->state;
     const int64_t first = begin * STAGE_CHUNK;
     (void)worker;
-    stage_elements(call, call->scratch + p->staged + first * element_size(p->factors.form), first,
+    stage_elements(call, call->scratch + p->staged + first * element_size(p->rhs.form), first,
                    lesser(end * STAGE_CHUNK, call->node->inputs[0]->count) - first);
 }
 
 /* All padding between two runs of elements is filled at once, up to the end of a sample. */
 static void stage_lines(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
-    const Product *p = call->node->state;
+    const GemmPlan *p = call->node->state;
     const int64_t lines[SPATIAL] = {p->padded[DEPTH], p->padded[HEIGHT], 1};
     const int64_t count = p->sizes[WIDTH] * p->channels, pitch = p->pitches[HEIGHT];
     char *staged = call->scratch + p->staged, *filled = staged + begin * pitch;
@@ -108,8 +108,8 @@ static void stage_lines(const void *argument, int64_t begin, int64_t end, int wo
 }
 
 void stage_input(const Call *call) {
-    const Product *p = call->node->state;
-    const int64_t effort = p->factors.grids.count ? 4 : 1;
+    const GemmPlan *p = call->node->state;
+    const int64_t effort = p->rhs.dynamic.count ? 4 : 1;
     if (is_padded(p))
         parallel_for(call->threads, p->batch * p->padded[DEPTH] * p->padded[HEIGHT],
                      100 + effort * p->pitches[HEIGHT] / 3, stage_lines, call);

@@ -2,12 +2,12 @@
  * that reach them. Each phase has its own weights, made up with zeros to the same number of taps.
  */
 #include "operators/quantized/families.h"
-#include "operators/quantized/products.h"
+#include "operators/quantized/gemm.h"
 
 enum { STRIDE_BITS = 10, MOST_PHASES = 1 << STRIDE_BITS };
 
 typedef struct Transposed {
-    Product product;
+    GemmPlan gemm_plan;
     Window window;
     int64_t periods[SPATIAL]; /* the taps of one phase are this far apart in the window */
 } Transposed;
@@ -19,7 +19,7 @@ static int64_t common_divisor(int64_t a, int64_t b) { return b ? common_divisor(
 static nnhal_status check_transposed(Check *check) {
     Window *w = &((Transposed *)check->node->state)->window;
     TRY(check_convolution_window(check, w, true));
-    TRY(check_factors(check, 0, product(w->taps, SPATIAL) * (w->channels / w->groups)));
+    TRY(check_gemm_weights(check, 0, product(w->taps, SPATIAL) * (w->channels / w->groups)));
     SUPPORT_ONLY(times(w->strides[DEPTH] * w->strides[HEIGHT], w->strides[WIDTH]) < MOST_PHASES,
                  "the strides are too long for the quantized kernel");
     int64_t borders[SPATIAL];
@@ -41,7 +41,7 @@ static Source source(const Node *node, int64_t part, int64_t segment) {
     const Transposed *t = node->state;
     const Window *w = &t->window;
     const Pixel phase = pixel_at(w->strides, part / w->groups);
-    const Pixel nth = pixel_at(t->product.taps, segment);
+    const Pixel nth = pixel_at(t->gemm_plan.taps, segment);
     int64_t index = 0;
     for (int axis = 0; axis < SPATIAL; axis++) {
         const int64_t first = first_tap(t, axis, phase.at[axis]);
@@ -50,13 +50,13 @@ static Source source(const Node *node, int64_t part, int64_t segment) {
             return (Source){0, 0};
         index = index * w->taps[axis] + tap;
     }
-    return (Source){index * t->product.factors.run, t->product.factors.run};
+    return (Source){index * t->gemm_plan.rhs.run, t->gemm_plan.rhs.run};
 }
 
 /* An instance is one group of the outputs of one line that are a stride apart. */
 static void locate(const Node *node, Rows *rows) {
     const Transposed *t = node->state;
-    const Product *p = &t->product;
+    const GemmPlan *p = &t->gemm_plan;
     const Window *w = &t->window;
     const int64_t stride = w->strides[WIDTH], group = rows->instance % w->groups;
     const int64_t place = rows->instance / w->groups;
@@ -73,7 +73,7 @@ static void locate(const Node *node, Rows *rows) {
             (floor_div(full - tap * w->dilations[axis], step) + p->before[axis]) * p->pitches[axis];
         phases = phases * step + phase;
     }
-    spread_offsets(rows->offsets, rows->count, offset, p->pitches[WIDTH]);
+    fill_offsets(rows->offsets, rows->count, offset, p->pitches[WIDTH]);
     rows->part = phases * w->groups + group;
     rows->out_stride = stride * w->out_channels;
     rows->at = (place / stride * w->out_sizes[WIDTH] + pixel.at[WIDTH]) * w->out_channels;
@@ -81,7 +81,7 @@ static void locate(const Node *node, Rows *rows) {
 
 static void plan_axis(Transposed *t, int axis) {
     const Window *w = &t->window;
-    Product *p = &t->product;
+    GemmPlan *p = &t->gemm_plan;
     const int64_t stride = w->strides[axis], dilation = w->dilations[axis];
     const int64_t divisor = common_divisor(stride, dilation);
     t->periods[axis] = stride / divisor;
@@ -99,8 +99,8 @@ static void plan_axis(Transposed *t, int axis) {
 static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *error) {
     Transposed *t = node->state;
     const Window *w = &t->window;
-    Product *p = &t->product;
-    Factors *f = &p->factors;
+    GemmPlan *p = &t->gemm_plan;
+    GemmWeights *f = &p->rhs;
     f->variant = 0;
     for (int axis = 0; axis < SPATIAL; axis++) {
         plan_axis(t, axis);
@@ -119,11 +119,11 @@ static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *e
     p->instances = out_pixels(w) / w->out_sizes[WIDTH] * w->strides[WIDTH] * w->groups;
     p->rows = ceil_div(w->out_sizes[WIDTH], w->strides[WIDTH]);
     p->locate = locate;
-    return plan_integer_product(node, context, error);
+    return plan_integer_gemm(node, context, error);
 }
 
 const Operator quantized_transposed_convolution_operators[] = {
     {NNHAL_OP_CONV_TRANSPOSE, 2, 3, 1, FLOATS, .flags = MIXES_SIGNS | HAS_EPILOGUE,
      .state_size = sizeof(Transposed), .check = check_transposed, .plan = plan_transposed,
-     .run = run_integer_product},
+     .run = run_integer_gemm},
     {0}};

@@ -1,6 +1,6 @@
 /* 3x3 convolution with 16 products of words for 2x2 outputs, in place of 36. It is exact.
  *
- * A row of the Product is a tile. A segment of the Factors is a point of the tile, and holds a
+ * A row of the GemmPlan is a tile. A segment of the GemmWeights is a point of the tile, and holds a
  * whole panel: terms of zero, then the transformed weights. */
 #include <string.h>
 
@@ -21,21 +21,21 @@ static int64_t tile_count(const Window *w) {
     return w->batch * ceil_div(w->out_sizes[HEIGHT], 2) * ceil_div(w->out_sizes[WIDTH], 2);
 }
 
-bool suits_integer_winograd(const Node *node, const Context *context) {
+bool uses_integer_winograd(const Node *node, const Context *context) {
     const QuantizedConvolution *conv = node->state;
-    const Factors *f = &conv->product.factors;
+    const GemmWeights *f = &conv->gemm_plan.rhs;
     const Window *w = &conv->window;
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
         if (w->taps[axis] != 3 || w->strides[axis] != 1 || w->dilations[axis] != 1)
             return false;
     return !context->quantized->multiplies_bytes && is_flat(w) && w->groups == 1 &&
-           has_constant_factors(node) && f->epilogue.finish.ending != ENDING_WIDE &&
+           has_constant_weights(node) && f->epilogue.output_stage.output_mode != OUTPUT_WIDE &&
            f->depth <= INT32_MAX / BYTE_PRODUCT / 4 && w->channels >= LEAST_CHANNELS &&
            w->out_channels >= LEAST_CHANNELS && tile_count(w) >= LEAST_TILES &&
            5 * tile_count(w) <= 2 * out_pixels(w);
 }
 
-static void spread_three(int16_t (*out)[CHANNEL_CHUNK], int16_t (*g)[CHANNEL_CHUNK], int gap) {
+static void transform_taps(int16_t (*out)[CHANNEL_CHUNK], int16_t (*g)[CHANNEL_CHUNK], int gap) {
     for (int i = 0; i < CHANNEL_CHUNK; i++) {
         const int a = g[0][i], b = g[gap][i], c = g[2 * gap][i];
         out[0][i] = (int16_t)(2 * a), out[gap][i] = (int16_t)(a + b + c);
@@ -44,7 +44,7 @@ static void spread_three(int16_t (*out)[CHANNEL_CHUNK], int16_t (*g)[CHANNEL_CHU
 }
 
 /* Packs up to CHANNEL_CHUNK of the channels of one column, and gives the sum of their weights. */
-static int64_t pack_chunk(const Factors *f, const Packet *p, int64_t column, int64_t first) {
+static int64_t pack_chunk(const GemmWeights *f, const PackArgs *p, int64_t column, int64_t first) {
     const int64_t channels = f->depth / 9, count = lesser(CHANNEL_CHUNK, channels - first);
     int16_t taps[9][CHANNEL_CHUNK] = {0}, lines[12][CHANNEL_CHUNK], points[POINTS][CHANNEL_CHUNK];
     int32_t sum = 0;
@@ -54,9 +54,9 @@ static int64_t pack_chunk(const Factors *f, const Packet *p, int64_t column, int
             sum += taps[tap][i] = (int16_t)((weights[i] ^ p->flip) - p->zeros[column]);
     }
     for (int line = 0; line < 3; line++)
-        spread_three(lines + 4 * line, taps + 3 * line, 1);
+        transform_taps(lines + 4 * line, taps + 3 * line, 1);
     for (int j = 0; j < 4; j++)
-        spread_three(points + j, lines + j, 4);
+        transform_taps(points + j, lines + j, 4);
     for (int point = 0; point < POINTS; point++) {
         char *out = p->out + (point * f->steps + TERM_ROWS + first / 2) * p->pitch + column * STEP;
         for (int64_t i = 0; i < count; i += 2, out += p->pitch)
@@ -65,10 +65,10 @@ static int64_t pack_chunk(const Factors *f, const Packet *p, int64_t column, int
     return sum;
 }
 
-static void pack_points(const Factors *f, const Packet *packet) {
+static void pack_points(const GemmWeights *f, const PackArgs *args) {
     for (int64_t first = 0; first < f->depth / 9; first += CHANNEL_CHUNK)
-        for (int64_t column = 0; column < packet->columns; column++)
-            packet->sums[column] += pack_chunk(f, packet, column, first);
+        for (int64_t column = 0; column < args->columns; column++)
+            args->sums[column] += pack_chunk(f, args, column, first);
 }
 
 static int64_t point_row_bytes(const Window *w, const QuantizedKernels *kernels) {
@@ -79,7 +79,7 @@ static int64_t point_row_bytes(const Window *w, const QuantizedKernels *kernels)
  * line keeps the points of a tile in different sets. */
 static Tiles tiles_in(const Node *node, const QuantizedKernels *kernels) {
     const QuantizedConvolution *conv = node->state;
-    const int64_t rows = conv->product.row_block;
+    const int64_t rows = conv->gemm_plan.row_block;
     return (Tiles){.point_pitch =
                        round_up(rows * point_row_bytes(&conv->window, kernels), 2 * CACHE_LINE) +
                        CACHE_LINE,
@@ -87,12 +87,12 @@ static Tiles tiles_in(const Node *node, const QuantizedKernels *kernels) {
                    .line_rows = conv->window.out_sizes[WIDTH]};
 }
 
-static void plan_pieces(Product *p, const Context *context) {
-    const int64_t panel = context->quantized->panel, columns = p->factors.columns;
+static void plan_pieces(GemmPlan *p, const Context *context) {
+    const int64_t panel = context->quantized->panel, columns = p->rhs.columns;
     const int64_t most = clamped(POINT_BUDGET / (POINTS * 2 * p->channels), 18, MOST_TILES);
     int64_t blocks = ceil_div(p->rows, most);
     /* Small weights cost little to read again, so threads share the rows. */
-    if (p->rows >= 12 * context->threads && p->factors.part_bytes < POINT_BUDGET)
+    if (p->rows >= 12 * context->threads && p->rhs.part_bytes < POINT_BUDGET)
         blocks = round_up(blocks, context->threads);
     p->row_block = lesser(round_up(ceil_div(p->rows, blocks), 6), MOST_TILES);
     const int64_t fitting = PRODUCT_BUDGET / (p->row_block * POINTS * p->channels);
@@ -104,13 +104,13 @@ static void plan_pieces(Product *p, const Context *context) {
 nnhal_status plan_integer_winograd(Node *node, Context *context, nnhal_error *error) {
     QuantizedConvolution *conv = node->state;
     const Window *w = &conv->window;
-    Product *p = &conv->product;
-    Factors *f = &p->factors;
+    GemmPlan *p = &conv->gemm_plan;
+    GemmWeights *f = &p->rhs;
     f->form = FORM_WORDS;
     f->segments = POINTS;
     f->run = w->channels + TERM_ROWS * STEP / element_size(f->form);
     f->pack = pack_points;
-    TRY(plan_factors(node, context, error));
+    TRY(plan_gemm_weights(node, context, error));
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
         p->padded[axis] += w->out_sizes[axis] % 2;
     p->rows = tile_count(w);
@@ -123,7 +123,7 @@ nnhal_status plan_integer_winograd(Node *node, Context *context, nnhal_error *er
 
 static void locate_tiles(const Call *call, Tile *tiles, int64_t first, int64_t count) {
     const QuantizedConvolution *conv = call->node->state;
-    const Product *p = &conv->product;
+    const GemmPlan *p = &conv->gemm_plan;
     const int64_t height = conv->window.out_sizes[HEIGHT], width = conv->window.out_sizes[WIDTH];
     const int64_t sizes[SPATIAL] = {1, ceil_div(height, 2), ceil_div(width, 2)};
     for (Pixel place = pixel_at(sizes, first); count--; next_pixel(sizes, &place)) {
@@ -134,7 +134,7 @@ static void locate_tiles(const Call *call, Tile *tiles, int64_t first, int64_t c
                    (int)lesser(2, height - y),
                    (int)lesser(2, width - x),
                    x == 0,
-                   sample_grid(call, place.sample)};
+                   sample_params(call, place.sample)};
     }
 }
 
@@ -142,8 +142,8 @@ static void convolve_pieces(const void *argument, int64_t begin, int64_t end, in
     const Call *call = argument;
     const QuantizedKernels *kernels = call->context->quantized;
     const QuantizedConvolution *conv = call->node->state;
-    const Product *p = &conv->product;
-    const int64_t columns = p->factors.columns, column_blocks = ceil_div(columns, p->column_block);
+    const GemmPlan *p = &conv->gemm_plan;
+    const int64_t columns = p->rhs.columns, column_blocks = ceil_div(columns, p->column_block);
     int64_t *held = worker_scratch(call, worker), offsets[MOST_TILES];
     Tile places[MOST_TILES];
     Tiles t = tiles_in(call->node, kernels);
@@ -151,17 +151,18 @@ static void convolve_pieces(const void *argument, int64_t begin, int64_t end, in
     t.points = (char *)held + CACHE_LINE;
     t.sums = t.points + POINTS * t.point_pitch;
     t.point_offsets = offsets;
-    spread_offsets(offsets, p->row_block, 0, point_row_bytes(&conv->window, kernels));
+    fill_offsets(offsets, p->row_block, 0, point_row_bytes(&conv->window, kernels));
     for (int64_t piece = begin; piece < end; piece++) {
         const int64_t first = piece / column_blocks * p->row_block;
         const int64_t column = piece % column_blocks * p->column_block;
         t.count = lesser(p->row_block, p->rows - first);
         locate_tiles(call, places, first, t.count);
         if (*held != first)
-            kernels->spread_tiles(&t, call->scratch + p->staged, p->pitches[HEIGHT], p->channels);
+            kernels->transform_tiles(&t, call->scratch + p->staged, p->pitches[HEIGHT],
+                                     p->channels);
         *held = first;
         Block block = {.columns = lesser(p->column_block, columns - column), .out_stride = columns};
-        aim_block(call, &block, 0, column, 0);
+        set_block_operands(call, &block, 0, column, 0);
         kernels->multiply_tiles(&t, &block);
         for (int64_t i = 0; has_last_function(call->node) && i < t.count; i++)
             for (int line = 0; line < places[i].height; line++)
@@ -171,13 +172,13 @@ static void convolve_pieces(const void *argument, int64_t begin, int64_t end, in
 }
 
 nnhal_status run_integer_winograd(const Call *call) {
-    const Product *p = call->node->state;
-    fit_grids(call);
+    const GemmPlan *p = call->node->state;
+    compute_dynamic_params(call);
     stage_input(call);
     for (int worker = 0; worker < call->threads; worker++)
         *(int64_t *)worker_scratch(call, worker) = -1;
     parallel_for(call->threads,
-                 ceil_div(p->rows, p->row_block) * ceil_div(p->factors.columns, p->column_block),
+                 ceil_div(p->rows, p->row_block) * ceil_div(p->rhs.columns, p->column_block),
                  p->row_block * p->column_block * (8 + p->channels), convolve_pieces, call);
     return NNHAL_OK;
 }
