@@ -9,13 +9,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from nnhal.driver import Array, FlatGraph, Graph, Node, Settings
+from nnhal.driver import ELEMENT_TYPES, Array, FlatGraph, Graph, Node, Settings
 
 _PLAIN = frozenset((string.ascii_letters + string.digits + " _.,:/+-=[]").encode())
-_DTYPES = (
-    *(None, "BOOL", "INT8", "INT16", "INT32", "INT64", "UINT8", "UINT16", "UINT32", "UINT64"),
-    *("FLOAT16", "FLOAT32", "FLOAT64"),
-)
+_C_NAMES = {row.number: row.c_name for row in ELEMENT_TYPES.values()}
 _INTS, _FLOATS = 1, 2
 _PRIORITIES = {-1: "LOW", 0: "MEDIUM", 1: "HIGH"}
 
@@ -114,7 +111,7 @@ def _pointers(kind: str, items: Sequence[str]) -> str:
 
 
 def _tensor(tensor: Any, constants: Mapping[int, Span], store: Callable[[Array], Span]) -> str:
-    fields = [f"NNHAL_{_DTYPES[tensor.dtype]}", _list("SHAPE", tensor.shape[0 : tensor.rank])]
+    fields = [_C_NAMES[tensor.dtype], _list("SHAPE", tensor.shape[0 : tensor.rank])]
     if (given := tensor.quantization) and given.axis < 0:
         fields.append(f"PER_TENSOR({np.float32(given.scales[0])!s}f, {given.zero_points[0]})")
     elif given:

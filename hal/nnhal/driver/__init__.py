@@ -14,13 +14,14 @@ from nnhal.driver.registry import register, unregister
 from nnhal.graph.difference import differences
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import Array, DType, TensorType
+from nnhal.graph.types import ELEMENT_TYPES, Array, DType, TensorType
 from nnhal.graph.validation import validate
 from nnhal.model.passes.decomposition import decompose
 from nnhal.model.standalone import decode_graph, encode_graph
 from nnhal.ops.cases.calibration import type_name
 
 __all__ = [
+    "ELEMENT_TYPES",
     "Array",
     "Certificate",
     "Context",

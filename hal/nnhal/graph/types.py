@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
@@ -17,19 +17,58 @@ Array: TypeAlias = npt.NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
 
 
-def _named(*names: str) -> tuple[DType, ...]:
-    return tuple(np.dtype(name) for name in names)
+class ElementType(NamedTuple):
+    """`c_name` is the constant for `number` in the C header, and `c_type` what stores one in C."""
+
+    number: int
+    bits: int
+    dtype: DType
+    safetensors: str
+    c_name: str
+    c_type: str
 
 
-BOOL, INT32, INT64 = _named("bool", "int32", "int64")
-FLOATS = FLOAT16, FLOAT32, FLOAT64 = _named("float16", "float32", "float64")
-SIGNED = _named("int8", "int16", "int32", "int64")
-INTEGERS = SIGNED + _named("uint8", "uint16", "uint32", "uint64")
+ELEMENT_TYPES = {
+    row.dtype: row
+    for row in (
+        ElementType(1, 8, np.dtype("bool"), "BOOL", "NNHAL_BOOL", "uint8_t"),
+        ElementType(2, 8, np.dtype("int8"), "I8", "NNHAL_INT8", "int8_t"),
+        ElementType(3, 16, np.dtype("int16"), "I16", "NNHAL_INT16", "int16_t"),
+        ElementType(4, 32, np.dtype("int32"), "I32", "NNHAL_INT32", "int32_t"),
+        ElementType(5, 64, np.dtype("int64"), "I64", "NNHAL_INT64", "int64_t"),
+        ElementType(6, 8, np.dtype("uint8"), "U8", "NNHAL_UINT8", "uint8_t"),
+        ElementType(7, 16, np.dtype("uint16"), "U16", "NNHAL_UINT16", "uint16_t"),
+        ElementType(8, 32, np.dtype("uint32"), "U32", "NNHAL_UINT32", "uint32_t"),
+        ElementType(9, 64, np.dtype("uint64"), "U64", "NNHAL_UINT64", "uint64_t"),
+        ElementType(10, 16, np.dtype("float16"), "F16", "NNHAL_FLOAT16", "uint16_t"),
+        ElementType(11, 32, np.dtype("float32"), "F32", "NNHAL_FLOAT32", "float"),
+        ElementType(12, 64, np.dtype("float64"), "F64", "NNHAL_FLOAT64", "double"),
+    )
+}
+_BY_NUMBER = {row.number: dtype for dtype, row in ELEMENT_TYPES.items()}
+
+
+def _of_kinds(kinds: str) -> tuple[DType, ...]:
+    return tuple(dtype for dtype in ELEMENT_TYPES if dtype.kind in kinds)
+
+
+DTYPES = tuple(ELEMENT_TYPES)
+SIGNED, INTEGERS, FLOATS, NUMBERS = map(_of_kinds, ("i", "iu", "f", "iuf"))
+BOOL, INT32, INT64 = map(np.dtype, ("bool", "int32", "int64"))
+FLOAT16, FLOAT32, FLOAT64 = FLOATS
 INDICES = (INT32, INT64)
-NUMBERS = INTEGERS + FLOATS
-# In the order of the C header's nnhal_dtype.
-DTYPES = (BOOL, *NUMBERS)
-QUANTIZED = _named("int8", "uint8", "int16", "uint16", "int32")
+QUANTIZED = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16", "int32")))
+
+
+def dtype_number(dtype: DType) -> int:
+    """The type's `nnhal_dtype` in the C ABI."""
+    return ELEMENT_TYPES[dtype].number
+
+
+def dtype_of_number(number: int) -> DType:
+    if number not in _BY_NUMBER:
+        raise InvalidModelError(f"there is no element type with the number {number}")
+    return _BY_NUMBER[number]
 
 
 def as_dtype(dtype: npt.DTypeLike) -> DType:

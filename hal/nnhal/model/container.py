@@ -17,10 +17,9 @@ from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
 from nnhal.errors import InvalidModelError
 from nnhal.graph import pages
-from nnhal.graph.types import DTYPES, Array
+from nnhal.graph.types import ELEMENT_TYPES, Array
 
-_CODES = {d: "BOOL" if d.kind == "b" else f"{d.kind.upper()}{d.itemsize * 8}" for d in DTYPES}
-_DTYPES = {code: dtype for dtype, code in _CODES.items()}
+_DTYPES = {row.safetensors: dtype for dtype, row in ELEMENT_TYPES.items()}
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
 PARTIAL = ".nnhal-partial"
@@ -61,7 +60,8 @@ def write(
     end = 0
     for name, array in ordered:
         span = (end, end := end + array.nbytes)
-        header[name] = {"dtype": _CODES[array.dtype], "shape": array.shape, "data_offsets": span}
+        code = ELEMENT_TYPES[array.dtype].safetensors
+        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
     partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
