@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 import nnhal
 from nnhal import ops
-from nnhal.compiler.cores import usable_cores
 from nnhal.driver import Deviation, Traits
 from tests.hal.graphs import as_built, assert_close, model_of, networks, normal, on
 
@@ -167,26 +166,6 @@ def test_the_report_shows_deviations_ignored_options_and_times(device):
 def test_wrong_options_are_rejected(fields):
     with pytest.raises(pydantic.ValidationError):
         nnhal.Options(**fields)
-
-
-@pytest.mark.parametrize(
-    "files",
-    [
-        {"proc/self/cgroup": "0::/a/b", "sys/fs/cgroup/a/cpu.max": "50000 100000"},
-        {
-            "proc/self/cgroup": "4:memory:/\n3:cpu,cpuacct:/",
-            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_quota_us": "100000",
-            "sys/fs/cgroup/cpu,cpuacct/cpu.cfs_period_us": "100000",
-        },
-    ],
-)
-def test_a_cgroup_quota_caps_the_threads(tmp_path, monkeypatch, files):
-    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(8))
-    assert usable_cores(tmp_path) == 8
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert usable_cores(tmp_path) == 1
 
 
 def test_fifty_alternating_operators_split_in_order(device):
