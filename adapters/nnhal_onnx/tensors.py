@@ -11,6 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from nnhal import InvalidModelError, UnsupportedError
 from nnhal.adapter import Array, DType, limits
+from nnhal.files import track_input
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: np.dtype("bool"),
@@ -114,6 +115,7 @@ class TensorReader:
         if not length and tensor.data_type in DTYPES:
             length = math.prod(tensor.dims) * DTYPES[tensor.data_type].itemsize
         path = self._locate(location, what)
+        track_input(path)
         try:
             size = path.stat().st_size
             with path.open("rb") as file:

@@ -9,6 +9,7 @@ import numpy as np
 
 from nnhal import Model
 from nnhal.adapter import Adapter, Array, Request
+from nnhal.files import track_input
 from nnhal_tensorflow import formats
 
 _PACKAGES = ("keras", "tensorflow", "tf_keras")
@@ -24,6 +25,8 @@ class TensorFlowAdapter(Adapter):
         return callable(source) or hasattr(source, "signatures") or formats.is_graph_def(source)
 
     def convert(self, request: Request) -> Model:
+        if isinstance(request.source, Path):
+            track_input(*formats.parts(request.source))
         reader = import_module(f"nnhal_tensorflow.sources.{formats.reader_of(request.source)}")
         model: Model = reader.convert(request)
         return model

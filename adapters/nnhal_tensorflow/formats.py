@@ -63,6 +63,13 @@ def claims(source: Path | bytes) -> bool:
     return _describe(source) in _READERS
 
 
+def parts(source: Path) -> list[Path]:
+    """The files of a model that is a folder."""
+    folder = source.parent if source.name in SAVED_MODEL_FILES else source
+    names = (*SAVED_MODEL_FILES, "config.json", "metadata.json", "model.weights.h5")
+    return [*(folder / name for name in names), *folder.glob("variables/*")]
+
+
 def reader_of(source: Any) -> str:
     """The module in `sources` that converts `source`."""
     if not isinstance(source, Path | bytes):

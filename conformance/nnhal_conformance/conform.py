@@ -2,13 +2,13 @@
 
 import argparse
 import json
-import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack
 from pathlib import Path
 
 import nnhal
+from nnhal import files
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.reports import terminal
 from nnhal_conformance.reports.junit import junit
@@ -61,11 +61,8 @@ def _check(args: argparse.Namespace, request: Request, devices: list[str]) -> No
             "only a full run on one device yields a certificate: "
             "leave out --quick, --op, --dtype, --case and --repeat"
         )
-    for path in filter(None, (args.junit, args.html, args.certificate)):
-        if path.is_dir() or not (path.parent.is_dir() and os.access(path.parent, os.W_OK)):
-            raise nnhal.InvalidArgumentError(
-                f"cannot write {path}: not a file in a writable folder"
-            )
+    files.track_input(args.driver or "", *(args.repeat / n for n in saving.FILES if args.repeat))
+    files.check_outputs(args.junit, args.html, args.certificate)
 
 
 def _repeat(supervisor: Supervisor, folder: Path) -> Iterator[tuple[Spec, Result]]:
@@ -85,8 +82,5 @@ def _publish(args: argparse.Namespace, reports: list[Report]) -> None:
     if args.certificate:
         reports[0].certificate().save(args.certificate)
     for path, render in ((args.junit, junit), (args.html, page)):
-        try:
-            if path:
-                path.write_text(render(reports), encoding="utf-8")
-        except OSError as error:
-            raise nnhal.InvalidArgumentError(f"cannot write {path}: {error.strerror}") from None
+        if path:
+            files.write(path, render(reports))

@@ -1,5 +1,15 @@
 """The errors that nnhal raises."""
 
+import re
+
+# Control characters, those that reorder or break a line, and halves of surrogate pairs.
+_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: object, keep: str = "\n\t") -> str:
+    """With escapes for what would steer a terminal. Any message may quote a model's names."""
+    return _UNPRINTABLE.sub(lambda c: c[0] if c[0] in keep else ascii(c[0])[1:-1], str(text))
+
 
 class Error(Exception):
     """Base of every error that nnhal raises.
@@ -8,7 +18,7 @@ class Error(Exception):
     """
 
     def __init__(self, message: str, *, operation: int | None = None) -> None:
-        super().__init__(message)
+        super().__init__(printable(message))
         self.operation = operation
 
 

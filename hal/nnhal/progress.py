@@ -4,6 +4,8 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from nnhal.errors import printable
+
 
 @contextmanager
 def progress(activity: str) -> Iterator[Callable[[str], None]]:
@@ -11,7 +13,7 @@ def progress(activity: str) -> Iterator[Callable[[str], None]]:
 
     def write(text: str) -> None:
         if sys.stderr is not None and sys.stderr.isatty():
-            print(f"\r{text}\x1b[K", end="", file=sys.stderr, flush=True)
+            print(f"\r{printable(text, keep='')}\x1b[K", end="", file=sys.stderr, flush=True)
 
     write(f"{activity}...")
     try:

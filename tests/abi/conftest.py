@@ -2,7 +2,7 @@ import subprocess
 
 import pytest
 
-from nnhal.cli.projects.drivers import new_driver
+from nnhal.cli.projects.driver import new_driver
 
 
 @pytest.fixture

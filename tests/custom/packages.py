@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 import pytest
 
-from nnhal.cli.projects.wheels import Project
+from nnhal.cli.projects.wheel import Project
 from nnhal.graph import custom
 
 

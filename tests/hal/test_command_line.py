@@ -1,9 +1,13 @@
+import argparse
 import json
+import os
 import re
 
 import numpy as np
 import pytest
 
+from nnhal import Builder, Options
+from nnhal.cli import flags
 from nnhal.cli.main import main
 from nnhal_reference import ReferenceDriver
 from tests.hal.graphs import model_of, normal
@@ -88,6 +92,13 @@ def test_verify_names_the_first_operator_that_diverges(nnhal, device, only_when_
         ("run m.nnhal --input x=[[1,2]]", "expected float32[n, 3]"),
         ("run m.nnhal --input z=x.npy", "unknown input 'z'"),
         ("run m.nnhal --input x.npy -o no/out.npz", "cannot write"),
+        ("run m.nnhal --input x=[[1,2,3],[1]]", "different lengths"),
+        ("run m.nnhal --input x=[[1,2,null]]", "null as element 2"),
+        ("run m.nnhal --input x=[[1,2,1e39]]", "1e+39 as element 2"),
+        (f"run m.nnhal --input x=[{'1,' * 200}]", "not valid JSON"),
+        (f"run m.nnhal --input {'x' * 300}", "name too long"),
+        ("run m.nnhal --input x.npy --input x.npy", "no input left"),
+        ("run m.nnhal -o y.csv", ".npz, .npy or .json"),
         ("run m.nnhal --size k=2", "(n)"),
         ("run m.nnhal --threads 0", "threads"),
         ("run m.nnhal --precision fast", "'exact' or 'relaxed'"),
@@ -113,3 +124,120 @@ def test_inspect_draws_each_operator_in_its_devices_colour_and_escapes_text(
     fills = dict(pair[::-1] for pair in re.findall(r'fill="(#\w+)"><title>(\w+)', page))
     assert fills["linear_0"] == fills["tanh_0"] != fills["sin_0"]
     assert "&lt;b&gt;never" in page and "<b>" not in page
+
+
+@pytest.fixture
+def pair():
+    """Its outputs are its inputs, the first of which has "=" in its name."""
+    inputs = {"a=b": ["n", 2], "x": ("int64", ["n"])}
+    model_of(lambda b, first, second: [first, second], **inputs).save("pair.nnhal")
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        "x=[7,8,9]",
+        "x=[7.0,8,9e0]",
+        "x=lr=0.1/ids.npy",
+        "x=ids.json",
+        "x=unnamed.npz",
+        "x=named.json",
+        "named.json",
+        "lr=0.1/ids.npy --input a=b=[[1,2],[3,4],[5,6]]",
+        "unnamed.npz --input a=b=[[1,2],[3,4],[5,6]]",
+        "both.npz",
+    ],
+)
+def test_every_form_of_an_input_gives_its_values_and_sizes(nnhal, pair, tmp_path, given):
+    os.mkdir("lr=0.1")
+    np.save("lr=0.1/ids.npy", ids := np.array([7, 8, 9]))
+    np.savez("unnamed.npz", ids), np.savez("both.npz", normal(3, 2), ids)
+    (tmp_path / "ids.json").write_text("[7, 8, 9]\r\n", "utf-8-sig")
+    (tmp_path / "named.json").write_text('{"x": [7, 8, 9]}', "utf-16")
+    outputs = nnhal(f"run pair.nnhal --input {given}")["outputs"]
+    assert (outputs["y0"]["shape"], outputs["y1"]["values"]) == ([3, 2], [7, 8, 9])
+
+
+def test_a_long_json_input(nnhal, pair):
+    ids = [2**62 + 1, *range(300)]
+    outputs = nnhal(f"run pair.nnhal --input x={ids}".replace(", ", ","))["outputs"]
+    assert outputs["y1"]["values"] == ids
+
+
+@pytest.mark.parametrize("text", ['{"x": [1.5]}', '{"x": [1], "x": [2]}', f"[{2**63}]", "[1,]"])
+def test_json_that_does_not_fit_is_refused(nnhal, pair, tmp_path, text):
+    (tmp_path / "x.json").write_text(text)
+    assert re.search("as element 0|not valid JSON", nnhal("run pair.nnhal --input x=x.json", 2))
+
+
+def test_outputs_in_json_come_back_as_inputs(nnhal, pair, tmp_path):
+    nnhal("run pair.nnhal --input a=b=[[0.1,NaN],[-Infinity,3]] --input x=[4,5] -o y.json")
+    saved = json.loads((tmp_path / "y.json").read_text())
+    assert saved == {"y0": [[float(np.float32(0.1)), "nan"], ["-inf", 3]], "y1": [4, 5]}
+    (tmp_path / "x.json").write_text(json.dumps({"a=b": saved["y0"], "x": saved["y1"]}))
+    assert nnhal("run pair.nnhal --input x.json")["outputs"]["y0"]["values"] == saved["y0"]
+
+
+def test_numbers_are_printed_in_full(pair, capsys):
+    given = ["--input", "a=b=[[2469134,0.1],[1.0000001,1e-9]]", "--input", f"x=[2469134,{2**60}]"]
+    assert main(["run", "pair.nnhal", *given]) == 0
+    printed = capsys.readouterr().out
+    assert "2469134.0 0.1 1.0000001 1e-09" in printed and f"2469134 {2**60}" in printed
+
+
+def test_convert_names_its_result_after_the_link(nnhal):
+    os.rename("m.nnhal", "0a1b2c")
+    os.symlink("0a1b2c", "model.bin")
+    assert nnhal("convert model.bin")["path"] == "model.nnhal"
+    assert nnhal("inspect model.nnhal")["ops"][0]["source"] == "head"
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "inspect loud.nnhal --ops",
+        "run loud.nnhal",
+        "bench loud.nnhal --runs 1",
+        "verify loud.nnhal --device cpu",
+        "run loud.nnhal --input x.npy",
+        "run loud.nnhal --device picky --no-fallback",
+    ],
+)
+def test_names_cannot_steer_the_terminal(capsys, device, line):
+    device(takes=lambda node: False)
+    b, name = Builder(), "é\x1b[2J\r\x9b\u202e"
+    with b.source(name):
+        b.output(f"y{name}", b.sin(b.input(name, "float32", [2])))
+    b.build().save("loud.nnhal")
+    main(line.split())
+    printed = "".join(capsys.readouterr())
+    assert r"é\x1b[2J\r\x9b\u202e" in printed and printed.replace("\n", "").isprintable()
+
+
+def test_each_option_has_a_flag():
+    line = (
+        "--device a,b --device c --op-device Sin=a --no-fallback --precision RELAXED --threads 2 "
+        "--tuning-mode auto --tuning-budget 1.5 --tuning-cache-dir t --cache-dir c --profile "
+        "--driver-option a.n=[1] --certificate p --certificate q --priority low "
+        "--preference throughput --isolation process --isolation-timeout 3"
+    )
+    flags.add_options(parser := argparse.ArgumentParser())
+    assert flags.read_options(parser.parse_args([])) == Options()
+    assert flags.read_options(parser.parse_args(line.split())) == Options(
+        devices=["a", "b", "c"],
+        op_devices={"Sin": "a"},
+        fallback=False,
+        precision="relaxed",
+        threads=2,
+        tuning_mode="auto",
+        tuning_budget=1.5,
+        tuning_cache_dir="t",
+        cache_dir="c",
+        profile=True,
+        priority="low",
+        driver_options={"a": {"n": [1]}},
+        certificates=["p", "q"],
+        preference="throughput",
+        isolation="process",
+        isolation_timeout=3,
+    )

@@ -2,7 +2,6 @@
 
 import json
 import math
-import mmap
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,6 +12,7 @@ import pydantic
 import xxhash
 
 import nnhal
+from nnhal import files
 from nnhal.driver import Array, Graph, TensorType, Value, decode_graph
 from nnhal_conformance.replay import schema
 from nnhal_conformance.replay.schema import Call, Return, Setup, Span
@@ -40,15 +40,15 @@ class Recording:
                 f"{folder} is not a folder with a recording: it has no record.jsonl{hint}"
             )
         with _reading(self._record):
-            self.id, lines = self._lines(_mapped(self._record))
+            self.id, lines = self._lines(bytes(_snapshot(self._record)))
             released: set[int] = set()
             for line in lines:
                 self._add(json.loads(line), released)
         with _reading(self._data):
-            self._params = _mapped(self._data)
+            self._params = _snapshot(self._data)
             self._check_params()
 
-    def _lines(self, content: bytes | mmap.mmap) -> tuple[str, list[bytes]]:
+    def _lines(self, content: bytes) -> tuple[str, list[bytes]]:
         if len(content) < _HEADER_SIZE:
             raise _Damage(f"truncated: it has {len(content)} bytes, less than its header")
         fields = json.loads(content[:_HEADER_SIZE])
@@ -166,11 +166,7 @@ def _reading(path: Path) -> Iterator[None]:
         raise nnhal.InvalidModelError(f"{path} is damaged: {problem}") from None
 
 
-def _mapped(path: Path) -> bytes | mmap.mmap:
+def _snapshot(path: Path) -> memoryview:
     # A pipe in a file's place must not make the reader wait.
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        size = os.fstat(descriptor).st_size
-        return mmap.mmap(descriptor, size, access=mmap.ACCESS_READ) if size else b""
-    finally:
-        os.close(descriptor)
+    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+        return files.snapshot(file)

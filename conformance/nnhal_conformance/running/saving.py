@@ -1,6 +1,7 @@
 """A failing case as files: the model, its inputs, and how it was run."""
 
 import dataclasses
+import io
 import json
 import re
 import shlex
@@ -11,10 +12,13 @@ from typing import Any
 import numpy as np
 
 import nnhal
+from nnhal import files
 from nnhal.driver import Graph, Value, graph_of
 from nnhal_conformance.cases.case import Case, Manner
 from nnhal_conformance.cases.catalog import CHECKS, Spec
 from nnhal_conformance.running.results import Target
+
+FILES = _MODEL, _INPUTS, _RECORD = "model.nnhal", "inputs.npz", "case.json"
 
 
 def command(target: Target, *selection: str) -> str:
@@ -53,22 +57,23 @@ def model_of(graph: Graph) -> nnhal.Model:
 def save(case: Case, folder: Path, notes: dict[str, str]) -> None:
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        model_of(case.graph).save(folder / "model.nnhal")
-        named: dict[str, Any] = {f"x{i}": data for i, data in enumerate(case.inputs)}
-        np.savez(folder / "inputs.npz", **named)
-        record = {**notes, "manner": dataclasses.asdict(case.manner)}
-        (folder / "case.json").write_text(json.dumps(record, indent=1) + "\n")
     except OSError as error:
         raise nnhal.InvalidArgumentError(f"cannot write {folder}: {error.strerror}") from None
+    model_of(case.graph).save(folder / _MODEL)
+    named: dict[str, Any] = {f"x{i}": data for i, data in enumerate(case.inputs)}
+    np.savez(archive := io.BytesIO(), **named)
+    files.write(folder / _INPUTS, archive.getvalue())
+    record = {**notes, "manner": dataclasses.asdict(case.manner)}
+    files.write(folder / _RECORD, json.dumps(record, indent=1) + "\n")
 
 
 def load(folder: Path) -> tuple[Spec, Case]:
     """The case that this one was shrunk from, and this one."""
     try:
-        record = json.loads((folder / "case.json").read_bytes())
+        record = json.loads((folder / _RECORD).read_bytes())
         spec, manner = Spec.parse(str(record["name"])), Manner(**record["manner"])
-        graph = graph_of(nnhal.load(folder / "model.nnhal"))
-        with np.load(folder / "inputs.npz") as arrays:
+        graph = graph_of(nnhal.load(folder / _MODEL))
+        with np.load(folder / _INPUTS) as arrays:
             inputs = tuple(arrays[f"x{i}"] for i in range(len(graph.inputs)))
         if [(x.dtype, x.shape) for x in inputs] != [(x.dtype, x.shape) for x in graph.inputs]:
             raise ValueError("the inputs do not fit the model")

@@ -9,6 +9,7 @@ from typing import Any
 from nnhal.adapter.hooks import Request
 from nnhal.adapter.registry import adapters
 from nnhal.errors import Error, InvalidArgumentError, InvalidModelError, UnsupportedError
+from nnhal.files.inputs import track_input, unchanged_inputs
 from nnhal.model import file, orders
 from nnhal.model.model import Model, checked, network_of
 
@@ -67,7 +68,11 @@ def open_source(
     for name, adapter in adapters().items():
         if adapter.accepts(source):
             try:
-                return _compacted(adapter.convert(request))
+                with unchanged_inputs():
+                    if isinstance(source, Path):
+                        track_input(source)
+                    model = adapter.convert(request)
+                return _compacted(model)
             except ModuleNotFoundError as error:
                 raise UnsupportedError(
                     f"this model needs the package '{error.name}', which is not installed. "

@@ -2,14 +2,29 @@
 
 import argparse
 import json
+import os
 from contextlib import suppress
-from typing import Any
+from enum import Enum
+from pathlib import Path
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
 
+from nnhal import files
 from nnhal.adapter.conversion import convert
+from nnhal.adapter.registry import adapters
 from nnhal.compiler.options import Options
 from nnhal.errors import InvalidArgumentError
+from nnhal.model import file
 from nnhal.model.model import Model
 from nnhal.progress import progress
+
+_METAVARS = {
+    "devices": "NAME",
+    "op_devices": "OP=DEVICE",
+    "driver_options": "[DRIVER.]NAME=VALUE",
+    "certificates": "FILE",
+}
+_SCALARS = {int: "N", float: "SECONDS", Path: "FOLDER"}
 
 
 def pair(text: str) -> tuple[str, str]:
@@ -53,55 +68,51 @@ def read_model(args: argparse.Namespace) -> Model:
         )
 
 
-def add_options(parser: argparse.ArgumentParser, *, fallback: bool) -> None:
-    about = {name: field.description for name, field in Options.model_fields.items()}
+def outputs(args: argparse.Namespace) -> list[Path]:
+    return [Path(path) for flag in ("output", "trace", "html") if (path := vars(args).get(flag))]
+
+
+def check_outputs(args: argparse.Namespace, model: bool = False) -> None:
+    """Comes after the inputs are read. The writer knows a model only by its suffix."""
+    files.check_outputs(*outputs(args), model=model)
+    for path in outputs(args):
+        if path.is_file() and path.stat().st_size and os.access(path, os.R_OK):
+            with path.open("rb") as opened:
+                ours = not model and file.recognizes(opened.read(64))
+            if ours or any(adapter.accepts(path) for adapter in adapters().values()):
+                raise InvalidArgumentError(f"cannot write {path}: it is a model; name another file")
+
+
+def add_options(parser: argparse.ArgumentParser, *, fallback: bool = True) -> None:
+    """A flag for each field of `Options`. A collection's is in the singular, and is repeated."""
     group = parser.add_argument_group("options")
-    add = group.add_argument
-    add("--device", action="append", metavar="NAME", help=f"{about['devices']}; repeatable")
-    add("--op-device", action="append", type=pair, metavar="OP=DEVICE", help=about["op_devices"])
-    add(
-        "--fallback",
-        action=argparse.BooleanOptionalAction,
-        default=fallback,
-        help=f"{about['fallback']} (default: {'on' if fallback else 'off'})",
-    )
-    add("--precision", default="exact", metavar="exact|relaxed", help=about["precision"])
-    add("--tuning-mode", default="off", metavar="off|auto|heterogeneous", help=about["tuning_mode"])
-    add("--tuning-budget", type=float, default=60, metavar="SECONDS", help=about["tuning_budget"])
-    add("--tuning-cache-dir", metavar="FOLDER", help=about["tuning_cache_dir"])
-    add("--cache-dir", metavar="FOLDER", help=about["cache_dir"])
-    add(
-        "--driver-option",
-        action="append",
-        type=pair,
-        metavar="[DRIVER.]NAME=VALUE",
-        help="a driver's own option; the value is JSON, or else a string",
-    )
-    add("--certificate", action="append", metavar="FILE", help=about["certificates"])
-    add("--priority", default="medium", metavar="low|medium|high", help=about["priority"])
-    add(
-        "--preference",
-        default="latency",
-        metavar="latency|throughput|low_power",
-        help=about["preference"],
-    )
-    add("--threads", type=int, metavar="N", help=about["threads"])
-    add("--isolation", default="none", metavar="none|process", help=about["isolation"])
-    add(
-        "--isolation-timeout",
-        type=float,
-        default=60,
-        metavar="SECONDS",
-        help=about["isolation_timeout"],
-    )
-    add("--profile", action="store_true", help=about["profile"])
+    for name, field in Options.model_fields.items():
+        kind: Any = field.annotation
+        while get_origin(kind) in (Union, UnionType, Annotated):
+            kind = get_args(kind)[0]
+        flag, about = name.replace("_", "-"), field.description
+        how: dict[str, Any]
+        if collection := get_origin(kind):
+            flag, about = flag.removesuffix("s"), f"{about}; repeatable"
+            how = {"action": "append", "type": pair if collection is dict else str}
+            how["metavar"] = _METAVARS.get(name)
+        elif kind is bool:
+            on = fallback if name == "fallback" else field.default
+            how = {"action": argparse.BooleanOptionalAction, "default": on}
+            about = f"{about} (default: {'on' if on else 'off'})"
+        elif issubclass(kind, Enum):
+            how = {"metavar": "|".join(member.value for member in kind)}
+        else:
+            how = {"type": kind, "metavar": _SCALARS.get(kind)}
+        group.add_argument(f"--{flag}", dest=name, help=about, **how)
 
 
 def read_options(args: argparse.Namespace) -> Options:
-    devices = args.device and [name for names in args.device for name in names.split(",")]
+    files.track_input(*args.certificates or ())
+    devices = args.devices and [name for names in args.devices for name in names.split(",")]
     drivers = list({name.partition(":")[0] for name in devices or ()})
     driver_options: dict[str, dict[str, Any]] = {}
-    for key, value in args.driver_option or ():
+    for key, value in args.driver_options or ():
         if "." not in key and len(drivers) != 1:
             raise InvalidArgumentError(
                 f"--driver-option {key}={value}: say whose it is, as DRIVER.{key}={value}"
@@ -110,21 +121,10 @@ def read_options(args: argparse.Namespace) -> Options:
         with suppress(ValueError):
             value = json.loads(value)
         driver_options.setdefault(driver, {})[name] = value
-    return Options(
-        devices=devices,
-        op_devices=dict(args.op_device or ()),
-        fallback=args.fallback,
-        precision=args.precision,
-        certificates=args.certificate or (),
-        priority=args.priority,
-        preference=args.preference,
-        threads=args.threads,
-        isolation=args.isolation,
-        isolation_timeout=args.isolation_timeout,
-        tuning_mode=args.tuning_mode,
-        tuning_budget=args.tuning_budget,
-        tuning_cache_dir=args.tuning_cache_dir,
-        cache_dir=args.cache_dir,
-        driver_options=driver_options,
-        profile=args.profile or bool(getattr(args, "trace", None)),
-    )
+    given = {name: getattr(args, name) for name in Options.model_fields} | {
+        "devices": devices,
+        "op_devices": dict(args.op_devices or ()),
+        "driver_options": driver_options,
+        "profile": args.profile or bool(vars(args).get("trace")),
+    }
+    return Options(**{name: value for name, value in given.items() if value is not None})

@@ -11,14 +11,16 @@ from typing import Protocol
 import pydantic
 
 import nnhal
-from nnhal.cli import describing, drivers, operators, running, verifying
+from nnhal.cli import bench, convert, devices, driver, inspect, op, run, verify
+from nnhal.cli.console import say
+from nnhal.files.inputs import tracking
 
 BAD_INPUT = 2
 _INTERRUPTED = 130
 
 
 class Command(Protocol):
-    """What an entry point in `nnhal.commands` is a class of. `run` gives the exit status."""
+    """A module here, or an instance of a class in `nnhal.commands`. `run` gives the exit status."""
 
     help: str
 
@@ -28,14 +30,8 @@ class Command(Protocol):
 
 
 _BUILT_IN: dict[str, Command] = {
-    "devices": describing.Devices(),
-    "convert": describing.Convert(),
-    "inspect": describing.Inspect(),
-    "run": running.Run(),
-    "bench": running.Bench(),
-    "verify": verifying.Verify(),
-    "driver": drivers.DriverKit(),
-    "op": operators.OperatorKit(),
+    module.__name__.rpartition(".")[2]: module
+    for module in (devices, convert, inspect, run, bench, verify, driver, op)
 }
 
 
@@ -62,28 +58,29 @@ def _run(argv: Sequence[str]) -> int:
     return commands[args.command].run(args)
 
 
-def _say(message: object) -> None:
-    print(f"nnhal: {message}", file=sys.stderr)
-
-
 def main(argv: Sequence[str] | None = None) -> int:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *rest, **more: _say(f"warning: {message}")
+        with warnings.catch_warnings(), tracking():
+            warnings.showwarning = lambda message, *rest, **more: say(f"warning: {message}")
             status = _run(sys.argv[1:] if argv is None else argv)
         sys.stdout.flush()
         return status
     except nnhal.Error as error:
-        _say(error)
+        say(error)
     except pydantic.ValidationError as error:
-        _say("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()))
+        say("; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors()))
     except MemoryError as error:
-        _say(f"out of memory: {error}")
+        say(f"out of memory: {error}")
     except KeyboardInterrupt:
         return _INTERRUPTED
-    except BrokenPipeError:
-        # Else Python fails again when it flushes at exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 0
+    except OSError as error:
+        try:
+            sys.stdout.flush()
+        except OSError:
+            # Else Python fails again when it flushes at exit.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        if isinstance(error, BrokenPipeError):
+            return 0
+        say(error)
     return BAD_INPUT

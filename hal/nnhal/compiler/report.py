@@ -4,12 +4,12 @@ import json
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from nnhal.errors import InvalidArgumentError
+from nnhal import files
+from nnhal.errors import InvalidArgumentError, printable
 
 _LONGEST_LIST = 20
 
@@ -64,7 +64,7 @@ class Report(_Entry):
     profile: list[Timing] = []
 
     def __str__(self) -> str:
-        return "\n".join(self._lines())
+        return printable("\n".join(self._lines()))
 
     def save_trace(self, path: str | os.PathLike[str]) -> None:
         """Writes the profile of a mean call in Chrome's trace format, which Perfetto opens."""
@@ -92,10 +92,7 @@ class Report(_Entry):
             for timing in self.profile:
                 if timing.partition == index and timing.milliseconds:
                     start = add(timing.type, entry.device, start, timing.milliseconds, timing.ops)
-        try:
-            Path(path).write_text(json.dumps({"traceEvents": events}))
-        except OSError as error:
-            raise InvalidArgumentError(f"cannot write {path}: {error.strerror}") from None
+        files.write(path, json.dumps({"traceEvents": events}))
 
     def _lines(self) -> Iterator[str]:
         header = ["partition", "device", "operators", *["ms"] * bool(self.profile), "kinds"]
@@ -137,7 +134,7 @@ class Report(_Entry):
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:
-    cells = [[str(cell) for cell in row] for row in (header, *rows)]
+    cells = [[printable(cell, keep="") for cell in row] for row in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
+from nnhal import files
 from nnhal.errors import InvalidArgumentError, UnsupportedError
 
 _FORMAT = "nnhal-certificate"
@@ -56,13 +57,11 @@ class Certificate(_Record):
     def save(self, path: str | os.PathLike[str]) -> None:
         content = self.model_dump(mode="json")
         whole = {"format": _FORMAT, "version": _VERSION, "checksum": _checksum(content), **content}
-        try:
-            Path(path).write_text(json.dumps(whole, indent=1) + "\n")
-        except OSError as error:
-            raise InvalidArgumentError(f"cannot write {path}: {error.strerror}") from None
+        files.write(path, json.dumps(whole, indent=1) + "\n")
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
+        files.track_input(path)
         try:
             content = json.loads(Path(path).read_bytes())
         except OSError as error:

@@ -6,13 +6,10 @@ from contextlib import suppress
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
+from nnhal.files.snapshots import MappedFile
 from nnhal.graph.types import Array
 
 _WORTHWHILE_BYTES = 1 << 16
-
-
-class MappedFile(mmap.mmap):
-    """Always read-only. Any other mapping might hold changes, which releasing would lose."""
 
 
 def _file_of(array: Array) -> MappedFile | None:

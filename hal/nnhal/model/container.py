@@ -1,20 +1,22 @@
 """The outer layer of a `.nnhal` file, which follows the safetensors layout.
 
 The safetensors package copies NumPy arrays as it reads them, and builds the whole file's content
-before it writes. Here reading maps the file, and writing streams.
+before it writes. Here reading maps a snapshot of the file, and writing streams.
 """
 
 import json
-import mmap
 import os
-import secrets
-from collections.abc import Mapping
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from functools import cache
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import xxhash
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
+from nnhal import files
 from nnhal.errors import InvalidModelError
 from nnhal.graph import pages
 from nnhal.graph.types import ELEMENT_TYPES, Array
@@ -22,7 +24,6 @@ from nnhal.graph.types import ELEMENT_TYPES, Array
 _DTYPES = {row.safetensors: dtype for dtype, row in ELEMENT_TYPES.items()}
 _LENGTH_BYTES = 8
 _ALIGNMENT = 64
-PARTIAL = ".nnhal-partial"
 # What reading a damaged file can raise, beside InvalidModelError.
 DAMAGE = (ValueError, TypeError, LookupError, OverflowError, RecursionError)
 
@@ -37,13 +38,6 @@ def raw_bytes(array: Array) -> memoryview:
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
 
 
-def mapped(path: Path) -> bytes | mmap.mmap:
-    with path.open("rb") as file:
-        if not os.fstat(file.fileno()).st_size:
-            return b""
-        return pages.MappedFile(file.fileno(), 0, access=mmap.ACCESS_READ)
-
-
 def checksum(array: Array) -> str:
     digest = xxhash.xxh3_64_hexdigest(raw_bytes(array))
     pages.release(array)
@@ -53,7 +47,6 @@ def checksum(array: Array) -> str:
 def write(
     path: Path, metadata: Mapping[str, str], tensors: Mapping[str, Array], durable: bool = True
 ) -> None:
-    """Writes atomically. Unless it is `durable`, a power cut may still damage the new file."""
     header: dict[str, object] = {"__metadata__": dict(metadata)}
     # The layout allows no gaps, so wide elements go first to keep every tensor aligned.
     ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)
@@ -64,36 +57,80 @@ def write(
         header[name] = {"dtype": code, "shape": array.shape, "data_offsets": span}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
-    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL}")
-    try:
-        with partial.open("xb") as file:
-            file.write(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
-            for _, array in ordered:
-                file.write(raw_bytes(array))
-            if durable:
-                file.flush()
-                os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    head = len(text).to_bytes(_LENGTH_BYTES, "little") + text
+    chunks = chain([memoryview(head)], (raw_bytes(array) for _, array in ordered))
+    files.write(path, chunks, model=True, durable=durable)
 
 
-def read(content: bytes | mmap.mmap) -> tuple[dict[str, str], dict[str, Array]]:
-    """The metadata, and the tensors as views of `content`."""
-    start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
-    if start > len(content):
+class _Tensors(Mapping[str, Array]):
+    """Views of `content()`, whose data begins at `start`."""
+
+    def __init__(
+        self, entries: dict[str, _Entry], start: int, content: Callable[[], bytes | memoryview]
+    ) -> None:
+        self._entries, self._start, self._content = entries, start, content
+
+    def __getitem__(self, name: str) -> Array:
+        entry = self._entries[name]
+        begin, end = entry.data_offsets
+        data = np.frombuffer(self._content(), np.uint8, end - begin, self._start + begin)
+        return data.view(_DTYPES[entry.dtype]).reshape(entry.shape)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._entries)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+def read(
+    source: Path | bytes, resident: bool = False, check: Callable[[bytes], object] = bytes
+) -> tuple[dict[str, str], Mapping[str, Array]]:
+    """The metadata and the tensors. `check` sees the first 64 bytes before all else.
+
+    A file's snapshot is taken when a tensor is first needed, since a cached start needs none of
+    the model's. The caller checks each tensor against a checksum in the metadata.
+    """
+    if isinstance(source, bytes):
+        check(source[:64])
+        start = _start(source, len(source))
+        return _parse(source[:start], len(source), lambda: source)
+    # A pipe in a file's place must not make the reader wait.
+    file = open(source, "rb", opener=lambda path, flags: os.open(path, flags | os.O_NONBLOCK))  # noqa: SIM115
+
+    @cache
+    def content() -> memoryview:
+        copy = files.snapshot(file, resident=resident)
+        if len(copy) != size or copy[: len(head)] != head:
+            raise InvalidModelError("it was overwritten after it was opened")
+        return copy
+
+    weakref.finalize(content, file.close)
+    size, head = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), 64, 0)
+    check(head)
+    head = os.pread(file.fileno(), _start(head, size), 0)
+    return _parse(head, size, content)
+
+
+def _start(head: bytes, size: int) -> int:
+    start = _LENGTH_BYTES + int.from_bytes(head[:_LENGTH_BYTES], "little")
+    if start > size:
         raise InvalidModelError("it is truncated")
-    header = TypeAdapter(dict[str, object]).validate_json(content[_LENGTH_BYTES:start])
+    return start
+
+
+def _parse(
+    head: bytes, size: int, content: Callable[[], bytes | memoryview]
+) -> tuple[dict[str, str], _Tensors]:
+    header = TypeAdapter(dict[str, object]).validate_json(head[_LENGTH_BYTES:])
     metadata = TypeAdapter(dict[str, str]).validate_python(header.pop("__metadata__", {}))
-    tensors, unclaimed = {}, len(content)
+    entries, unclaimed = {}, size
     for name, fields in header.items():
-        entry = _Entry.model_validate(fields)
-        begin, end = (start + offset for offset in entry.data_offsets)
-        if not begin <= end <= len(content):
+        entry = entries[name] = _Entry.model_validate(fields)
+        begin, end = entry.data_offsets
+        if not begin <= end <= size - len(head):
             raise InvalidModelError("it is truncated")
         unclaimed -= end - begin
         if unclaimed < 0:
             raise InvalidModelError("its tensors overlap")
-        data = np.frombuffer(content, np.uint8, end - begin, begin)
-        tensors[name] = data.view(_DTYPES[entry.dtype]).reshape(entry.shape)
-    return metadata, tensors
+    return metadata, _Tensors(entries, len(head), content)

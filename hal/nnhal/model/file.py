@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
+from nnhal.errors import InvalidModelError, UnsupportedError
+from nnhal.files import track_input
 from nnhal.graph.types import Array
 from nnhal.model import container
 from nnhal.model.decoding import decode
@@ -85,21 +86,21 @@ def contents(
 def write(network: Network, path: Path, attached: Mapping[str, Array]) -> None:
     summed = {name: (data, container.checksum(data)) for name, data in attached.items()}
     metadata, tensors = contents(network, summed)
-    try:
-        container.write(path, metadata, tensors)
-    except (OSError, ValueError) as error:
-        reason = error.strerror if isinstance(error, OSError) else "it is not a file's name"
-        raise InvalidArgumentError(f"cannot write {path}: {reason}") from None
+    container.write(path, metadata, tensors)
 
 
 def read(source: Path | bytes) -> Stored:
     name = str(source) if isinstance(source, Path) else "the given bytes"
+    if isinstance(source, Path):
+        track_input(source)
     with _reading(name):
-        content = container.mapped(source) if isinstance(source, Path) else source
-        if not recognizes(content[:64]):
-            raise InvalidModelError("it is not a .nnhal file; nnhal.convert reads other formats")
-        metadata, tensors = container.read(content)
+        metadata, tensors = container.read(source, check=_require_signature)
     return restore(metadata, tensors, name)
+
+
+def _require_signature(head: bytes) -> None:
+    if not recognizes(head):
+        raise InvalidModelError("it is not a .nnhal file; nnhal.convert reads other formats")
 
 
 def restore(metadata: Mapping[str, str], tensors: Mapping[str, Array], name: str) -> Stored:

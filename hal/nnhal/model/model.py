@@ -81,7 +81,7 @@ class Model:
 
 
 def load(path: str | os.PathLike[str]) -> Model:
-    """Maps a `.nnhal` file and checks it. Nothing that it holds or names is run or imported."""
+    """Reads a `.nnhal` file and checks it. Nothing that it holds or names is run or imported."""
     return checked(Model(file.read(Path(path))))
 
 

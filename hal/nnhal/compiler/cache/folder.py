@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnhal.errors import Error, InvalidModelError
+from nnhal.files.writer import PARTIAL
 from nnhal.graph.types import Array
 from nnhal.model import container
 
@@ -50,12 +51,13 @@ class Folder:
         kind: str,
         subject: str,
         key: Key,
-        parse: Callable[[dict[str, str], dict[str, Array]], _Found],
+        parse: Callable[[dict[str, str], Mapping[str, Array]], _Found],
+        resident: bool = False,
     ) -> _Found | None:
-        """`parse` gets the entry's metadata and its mapped tensors, and checks them."""
+        """`parse` gets the entry's metadata and its tensors, and checks them."""
         file = self._file(kind, subject, key)
         try:
-            metadata, tensors = container.read(container.mapped(file))
+            metadata, tensors = container.read(file, resident)
             if metadata["key"] != _parts(subject, key):
                 raise InvalidModelError("it holds another key")
             found = parse(metadata, tensors)
@@ -89,6 +91,8 @@ class Folder:
             container.write(self._file(kind, subject, key), texts, tensors, durable=False)
         except OSError as error:
             self.note(f"{kind} cache: cannot write to {self._path}: {error.strerror}")
+        except Error as error:
+            self.note(f"{kind} cache: {error}")
 
     def get_bytes(self, kind: str, subject: str, key: Key) -> Array | None:
         return self.get_parsed(kind, subject, key, lambda data: data)
@@ -98,12 +102,12 @@ class Folder:
     ) -> _Found | None:
         """What `parse` makes of the bytes from `put_bytes`."""
 
-        def checked(metadata: dict[str, str], tensors: dict[str, Array]) -> _Found:
+        def checked(metadata: dict[str, str], tensors: Mapping[str, Array]) -> _Found:
             if container.checksum(tensors["data"]) != metadata["checksum"]:
                 raise InvalidModelError("its checksum differs")
             return parse(tensors["data"].reshape(-1).view(np.uint8))
 
-        return self.get(kind, subject, key, checked)
+        return self.get(kind, subject, key, checked, resident=True)
 
     def put_bytes(self, kind: str, subject: str, key: Key, data: bytes) -> None:
         array = np.frombuffer(data, np.uint8)
@@ -113,7 +117,7 @@ class Folder:
         wanted, closest = json.loads(_parts(subject, key)), None
         for file in self._path.glob(self._file(kind, subject, None).name):
             with suppress(OSError, Error, *container.DAMAGE):
-                other = json.loads(container.read(container.mapped(file))[0]["key"])
+                other = json.loads(container.read(file)[0]["key"])
                 differing = [name for name in wanted if other[name] != wanted[name]]
                 closest = min(differing, closest or differing, key=len)
         if closest:
@@ -121,14 +125,14 @@ class Folder:
         return "no entry for this graph and these weights"
 
     def _evict(self, room: int) -> None:
-        """Removes the least recently used entries. A process that has one mapped keeps its data."""
+        """Removes the least recently used entries."""
         entries, abandoned = [], time.time() - _ABANDONED_SECONDS
         for file in self._path.iterdir():
             with suppress(OSError):
                 status = file.stat()
                 if file.suffix == _SUFFIX:
                     entries.append((status.st_mtime, status.st_size, file))
-                elif file.suffix == container.PARTIAL and status.st_mtime < abandoned:
+                elif file.suffix == PARTIAL and status.st_mtime < abandoned:
                     file.unlink()
         for _, size, file in sorted(entries, reverse=True):
             room -= size

@@ -1,6 +1,7 @@
 """Keeps a simplified and placed graph, so that the next compilation skips passes and queries."""
 
 import json
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -41,7 +42,7 @@ def store(folder: Folder, digest: str, key: Key, placement: Placement) -> None:
 
 
 def fetch(folder: Folder, digest: str, key: Key, selection: Selection) -> Placement | None:
-    def parse(metadata: dict[str, str], tensors: dict[str, Array]) -> Placement:
+    def parse(metadata: dict[str, str], tensors: Mapping[str, Array]) -> Placement:
         entry = file.deserialize(metadata, tensors).network()
         entry.validate()
         structure, sources, refusals = _EXTRAS.validate_python(entry.structure)

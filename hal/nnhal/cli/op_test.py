@@ -8,9 +8,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from nnhal import files
 from nnhal.cli import flags
-from nnhal.cli.printing import show
-from nnhal.cli.projects.wheels import Project, Stage
+from nnhal.cli.console import show
+from nnhal.cli.projects.wheel import Project, Stage
 from nnhal.errors import InvalidArgumentError, UnsupportedError
 
 _NO_TESTS = 5
@@ -32,6 +33,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     project = Project.at(args.folder)
+    files.check_outputs(args.junit, args.html)
     if missing := [name for name in ("jinja2", "pytest", "rich") if not find_spec(name)]:
         raise UnsupportedError(
             f"`nnhal op test` needs more packages: pip install {' '.join(missing)}"
@@ -61,7 +63,7 @@ def run(args: argparse.Namespace) -> int:
     if system.returncode:
         lines.append("To repeat a case on a new build, give its flags to `nnhal op test`.")
     report = json.loads(system.stdout or "{}")
-    show(args.json, report | {"ok": ok, "unit_tests": unit}, lines)
+    show(args, report | {"ok": ok, "unit_tests": unit}, lines)
     return int(not ok)
 
 

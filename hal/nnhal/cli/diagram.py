@@ -1,10 +1,11 @@
 """Draws a model as a web page, with each operator in its device's colour."""
 
+import html
 from collections import defaultdict
-from html import escape
 from string import Template
 
 from nnhal.compiler.report import Report
+from nnhal.errors import printable
 from nnhal.graph.nodes import Node, Value
 from nnhal.model.model import Model, network_of
 
@@ -28,8 +29,12 @@ text { font-size: 12px; text-anchor: middle; pointer-events: none } .small { fon
 """)
 
 
+def _escape(text: str) -> str:
+    return html.escape(printable(text))
+
+
 def draw(title: str, model: Model, report: Report) -> str:
-    program = network_of(model)
+    network = network_of(model)
     homes = dict.fromkeys(report.host, "host")
     homes |= {name: entry.device for entry in report.partitions for name in entry.ops}
     devices = dict.fromkeys(entry.device for entry in report.partitions)
@@ -39,24 +44,24 @@ def draw(title: str, model: Model, report: Report) -> str:
         refusals[refusal.op].append(f"refused by {refusal.device}: {refusal.reason}")
     canvas = _Canvas()
     for name, value in zip(
-        [*program.input_names, *program.states], program.graph.inputs, strict=True
+        [*network.input_names, *network.states], network.graph.inputs, strict=True
     ):
         canvas.add((), (value,), name, str(value.type), colours["input or output"], [name])
-    for node in _in_drawing_order(program.graph.nodes):
+    for node in _in_drawing_order(network.graph.nodes):
         (name,) = node.origins
         home = homes.get(name, "folded")
-        details = [program.describe(node.origins), f"{node.op.name}: {home}"]
+        details = [network.describe(node.origins), f"{node.op.name}: {home}"]
         details += [*(str(value.type) for value in node.outputs), *refusals[name]]
         canvas.add(node.inputs, node.outputs, name, home, colours[home], details)
     for name, value in zip(
-        [*program.output_names, *program.states], program.graph.outputs, strict=True
+        [*network.output_names, *network.states], network.graph.outputs, strict=True
     ):
         canvas.add((value,), (), name, str(value.type), colours["input or output"], [name])
     return _PAGE.substitute(
-        title=escape(title),
-        report=escape(str(report)),
+        title=_escape(title),
+        report=_escape(str(report)),
         legend="".join(
-            f'<span style="background:{c}">{escape(n)}</span>' for n, c in colours.items()
+            f'<span style="background:{c}">{_escape(n)}</span>' for n, c in colours.items()
         ),
         width=(max(map(max, canvas.rows.values()), default=0) + 1) * _COLUMN,
         height=(max(canvas.rows, default=0) + 1) * _ROW,
@@ -112,10 +117,10 @@ class _Canvas:
                 lane = self._claim(range(above + 1, row), left) * _COLUMN + 1 + middle
                 path += f" L{lane},{(above + 1) * _ROW} V{y - _ROW + _HEIGHT}"
             self.edges.append(f'<path d="{path} L{x + middle},{y}"/>')
-        tooltip = escape("\n".join(details))
+        tooltip = _escape("\n".join(details))
         self.boxes.append(
             f'<rect x="{x}" y="{y}" width="{_WIDTH}" height="{_HEIGHT}" rx="4" fill="{colour}">'
             f"<title>{tooltip}</title></rect>"
-            f'<text x="{x + middle}" y="{y + 14}">{escape(name[:26])}</text>'
-            f'<text x="{x + middle}" y="{y + 28}" class="small">{escape(caption[:32])}</text>'
+            f'<text x="{x + middle}" y="{y + 14}">{_escape(name[:26])}</text>'
+            f'<text x="{x + middle}" y="{y + 28}" class="small">{_escape(caption[:32])}</text>'
         )

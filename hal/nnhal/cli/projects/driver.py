@@ -1,7 +1,7 @@
 """The project of a new driver."""
 
-from nnhal.cli.projects.naming import Names, names_for
-from nnhal.cli.projects.writing import headers, render, write
+from nnhal.cli.projects.names import Names, names_for
+from nnhal.cli.projects.scaffold import create, headers, render
 from nnhal.driver.abi import ABI_VERSION
 from nnhal.driver.registry import driver_names
 from nnhal.errors import InvalidArgumentError
@@ -33,5 +33,5 @@ def new_driver(given: str, language: str) -> Names:
         "SOURCES": LANGUAGES[language],
     }
     files = render("driver", values) | render(f"driver-{language}", values)
-    write(names.folder, files | headers() if language == "c" else files)
+    create(names.folder, files | headers() if language == "c" else files)
     return names

@@ -3,10 +3,10 @@
 import keyword
 import re
 
-from nnhal.cli.projects import placeholder
-from nnhal.cli.projects.naming import Names, names_for
-from nnhal.cli.projects.outline import Outline
-from nnhal.cli.projects.writing import headers, render, write
+from nnhal.cli.projects import codegen
+from nnhal.cli.projects.names import Names, names_for
+from nnhal.cli.projects.scaffold import create, headers, render
+from nnhal.cli.projects.signature import Signature
 from nnhal.driver.abi import ABI_VERSION
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph import custom
@@ -26,7 +26,7 @@ def _class_name(name: str) -> str:
     return f"{joined}Op" if taken else joined
 
 
-def new_operator(given: str, namespace: str, outline: Outline) -> tuple[Names, str]:
+def new_operator(given: str, namespace: str, spec: Signature) -> tuple[Names, str]:
     """Writes it in the folder `given`, and gives the operator's name too."""
     names = names_for(given, "nnhal_op_")
     short = _class_name(names.name)
@@ -49,10 +49,10 @@ def new_operator(given: str, namespace: str, outline: Outline) -> tuple[Names, s
         "MODULE": names.module,
         "DISTRIBUTION": names.distribution,
         "ABI_VERSION": str(ABI_VERSION),
-        **placeholder.prototype(outline),
-        **placeholder.cpu_kernel(outline),
-        **placeholder.opencl_kernel(outline),
-        **placeholder.tests(outline),
+        **codegen.prototype(spec),
+        **codegen.cpu_kernel(spec),
+        **codegen.opencl_kernel(spec),
+        **codegen.tests(spec),
     }
-    write(names.folder, render("operator", values) | headers())
+    create(names.folder, render("operator", values) | headers())
     return names, operator

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from nnhal.driver.abi import get_include
 from nnhal.errors import InvalidArgumentError
+from nnhal.files import write
 
 CMAKE_PACKAGE = Path(get_include()).with_name("cmake")
 _TEMPLATES = Path(__file__).with_name("templates")
@@ -43,7 +44,7 @@ def headers() -> dict[str, str]:
     }
 
 
-def write(folder: Path, files: Mapping[str, str]) -> None:
+def create(folder: Path, files: Mapping[str, str]) -> None:
     """Writes all of `files`, or none, in a folder that is absent or empty."""
     try:
         existed = folder.exists()
@@ -55,7 +56,7 @@ def write(folder: Path, files: Mapping[str, str]) -> None:
         try:
             for name, text in files.items():
                 (folder / name).parent.mkdir(parents=True, exist_ok=True)
-                (folder / name).write_text(text, "utf-8")
+                write(folder / name, text, durable=False)
         except BaseException:
             _remove(folder, files, keep_folder=existed)
             raise

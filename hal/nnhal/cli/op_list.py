@@ -1,14 +1,16 @@
-"""What `nnhal op list` finds out about the installed operators."""
+"""`nnhal op list`."""
 
+import argparse
 import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from nnhal.adapter.custom import model_of
+from nnhal.cli.console import show
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.registry import survey
-from nnhal.errors import Error, InvalidArgumentError, InvalidModelError
+from nnhal.errors import Error, InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.graph import custom
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import Composite, Operator
@@ -17,8 +19,8 @@ from nnhal.ops.cases.examples import sample_of
 _SAMPLES = 4
 
 
-def inventory(names: Sequence[str]) -> dict[str, Any]:
-    """A record of each version of these operators, and the reason for each that is unusable."""
+def run(args: argparse.Namespace) -> int:
+    names = args.names or custom.names()
     records, errors = [], {}
     usable, absent = survey() if names else ([], {})
     devices = [OpenDevice(device.name) for device in usable if device.kind != "tool"]
@@ -28,7 +30,12 @@ def inventory(names: Sequence[str]) -> dict[str, Any]:
             records += [_record(cls, devices, absent) for cls in custom.versions(name).values()]
         except Error as error:
             errors[name] = str(error)
-    return {"operators": records, "errors": errors}
+    lines = [line for record in records for line in _describe(record)]
+    result = {"operators": records, "errors": errors}
+    show(args, result, lines or ["no usable custom operator is installed"])
+    if errors:
+        raise UnsupportedError("\n".join(errors.values()))
+    return 0
 
 
 def _samples(definition: type[Operator]) -> Iterator[Graph]:
@@ -87,7 +94,7 @@ def _record(
     }
 
 
-def describe(record: dict[str, Any]) -> Iterator[str]:
+def _describe(record: dict[str, Any]) -> Iterator[str]:
     attributes = (f"{name}: {kind}" for name, kind in record["attributes"].items())
     signature = f"{record['name']}({', '.join([*record['inputs'], *attributes])})"
     yield f"{signature}, version {record['version']}, from {record['package'] or record['path']}"

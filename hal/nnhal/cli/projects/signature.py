@@ -35,7 +35,7 @@ _MOST = 32
 
 
 @dataclass(frozen=True)
-class Outline:
+class Signature:
     """An attribute's `default` is None where it has none."""
 
     inputs: tuple[str, ...]
@@ -44,17 +44,17 @@ class Outline:
     dtypes: tuple[DType, ...]
 
 
-def outline_of(
+def parse_signature(
     inputs: Sequence[str], outputs: Sequence[str], attributes: Sequence[str], dtypes: Sequence[str]
-) -> Outline:
+) -> Signature:
     """From the words of the command line. Each may hold several, between commas."""
-    outline = Outline(
+    spec = Signature(
         _tensors(inputs, "x", "--inputs"),
         _tensors(outputs, "y", "--outputs"),
         tuple(_attribute(text) for word in attributes for text in _NEXT_ATTRIBUTE.split(word)),
         tuple(dict.fromkeys(map(_dtype, _split(dtypes or ["float32"])))),
     )
-    names = [*outline.inputs, *outline.outputs, *(a.name for a in outline.attributes)]
+    names = [*spec.inputs, *spec.outputs, *(a.name for a in spec.attributes)]
     for name in names:
         if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]*", name):
             problem = "use ASCII letters, digits and '_', with a letter first"
@@ -65,9 +65,9 @@ def outline_of(
         else:
             continue
         raise InvalidArgumentError(f"{name!r} cannot name a tensor or an attribute: {problem}")
-    for name in (a.name for a in outline.attributes if not can_name_attribute(a.name)):
+    for name in (a.name for a in spec.attributes if not can_name_attribute(a.name)):
         raise InvalidArgumentError(f"every operator has a member called '{name}'; try {name}_")
-    return outline
+    return spec
 
 
 def _split(words: Sequence[str]) -> list[str]:

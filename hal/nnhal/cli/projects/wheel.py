@@ -15,7 +15,8 @@ from importlib.metadata import distributions
 from importlib.util import find_spec
 from pathlib import Path
 
-from nnhal.cli.projects.writing import CMAKE_PACKAGE
+from nnhal import files
+from nnhal.cli.projects.scaffold import CMAKE_PACKAGE
 from nnhal.errors import InvalidArgumentError, UnsupportedError
 from nnhal.graph.custom import GROUP
 
@@ -31,6 +32,7 @@ class Project:
     @classmethod
     def at(cls, folder: Path) -> "Project":
         path = folder / "pyproject.toml"
+        files.track_input(path)
         way_out = "Run this in a folder that `nnhal op new` wrote, or name that folder."
         try:
             content = tomllib.loads(path.read_text("utf-8"))
@@ -66,11 +68,12 @@ class Project:
             (wheel,) = Path(scratch).glob("*.whl")
             try:
                 destination.mkdir(exist_ok=True)
-                return Path(shutil.copyfile(wheel, destination / wheel.name))
             except OSError as error:
                 raise InvalidArgumentError(
                     f"cannot write {destination}: {error.strerror}"
                 ) from None
+            files.write(destination / wheel.name, wheel.read_bytes())
+            return destination / wheel.name
 
     def _builder(self, output: str) -> list[str]:
         # With the tools at hand, a build needs no index.
@@ -81,16 +84,8 @@ class Project:
             pip = [sys.executable, "-P", "-m", "pip", "--disable-pip-version-check"]
             return [*pip, "wheel", "--no-deps", *options, "--wheel-dir", output]
         if uv := shutil.which("uv"):
-            return [
-                uv,
-                "build",
-                "--wheel",
-                "--python",
-                sys.executable,
-                *options,
-                "--out-dir",
-                output,
-            ]
+            build = [uv, "build", "--wheel", "--python", sys.executable]
+            return [*build, *options, "--out-dir", output]
         raise UnsupportedError("building needs pip or uv; `python -m ensurepip` installs pip")
 
     @contextmanager

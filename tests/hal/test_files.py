@@ -1,0 +1,253 @@
+import errno
+import gc
+import io
+import os
+import resource
+import stat
+import subprocess
+import sys
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+
+import nnhal
+from nnhal import files
+from nnhal.cli.main import main
+from tests.hal.graphs import model_of, normal, on
+
+X = normal(2, 300)
+
+
+@pytest.fixture(autouse=True)
+def folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def weights(seed, rows=40):
+    return normal(rows, 300, seed=seed)
+
+
+def save(path, seed, rows=40):
+    model_of(lambda b, x: b.linear(x, weights(seed, rows)), x=[2, 300]).save(path)
+
+
+def overwrite(path, content):
+    """In place, as `cp` does."""
+    with open(path, "wb") as file:
+        file.write(content)
+
+
+def assert_own(compiled, rows=40):
+    np.testing.assert_allclose(compiled(X), X @ weights(0, rows).T, atol=1e-4)
+
+
+@pytest.mark.parametrize("kept", [1.0, 0.0], ids=["other", "empty"])
+@pytest.mark.parametrize(
+    ("rows", "room"), [(40, True), (4000, True), (4000, False)], ids=["small", "large", "no room"]
+)
+def test_a_loaded_model_outlives_its_file(tmp_path, monkeypatch, rows, room, kept):
+    monkeypatch.setenv("TMPDIR", str(tmp_path if room else tmp_path / "absent"))
+    save("a.nnhal", 0, rows), save("b.nnhal", 1, rows)
+    intact, other = ((tmp_path / name).read_bytes() for name in ("a.nnhal", "b.nnhal"))
+    model, early = nnhal.load("a.nnhal"), nnhal.compile("a.nnhal", options=on("reference"))
+    assert sorted(os.listdir()) == ["a.nnhal", "b.nnhal"]
+    overwrite("a.nnhal", other[: int(kept * len(other))])
+    assert_own(early, rows)
+    assert_own(nnhal.compile(model, options=on("cpu", cache_dir="cache")), rows)
+    overwrite("a.nnhal", intact)
+    cached = nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache"))
+    assert cached.report.cache == "hit"
+    for path in [tmp_path / "a.nnhal", *(tmp_path / "cache").iterdir()]:
+        overwrite(path, bytes(int(kept * path.stat().st_size)))
+    assert_own(cached, rows)
+    with pytest.raises(nnhal.InvalidModelError, match=r"a\.nnhal: it was overwritten"):
+        cached.save("c.nnhal")
+
+
+@pytest.mark.parametrize("kept", [1.0, 0.5], ids=["other", "shorter"])
+def test_a_file_that_changes_during_the_copy_is_refused(tmp_path, monkeypatch, kept):
+    save("a.nnhal", 0, 4000), save("b.nnhal", 1, 4000)
+    other, sendfile = (tmp_path / "b.nnhal").read_bytes(), os.sendfile
+
+    def interrupted(copy, source, offset, count):
+        done = sendfile(copy, source, offset, min(count, 1 << 20))
+        overwrite("a.nnhal", other[: int(kept * len(other))])
+        return done
+
+    # A reflink is atomic, and would leave nothing to interrupt.
+    monkeypatch.setattr("nnhal.files.snapshots._FICLONE", 0)
+    monkeypatch.setattr(os, "sendfile", interrupted)
+    with pytest.raises(nnhal.InvalidModelError, match=r"checksum|overwritten"):
+        nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache"))
+    assert not list(tmp_path.glob("cache/*"))
+
+
+def test_shipped_partitions_outlive_their_file():
+    save("a.nnhal", 0, 4000)
+    nnhal.compile("a.nnhal", options=on("cpu")).save("a.nnhal")
+    compiled = nnhal.compile("a.nnhal", options=on("cpu"))
+    overwrite("a.nnhal", b"")
+    assert compiled.report.cache == "hit"
+    assert_own(compiled, 4000)
+
+
+def test_closed_models_hold_no_descriptor():
+    save("a.nnhal", 0, 4000)
+    nnhal.load("a.nnhal")
+    gc.collect()
+    before = len(os.listdir("/proc/self/fd"))
+    for _ in range(3):
+        nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache")).close()
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) == before
+
+
+def save_onnx(path):
+    onnx = pytest.importorskip("onnx")
+    make, real = onnx.helper, onnx.TensorProto.FLOAT
+    graph = make.make_graph(
+        [make.make_node("Gemm", ["x", "w"], ["y"], transB=1)],
+        "g",
+        [make.make_tensor_value_info("x", real, [2, 300])],
+        [make.make_tensor_value_info("y", real, [2, 40])],
+        [onnx.numpy_helper.from_array(weights(0), "w")],
+    )
+    model = make.make_model(graph, opset_imports=[make.make_opsetid("", 17)])
+    onnx.save(model, path, "protobuf", save_as_external_data=True, location=f"{path}.data")
+
+
+@pytest.mark.parametrize("victim", ["a.onnx", "a.onnx.data"])
+def test_a_frameworks_file_must_hold_still_only_while_it_is_read(tmp_path, monkeypatch, victim):
+    save_onnx("a.onnx")
+    model, build = nnhal.convert("a.onnx"), nnhal.Builder.build
+
+    def interrupted(*args):
+        overwrite(victim, b"another")
+        return build(*args)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(nnhal.Builder, "build", interrupted)
+        with pytest.raises(nnhal.InvalidModelError, match=f"{victim} changed while it was read"):
+            nnhal.convert("a.onnx")
+    assert_own(nnhal.compile(model))
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "convert a.onnx b.onnx",
+        "convert a.onnx nameless",
+        "convert a.onnx a.onnx.data",
+        "convert a.onnx to_b.nnhal",
+        "convert m.nnhal",
+        "run m.nnhal -o m.nnhal",
+        "run m.nnhal -o soft.npz",
+        "run m.nnhal -o hard.npz",
+        "run m.nnhal --input x.npy -o ./x.npy",
+        "run m.nnhal --trace n.nnhal",
+        "run m.nnhal -o same.json --trace same.json",
+        "bench m.nnhal --input x.npy --trace x.npy",
+        "inspect a.onnx --html a.onnx",
+        "inspect m.nnhal --html m.nnhal",
+        "conform --device cpu --op Sin --junit m.nnhal",
+    ],
+)
+def test_no_command_overwrites_a_model_or_its_input(tmp_path, capsys, line):
+    for name in ("a.onnx", "b.onnx", "nameless"):
+        save_onnx(name)
+    save("m.nnhal", 0), save("n.nnhal", 1), np.save("x.npy", X)
+    os.symlink("m.nnhal", "soft.npz"), os.link("m.nnhal", "hard.npz")
+    os.symlink("b.onnx", "to_b.nnhal")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert main(line.split()) == 2
+    assert "cannot write" in capsys.readouterr().err
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+WRITERS = [
+    "convert m.nnhal out.nnhal",
+    "run m.nnhal -o out.npy",
+    "run m.nnhal -o out.npz",
+    "run m.nnhal -o out.json",
+    "run m.nnhal --trace out.trace",
+    "inspect m.nnhal --html out.html",
+]
+
+
+@contextmanager
+def files_limited_to(size):
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+
+
+@pytest.mark.parametrize("line", WRITERS)
+def test_a_full_disk_is_an_error_and_leaves_the_old_file(tmp_path, capsys, line):
+    save("m.nnhal", 0)
+    (old := tmp_path / line.split()[-1]).write_text("old")
+    with files_limited_to(150):
+        status = main(line.split())
+    assert status == 2 and "cannot write" in capsys.readouterr().err
+    assert old.read_text() == "old" and len(os.listdir()) == 2
+
+
+@pytest.mark.parametrize("line", WRITERS)
+def test_a_links_target_is_written_and_keeps_its_mode(tmp_path, line):
+    save("m.nnhal", 0)
+    (target := tmp_path / "target").write_text("old")
+    target.chmod(0o640)
+    owner = (12, 34) if os.getuid() == 0 else (os.getuid(), os.getgid())
+    os.chown(target, *owner)
+    (link := tmp_path / line.split()[-1]).symlink_to("target")
+    assert main(line.split()) == 0
+    status = target.stat()
+    assert link.is_symlink() and status.st_size > 150
+    assert (stat.S_IMODE(status.st_mode), status.st_uid, status.st_gid) == (0o640, *owner)
+
+
+def test_saving_spares_a_frameworks_model(tmp_path):
+    (tmp_path / "a.TFLITE").write_text("precious")
+    with pytest.raises(nnhal.InvalidArgumentError, match="it is a model"):
+        save("a.TFLITE", 0)
+    assert (tmp_path / "a.TFLITE").read_text() == "precious"
+
+
+def test_a_file_that_cannot_be_renamed_over_is_rewritten(tmp_path, monkeypatch):
+    def mounted(self, target):
+        raise OSError(errno.EBUSY, "Device or resource busy")
+
+    (path := tmp_path / "mounted").write_text("old and long")
+    monkeypatch.setattr("pathlib.Path.replace", mounted)
+    files.write(path, "new")
+    assert path.read_text() == "new" and os.listdir() == ["mounted"]
+
+
+def test_pipes_are_streams():
+    os.mkfifo("pipe")
+    reader = os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)
+    files.write("pipe", [b"one ", memoryview(b"two")])
+    assert os.read(reader, 100) == b"one two" and stat.S_ISFIFO(os.stat("pipe").st_mode)
+    os.close(reader)
+    reader, writer = os.pipe()
+    os.close(reader)
+    with pytest.raises(nnhal.InvalidArgumentError, match="Broken pipe"):
+        files.write(f"/dev/fd/{writer}", "text")
+    os.close(writer)
+
+
+def test_standard_output_gets_the_file_alone_after_what_it_holds(tmp_path):
+    save("m.nnhal", 0)
+    np.save(given := io.BytesIO(), X)
+    command = [sys.executable, "-m", "nnhal", "run", "m.nnhal", "--input", "/dev/stdin"]
+    with open("log", "wb", buffering=0) as log:
+        log.write(b"before")
+        subprocess.run([*command, "-o", "/dev/stdout"], input=given.getvalue(), stdout=log)
+        log.write(b"after")
+    content = (tmp_path / "log").read_bytes()
+    assert content.startswith(b"beforePK") and content.endswith(b"\0after")
+    found = np.load(io.BytesIO(content[6:-5]))["y0"]
+    np.testing.assert_allclose(found, X @ weights(0).T, atol=1e-4)
