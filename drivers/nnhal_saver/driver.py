@@ -138,16 +138,15 @@ class SaverDriver(Driver):
         settings, journal, target = self._resolve(settings)
         with recorded(journal, "create_context", settings=settings) as result:
             inner = target.context() if target else None
-        context = _Context(journal, result.number, inner)
-        journal.enter(context.number)
-        return context
+        journal.constants[result.number] = {}
+        return _Context(journal, result.number, inner)
 
     def release_context(self, context: _Context) -> None:
         # Nobody could catch an error of a finalizer, and the device must be released anyway.
         with suppress(nnhal.Error):
             announce(context.journal, "release_context", context=context.number)
         context.forward = None
-        context.journal.leave(context.number)
+        del context.journal.constants[context.number]
 
     def prepare(self, context: _Context, graph: Graph) -> _Partition:
         journal, target = context.journal, context.forward

@@ -1,7 +1,6 @@
-"""The files of a recording: making them, and clearing away earlier ones and nothing else."""
+"""The files of a recording: making them, and moving earlier ones aside."""
 
 import fcntl
-import itertools
 import os
 import secrets
 import warnings
@@ -11,6 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 import nnhal
+from nnhal import files
 from nnhal_saver import program
 from nnhal_saver.header import Header
 
@@ -67,17 +67,14 @@ def has_recording(folder: Path) -> bool:
 
 
 def begin(folder: Path) -> None:
-    """Puts an empty recording in the place of the last one."""
-    for earlier in folder.glob(f"{_EARLIER}[0-9]*"):
-        if not earlier.is_symlink() and has_recording(earlier) and not _in_use(earlier):
-            for name in _MARKS:
-                (earlier / name).unlink()
-            with suppress(OSError):
-                earlier.rmdir()
-    if has_recording(folder) and _in_use(folder):
-        # Its writers hold the files open, and go on there.
-        (earlier := _free_name(folder, _EARLIER)).mkdir()
-        for name in _MARKS:
+    """Moves the last recording to a folder of its own, and puts an empty one in its place."""
+    modes = {name: (folder / name).stat().st_mode for name in _MARKS if _is_ours(folder / name)}
+    if modes:
+        # The program may be edited past recognition, and is of no use without its data.
+        edited = [PROGRAM] * (PARAMS in modes and os.path.lexists(folder / PROGRAM))
+        (earlier := _next_name(folder, _EARLIER)).mkdir()
+        # Writers that hold the files open go on there.
+        for name in {*modes, *edited}:
             (folder / name).rename(earlier / name)
     identity = secrets.token_hex(8)
     params = f"{_MARKS[PARAMS].decode()}{identity}\n"
@@ -88,17 +85,13 @@ def begin(folder: Path) -> None:
         RECORD: Header(identity, program_size=len(source)).encode(),
     }
     for name, content in contents.items():
-        _make_way(folder / name)
-        with (folder / name).open("xb") as file:
-            file.write(content)
-
-
-def _make_way(path: Path) -> None:
-    if _is_ours(path):
-        path.unlink()
-    elif os.path.lexists(path):
-        kept = path.rename(_free_name(path.parent, f"{path.name}.kept_"))
-        warnings.warn(f"{path} was not the saver's, and is now {kept.name}", stacklevel=1)
+        if os.path.lexists(path := folder / name):
+            kept = path.rename(_next_name(folder, f"{name}.kept_"))
+            warnings.warn(f"{path} was not the saver's, and is now {kept.name}", stacklevel=1)
+        if name in modes:
+            path.touch(modes[name], exist_ok=False)
+            path.chmod(modes[name])
+        files.write(path, content, durable=False)
 
 
 def _is_ours(path: Path) -> bool:
@@ -109,17 +102,6 @@ def _is_ours(path: Path) -> bool:
         return mark.startswith(file.read(len(mark)))
 
 
-def _in_use(folder: Path) -> bool:
-    """Whoever has a context in a recording holds a shared lock on its data."""
-    with (folder / PARAMS).open("r+b") as file:
-        try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        fcntl.flock(file, fcntl.LOCK_UN)
-    return False
-
-
-def _free_name(folder: Path, stem: str) -> Path:
-    candidates = (folder / f"{stem}{number}" for number in itertools.count(1))
-    return next(path for path in candidates if not os.path.lexists(path))
+def _next_name(folder: Path, stem: str) -> Path:
+    ends = (path.name.removeprefix(stem) for path in folder.glob(f"{stem}*"))
+    return folder / f"{stem}{max((int(end) for end in ends if end.isdecimal()), default=0) + 1}"

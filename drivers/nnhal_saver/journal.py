@@ -50,18 +50,6 @@ class Journal:
         same = os.path.samestat(there, os.fstat(self._files[RECORD]))
         return same and self._process == os.getpid()
 
-    def enter(self, context: int) -> None:
-        """While it has contexts, a later recording moves this one aside and does not delete it."""
-        with _lock:
-            self.constants[context] = {}
-            fcntl.flock(self._files[PARAMS], fcntl.LOCK_SH)
-
-    def leave(self, context: int) -> None:
-        with _lock:
-            del self.constants[context]
-            if not self.constants:
-                fcntl.flock(self._files[PARAMS], fcntl.LOCK_UN)
-
     @contextmanager
     def appending(self) -> Iterator[Header]:
         """The block in which `store` and `add` may be called. Its end commits them."""
@@ -69,7 +57,9 @@ class Journal:
             record = self._files[RECORD]
             fcntl.flock(record, fcntl.LOCK_EX)
             try:
-                yield (header := self._header())
+                header = self._header()
+                self._find_ends(header)
+                yield header
                 self._write(RECORD, header.encode(), 0)
             finally:
                 fcntl.flock(record, fcntl.LOCK_UN)
@@ -81,6 +71,16 @@ class Journal:
             raise nnhal.InvalidArgumentError(
                 f"{self.folder / RECORD} was changed while the saver was writing it"
             ) from None
+
+    def _find_ends(self, header: Header) -> None:
+        """Drops the start of an entry that was interrupted, and keeps the program as edited."""
+        size = os.fstat(self._files[PROGRAM]).st_size
+        if os.fstat(self._files[RECORD]).st_size > header.size:
+            os.ftruncate(self._files[PROGRAM], size := min(size, header.program_size))
+            os.ftruncate(self._files[RECORD], header.size)
+        if size != header.program_size:
+            header.program_size = size
+            self._write(RECORD, header.encode(), 0)
 
     def store(self, array: Array) -> Span:
         """Puts the bytes in `params.bin`, unless they are there already."""
@@ -99,8 +99,6 @@ class Journal:
         self._write(RECORD, line, header.size)
         header.size += len(line)
         header.checksum = xxhash.xxh3_64_intdigest(line, header.checksum)
-        # An entry that was interrupted may have left its start.
-        os.ftruncate(self._files[PROGRAM], header.program_size)
         self._write(PROGRAM, source.encode("ascii"), header.program_size)
         header.program_size += len(source)
 

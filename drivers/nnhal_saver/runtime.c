@@ -12,13 +12,11 @@
 
 #include <dlfcn.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -563,26 +561,34 @@ static void load_driver(const char *library) {
     REQUIRE(release_partition), REQUIRE(execute);
 }
 
-/* Maps the file `name` that lies beside `neighbour`, if it is this recording's. */
-static int map_params(const char *neighbour, const char *name) {
+/* Reads the file `name` that lies beside `neighbour`, if it is this recording's. A mapping would
+ * change with the file. */
+static int read_params(const char *neighbour, const char *name) {
     const char *slash = strrchr(neighbour, '/');
     int folder = slash ? (int)(slash - neighbour) + 1 : 0;
     snprintf(params_path, sizeof params_path, "%.*s%s", folder, neighbour, name);
-    int file = open(params_path, O_RDONLY);
-    if (file < 0)
+    FILE *file = fopen(params_path, "rb");
+    if (!file)
         return 0;
     char header[64];
     size_t length = strlen(params_header);
     struct stat status;
-    void *mapped = MAP_FAILED;
-    if (read(file, header, length) == (ssize_t)length && !memcmp(header, params_header, length) &&
-        !fstat(file, &status)) {
-        params_size = (size_t)status.st_size;
-        mapped = mmap(NULL, params_size, PROT_READ, MAP_PRIVATE, file, 0);
+    void *data = NULL;
+    if (fread(header, 1, length, file) == length && !memcmp(header, params_header, length) &&
+        !fstat(fileno(file), &status)) {
+        if (posix_memalign(&data, 64, (size_t)status.st_size))
+            quit("there is no memory for %s", params_path);
+        rewind(file);
+        params_size = fread(data, 1, (size_t)status.st_size, file);
     }
-    close(file);
-    params = mapped;
-    return mapped != MAP_FAILED;
+    fclose(file);
+    params = data;
+    return data != NULL;
+}
+
+static int same_file(const char *one, const char *other) {
+    struct stat a, b;
+    return !stat(one, &a) && !stat(other, &b) && a.st_dev == b.st_dev && a.st_ino == b.st_ino;
 }
 
 int main(int argc, char **argv) {
@@ -608,11 +614,14 @@ int main(int argc, char **argv) {
         quit("usage: %s LIBRARY [--device INDEX] [--params FILE] [--outputs FILE] [--kernels "
              "FOLDER]",
              argv[0]);
-    if (given ? !map_params("", given)
-              : !map_params("", "params.bin") && !map_params(argv[0], "params.bin") &&
-                    !map_params(__FILE__, "params.bin"))
+    if (given ? !read_params("", given)
+              : !read_params("", "params.bin") && !read_params(argv[0], "params.bin") &&
+                    !read_params(__FILE__, "params.bin"))
         quit("%s is missing, truncated or of another recording; name this one's with --params",
              given ? given : "params.bin");
+    if (outputs && (same_file(outputs, params_path) || same_file(outputs, library) ||
+                    same_file(outputs, __FILE__)))
+        quit("cannot write %s: it is an input; choose another name", outputs);
     if (outputs && !(outputs_file = fopen(outputs, "wb")))
         quit("cannot write %s: %s", outputs, strerror(errno));
     load_driver(library);

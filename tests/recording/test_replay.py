@@ -145,7 +145,7 @@ def test_nothing_in_the_folder_is_run(saving, registered, replay, folder, tmp_pa
 def test_a_replay_on_the_saver_spares_the_recording(saving, folder, replay):
     saving(network())(IMAGES)
     status, message = replay("saver", "--driver-option", f"output_dir={folder}")
-    assert (status, "would overwrite" in message) == (2, True)
+    assert (status, "would move" in message) == (2, True)
 
 
 @pytest.mark.parametrize(

@@ -222,7 +222,7 @@ def test_a_literal_means_its_text(text):
     assert written[1:-1].encode("ascii").decode("unicode_escape").encode("latin-1") == text.encode()
 
 
-def test_the_next_run_overwrites_the_savers_files_alone(saving, folder, tmp_path):
+def test_the_next_run_keeps_the_last_recording_and_foreign_files(saving, folder, tmp_path):
     folder.mkdir()
     (folder / "notes.txt").write_text("mine")
     (folder / "params.bin").write_text("my parameters")
@@ -230,20 +230,51 @@ def test_the_next_run_overwrites_the_savers_files_alone(saving, folder, tmp_path
     (folder / "record.jsonl").symlink_to(tmp_path / "precious")
     with pytest.warns(UserWarning, match="not the saver's"), saving(network()) as compiled:
         compiled(IMAGES), compiled(IMAGES)
+    (folder / "params.bin").chmod(0o600)
     with saving(quantized()) as compiled:
         compiled(LEVELS)
-    assert functions(folder).count("execute") == 1
+    assert [functions(path).count("execute") for path in (folder / "earlier_1", folder)] == [2, 1]
+    assert (folder / "params.bin").stat().st_mode & 0o777 == 0o600
     kept = {"notes.txt": "mine", "params.bin.kept_1": "my parameters"}
     kept["record.jsonl.kept_1"] = "precious"
-    assert {name: (folder / name).read_text() for name in set(listed(folder)) - {*FILES}} == kept
+    others = set(listed(folder)) - {*FILES, "earlier_1"}
+    assert {name: (folder / name).read_text() for name in others} == kept
 
 
 def test_an_open_models_recording_is_moved_aside(saving, folder):
     with saving(network()) as first, saving(quantized()) as second:
         first(IMAGES), first(IMAGES), second(LEVELS)
-    assert [functions(path).count("execute") for path in (folder / "earlier_1", folder)] == [2, 1]
     saving(network()).close()
-    assert listed(folder) == FILES
+    paths = (folder / "earlier_1", folder / "earlier_2", folder)
+    assert [functions(path).count("execute") for path in paths] == [2, 1, 0]
+
+
+@pytest.mark.parametrize("edit", ["/* mine */\n{}", "{}/* mine */\n"])
+def test_an_edited_program_is_kept_with_its_data(saving, folder, program, edit):
+    source = folder / "saver_output.c"
+    with saving(network(), forward="cpu") as compiled:
+        source.write_text(edited := edit.format(source.read_text()))
+        compiled(IMAGES)
+    assert identical(program()) == 1
+    saving(quantized()).close()
+    assert listed(folder / "earlier_1") == FILES
+    assert (folder / "earlier_1/saver_output.c").read_text().startswith(edited)
+
+
+def test_an_interrupted_entry_leaves_nothing(saving, folder, program):
+    with saving(network(), forward="cpu") as compiled:
+        for name in ("record.jsonl", "saver_output.c"):
+            with (folder / name).open("a") as file:
+                file.write("half an entry" * 1000)
+        compiled(IMAGES)
+    assert identical(program()) == functions(folder).count("execute") == 1
+
+
+def test_the_program_spares_its_own_data(saving, folder, program):
+    saving(network(), forward="cpu")(IMAGES)
+    refused = program("cpu", "--outputs", folder / "params.bin")
+    assert refused.returncode == 2 and "is an input" in refused.stderr
+    assert identical(program()) == 1
 
 
 def test_timestamps_keep_every_recording(saving, folder, replay):

@@ -89,10 +89,10 @@ class ReplayCommand:
 
 def _spare_the_recording(request: Request) -> None:
     output = Path(str(request.options.get("output_dir", "saver_output"))).expanduser().resolve()
-    within = output in (request.folder.resolve(), request.folder.resolve().parent)
+    within = output == request.folder.resolve()
     if request.driver == "saver" and within and not request.options.get("append_timestamp"):
         raise nnhal.InvalidArgumentError(
-            f"the saver would overwrite {request.folder}; "
+            f"the saver would move the recording in {request.folder} while it is read; "
             "give it another folder with --driver-option output_dir=FOLDER"
         )
 
