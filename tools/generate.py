@@ -131,7 +131,7 @@ def methods() -> str:
         "from __future__ import annotations\n"
         "import math\nfrom collections.abc import Sequence\nfrom typing import Literal\n"
         "import numpy.typing as npt\n"
-        "from nnhal.model.builder.emitter import Emitter, Operand\n"
+        "from nnhal.ops.builder.emitter import Emitter, Operand\n"
         "from nnhal.graph.dims import Dim, Symbol\nfrom nnhal.graph.nodes import Value\n"
         "from nnhal.graph.types import TensorType\n"
         "class OperatorMethods(Emitter):\n"
@@ -178,7 +178,7 @@ def main() -> int:
     stale = []
     for path, generate in {
         PACKAGE / "ops/index.py": index,
-        PACKAGE / "model/builder/methods.py": methods,
+        PACKAGE / "ops/builder/methods.py": methods,
         PACKAGE / "include/nnhal/operators.h": header,
         PACKAGE / "driver/declarations.py": declarations,
         ROOT / "docs/operators.md": reference,

@@ -24,7 +24,7 @@ from nnhal.errors import (
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Value
 from nnhal.graph.types import Quantization
-from nnhal.model.builder.builder import Builder
+from nnhal.model.builder import Builder
 from nnhal.model.model import Model, load
 from nnhal.runtime.compiled import CompiledModel, compile
 

@@ -6,17 +6,14 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
 from nnhal.adapter import DType, limits, normalize_axis
 from nnhal_tflite.file import schema, tensors
-from nnhal_tflite.file.records import Operator, Subgraph, Tensor
-
-if TYPE_CHECKING:
-    from nnhal_tflite.lowering.translator import Translator
+from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
 
 
 @dataclass(frozen=True)
@@ -34,6 +31,16 @@ class Complex:
 
 Item: TypeAlias = Value | Resource | Complex
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+class Scope(Protocol):
+    """What a lowering may use of the translator."""
+
+    file: File
+    b: Builder
+    variables: dict[str, Value]
+
+    def call(self, index: int, operands: Sequence[Item]) -> list[Item]: ...
 
 
 class Lowering(NamedTuple):
@@ -98,7 +105,7 @@ def converted(b: Builder, x: Value, dtype: DType | type) -> Value:
 class Operation:
     """One operator of the file, with its inputs as the file types them."""
 
-    translator: Translator
+    translator: Scope
     subgraph: Subgraph
     operator: Operator
     options: SimpleNamespace

@@ -50,7 +50,7 @@ def random_graph(draw: Draw) -> Case:
         draw.given = draw.earlier[-back]
         definition = draw.pick(*(every if draw.chance(0.25) else favoured))
         with suppress(nnhal.InvalidModelError, nnhal.InvalidArgumentError):
-            sample = definition.cases(draw)
+            sample: ops.Sample = definition.cases(draw)
             rounded = not inexact.isdisjoint(sample.operands)
             if draw.given not in sample.operands or (rounded and not definition.continuous):
                 continue

@@ -27,8 +27,8 @@ from nnhal.graph.dims import (
     product,
 )
 from nnhal.graph.types import Array, DType
-from nnhal.model.builder.emitter import Operand
 from nnhal.model.structure import Caller, Slot
+from nnhal.ops.builder.emitter import Operand
 from nnhal.ops.checks import broadcast_shapes, normalize_axis
 
 __all__ = [

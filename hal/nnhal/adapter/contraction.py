@@ -1,4 +1,4 @@
-"""Einstein summation, spelled in matrix products."""
+"""Einstein summation, lowered to matrix products."""
 
 import re
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from itertools import chain
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
-from nnhal.model.builder.builder import Builder
+from nnhal.model.builder import Builder
 from nnhal.ops.checks import broadcast_shapes, require, same_dim
 
 _SUBSCRIPTS = re.compile(r"([a-zA-Z]*)(\.\.\.)?([a-zA-Z]*)")

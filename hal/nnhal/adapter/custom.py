@@ -13,9 +13,8 @@ import numpy.typing as npt
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph import custom, extension
 from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
-from nnhal.graph.nodes import Value
-from nnhal.graph.operator import Operator, own_faults
-from nnhal.model.builder.builder import Builder
+from nnhal.graph.nodes import Operator, Value, own_faults
+from nnhal.model.builder import Builder
 from nnhal.model.model import Model
 
 NO_MAPPING = "no installed operator package maps it (see `nnhal op list`)"

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
-from nnhal.model.builder.builder import Builder
+from nnhal.model.builder import Builder
 from nnhal.ops.checks import require
 
 

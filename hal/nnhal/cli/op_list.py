@@ -12,8 +12,8 @@ from nnhal.driver.graphs import graph_of
 from nnhal.driver.registry import survey
 from nnhal.errors import Error, InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.graph import custom
-from nnhal.graph.nodes import Graph
-from nnhal.graph.operator import Composite, Operator
+from nnhal.graph.nodes import Graph, Operator
+from nnhal.graph.operator import Composite
 from nnhal.ops.cases.examples import sample_of
 
 _SAMPLES = 4

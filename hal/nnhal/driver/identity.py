@@ -8,7 +8,7 @@ from functools import cache, singledispatch
 from pathlib import Path
 
 from nnhal.driver.contract import Driver
-from nnhal.graph.operator import Operator
+from nnhal.graph.nodes import Operator
 
 
 @singledispatch

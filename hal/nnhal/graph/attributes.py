@@ -12,10 +12,14 @@ from typing import Any, Literal, NamedTuple
 
 from nnhal.errors import InvalidModelError
 from nnhal.graph.dims import Dim, Expr, Symbol
-from nnhal.graph.nodes import Graph
 from nnhal.graph.types import DType, TensorType, as_dtype
 
 Kind = Literal["bool", "int", "float", "str", "dim", "dtype", "symbol", "type", "graph"]
+
+
+class Subgraph:
+    """The base of `Graph`, by which attributes know one."""
+
 
 _KINDS: dict[object, Kind] = {
     bool: "bool",
@@ -26,7 +30,6 @@ _KINDS: dict[object, Kind] = {
     DType: "dtype",
     Symbol: "symbol",
     TensorType: "type",
-    Graph: "graph",
 }
 
 
@@ -65,7 +68,7 @@ _CONVERTERS: dict[Kind, Callable[[Any], Any]] = {
     "dtype": as_dtype,
     "symbol": _instance_of(Symbol),
     "type": _instance_of(TensorType),
-    "graph": _instance_of(Graph),
+    "graph": _instance_of(Subgraph),
 }
 
 
@@ -99,7 +102,7 @@ class Attribute(NamedTuple):
 
 @cache
 def attributes_of(cls: type) -> tuple[Attribute, ...]:
-    aliases = {"Dim": int | Expr, "Expr": Expr, "Shape": tuple[int | Expr, ...], "Graph": Graph}
+    aliases = {"Dim": int | Expr, "Expr": Expr, "Shape": tuple[int | Expr, ...]}
     hints = typing.get_type_hints(cls, localns=aliases)
     found = []
     for field in dataclasses.fields(cls):
@@ -108,7 +111,8 @@ def attributes_of(cls: type) -> tuple[Attribute, ...]:
         if many:
             hint = typing.get_args(hint)[0]
         choices = typing.get_args(hint) if typing.get_origin(hint) is Literal else ()
-        kind = "str" if choices else _KINDS.get(hint)
+        is_graph = isinstance(hint, type) and issubclass(hint, Subgraph)
+        kind = "str" if choices else "graph" if is_graph else _KINDS.get(hint)
         if kind is None:
             raise TypeError(f"{cls.__name__}.{field.name}: an attribute cannot be a {hint}")
         found.append(Attribute(field.name, kind, many, choices, field.default))

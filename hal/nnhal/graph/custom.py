@@ -12,7 +12,8 @@ from typing import TypeVar, dataclass_transform
 from nnhal.errors import Error, UnsupportedError
 from nnhal.graph.attributes import Kind
 from nnhal.graph.extension import LAYOUTS, dtypes_of
-from nnhal.graph.operator import OPERATORS, Composite, HostOperator, Operator, family
+from nnhal.graph.nodes import Operator
+from nnhal.graph.operator import OPERATORS, Composite, HostOperator, family
 
 GROUP = "nnhal.operators"
 NAME = re.compile(r"(?:[A-Za-z_][A-Za-z0-9_]*\.)+[A-Za-z_][A-Za-z0-9_]*")

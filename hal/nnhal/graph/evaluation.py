@@ -5,8 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnhal.errors import InvalidArgumentError, InvalidModelError
-from nnhal.graph.nodes import Node
-from nnhal.graph.operator import Operator, own_faults
+from nnhal.graph.nodes import Node, Operator, own_faults
 from nnhal.graph.types import Array, TensorType
 
 

@@ -6,18 +6,22 @@ import collections.abc
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal, Protocol
 
 import numpy.typing as npt
 
 from nnhal.graph.types import DType, as_dtype
 
-if TYPE_CHECKING:
-    from nnhal.graph.nodes import Node
-
 Layout = Literal["dense", "rows", "strided"]
 # In the order of the C header's nnhal_layout.
 LAYOUTS: tuple[Layout, ...] = ("dense", "rows", "strided")
+
+
+class _Node(Protocol):
+    @property
+    def inputs(self) -> Sequence[Any]: ...
+    @property
+    def quantized(self) -> bool: ...
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +44,7 @@ class Kernel:
         object.__setattr__(self, "path", os.path.abspath(self.path))
         object.__setattr__(self, "dtypes", dtypes_of(self.dtypes))
 
-    def refusal(self, node: Node) -> str | None:
+    def refusal(self, node: _Node) -> str | None:
         """Why the kernel cannot take the node, as far as its declaration tells."""
         if node.quantized:
             return "a custom kernel takes no quantized tensors"

@@ -1,18 +1,23 @@
-"""Values, the nodes that compute them, and graphs of nodes."""
+"""Values, operators, nodes and graphs. Each needs the others, since control flow holds graphs."""
 
 from __future__ import annotations
 
+import inspect
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from nnhal.errors import Error, InvalidModelError
+from nnhal.graph import dims
+from nnhal.graph.attributes import Attribute, Subgraph, as_dim, attributes_of
 from nnhal.graph.cached import cached_property
-from nnhal.graph.dims import Shape, Symbol
-from nnhal.graph.types import Array, DType, Quantization, TensorType
-
-if TYPE_CHECKING:
-    from nnhal.graph.operator import Operator
+from nnhal.graph.dims import Shape, Sizes, Symbol
+from nnhal.graph.extension import Kernel, Mapping
+from nnhal.graph.tolerance import Tolerance, largest
+from nnhal.graph.types import DTYPES, FLOAT32, Array, DType, Quantization, TensorType, as_dtype
 
 _ids = itertools.count(1)
 
@@ -49,6 +54,205 @@ def constant(data: Array, quantization: Quantization | None = None) -> Value:
     return Value(TensorType(data.dtype, data.shape, quantization), data)
 
 
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Operator:
+    """An operator with its attributes, which are the annotated fields.
+
+    `infer(*types)` checks the input types and gives the output type, or a tuple of them.
+    `reference(*arrays)` computes the result. It gets floats as float64, unless `moves_data`.
+    Neither sees a quantized tensor: the host dequantizes inputs and quantizes outputs.
+    `cases` and `tolerance` are all that the conformance suite needs, and both have defaults.
+    """
+
+    number: ClassVar[int]
+    since: ClassVar[int]
+    name: ClassVar[str]
+    # What the first input may be.
+    dtypes: ClassVar[tuple[DType, ...]] = DTYPES
+    # Whether each output element is a copy of an input element.
+    moves_data: ClassVar[bool] = False
+    # Whether a small change of the inputs makes only a small change of the result.
+    continuous: ClassVar[bool] = True
+    # A factor on the number of conformance cases.
+    effort: ClassVar[int] = 1
+    # The rest is for custom operators, whose `number` is 0 and whose `name` has the namespace.
+    namespace: ClassVar[str] = ""
+    version: ClassVar[int] = 1
+    kernels: ClassVar[Sequence[Kernel]] = ()
+    mappings: ClassVar[Sequence[Mapping]] = ()
+
+    if TYPE_CHECKING:
+        # The builder's method. A custom operator has none, and may call an attribute so.
+        method: ClassVar[str]
+
+        # Each operator has a signature of its own.
+        def infer(self, *args: Any, **kwargs: Any) -> TensorType | tuple[TensorType, ...]: ...
+        def reference(self, *args: Any, **kwargs: Any) -> Array | tuple[Array, ...]: ...
+
+    def __post_init__(self) -> None:
+        for attribute in self.schema():
+            value = attribute.convert(getattr(self, attribute.name))
+            object.__setattr__(self, attribute.name, value)
+
+    @cached_property
+    def _key(self) -> tuple[Hashable, ...]:
+        return tuple(attribute.key(getattr(self, attribute.name)) for attribute in self.schema())
+
+    def __eq__(self, other: object) -> bool:
+        """Whether one operator can stand for the other, whatever their inputs."""
+        return isinstance(other, Operator) and type(other) is type(self) and other._key == self._key
+
+    def __hash__(self) -> int:
+        return hash((type(self), self._key))
+
+    @classmethod
+    def schema(cls) -> tuple[Attribute, ...]:
+        return attributes_of(cls)  # type: ignore[arg-type]
+
+    @classmethod
+    def operands(cls) -> tuple[inspect.Parameter, ...]:
+        """The inputs, as the parameters of `infer`."""
+        return _operands(cls.infer)
+
+    @classmethod
+    def kernel_for(cls, driver: str) -> Kernel | None:
+        return next((kernel for kernel in cls.kernels if kernel.driver == driver), None)
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return {attribute.name: getattr(self, attribute.name) for attribute in self.schema()}
+
+    def replace(self, **attributes: Any) -> Self:
+        return replace(self, **attributes)
+
+    def canonical(self, *inputs: TensorType) -> Self:
+        """The operator in canonical form, as drivers see it: no negative axes, say."""
+        return self
+
+    def check_arity(self, count: int) -> None:
+        operands = self.operands()
+        most = count if operands and operands[-1].kind is operands[-1].VAR_POSITIONAL else 0
+        least = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in operands)
+        if not least <= count <= max(most, len(operands)):
+            names = ", ".join(operand.name for operand in operands)
+            raise InvalidModelError(f"takes the inputs ({names}), but got {count}")
+
+    def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        """`infer`, with the checks that all operators share. A quantized input counts as real."""
+        self.check_arity(len(inputs))
+        real = [tensor.real for tensor in inputs]
+        if real and real[0].dtype not in self.dtypes:
+            allowed = ", ".join(map(str, self.dtypes))
+            raise InvalidModelError(f"its first input is {real[0]}, but must be one of {allowed}")
+        if self.namespace:
+            return self._checked_types(real)
+        result = self.infer(*real)
+        return result if isinstance(result, tuple) else (result,)
+
+    def _checked_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
+        with own_faults(self, "infer"):
+            given = self.infer(*inputs)
+            results = tuple(given) if isinstance(given, Sequence) else (given,)
+            if not results or not all(isinstance(result, TensorType) for result in results):
+                raise TypeError(f"it must give tensor types, not {given!r}")
+            return tuple(
+                TensorType(as_dtype(t.dtype), tuple(map(as_dim, t.shape))) for t in results
+            )
+
+    def on_sizes(self, *inputs: Array) -> Array | None:
+        """The result for arrays of objects that hold symbolic sizes, where it can be told."""
+        return None
+
+    @classmethod
+    def case_types(cls) -> tuple[str, ...]:
+        """The element types that have conformance cases."""
+        quantized = ("qint8", "quint8", "qint16", "quint16") if FLOAT32 in cls.dtypes else ()
+        return (*map(str, cls.dtypes), *quantized)
+
+    @classmethod
+    def cases(cls, draw: Any) -> Any:
+        """One conformance case, a `Sample`, with every choice taken from `draw`, a `Draw`."""
+        return draw.guess(cls)
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        """The error allowed in float outputs, where the reference gave `y` first for `inputs`."""
+        if self.moves_data:
+            return Tolerance(signed_zeros=True)
+        size = largest(y, *(x for x in inputs if x.dtype.kind == "f"))
+        length = max((n for x in inputs for n in x.shape), default=1)
+        return Tolerance(16, size, terms=size, length=length, functions=size)
+
+    def _depth(self, node: Node, sizes: Sizes) -> int:
+        """The multiply-adds in one element of the result."""
+        return 1
+
+    def _overhead(self, node: Node, sizes: Sizes) -> int:
+        """The elements that `reference` goes through beside those of the result."""
+        return 0
+
+    def _of_kind(self, kind: str) -> list[Any]:
+        return [
+            item
+            for attribute in self.schema()
+            if attribute.kind == kind
+            for item in attribute.items(getattr(self, attribute.name))
+        ]
+
+    @cached_property
+    def symbols(self) -> frozenset[Symbol]:
+        """The symbols that the attributes use."""
+        return dims.symbols_of(self._of_kind("dim"))
+
+    @cached_property
+    def binds(self) -> tuple[Symbol, ...]:
+        """The symbols that get their values when the operator runs."""
+        return tuple(self._of_kind("symbol"))
+
+    @property
+    def _binds_on_entry(self) -> tuple[Symbol, ...]:
+        """Those of `binds` that have their values before a subgraph runs."""
+        return ()
+
+    @cached_property
+    def subgraphs(self) -> dict[str, Graph]:
+        return {a.name: getattr(self, a.name) for a in self.schema() if a.kind == "graph"}
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether the operator must run even if nothing uses its outputs."""
+        return any(node.op.has_effect for g in self.subgraphs.values() for node in g.nodes)
+
+    def sized(self, sizes: Sizes) -> Self:
+        """The operator with numbers in place of symbolic sizes."""
+        if not self.symbols:
+            return self
+        changes = {}
+        for attribute in self.schema():
+            if attribute.kind == "dim":
+                value = getattr(self, attribute.name)
+                items = [dims.evaluate(dim, sizes) for dim in attribute.items(value)]
+                changes[attribute.name] = items if attribute.many else items[0]
+        return self.replace(**changes)
+
+
+@contextmanager
+def own_faults(op: Operator | type[Operator], method: str) -> Iterator[None]:
+    """Turns a mistake in a custom operator's code into an error that names the place."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, Error | MemoryError) or not op.namespace:
+            raise
+        raise InvalidModelError(
+            f"`{method}` of {op.name} failed: {type(error).__name__}: {error}"
+        ) from error
+
+
+@cache
+def _operands(infer: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
+    return tuple(inspect.signature(infer).parameters.values())[1:]
+
+
 @dataclass(eq=False, frozen=True)
 class Node:
     """One use of an operator. `origins` names the entries of `model.ops` that it stands for."""
@@ -75,7 +279,7 @@ class Node:
 
 
 @dataclass(eq=False, frozen=True)
-class Graph:
+class Graph(Subgraph):
     """Nodes in an order in which they can run."""
 
     inputs: tuple[Value, ...]

@@ -53,7 +53,7 @@ def check_node(node: Node) -> None:
     types = [value.type for value in node.inputs]
     node.op.check_arity(len(types))
     if node.op.canonical(*types) != node.op:
-        raise InvalidModelError("its attributes are not spelled out")
+        raise InvalidModelError("its attributes are not in canonical form")
     inferred = node.op.output_types(types)
     declared = [value.type for value in node.outputs]
     if len(inferred) != len(declared) or not all(map(_agrees, inferred, declared)):

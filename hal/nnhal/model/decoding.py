@@ -8,13 +8,12 @@ from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph import custom, dims, limits
 from nnhal.graph.attributes import Attribute, Kind, as_dim
 from nnhal.graph.dims import Dim, Symbol
-from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.operator import Operator
+from nnhal.graph.nodes import Graph, Node, Operator, Value
 from nnhal.graph.types import BOOL, Array, Quantization, TensorType, as_dtype
 from nnhal.graph.validation import validate
 from nnhal.model import container, orders, schema, structure
 from nnhal.model.network import Network
-from nnhal.model.standin import Remains, StandIn
+from nnhal.model.opaque import OpaqueOperator, StoredDefinition
 from nnhal.ops import OPERATORS
 
 _FUNCTIONS: dict[str, Callable[..., Dim]] = dims.FUNCTIONS | {
@@ -133,17 +132,19 @@ class Decoder:
             return None
         self._depth += 1
         limits.NESTING.check(self._depth, "the model")
-        parts = self.graph(stored.decomposition)
+        graph = self.graph(stored.decomposition)
         self._depth -= 1
         if self.missing or self.unknown:
             return None
-        if not (parts.inputs and parts.outputs) or any(
-            part.origins != (record.name,) for part in parts.walk()
+        if not (graph.inputs and graph.outputs) or any(
+            inner.origins != (record.name,) for inner in graph.walk()
         ):
             raise InvalidModelError(f"{record.name}: its decomposition is malformed")
-        validate(parts, parts.symbols)
+        validate(graph, graph.symbols)
         values = tuple((a, a.convert(record.attributes[a.name])) for a in attributes)
-        return StandIn(Remains(record.op, stored.version, stored.package, values, parts))
+        return OpaqueOperator(
+            StoredDefinition(record.op, stored.version, stored.package, values, graph)
+        )
 
     def graph(self, record: schema.GraphRecord) -> Graph:
         nodes = tuple(filter(None, map(self.node, record.nodes)))

@@ -15,9 +15,10 @@ from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, TensorType
 from nnhal.model import container, schema, structure
+from nnhal.model.decomposition import decomposition_of
 from nnhal.model.network import Network
+from nnhal.model.opaque import OpaqueOperator, sized_decomposition, stored_definition
 from nnhal.model.orders import Order, preferred_orders
-from nnhal.model.standin import StandIn, remains_of, sized_parts
 
 
 def encode(network: Network) -> tuple[schema.ModelRecord, dict[str, Array]]:
@@ -124,19 +125,16 @@ class Encoder:
         )
 
     def custom(self, node: Node) -> schema.CustomRecord:
-        # The one place where the model needs the builder, which comes after it.
-        from nnhal.model.builder.spelling import parts_of
-
         op, stem = node.op, f"#{node.origins[0]}.{self._depth}"
-        parts: Graph | None
-        if isinstance(op, StandIn):
-            package, parts = remains_of(op).package, sized_parts(op)
-            parts = parts.mapped(lambda part, _: replace(part, origins=node.origins))
+        graph: Graph | None
+        if isinstance(op, OpaqueOperator):
+            package, graph = stored_definition(op).package, sized_decomposition(op)
+            graph = graph.mapped(lambda inner, _: replace(inner, origins=node.origins))
         else:
             package = custom.package_of(op.name)
-            parts = parts_of(node, (f"{stem}.{number}" for number in self._numbers))
+            graph = decomposition_of(node, (f"{stem}.{number}" for number in self._numbers))
         self._depth += 1
-        decomposition = None if parts is None else self.graph(parts)
+        decomposition = None if graph is None else self.graph(graph)
         self._depth -= 1
         kinds = {a.name: a.kind + "[]" * a.many for a in op.schema()}
         return schema.CustomRecord(

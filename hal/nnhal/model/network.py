@@ -1,6 +1,6 @@
 """All that a model consists of."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -10,7 +10,8 @@ from nnhal.graph import limits
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.sizing import solution_order
 from nnhal.graph.validation import validate
-from nnhal.model.folding_budget import check_folding
+from nnhal.model.opaque import OpaqueOperator, stored_definition
+from nnhal.ops.builder.folding_budget import FoldingBudget
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ class Network:
             if value.type.symbols - known:
                 raise InvalidModelError(f"the sizes of the input {value.type} cannot be solved for")
         validate(graph, known)
-        check_folding(graph)
+        budget = FoldingBudget()
+        budget.credit(value for node in nodes for value in node.inputs)
+        _check_folding(graph, (), budget)
         names = tuple(name for node in nodes for name in node.origins)
         if len(names) != len(nodes) or sorted(names) != sorted(self.sources):
             raise InvalidModelError("each operator needs a name of its own, and a source")
@@ -65,3 +68,18 @@ class Network:
         return ", ".join(
             f"{name} ({self.sources[name]})" if self.sources.get(name) else name for name in names
         )
+
+
+def _check_folding(graph: Graph, constants: Iterable[Value], budget: FoldingBudget) -> None:
+    """`constants` are those of the graph's inputs that follow from constants."""
+    known = set(constants)
+    for node in graph.nodes:
+        op = node.op
+        given = [value.data is not None or value in known for value in node.inputs]
+        stored = [stored_definition(op).decomposition] if isinstance(op, OpaqueOperator) else []
+        for inner in (*op.subgraphs.values(), *stored):
+            pairs = zip(inner.inputs[::-1], given[::-1], strict=False)
+            _check_folding(inner, (value for value, is_given in pairs if is_given), budget)
+        if all(given) and not (op.binds or op.subgraphs):
+            budget.spend(node)
+            known.update(node.outputs)

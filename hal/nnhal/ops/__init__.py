@@ -2,15 +2,11 @@
 
 from nnhal.graph.custom import custom, find
 from nnhal.graph.extension import Kernel, Mapping
-from nnhal.graph.operator import (
-    FEATURE_LEVEL,
-    OPERATORS,
-    Composite,
-    HostOperator,
-    Operator,
-)
+from nnhal.graph.nodes import Operator
+from nnhal.graph.operator import FEATURE_LEVEL, OPERATORS, Composite, HostOperator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import Array, TensorType
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.cases.examples import sample_of
 from nnhal.ops.checks import require, same_dim
@@ -25,6 +21,7 @@ __all__ = [
     "Composite",
     "Draw",
     "Elementwise",
+    "GraphBuilder",
     "HostOperator",
     "Kernel",
     "Mapping",

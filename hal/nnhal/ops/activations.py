@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,15 +14,13 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.checks import (
     require,
 )
 from nnhal.ops.elementwise import Binary, Unary
 from nnhal.ops.functions import map_scalars
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 def sigmoid(x: Array) -> Array:
@@ -47,7 +44,7 @@ class Clamp(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.asarray(np.clip(x, self.low, self.high))
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         x = x if self.low == -math.inf else b.maximum(x, self.low)
         return x if self.high == math.inf else b.minimum(x, self.high)
 
@@ -65,7 +62,7 @@ class Sigmoid(Unary, Composite):
     function = sigmoid
     accuracy = Accuracy(4, floor=1)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         small = b.exp(b.neg(b.abs(x)))
         return b.div(b.select(b.less(x, 0), small, 1), b.add(small, 1))
 
@@ -79,7 +76,7 @@ class Silu(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.asarray(x * sigmoid(x))
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.mul(x, b.sigmoid(x))
 
 
@@ -99,7 +96,7 @@ class Gelu(Unary, Composite):
             return np.asarray(x * sigmoid(math.sqrt(8 / math.pi) * (x + 0.044715 * x * x * x)))
         return np.asarray(x / 2 * map_scalars(math.erfc, np.asarray(-x / math.sqrt(2))))
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         if self.approximate:
             cubic = b.add(x, b.mul(b.mul(b.mul(x, x), 0.044715), x))
             curve = b.tanh(b.mul(cubic, math.sqrt(2 / math.pi)))
@@ -120,7 +117,7 @@ class HardSigmoid(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.asarray(np.clip(self.alpha * x + self.beta, 0, 1))
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.clamp(b.add(b.mul(x, self.alpha), self.beta), low=0, high=1)
 
 
@@ -133,7 +130,7 @@ class HardSwish(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.asarray(x * (np.clip(x + 3, 0, 6) / 6))
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.mul(x, b.div(b.clamp(b.add(x, 3), low=0, high=6), 6))
 
 
@@ -148,7 +145,7 @@ class LeakyRelu(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * x, x)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.prelu(x, self.alpha)
 
 
@@ -162,7 +159,7 @@ class Prelu(Binary, Composite):
     def reference(self, x: Array, y: Array) -> Array:
         return np.where(x < 0, x * y, x)
 
-    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value, y: Value) -> Value:
         return b.select(b.less(x, 0), b.mul(x, y), x)
 
 
@@ -177,7 +174,7 @@ class Elu(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.where(x < 0, self.alpha * np.expm1(x), x)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.select(b.less(x, 0), b.mul(b.expm1(x), self.alpha), x)
 
 
@@ -190,5 +187,5 @@ class Softplus(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.asarray(np.logaddexp(x, 0))
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.add(b.maximum(x, 0), b.log1p(b.exp(b.neg(b.abs(x)))))

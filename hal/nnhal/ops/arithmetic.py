@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 import operator as python
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -19,11 +18,9 @@ from nnhal.graph.types import (
     NUMBERS,
     Array,
 )
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.elementwise import Binary, Unary
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 def _require_nonzero(x: Array, y: Array) -> None:
@@ -192,7 +189,7 @@ class Ceil(Unary, Composite):
     accuracy = EXACT
     continuous = False
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.neg(b.floor(b.neg(x)))
 
 
@@ -204,7 +201,7 @@ class Trunc(Unary, Composite):
     accuracy = EXACT
     continuous = False
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.select(b.less(x, 0), b.ceil(x), b.floor(x))
 
 
@@ -217,13 +214,13 @@ class Sign(Unary, Composite):
     accuracy = EXACT_BUT_FOR_ZEROS
     continuous = False
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         if x.dtype.kind == "u":
             return b.minimum(x, 1)
         return b.select(b.less(x, 0), -1, b.select(b.less(0, x), 1, b.abs(x)))
 
 
-def _crosses_zero(b: Builder, remainder: Value, y: Value) -> Value:
+def _crosses_zero(b: GraphBuilder, remainder: Value, y: Value) -> Value:
     """Where rounding the quotient down differs from rounding it toward zero."""
     opposite = b.bitwise_xor(b.less(remainder, 0), b.less(y, 0))
     return b.bitwise_and(b.not_equal(remainder, 0), opposite)
@@ -240,7 +237,7 @@ class FloorDiv(_Division, Composite):
         _require_nonzero(x, y)
         return x // y
 
-    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value, y: Value) -> Value:
         remainder = b.rem(x, y)
         quotient = b.div(b.sub(x, remainder), y)
         result = b.select(_crosses_zero(b, remainder, y), b.sub(quotient, 1), quotient)
@@ -260,6 +257,6 @@ class Mod(_Division, Composite):
         _require_nonzero(x, y)
         return x % y
 
-    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value, y: Value) -> Value:
         remainder = b.rem(x, y)
         return b.select(_crosses_zero(b, remainder, y), b.add(remainder, y), remainder)

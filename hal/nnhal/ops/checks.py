@@ -7,7 +7,8 @@ from typing import Self
 from nnhal.errors import InvalidModelError
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim, Shape
-from nnhal.graph.operator import Operator, family
+from nnhal.graph.nodes import Operator
+from nnhal.graph.operator import family
 from nnhal.graph.types import DType, TensorType
 
 

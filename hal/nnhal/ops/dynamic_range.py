@@ -5,7 +5,7 @@ With quantized weights, a driver can then multiply integers.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -13,15 +13,13 @@ from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import FLOAT32, Array, DType, TensorType
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases import calibration
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import require
 from nnhal.ops.matrices import Linear
 from nnhal.ops.reduction import summed
 from nnhal.ops.windows import Conv, Convolution
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 # Keeps the scale of a slice of zeros above 0.
 _LEAST_RANGE = 1e-30
@@ -33,7 +31,7 @@ def _away(x: Array) -> Array:
     return np.asarray(np.trunc(x + np.copysign(np.float32(_NEARLY_HALF), x)))
 
 
-def _spell_away(b: Builder, x: Value) -> Value:
+def _spell_away(b: GraphBuilder, x: Value) -> Value:
     return b.mul(b.sign(x), b.floor(b.add(b.abs(x), _NEARLY_HALF)))
 
 
@@ -61,7 +59,7 @@ class DynamicProduct(Composite):
             zero, steps = _away(127 - high / width * 255) + 128, _away(x * (1 / scale))
         return np.asarray(np.clip(steps, -zero, 255 - zero) * scale.astype(np.float64))
 
-    def spell_rounded(self, b: Builder, x: Value, samples: int) -> Value:
+    def spell_rounded(self, b: GraphBuilder, x: Value, samples: int) -> Value:
         axes = range(0 if self.per_tensor else samples, x.rank)
         if self.scheme == "symmetric":
             reach = b.maximum(b.reduce_max(b.abs(x), axes=axes, keep_dims=True), _LEAST_RANGE)
@@ -121,7 +119,9 @@ class DynamicLinear(DynamicProduct):
     def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
         return Linear().reference(self.rounded(x, x.ndim - 1), weights, bias)
 
-    def decompose(self, b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    def decompose(
+        self, b: GraphBuilder, x: Value, weights: Value, bias: Value | None = None
+    ) -> Value:
         return b.linear(self.spell_rounded(b, x, x.rank - 1), weights, bias)
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
@@ -154,7 +154,9 @@ class DynamicConv(DynamicProduct, Convolution):
     def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
         return self._plain.reference(self.rounded(x, 1), weights, bias)
 
-    def decompose(self, b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    def decompose(
+        self, b: GraphBuilder, x: Value, weights: Value, bias: Value | None = None
+    ) -> Value:
         return b.conv(self.spell_rounded(b, x, 1), weights, bias, **self._plain.attributes)
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:

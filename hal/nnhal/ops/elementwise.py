@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from nnhal.graph.operator import Operator
+from nnhal.graph.nodes import Operator
 from nnhal.graph.tolerance import Accuracy, Tolerance
 from nnhal.graph.types import (
     FLOATS,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,10 +14,8 @@ from nnhal.graph.types import (
     FLOATS,
     Array,
 )
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.elementwise import Binary, Unary
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 def map_scalars(function: Callable[[float], float], x: Array) -> Array:
@@ -128,7 +125,7 @@ class Rsqrt(Unary, Composite):
     def reference(self, x: Array) -> Array:
         return np.asarray(1 / np.sqrt(x))
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.div(1, b.sqrt(x))
 
 
@@ -140,15 +137,15 @@ class Tan(Unary, Composite):
     accuracy = Accuracy(8, floor=lambda x: _up_to_one(x) / np.cos(x) ** 2)
     continuous = False
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.div(b.sin(x), b.cos(x))
 
 
-def _other_leg(b: Builder, x: Value) -> Value:
+def _other_leg(b: GraphBuilder, x: Value) -> Value:
     return b.sqrt(b.mul(b.sub(1, x), b.add(1, x)))
 
 
-def _with_sign_of(b: Builder, x: Value, magnitude: Value) -> Value:
+def _with_sign_of(b: GraphBuilder, x: Value, magnitude: Value) -> Value:
     return b.select(b.equal(x, 0), x, b.select(b.less(x, 0), b.neg(magnitude), magnitude))
 
 
@@ -160,7 +157,7 @@ class Asin(Unary, Composite):
     accuracy = Accuracy(8)
     domain = (-1, 1)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.atan2(x, _other_leg(b, x))
 
 
@@ -172,7 +169,7 @@ class Acos(Unary, Composite):
     accuracy = Accuracy(8)
     domain = (-1, 1)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.atan2(_other_leg(b, x), x)
 
 
@@ -183,7 +180,7 @@ class Atan(Unary, Composite):
     function = np.arctan
     accuracy = Accuracy(6)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.atan2(x, 1)
 
 
@@ -194,7 +191,7 @@ class Sinh(Unary, Composite):
     function = np.sinh
     accuracy = Accuracy(16)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.mul(b.tanh(x), b.cosh(x))
 
 
@@ -205,14 +202,14 @@ class Cosh(Unary, Composite):
     function = np.cosh
     accuracy = Accuracy(16)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         # exp(x) overflows a little before cosh(x) does.
         root = b.exp(b.mul(b.abs(x), 0.5))
         half = b.mul(b.mul(root, 0.5), root)
         return b.add(half, b.div(0.25, half))
 
 
-def _unless_large(b: Builder, x: Value, result: Value) -> Value:
+def _unless_large(b: GraphBuilder, x: Value, result: Value) -> Value:
     """`log(2x)` where asinh and acosh round to it, and squaring `x` might overflow."""
     large = 1 / math.sqrt(np.finfo(x.dtype).eps)
     return b.select(b.less(large, x), b.add(b.log(x), math.log(2)), result)
@@ -225,7 +222,7 @@ class Asinh(Unary, Composite):
     function = np.arcsinh
     accuracy = Accuracy(8)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         size, square = b.abs(x), b.mul(x, x)
         result = b.log1p(b.add(size, b.div(square, b.add(1, b.sqrt(b.add(square, 1))))))
         return _with_sign_of(b, x, _unless_large(b, size, result))
@@ -239,7 +236,7 @@ class Acosh(Unary, Composite):
     accuracy = Accuracy(8)
     domain = (1, math.inf)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         excess = b.sub(x, 1)
         root = b.mul(b.sqrt(excess), b.sqrt(b.add(x, 1)))
         return _unless_large(b, x, b.log1p(b.add(excess, root)))
@@ -253,5 +250,5 @@ class Atanh(Unary, Composite):
     accuracy = Accuracy(8)
     domain = (-1, 1)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.mul(b.sub(b.log1p(x), b.log1p(b.neg(x))), 0.5)

@@ -9,7 +9,8 @@ import numpy as np
 
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.dims import Expr, Shape, static
-from nnhal.graph.operator import Operator, family, operator
+from nnhal.graph.nodes import Operator
+from nnhal.graph.operator import family, operator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     INDICES,
@@ -45,7 +46,7 @@ class Indexing(Operator):
         return np.where(indices < 0, indices.astype(np.int64) + size, indices)
 
     def rows(self, x: Array, indices: Array) -> tuple[Array, ...]:
-        """NumPy's index for positions that the last axis of `indices` spells out."""
+        """NumPy's index for positions that the last axis of `indices` holds."""
         return tuple(self.checked(indices[..., i], x.shape[i]) for i in range(indices.shape[-1]))
 
     def draw_rows(self, draw: Draw, x: Operand) -> Operand:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from nnhal.graph import dims
@@ -18,15 +16,13 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     broadcast_shapes,
     require_same_dtype,
 )
 from nnhal.ops.elementwise import Binary, Elementwise, Unary
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 def _sizes_equal(x: Dim, y: Dim) -> bool | None:
@@ -79,7 +75,7 @@ class NotEqual(Comparison, Composite):
         lambda x, y: {True: False, False: True, None: None}[_sizes_equal(x, y)]
     )
 
-    def decompose(self, b: Builder, x: Value, y: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value, y: Value) -> Value:
         return b.bitwise_not(b.equal(x, y))
 
 
@@ -141,7 +137,7 @@ class BitwiseNot(Unary, Composite):
     dtypes = (BOOL, *INTEGERS)
     function = np.invert
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.bitwise_xor(x, b.constant(~np.zeros((), x.dtype)))
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from nnhal.graph import dims
-from nnhal.graph.nodes import Value
-from nnhal.graph.operator import Composite, Operator, operator
+from nnhal.graph.dims import Sizes
+from nnhal.graph.nodes import Node, Operator, Value
+from nnhal.graph.operator import Composite, operator
 from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import (
     BOOL,
@@ -19,6 +19,8 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops import work
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     broadcast_shapes,
@@ -32,10 +34,6 @@ from nnhal.ops.checks import (
 )
 from nnhal.ops.normalization import softmax
 from nnhal.ops.reduction import summed
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
-
 
 # Rows, depth and columns in BERT, ViT, a classifier, a decoder's step, and an output embedding.
 _LAYERS = (
@@ -93,6 +91,9 @@ class MatMul(Operator):
         shape = (*draw.narrowed(batch[: None if x.rank > 2 or draw.chance(0.2) else 0]), depth)
         return Sample(cls(), x, draw.tensor((*shape, columns), "summable", scales="any"))
 
+    def _depth(self, node: Node, sizes: Sizes) -> int:
+        return work.count(node.inputs[0].shape[-1:], sizes)
+
 
 @operator(number=111, since=1)
 class Linear(Composite):
@@ -115,7 +116,9 @@ class Linear(Composite):
     def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
         return np.asarray(x @ weights.T + (0 if bias is None else bias))
 
-    def decompose(self, b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    def decompose(
+        self, b: GraphBuilder, x: Value, weights: Value, bias: Value | None = None
+    ) -> Value:
         rows = x if x.rank > 1 else b.unsqueeze(x, 0)
         y = b.mat_mul(rows, b.transpose(weights, perm=(1, 0)))
         y = y if x.rank > 1 else b.squeeze(y, 0)
@@ -132,6 +135,9 @@ class Linear(Composite):
             x = draw.first(x.shape[-1:], "summable", scales="any")
         weights = draw.weights((columns, x.shape[-1]), x.shape[-1])
         return Sample(cls(), x, weights, draw.bias(x, weights))
+
+    def _depth(self, node: Node, sizes: Sizes) -> int:
+        return work.count(node.inputs[1].shape[1:], sizes)
 
 
 def _per_head(x: Array, query: Array) -> Array:
@@ -188,7 +194,7 @@ class Attention(Composite):
         return np.asarray(self._weights(query, key, mask) @ _per_head(value, query))
 
     def decompose(
-        self, b: Builder, query: Value, key: Value, value: Value, mask: Value | None = None
+        self, b: GraphBuilder, query: Value, key: Value, value: Value, mask: Value | None = None
     ) -> Value:
         def per_head(x: Value) -> Value:
             (batch, groups, *rest), heads = x.shape, query.shape[1]
@@ -251,6 +257,13 @@ class Attention(Composite):
         masked = keys and np.isfinite(query.data).all() and draw.chance(0.6)
         mask = _draw_mask(draw, (batch, heads, length, keys)) if masked else None
         return Sample(op, query, key, value, mask)
+
+    def _depth(self, node: Node, sizes: Sizes) -> int:
+        return 2 * work.count(node.inputs[1].shape[2:3], sizes)
+
+    def _overhead(self, node: Node, sizes: Sizes) -> int:
+        query, key = node.inputs[:2]
+        return work.count((*query.shape[:-1], key.shape[2]), sizes)
 
 
 def _draw_mask(draw: Draw, scores: tuple[int, ...]) -> Operand:

@@ -9,7 +9,8 @@ import numpy as np
 
 from nnhal.graph import dims
 from nnhal.graph.dims import Shape, static
-from nnhal.graph.operator import Operator, operator
+from nnhal.graph.nodes import Operator
+from nnhal.graph.operator import operator
 from nnhal.graph.types import (
     BOOL,
     FLOATS,

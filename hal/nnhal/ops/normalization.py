@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     AlongAxis,
@@ -25,9 +25,6 @@ from nnhal.ops.checks import (
     require_same_dtype,
     require_shape,
 )
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 def _below_maximum(x: Array, axis: int) -> Array:
@@ -68,7 +65,7 @@ class Softmax(_Exponential, Composite):
     def reference(self, x: Array) -> Array:
         return softmax(x, self.axis)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         powers = b.exp(b.sub(x, b.reduce_max(x, axes=[self.axis], keep_dims=True)))
         return b.div(powers, b.reduce_sum(powers, axes=[self.axis], keep_dims=True))
 
@@ -93,7 +90,7 @@ class LogSoftmax(_Exponential, Composite):
             shifted - np.log1p(rest + ((shifted == 0).sum(self.axis, keepdims=True) - 1))
         )
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         shifted = b.sub(x, b.reduce_max(x, axes=[self.axis], keep_dims=True))
         top = b.equal(shifted, 0)
         rest, ones = (
@@ -126,11 +123,11 @@ class Normalization(Composite):
     def unit_power(self, x: Array, axes: tuple[int, ...]) -> Array:
         return np.asarray(x / np.sqrt(_mean(x * x, axes) + self.epsilon))
 
-    def build_unit_power(self, b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    def build_unit_power(self, b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
         power = b.reduce_mean(b.mul(x, x), axes=axes, keep_dims=True)
         return b.div(x, b.sqrt(b.add(power, self.epsilon)))
 
-    def build_standardized(self, b: Builder, x: Value, axes: Sequence[int]) -> Value:
+    def build_standardized(self, b: GraphBuilder, x: Value, axes: Sequence[int]) -> Value:
         # The second round removes the first mean's rounding error, which matters far from zero.
         for _ in range(2):
             x = b.sub(x, b.reduce_mean(x, axes=axes, keep_dims=True))
@@ -171,7 +168,7 @@ class LayerNorm(Normalization):
     def reference(self, x: Array, scale: Array, bias: Array) -> Array:
         return np.asarray(self.unit_power(x - _mean(x, (-1,)), (-1,)) * scale + bias)
 
-    def decompose(self, b: Builder, x: Value, scale: Value, bias: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value, scale: Value, bias: Value) -> Value:
         return b.add(b.mul(self.build_standardized(b, x, [-1]), scale), bias)
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
@@ -190,7 +187,7 @@ class RmsNorm(Normalization):
     def reference(self, x: Array, scale: Array) -> Array:
         return np.asarray(self.unit_power(x, (-1,)) * scale)
 
-    def decompose(self, b: Builder, x: Value, scale: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value, scale: Value) -> Value:
         return b.mul(self.build_unit_power(b, x, [-1]), scale)
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
@@ -220,7 +217,7 @@ class GroupNorm(Normalization):
         normal = self.unit_power(grouped - _mean(grouped, (1, 3)), (1, 3))
         return np.asarray(normal.reshape(x.shape) * scale + bias)
 
-    def decompose(self, b: Builder, x: Value, scale: Value, bias: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value, scale: Value, bias: Value) -> Value:
         normal = self.build_standardized(b, b.reshape(x, shape=self._grouped(x.shape)), [1, 3])
         return b.add(b.mul(b.reshape(normal, shape=x.shape), scale), bias)
 
@@ -254,7 +251,7 @@ class BatchNorm(Normalization):
         return np.asarray((x - mean) * (scale / np.sqrt(variance + self.epsilon)) + bias)
 
     def decompose(
-        self, b: Builder, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
+        self, b: GraphBuilder, x: Value, scale: Value, bias: Value, mean: Value, variance: Value
     ) -> Value:
         factor = b.div(scale, b.sqrt(b.add(variance, self.epsilon)))
         return b.add(b.mul(b.sub(x, mean), factor), bias)

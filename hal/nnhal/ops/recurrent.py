@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import ClassVar, Self
 
 import numpy as np
 
-from nnhal.graph.nodes import Value
+from nnhal.graph.dims import Sizes
+from nnhal.graph.nodes import Node, Value
 from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import (
@@ -17,7 +18,9 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops import work
 from nnhal.ops.activations import sigmoid
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.checks import (
     require,
@@ -25,9 +28,6 @@ from nnhal.ops.checks import (
     require_same_dtype,
     require_shape,
 )
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 @family
@@ -64,7 +64,11 @@ class Recurrent(Composite):
         return range(len(x))[:: -1 if self.reverse else 1]
 
     def scan(
-        self, b: Builder, x: Value, states: Sequence[Value], cell: Callable[..., Sequence[Value]]
+        self,
+        b: GraphBuilder,
+        x: Value,
+        states: Sequence[Value],
+        cell: Callable[..., Sequence[Value]],
     ) -> tuple[Value, ...]:
         """A host loop over `cell(x[t], *states)`, whose first new state is also its output."""
         steps = x.shape[0]
@@ -112,8 +116,11 @@ class Recurrent(Composite):
     def draw_cell(cls, draw: Draw) -> Self:
         return draw.operator(cls)
 
+    def _depth(self, node: Node, sizes: Sizes) -> int:
+        return work.count(node.inputs[1].shape[1:], sizes)
 
-def _split(b: Builder, x: Value, parts: int) -> list[Value]:
+
+def _split(b: GraphBuilder, x: Value, parts: int) -> list[Value]:
     size = x.shape[1] // parts
     return [b.narrow(x, 1, i * size, size) for i in range(parts)]
 
@@ -155,7 +162,7 @@ class Lstm(Recurrent):
 
     def decompose(
         self,
-        b: Builder,
+        b: GraphBuilder,
         x: Value,
         weights: Value,
         recurrent: Value,
@@ -223,7 +230,7 @@ class Gru(Recurrent):
 
     def decompose(
         self,
-        b: Builder,
+        b: GraphBuilder,
         x: Value,
         weights: Value,
         recurrent: Value,

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim, static
-from nnhal.graph.nodes import Value
-from nnhal.graph.operator import Composite, Operator, family, operator
+from nnhal.graph.nodes import Operator, Value
+from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     BOOL,
@@ -23,6 +23,7 @@ from nnhal.graph.types import (
     DType,
     TensorType,
 )
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     AlongAxis,
@@ -30,9 +31,6 @@ from nnhal.ops.checks import (
     require,
     require_at_most,
 )
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 def limits(dtype: DType) -> tuple[Any, Any]:
@@ -152,7 +150,7 @@ class ReduceMean(Reduction, Composite):
         count = np.float64(self.length(x.shape))
         return np.asarray(x.sum(self.axes, keepdims=self.keep_dims) / count)
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         total = b.reduce_sum(x, axes=self.axes, keep_dims=self.keep_dims)
         return b.div(total, dims.product(x.shape[axis] for axis in self.axes))
 

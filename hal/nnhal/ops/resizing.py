@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -20,15 +20,13 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.cases.values import Values
 from nnhal.ops.checks import (
     require,
     require_at_most,
 )
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 def _cubic(distance: Any, a: float, add: Any, mul: Any, inner: bool) -> Any:
@@ -121,7 +119,7 @@ class Resize(Composite):
             for axis, (size, count) in enumerate(zip(spatial, self.shape, strict=True))
         ]
 
-    def decompose(self, b: Builder, x: Value) -> Value:
+    def decompose(self, b: GraphBuilder, x: Value) -> Value:
         def read(x: Value, axis: int, index: Value) -> Value:
             inside = b.minimum(b.maximum(index, 0), x.shape[axis] - 1)
             return b.gather(x, b.cast(inside, dtype=INT32), axis=axis)

@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
 from nnhal.graph import dims
-from nnhal.graph.dims import Shape, static
-from nnhal.graph.nodes import Value
-from nnhal.graph.operator import Composite, Operator, family, operator
+from nnhal.graph.dims import Shape, Sizes, static
+from nnhal.graph.nodes import Node, Operator, Value
+from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
     FLOATS,
@@ -21,6 +21,8 @@ from nnhal.graph.types import (
     Array,
     TensorType,
 )
+from nnhal.ops import work
+from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.cases.windows import CONVOLUTIONS, draw_geometry, draw_pooling
 from nnhal.ops.checks import (
@@ -32,9 +34,6 @@ from nnhal.ops.checks import (
     same_dim,
 )
 from nnhal.ops.reduction import limits, summed
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
 
 
 @family
@@ -96,6 +95,16 @@ class Windowed(Operator):
         for offset, index in self.taps(window, self.positions(x.shape[1:-1], window)):
             yield offset, padded[index]
 
+    def _overhead(self, node: Node, sizes: Sizes) -> int:
+        window = self.window if isinstance(self, Pool) else node.inputs[1].shape[1:-1]
+        # A transposed convolution's padding crops a larger result.
+        image = node.output if isinstance(self, ConvTranspose) else node.inputs[0]
+        batch, *spatial, channels = image.shape
+        axes = zip(*(static(s, sizes) for s in (spatial, self.before, self.after)), strict=True)
+        padded = tuple(size + abs(before) + abs(after) for size, before, after in axes)
+        each_tap = work.count(node.output.shape, sizes) + work.ELEMENTS_PER_ROUND
+        return work.count((batch, *padded, channels), sizes) + work.count(window, sizes) * each_tap
+
 
 def _pad(x: Array, before: Shape, after: Shape, fill: Any) -> Array:
     widths = [(0, 0), *zip(static(before), static(after), strict=True), (0, 0)]
@@ -149,6 +158,9 @@ class Convolution(Windowed):
         shape = (outputs or groups * draw.size(max(130 // groups, 2)), *window, channels // groups)
         weights = draw.weights(shape, math.prod(shape[1:]))
         return Sample(cls(groups=groups, **attributes), x, weights, draw.bias(x, weights))
+
+    def _depth(self, node: Node, sizes: Sizes) -> int:
+        return work.count(node.inputs[1].shape[1:], sizes)
 
 
 @operator(number=125, since=1)
@@ -223,7 +235,9 @@ class ConvTranspose(Convolution, Composite):
         )
         return np.asarray(y[(slice(None), *crops)] + (0 if bias is None else bias))
 
-    def decompose(self, b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    def decompose(
+        self, b: GraphBuilder, x: Value, weights: Value, bias: Value | None = None
+    ) -> Value:
         reaches = self.reaches(weights.shape[1:-1])
         for axis, (stride, reach, before, after) in enumerate(
             zip(self.strides, reaches, self.before, self.after, strict=True), start=1

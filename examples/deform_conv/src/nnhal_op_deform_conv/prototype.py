@@ -113,7 +113,12 @@ class DeformConv(ops.Composite):
         return np.tensordot(columns, weights.reshape(filters, taps, channels), ((3, 4), (1, 2)))
 
     def decompose(
-        self, b: Builder, x: Value, weights: Value, offsets: Value, mask: Value | None = None
+        self,
+        b: ops.GraphBuilder,
+        x: Value,
+        weights: Value,
+        offsets: Value,
+        mask: Value | None = None,
     ) -> Value:
         (batch, height, width, channels), (filters, *window, _) = x.shape, weights.shape
         grid, taps = offsets.shape[:3], window[0] * window[1]

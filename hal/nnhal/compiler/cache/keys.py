@@ -7,10 +7,9 @@ from nnhal.compiler.cache.folder import Key, fingerprint
 from nnhal.compiler.selection import Selection
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.identity import code_digest, operator_digest, package_digest
-from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.operator import Operator
+from nnhal.graph.nodes import Graph, Node, Operator, Value
 from nnhal.model import container
-from nnhal.model.builder.spelling import parts_of
+from nnhal.model.decomposition import decomposition_of
 from nnhal.model.model import Model, custom_nodes
 
 
@@ -36,7 +35,7 @@ def _builds(nodes: Iterable[Node]) -> Iterator[str]:
     """Of the custom operators among `nodes`, and of those in their decompositions."""
     for node in (node for node in nodes if node.op.namespace):
         yield _build(node.op)
-        if parts := parts_of(node, (f"#{number}" for number in itertools.count())):
+        if parts := decomposition_of(node, (f"#{number}" for number in itertools.count())):
             yield from _builds(parts.walk())
 
 

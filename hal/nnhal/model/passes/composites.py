@@ -1,4 +1,4 @@
-"""Recognises composite operators that a source spelled out in simple ones."""
+"""Recognises composite operators that a source wrote as simple ones."""
 
 import math
 

@@ -1,4 +1,4 @@
-"""Other ways to spell a node, for a device that refuses it."""
+"""Other ways to compute a node, for a device that refuses it."""
 
 from collections.abc import Callable, Iterator, Sequence
 
@@ -6,13 +6,13 @@ from nnhal import ops
 from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import FLOAT16, FLOAT32
-from nnhal.model.builder.spelling import spell
+from nnhal.model.decomposition import apply_decomposition
+from nnhal.model.opaque import OpaqueOperator, needs_host
 from nnhal.model.passes import identities, layout
 from nnhal.model.passes.folding import fold
 from nnhal.model.passes.rewriter import Rebuilder, Rewriter, rule
-from nnhal.model.standin import StandIn, needs_host
 
-_Spelling = Callable[[Rebuilder, Node], Sequence[Value]]
+_Lowering = Callable[[Rebuilder, Node], Sequence[Value]]
 
 
 def _in_reals(b: Rebuilder, node: Node) -> Sequence[Value]:
@@ -33,18 +33,18 @@ def _in_float32(b: Rebuilder, node: Node) -> Sequence[Value]:
     return [b.cast(r, dtype=y.dtype) for r, y in zip(results, node.outputs, strict=True)]
 
 
-def _in_parts(b: Rebuilder, node: Node) -> Sequence[Value]:
+def _decomposed(b: Rebuilder, node: Node) -> Sequence[Value]:
     assert isinstance(node.op, ops.Composite)
-    return spell(b, node.op, node.inputs)
+    return apply_decomposition(b, node.op, node.inputs)
 
 
-@rule(StandIn)
-def without_package(b: Rewriter, node: Node, op: StandIn) -> Sequence[Value] | None:
+@rule(OpaqueOperator)
+def without_package(b: Rewriter, node: Node, op: OpaqueOperator) -> Sequence[Value] | None:
     """Such a node has no reference to fold it with, or to fall back on."""
-    return _in_parts(b, node) if needs_host(op) else None
+    return _decomposed(b, node) if needs_host(op) else None
 
 
-def _spellings(node: Node) -> Iterator[_Spelling]:
+def _lowerings(node: Node) -> Iterator[_Lowering]:
     if isinstance(node.op, ops.Quantize | ops.Dequantize):
         if node.inputs[0].quantization and node.output.quantization:
             yield _requantized
@@ -54,12 +54,12 @@ def _spellings(node: Node) -> Iterator[_Spelling]:
         if any(x.dtype == FLOAT16 for x in node.inputs) and not isinstance(node.op, ops.Cast):
             yield _in_float32
         if isinstance(node.op, ops.Composite):
-            yield _in_parts
+            yield _decomposed
 
 
-def _spell(node: Node, spelling: _Spelling) -> Graph:
+def _lowered(node: Node, lowering: _Lowering) -> Graph:
     b = Rebuilder(node.origins)
-    outputs = tuple(spelling(b, node))
+    outputs = tuple(lowering(b, node))
     inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
     rules = (without_package, fold, *identities.BASIC, layout.merge)
     return Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs))
@@ -68,14 +68,14 @@ def _spell(node: Node, spelling: _Spelling) -> Graph:
 def alternatives(node: Node) -> Iterator[Graph]:
     """Graphs that compute the node's outputs from its inputs, the most faithful first.
 
-    A quantized node works on reals, a float16 one in float32, and a composite in its parts.
+    A quantized node works on reals, a float16 one in float32, and a composite is decomposed.
     """
-    for spelling in _spellings(node):
+    for lowering in _lowerings(node):
         try:
-            yield _spell(node, spelling)
+            yield _lowered(node, lowering)
         except (InvalidModelError, UnsupportedError) as error:
-            # A custom operator need not take float32, nor have parts for all of its attributes.
-            declined = isinstance(error, UnsupportedError) or spelling is not _in_parts
+            # A custom operator need not take float32, nor decompose for all of its attributes.
+            declined = isinstance(error, UnsupportedError) or lowering is not _decomposed
             if not (node.op.namespace and declined):
                 raise
 
@@ -85,7 +85,7 @@ def decompose(node: Node) -> Graph:
 
     The graph's inputs are the node's own that are not constants. It may hold host operators.
     """
-    spellings = [spelling for spelling in _spellings(node) if spelling is not _in_float32]
-    if not spellings:
+    lowerings = [lowering for lowering in _lowerings(node) if lowering is not _in_float32]
+    if not lowerings:
         raise InvalidArgumentError(f"{node.op.name} has no decomposition")
-    return _spell(node, spellings[0])
+    return _lowered(node, lowerings[0])

@@ -1,4 +1,4 @@
-"""Spells float32 nodes in float16, for a device that has nothing wider."""
+"""Converts float32 nodes to float16, for a device that has nothing wider."""
 
 from dataclasses import replace
 

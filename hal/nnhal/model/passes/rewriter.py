@@ -10,10 +10,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from nnhal.graph.dims import Symbol
-from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.operator import Operator
+from nnhal.graph.nodes import Graph, Node, Operator, Value
 from nnhal.graph.types import Array
-from nnhal.model.builder.builder import Builder
+from nnhal.ops.builder import GraphBuilder
 
 # Equal constants up to this size are merged, so that the nodes which read them can be too.
 _SMALL_BYTES = 64
@@ -38,7 +37,7 @@ def rule(*operators: type[Operator], quantized: bool = False) -> Callable[[Any],
     return lambda function: Rule(function, operators, quantized)
 
 
-class Rebuilder(Builder):
+class Rebuilder(GraphBuilder):
     """A builder whose nodes stand for operators of a model that exists already."""
 
     def __init__(self, origins: tuple[str, ...] = ()) -> None:

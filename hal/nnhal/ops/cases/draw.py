@@ -11,7 +11,7 @@ import numpy as np
 
 from nnhal.errors import InvalidModelError
 from nnhal.graph.attributes import Attribute
-from nnhal.graph.operator import Operator
+from nnhal.graph.nodes import Operator
 from nnhal.graph.types import (
     BOOL,
     DTYPES,
@@ -232,7 +232,7 @@ class Draw(Choices):
         finite = real[np.isfinite(real)]
         low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
         share = self.pick(1, 1, 1.25, 0.6)
-        # A range that starts at 0 is how quantized models spell ReLU.
+        # A range that starts at 0 is how quantized models express ReLU.
         low = 0 if high > -low / 4 and self.chance(0.15) else low
         least = max(least * 256**dtype.itemsize, 2**-12)
         high = min(max(high * share, low * share + least, 0), 2**30)

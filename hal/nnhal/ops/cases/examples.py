@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnhal.errors import InvalidModelError
-from nnhal.graph.operator import Operator, own_faults
+from nnhal.graph.nodes import Operator, own_faults
 from nnhal.graph.types import FLOAT32
 from nnhal.ops.cases.draw import Draw, Sample
 
@@ -17,7 +17,7 @@ def sample_of(definition: type[Operator], type: str | None = None, seed: int = 0
         draw = Draw(type, "edge" if seed % 2 else "small", f"{definition.name} {seed} {attempt}")
         try:
             with np.errstate(all="ignore"), own_faults(definition, "cases"):
-                sample = definition.cases(draw)
+                sample: Sample = definition.cases(draw)
             types = [operand.type for operand in sample.operands]
             sample.op.check_arity(len(types))
             sample.op = sample.op.canonical(*types)

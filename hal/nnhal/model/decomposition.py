@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph.dims import Symbol
-from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.operator import Composite, Operator, own_faults
-from nnhal.model.builder.builder import Builder
-from nnhal.model.standin import alike
+from nnhal.graph.nodes import Graph, Node, Operator, Value, own_faults
+from nnhal.graph.operator import Composite
+from nnhal.model.opaque import alike
+from nnhal.ops.builder import GraphBuilder
 
 
-def spell(b: Builder, op: Composite, inputs: Sequence[Value]) -> list[Value]:
+def apply_decomposition(b: GraphBuilder, op: Composite, inputs: Sequence[Value]) -> list[Value]:
     with own_faults(op, "decompose"):
         given = op.decompose(b, *inputs)
         results = [given] if isinstance(given, Value) else list(given)
@@ -23,7 +23,7 @@ def spell(b: Builder, op: Composite, inputs: Sequence[Value]) -> list[Value]:
     return results
 
 
-class _Apart(Builder):
+class _DecompositionBuilder(GraphBuilder):
     def __init__(self, origins: tuple[str, ...], names: Iterator[str]) -> None:
         super().__init__()
         self._given_origins, self._names = origins, names
@@ -35,18 +35,18 @@ class _Apart(Builder):
         return Symbol(next(self._names), min, max)
 
 
-def parts_of(node: Node, symbol_names: Iterator[str]) -> Graph | None:
+def decomposition_of(node: Node, symbol_names: Iterator[str]) -> Graph | None:
     """The node's decomposition, with an input of its own for each of the node's, or None.
 
     It works on real numbers, and reads the node's constants directly.
     """
     if not isinstance(node.op, Composite):
         return None
-    b = _Apart(node.origins, symbol_names)
+    b = _DecompositionBuilder(node.origins, symbol_names)
     inputs = tuple(Value(x.type.real) for x in node.inputs)
     pairs = zip(node.inputs, inputs, strict=True)
     try:
-        outputs = spell(
+        outputs = apply_decomposition(
             b, node.op, [new if x.data is None or x.quantization else x for x, new in pairs]
         )
     except UnsupportedError:

@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Value
-from nnhal.model.builder.emitter import Emitter, Operand
+from nnhal.ops.builder.emitter import Emitter, Operand
 
 
 class OperatorMethods(Emitter):

@@ -1,4 +1,4 @@
-"""What can be told of a tensor's content while its model is being built."""
+"""Constant propagation: the content of tensors that follow from constants and shapes."""
 
 from __future__ import annotations
 
@@ -8,17 +8,18 @@ from itertools import zip_longest
 
 import numpy as np
 
-from nnhal import ops
 from nnhal.errors import InvalidArgumentError, UnsupportedError
 from nnhal.graph import limits
 from nnhal.graph.attributes import as_dim
 from nnhal.graph.dims import Dim, Expr, Shape, Symbol
 from nnhal.graph.evaluation import evaluate
-from nnhal.graph.nodes import Node, Value
+from nnhal.graph.nodes import Node, Operator, Value
 from nnhal.graph.types import INT64, Array, TensorType
-from nnhal.model.builder.emitter import Operand
-from nnhal.model.builder.methods import OperatorMethods
-from nnhal.model.folding_budget import FoldingBudget
+from nnhal.ops.builder.emitter import Operand
+from nnhal.ops.builder.folding_budget import FoldingBudget
+from nnhal.ops.builder.methods import OperatorMethods
+from nnhal.ops.dynamic import ReadSizes, Sizes
+from nnhal.ops.movement import Concat, Reshape
 
 # Symbolic arithmetic runs element by element in Python, and only shapes need it.
 _MOST_SYMBOLIC_ELEMENTS = 256
@@ -26,16 +27,16 @@ _MOST_SYMBOLIC_ELEMENTS = 256
 _MOST_CHARACTERS, _MOST_LEVELS = 2048, 12
 
 
-class KnowledgeMethods(OperatorMethods):
+class ConstantPropagation(OperatorMethods):
     def __init__(self) -> None:
         super().__init__()
         self._independent: set[Value] = set()
         self._known: dict[Value, Array | None] = {}
         self._budget = FoldingBudget()
-        self._stand_ins: ChainMap[Dim, Symbol] = ChainMap()
+        self._short_sizes: ChainMap[Dim, Symbol] = ChainMap()
 
     def apply(
-        self, op: ops.Operator, *operands: Operand, quantized: TensorType | None = None
+        self, op: Operator, *operands: Operand, quantized: TensorType | None = None
     ) -> tuple[Value, ...]:
         return tuple(map(self._with_short_sizes, super().apply(op, *operands, quantized=quantized)))
 
@@ -44,10 +45,10 @@ class KnowledgeMethods(OperatorMethods):
         if per_axis or not any(map(_is_unwieldy, x.shape)):
             return x
         for size in filter(_is_unwieldy, x.shape):
-            if size not in self._stand_ins:
-                self._stand_ins[size] = symbol = self.new_symbol()
-                self.apply(ops.ReadSizes(sizes=(symbol,)), self.sizes(values=(size,)))
-        short = ops.Reshape(shape=tuple(self._stand_ins.get(size, size) for size in x.shape))
+            if size not in self._short_sizes:
+                self._short_sizes[size] = symbol = self.new_symbol()
+                self.apply(ReadSizes(sizes=(symbol,)), self.sizes(values=(size,)))
+        short = Reshape(shape=tuple(self._short_sizes.get(size, size) for size in x.shape))
         return self.apply(short, x, quantized=x.type if x.quantization else None)[0]
 
     def _append(self, node: Node) -> None:
@@ -91,12 +92,12 @@ class KnowledgeMethods(OperatorMethods):
         if known is not None:
             return tuple(as_dim(item) for item in known.flat)
         node = self._producers.get(value)
-        if node and (isinstance(node.op, ops.Reshape) or _joins_in_order(node)):
+        if node and (isinstance(node.op, Reshape) or _joins_in_order(node)):
             return tuple(dim for part in node.inputs for dim in self.dims(part, min))
         if isinstance(count, Expr):
             raise UnsupportedError(f"a list of sizes must have a fixed length, but is {value.type}")
         symbols = tuple(self.new_symbol(min) for _ in range(count))
-        self.apply(ops.ReadSizes(sizes=symbols), value)
+        self.apply(ReadSizes(sizes=symbols), value)
         return symbols
 
     def shape_tensor(self, sizes: Sequence[Dim]) -> Value:
@@ -114,12 +115,12 @@ def _is_unwieldy(size: object) -> bool:
 
 
 def _joins_in_order(node: Node) -> bool:
-    return isinstance(node.op, ops.Concat) and node.op.axis == 0
+    return isinstance(node.op, Concat) and node.op.axis == 0
 
 
 def _fold(node: Node, found: Sequence[Array | None]) -> Sequence[Array] | None:
     inputs = [array for array in found if array is not None]
-    if isinstance(node.op, ops.Sizes):
+    if isinstance(node.op, Sizes):
         return [_settled(np.array(node.op.values, object), node.output)]
     if len(inputs) < len(found) or node.symbols:
         return None

@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 
 from nnhal.graph import limits
-from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.nodes import Node, Value
 from nnhal.graph.sizing import typical_sizes
-from nnhal.model.standin import StandIn, remains_of
 from nnhal.ops.work import reference_cost
 
 
@@ -25,22 +24,3 @@ class FoldingBudget:
         """Symbols count with their examples, at which a compilation prepares the model."""
         self._spent += reference_cost(node, typical_sizes(node.symbols, 1))
         limits.FOLDING.check(self._spent, f"the model up to {', '.join(node.origins)}", self._spare)
-
-    def spend_on(self, graph: Graph, constants: Iterable[Value] = ()) -> None:
-        """`constants` are those of the graph's inputs that follow from constants."""
-        known = set(constants)
-        for node in graph.nodes:
-            given = [value.data is not None or value in known for value in node.inputs]
-            stored = [remains_of(node.op).parts] if isinstance(node.op, StandIn) else []
-            for inner in (*node.op.subgraphs.values(), *stored):
-                pairs = zip(inner.inputs[::-1], given[::-1], strict=False)
-                self.spend_on(inner, (value for value, is_given in pairs if is_given))
-            if all(given) and not (node.op.binds or node.op.subgraphs):
-                self.spend(node)
-                known.update(node.outputs)
-
-
-def check_folding(graph: Graph) -> None:
-    budget = FoldingBudget()
-    budget.credit(value for node in graph.walk() for value in node.inputs)
-    budget.spend_on(graph)

@@ -5,10 +5,10 @@ from __future__ import annotations
 import numpy as np
 import numpy.typing as npt
 
-from nnhal import ops
 from nnhal.graph.nodes import Value
 from nnhal.graph.types import FLOAT32, Quantization, TensorType, as_dtype
-from nnhal.model.builder.shaping import ShapingMethods
+from nnhal.ops.builder.shaping import ShapingMethods
+from nnhal.ops.conversion import Quantize
 
 
 class QuantizingMethods(ShapingMethods):
@@ -19,7 +19,7 @@ class QuantizingMethods(ShapingMethods):
     def quantize(self, x: Value, dtype: npt.DTypeLike, quantization: Quantization) -> Value:
         """`x` in a quantized type. See `nnhal.ops.Quantize`."""
         target = TensorType(as_dtype(dtype), x.shape, quantization)
-        return self.apply(ops.Quantize(), x, quantized=target)[0]
+        return self.apply(Quantize(), x, quantized=target)[0]
 
     def reinterpret(self, x: Value, quantization: Quantization | None) -> Value:
         """The integers that `x` stores, under another quantization or none.

@@ -1,10 +1,10 @@
-"""Takes the place of a custom operator whose package is absent, with what its file stored."""
+"""A custom operator whose package is absent, known only by what its file stored."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph import dims
@@ -17,54 +17,54 @@ from nnhal.graph.operator import Composite
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array, TensorType
-
-if TYPE_CHECKING:
-    from nnhal.model.builder.builder import Builder
+from nnhal.ops.builder import GraphBuilder
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Remains:
-    """What a file tells of one node. `parts` is its decomposition, for that node's types alone."""
+class StoredDefinition:
+    """What a file tells of one node. It holds for that node's types alone."""
 
     name: str
     version: int
     package: str
     attributes: tuple[tuple[Attribute, Any], ...]
-    parts: Graph
+    decomposition: Graph
 
     @cached_property
     def check(self) -> SizeCheck:
-        return SizeCheck(node for node in self.parts.nodes if node.symbols <= self.parts.symbols)
+        return SizeCheck(
+            node for node in self.decomposition.nodes if node.symbols <= self.decomposition.symbols
+        )
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class StandIn(Composite):
+class OpaqueOperator(Composite):
     """It has the operator's name, version and attributes, so that a driver can still claim it."""
 
-    _remains: Remains
+    _stored: StoredDefinition
     _sizes: tuple[tuple[str, int], ...] | None = None
 
     def __post_init__(self) -> None:
-        remains = self._remains
+        stored = self._stored
         vars(self).update(
-            {attribute.name: value for attribute, value in remains.attributes},
-            name=remains.name,
-            namespace=remains.name.rpartition(".")[0],
-            version=remains.version,
+            {attribute.name: value for attribute, value in stored.attributes},
+            name=stored.name,
+            namespace=stored.name.rpartition(".")[0],
+            version=stored.version,
             number=0,
             since=1,
-            dtypes=(remains.parts.inputs[0].dtype,),
+            dtypes=(stored.decomposition.inputs[0].dtype,),
         )
 
     def __repr__(self) -> str:
         return f"{self.name}({self.attributes})"
 
     def schema(self) -> tuple[Attribute, ...]:  # type: ignore[override]
-        return tuple(attribute for attribute, _ in self._remains.attributes)
+        return tuple(attribute for attribute, _ in self._stored.attributes)
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
-        return self._remains.parts.symbols if self._sizes is None else frozenset()
+        return self._stored.decomposition.symbols if self._sizes is None else frozenset()
 
     def sized(self, sizes: Sizes) -> Self:
         own = tuple(sorted((symbol.name, sizes[symbol.name]) for symbol in self.symbols))
@@ -74,38 +74,38 @@ class StandIn(Composite):
         return tuple(v.type.sized(dict(self._sizes)) if self._sizes else v.type for v in values)
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        expected = self._types(self._remains.parts.inputs)
+        expected = self._types(self._stored.decomposition.inputs)
         if not alike(inputs, expected):
             listed = ", ".join(map(str, expected))
             raise InvalidModelError(f"its stored decomposition is for the inputs {listed}")
-        if self._sizes and (problem := self._remains.check.problem(dict(self._sizes))):
+        if self._sizes and (problem := self._stored.check.problem(dict(self._sizes))):
             raise InvalidModelError(problem[1])
-        return self._types(self._remains.parts.outputs)
+        return self._types(self._stored.decomposition.outputs)
 
     def reference(self, *inputs: Array) -> tuple[Array, ...]:
-        parts = sized_parts(self)
+        graph = sized_decomposition(self)
         if needs_host(self):
             raise UnsupportedError(
                 f"without its package, {self.name} runs only in a compiled model"
             )
-        arrays = {v: round_to(x, v.type) for v, x in zip(parts.inputs, inputs, strict=True)}
+        arrays = {v: round_to(x, v.type) for v, x in zip(graph.inputs, inputs, strict=True)}
 
         def read(values: Sequence[Value]) -> list[Array]:
             return [arrays[value] if value.data is None else value.data for value in values]
 
-        for node in parts.nodes:
+        for node in graph.nodes:
             results = evaluate(node, read(node.inputs))
             arrays.update(zip(node.outputs, results, strict=True))
-        return tuple(read(parts.outputs))
+        return tuple(read(graph.outputs))
 
-    def decompose(self, b: Builder, *inputs: Value) -> list[Value]:
-        parts = sized_parts(self)
-        new = dict(zip(parts.inputs, inputs, strict=True))
-        for node in parts.nodes:
+    def decompose(self, b: GraphBuilder, *inputs: Value) -> list[Value]:
+        graph = sized_decomposition(self)
+        new = dict(zip(graph.inputs, inputs, strict=True))
+        for node in graph.nodes:
             operands = (new.get(value, value) for value in node.inputs)
             results = b.apply(node.op, *operands, quantized=_quantized(node))
             new.update(zip(node.outputs, results, strict=True))
-        return [new.get(value, value) for value in parts.outputs]
+        return [new.get(value, value) for value in graph.outputs]
 
 
 def _quantized(node: Node) -> TensorType | None:
@@ -121,17 +121,21 @@ def alike(first: Sequence[TensorType], second: Sequence[TensorType]) -> bool:
     )
 
 
-def needs_host(op: StandIn) -> bool:
-    """Whether the parts have control flow or sizes that the data decides, which no driver runs."""
+def needs_host(op: OpaqueOperator) -> bool:
+    """Whether the decomposition has control flow or data-dependent sizes, which no driver runs."""
     return any(
-        part.subgraphs or part.binds or (isinstance(part, StandIn) and needs_host(part))
-        for part in (node.op for node in op._remains.parts.nodes)
+        inner.subgraphs or inner.binds or (isinstance(inner, OpaqueOperator) and needs_host(inner))
+        for inner in (node.op for node in op._stored.decomposition.nodes)
     )
 
 
-def sized_parts(op: StandIn) -> Graph:
-    return SizedGraph(op._remains.parts, dict(op._sizes)) if op._sizes else op._remains.parts
+def sized_decomposition(op: OpaqueOperator) -> Graph:
+    return (
+        SizedGraph(op._stored.decomposition, dict(op._sizes))
+        if op._sizes
+        else op._stored.decomposition
+    )
 
 
-def remains_of(op: StandIn) -> Remains:
-    return op._remains
+def stored_definition(op: OpaqueOperator) -> StoredDefinition:
+    return op._stored

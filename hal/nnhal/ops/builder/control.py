@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from nnhal import ops
 from nnhal.errors import UnsupportedError
 from nnhal.graph import limits
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.types import TensorType
-from nnhal.model.builder.quantizing import QuantizingMethods
+from nnhal.ops.builder.quantizing import QuantizingMethods
+from nnhal.ops.control import If, While
 
 
 class ControlMethods(QuantizingMethods):
@@ -34,7 +34,7 @@ class ControlMethods(QuantizingMethods):
         first, second = ([value.type for value in branch.outputs] for branch in branches)
         results = self._covering(first, second, sizes, "the branches of a condition")
         captured, (then_graph, otherwise_graph) = _close(branches)
-        op = ops.If(
+        op = If(
             then=then_graph, otherwise=otherwise_graph, results=tuple(results), sizes=tuple(sizes)
         )
         return self.apply(op, condition, *captured)
@@ -61,20 +61,20 @@ class ControlMethods(QuantizingMethods):
             types = wider
         test = self._trace(lambda *values: [condition(*values)], carried)
         captured, (test, traced) = _close([test, traced])
-        op = ops.While(condition=test, body=traced, sizes=tuple(sizes))
+        op = While(condition=test, body=traced, sizes=tuple(sizes))
         return self.apply(op, *start, *captured)
 
     def _trace(self, function: Callable[..., Sequence[Value]], inputs: tuple[Value, ...]) -> Graph:
         limits.NESTING.check(self._depth + 1, "the model")
         outer, self._nodes = self._nodes, []
         # A symbol that is bound inside has no value outside.
-        self._stand_ins = self._stand_ins.new_child()
+        self._short_sizes = self._short_sizes.new_child()
         self._depth += 1
         try:
             outputs = tuple(function(*inputs))
             return Graph(inputs, tuple(self._nodes), outputs).pruned()
         finally:
-            self._nodes, self._stand_ins = outer, self._stand_ins.parents
+            self._nodes, self._short_sizes = outer, self._short_sizes.parents
             self._depth -= 1
 
     def _covering(

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
-from nnhal.model.builder.knowledge import KnowledgeMethods
+from nnhal.ops.builder.constant_propagation import ConstantPropagation
 from nnhal.ops.checks import normalize_axis, require
 
 # Formats write "to the end" as a number at least this large.
 _ENDLESS = 2**31 - 1
 
 
-class ShapingMethods(KnowledgeMethods):
+class ShapingMethods(ConstantPropagation):
     def unsqueeze(self, x: Value, *axes: int) -> Value:
         """`x` with new axes of size 1, at these places of the result."""
         shape = list(x.shape)

@@ -10,13 +10,16 @@ from typing import Any, TypeAlias
 import numpy as np
 import numpy.typing as npt
 
-from nnhal import ops
 from nnhal.errors import InvalidModelError
 from nnhal.graph import limits, nodes
 from nnhal.graph.dims import Expr, Symbol
-from nnhal.graph.nodes import Node, Value
-from nnhal.graph.operator import snake_case
+from nnhal.graph.nodes import Node, Operator, Value
+from nnhal.graph.operator import OPERATORS, snake_case
 from nnhal.graph.types import FLOAT32, INT64, Array, DType, Quantization, TensorType, as_dtype
+from nnhal.ops.conversion import Cast
+from nnhal.ops.dynamic import Sizes
+from nnhal.ops.elementwise import Elementwise
+from nnhal.ops.movement import Concat, Reshape
 
 Operand: TypeAlias = "Value | float | Expr | Array | np.generic"
 
@@ -58,9 +61,9 @@ class Emitter:
         """A 0-d tensor that holds a number, which must fit `dtype`, or a symbolic size."""
         dtype = as_dtype(dtype)
         if isinstance(number, Expr):
-            (sizes,) = self.apply(ops.Sizes(values=(number,)))
-            (value,) = self.apply(ops.Reshape(shape=()), sizes)
-            return value if dtype == INT64 else self.apply(ops.Cast(dtype=dtype), value)[0]
+            (sizes,) = self.apply(Sizes(values=(number,)))
+            (value,) = self.apply(Reshape(shape=()), sizes)
+            return value if dtype == INT64 else self.apply(Cast(dtype=dtype), value)[0]
         if dtype.kind != "f":
             low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             if not (low <= number <= high and number == int(number)):
@@ -73,7 +76,7 @@ class Emitter:
         return Symbol(f"_n{self._counts['_']}", min, max)
 
     def apply(
-        self, op: ops.Operator, *operands: Operand, quantized: TensorType | None = None
+        self, op: Operator, *operands: Operand, quantized: TensorType | None = None
     ) -> tuple[Value, ...]:
         """Adds any operator, and gives all of its outputs.
 
@@ -100,7 +103,7 @@ class Emitter:
         self._nodes.append(node)
         self._producers.update(dict.fromkeys(node.outputs, node))
 
-    def _origins(self, op: ops.Operator) -> tuple[str, ...]:
+    def _origins(self, op: Operator) -> tuple[str, ...]:
         limits.OPERATORS.check(len(self._sources) + 1, "the model")
         stem = snake_case(op.name)
         name = f"{stem}_{self._counts[stem]}"
@@ -110,24 +113,24 @@ class Emitter:
 
     def _call(self, name: str, *operands: Operand | None, **attributes: Any) -> tuple[Value, ...]:
         given = [operand for operand in operands if operand is not None]
-        return self.apply(ops.OPERATORS[name](**attributes), *given)
+        return self.apply(OPERATORS[name](**attributes), *given)
 
-    def _values(self, op: ops.Operator, operands: Sequence[Operand]) -> tuple[Value, ...]:
+    def _values(self, op: Operator, operands: Sequence[Operand]) -> tuple[Value, ...]:
         given = [
             self.constant(x) if isinstance(x, np.ndarray | np.generic) else x for x in operands
         ]
         for operand in given:
             if not isinstance(operand, Value | int | float | Expr):
                 raise InvalidModelError(f"an input cannot be a {type(operand).__name__}")
-        peers = given[1:] if isinstance(op, ops.Select) else given
+        peers = given[1:] if op.name == "Select" else given
         typed = [x.type.real.dtype for x in peers if isinstance(x, Value)]
         shared = typed[0] if typed else _natural_dtype(peers)
 
         def value(position: int, operand: Any) -> Value:
             if isinstance(operand, Value):
                 return operand
-            alone = isinstance(op, ops.Select) and position == 0
-            if not isinstance(op, ops.Elementwise | ops.Concat):
+            alone = op.name == "Select" and position == 0
+            if not isinstance(op, Elementwise | Concat):
                 alone = not isinstance(operand, float)
             return self.scalar(operand, _natural_dtype([operand]) if alone else shared)
 

@@ -14,13 +14,13 @@ from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.types import Array, Quantization, TensorType, as_dtype
 from nnhal.model import structure as structures
-from nnhal.model.builder.control import ControlMethods
 from nnhal.model.model import Model
 from nnhal.model.network import Network
 from nnhal.model.structure import Caller, Slot
+from nnhal.ops.builder import GraphBuilder
 
 
-class Builder(ControlMethods):
+class Builder(GraphBuilder):
     """Builds a model operator by operator. Each operator has a method, such as `conv` or `mat_mul`.
 
     >>> b = Builder()
