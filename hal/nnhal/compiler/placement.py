@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
+from nnhal import ops
 from nnhal.compiler.blanks import without_results
 from nnhal.compiler.selection import DeviceFailure, Selection
 from nnhal.compiler.support import NO_SAMPLE, ask, enclose
@@ -13,8 +14,9 @@ from nnhal.errors import Error, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import HostOperator
 from nnhal.model.network import Network
-from nnhal.model.passes.decomposition import alternatives
+from nnhal.model.passes.decomposition import alternatives, widened
 from nnhal.model.passes.narrowing import Narrower, out_of_range
+from nnhal.model.passes.widening import Widener
 
 
 class Host(Enum):
@@ -155,14 +157,26 @@ class _Placer:
         self.unplaced.append((node, devices))
         return None
 
+    def _in_float32(self, node: Node, place: object, relays: bool) -> Graph | None:
+        """A placed graph for a float16 node that `place` takes, but would round too early."""
+        if place is Host.SHAPES and (relays or not node.op.moves_data) and (graph := widened(node)):
+            self.places.update(dict.fromkeys(graph.nodes, Host.SHAPES))
+            return graph
+        if isinstance(place, OpenDevice) and relays and (graph := widened(node)):
+            return self.place(graph, [place]) if self._covers([place], graph) else None
+        return None
+
     def place(self, graph: Graph, devices: Sequence[OpenDevice] | None) -> Graph:
         work = host_work(graph)
         among = [node for node in graph.nodes if node not in work]
         aliases: dict[Value, Value] = {}
-        nodes, narrower = [], Narrower()
+        nodes, narrower, widener = [], Narrower(), Widener(graph)
 
         def add(node: Node, place: Place) -> None:
-            inputs = tuple(aliases.get(value, value) for value in node.inputs)
+            inputs = widener.inputs(node, tuple(aliases.get(value, value) for value in node.inputs))
+            if isinstance(node.op, ops.Cast) and inputs[0].type == node.output.type:
+                aliases[node.output] = inputs[0]
+                return
             nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
             self.places[nodes[-1]] = place
 
@@ -190,9 +204,11 @@ class _Placer:
 
         for node in graph.nodes:
             candidates = () if node in work else devices or self._candidates(node)
-            put(node, work.get(node) or self._choose(node, among, candidates, narrower))
+            choice = work.get(node) or self._choose(node, among, candidates, narrower)
+            relays = widener.relays(node, tuple(aliases.get(x, x) for x in node.inputs))
+            put(node, self._in_float32(node, choice, relays) or choice)
         placed = Graph(graph.inputs, tuple(nodes), tuple(aliases.get(v, v) for v in graph.outputs))
-        return placed.pruned() if narrower.used else placed
+        return placed.pruned() if narrower.used or widener.used else placed
 
     def explain(self, network: Network) -> Iterator[str]:
         names = {device.info.name: None for _, devices in self.unplaced for device in devices}

@@ -11,6 +11,7 @@ from nnhal.model.opaque import OpaqueOperator, needs_host
 from nnhal.model.passes import identities, layout
 from nnhal.model.passes.folding import fold
 from nnhal.model.passes.rewriter import Rebuilder, Rewriter, rule
+from nnhal.model.passes.widening import with_rounded_outputs
 
 _Lowering = Callable[[Rebuilder, Node], Sequence[Value]]
 
@@ -62,7 +63,14 @@ def _lowered(node: Node, lowering: _Lowering) -> Graph:
     outputs = tuple(lowering(b, node))
     inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
     rules = (without_package, fold, *identities.BASIC, layout.merge)
-    return Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs))
+    graph = Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs))
+    return with_rounded_outputs(graph) if lowering is _in_float32 else graph
+
+
+def widened(node: Node) -> Graph | None:
+    """A built-in float16 node in float32, between casts."""
+    plain = not (node.op.namespace or node.op.binds or node.op.subgraphs)
+    return _lowered(node, _in_float32) if plain and _in_float32 in _lowerings(node) else None
 
 
 def alternatives(node: Node) -> Iterator[Graph]:

@@ -12,6 +12,7 @@ from typing import Any
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Node, Operator, Value
 from nnhal.graph.types import Array
+from nnhal.model.passes.widening import Rounded
 from nnhal.ops.builder import GraphBuilder
 
 # Equal constants up to this size are merged, so that the nodes which read them can be too.
@@ -115,11 +116,12 @@ class Rewriter(Rebuilder):
 
     def number(self, value: Value) -> float | None:
         """The number in a constant of one element."""
-        plain = value.data is not None and value.data.size == 1 and not value.quantization
-        return value.data.item() if value.data is not None and plain else None
+        data = self.data(value)
+        return data.item() if data is not None and data.size == 1 else None
 
     def data(self, value: Value) -> Array | None:
-        return None if value.quantization else value.data
+        spoilt = isinstance(value, Rounded) and not value.in_range
+        return None if value.quantization or spoilt else value.data
 
     def run(self, graph: Graph, constants: Mapping[Value, Value] | None = None) -> Graph:
         """`constants` are those of the graph's inputs whose content is known."""
@@ -141,7 +143,7 @@ class Rewriter(Rebuilder):
     def _current(self, value: Value) -> Value:
         while value in self._replacements:
             value = self._replacements[value]
-        if value.data is not None and value.data.nbytes <= _SMALL_BYTES:
+        if value.data is not None and value.data.nbytes <= _SMALL_BYTES and type(value) is Value:
             return self._small.setdefault((value.type, value.data.tobytes()), value)
         return value
 

@@ -1,0 +1,74 @@
+"""Keeps float32 between the float16 operators that are computed in it.
+
+Their results are then rounded only where float16 must be stored, so a sum of squares does not
+overflow on its way to a root. A `Cast` to float16 that the model itself has always rounds.
+"""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from nnhal import ops
+from nnhal.graph.nodes import Graph, Node, Value, constant
+from nnhal.graph.types import FLOAT16, FLOAT32, Array
+
+
+@dataclass(eq=False, slots=True)
+class Rounded(Value):
+    """A float16 result that was computed in float32.
+
+    A constant keeps that as `wide`, and is `in_range` if rounding only cost it precision.
+    """
+
+    wide: Array | None = field(default=None, repr=False)
+    in_range: bool = True
+
+
+def rounded_constant(wide: Array) -> Value:
+    with np.errstate(all="ignore"):
+        plain = constant(wide.astype(FLOAT16))
+    assert plain.data is not None
+    if np.array_equal(plain.data, wide, equal_nan=True):
+        return plain
+    in_range = np.allclose(plain.data, wide, rtol=2**-10, atol=0, equal_nan=True)
+    return Rounded(plain.type, plain.data, wide=wide, in_range=in_range)
+
+
+def with_rounded_outputs(graph: Graph) -> Graph:
+    """Marks the casts at the end of a float16 node's float32 spelling."""
+    marks = {y: Rounded(y.type) for y in graph.outputs if y.dtype == FLOAT16 and y.data is None}
+    nodes = (replace(n, outputs=tuple(marks.get(y, y) for y in n.outputs)) for n in graph.nodes)
+    return Graph(graph.inputs, tuple(nodes), tuple(marks.get(y, y) for y in graph.outputs))
+
+
+def _only_copies(op: ops.Operator) -> bool:
+    return op.moves_data or (isinstance(op, ops.Resize) and op.mode == "nearest")
+
+
+class Widener:
+    """For the nodes of one graph, in their order."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._sources: dict[Value, Value] = {}
+        # The float16 values that reach arithmetic, or a cast.
+        self._computed_on: set[Value] = set()
+        for node in reversed(graph.nodes):
+            if not _only_copies(node.op) or not self._computed_on.isdisjoint(node.outputs):
+                self._computed_on.update(x for x in node.inputs if x.dtype == FLOAT16)
+
+    @property
+    def used(self) -> bool:
+        return bool(self._sources)
+
+    def relays(self, node: Node, inputs: tuple[Value, ...]) -> bool:
+        """Whether a node that copies float16 would round a result on its way to more arithmetic."""
+        rounds = any(isinstance(x, Rounded) for x in inputs)
+        return rounds and _only_copies(node.op) and not self._computed_on.isdisjoint(node.outputs)
+
+    def inputs(self, node: Node, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
+        """What a node of the placed graph reads: a cast takes a result from before its rounding."""
+        if not isinstance(node.op, ops.Cast):
+            return inputs
+        if isinstance(node.output, Rounded) and inputs[0].dtype == FLOAT32:
+            self._sources[node.output] = inputs[0]
+        return (self._sources.get(inputs[0], inputs[0]),)
