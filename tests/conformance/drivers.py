@@ -6,7 +6,7 @@ import time
 import numpy as np
 
 from nnhal import ops
-from nnhal.driver import Deviation, DeviceInfo, Traits, element_type, evaluate
+from nnhal.driver import Deviation, DeviceInfo, Traits, element_type, evaluate, evaluate_unrounded
 from tests.mutants.base import Mutant, Sound
 
 HOSTILE = '<script>alert("x")</script>\x1b[2J[bold]\x00'
@@ -125,6 +125,27 @@ class Winograd(Mutant):
         whole = (at @ mixed @ at.T).transpose(0, 1, 4, 2, 5, 3)
         whole = whole.reshape(len(x), 4 * whole.shape[1], -1, len(weights))
         return whole[:, : y.shape[1], : y.shape[2]] + bias
+
+
+class MixesSamples(Mutant):
+    """Declares Winograd, which does not excuse a NaN from another sample."""
+
+    operators, types, deviations = ("Conv",), ("float32",), Deviation.WINOGRAD
+
+    def compute(self, node, y, x, weights, bias=0):
+        tiled = max(node.op.strides) == 1 and max(weights.shape[1:-1]) > 1
+        return y + 0 * x.sum() if tiled else y
+
+
+class KeepsFloat32(Sound):
+    """Rounds to float16 only in a cast, and where a result leaves the graph."""
+
+    def run_node(self, node, inputs, partition, arrays):
+        if node.output.dtype != np.float16 or isinstance(node.op, ops.Cast):
+            return evaluate(node, inputs)
+        inputs = [x.astype(np.float32) if x.dtype == np.float16 else x for x in inputs]
+        results = evaluate_unrounded(node, inputs)
+        return [y.astype(np.float32) if y.dtype.kind == "f" else y for y in results]
 
 
 class _Narrow(Mutant):

@@ -4,9 +4,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import nnhal
 from nnhal import ops
-from nnhal.driver import Deviation
-from nnhal_conformance.cases.catalog import CHECKS, select
+from nnhal.driver import Deviation, graph_of
+from nnhal_conformance.cases.blocks import BLOCKS
+from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.catalog import CHECKS, GRAPH, select
 from nnhal_conformance.cases.graphs import driver_operators
 from nnhal_conformance.judging.comparison import Fault, compare
 from nnhal_conformance.judging.expectation import expect
@@ -46,6 +49,30 @@ def test_a_deviation_passes_only_if_it_is_declared(kind, examine):
     silent = kind()
     silent.traits = drivers.Sound().traits
     assert any(faults(examine(silent, DEVIATING[kind][i::8])) for i in range(8))
+
+
+def test_winograd_excuses_nothing_from_another_sample(examine):
+    specs = [spec for spec in chosen("Conv", most=120) if spec.theme == "special"]
+    assert faults(examine(drivers.MixesSamples(), specs))
+
+
+@pytest.mark.parametrize("kind", [drivers.Sound, drivers.KeepsFloat32])
+def test_float16_graphs_may_round_between_operators_or_not(kind, examine):
+    results = examine(kind(), chosen(" ".join([GRAPH, *BLOCKS]), "float16", most=20))
+    assert len(results) > 20
+    assert not faults(results)
+
+
+def test_what_follows_a_float16_overflow_is_open():
+    def expected(size):
+        b = nnhal.Builder()
+        x = b.input("x", "float16", [2])
+        b.output("y", b.div(x, b.mul(x, x)))
+        case = Case(graph_of(b.build()), (np.float16([size, 2]),))
+        return expect(case, Deviation.NONE)[0]
+
+    assert np.all(expected(300).open)
+    assert not np.any(expected(30).open)
 
 
 def test_plain_running_sums_pass(examine):

@@ -173,7 +173,7 @@ def _propagate(
                     signs = rng.integers(0, 2, result.shape, np.int8) * 2 - 1
                     result = np.asarray(result + (-1.0) ** run * signs * noises[value])
                 moved[value] = result
-    doubtful = _downstream(case, {x for x, found in expected.items() if np.any(found.open)})
+    doubtful = _downstream(case, {x for x, found in expected.items() if _is_doubtful(x, found)})
     affected = _downstream(case, inexact)
     for value in outputs:
         found = expected[value]
@@ -184,6 +184,12 @@ def _propagate(
             own = 0 if value.quantization else _noise(value, found, deviations)
             found.bound = np.maximum(found.bound, own) + margin * changes[value]
             found.spread = found.unbiased = found.ties = None
+
+
+def _is_doubtful(value: Value, found: Expected) -> bool:
+    """A driver that keeps float32 between float16 operators does not overflow where others do."""
+    overflows = value.dtype == np.float16 and np.isinf(found.rounded) & np.isfinite(found.ideal)
+    return bool(np.any(found.open | overflows))
 
 
 def _noise(value: Value, found: Expected, deviations: Deviation) -> Any:

@@ -143,8 +143,13 @@ class Convolution(Windowed):
         direct = summed(self, inputs, math.prod(weights.shape[1:]))
         if max(self.strides) > 1 or max(weights.shape[1:-1]) == 1:
             return direct
-        # Winograd's transforms mix all of a tile, so every weight meets the largest input.
-        reach = np.abs(weights).sum(tuple(range(1, x.ndim))) * np.abs(x).max(initial=0)
+        # Winograd's transforms mix the pixels of a tile, whose size is the driver's choice. So each
+        # weight meets the largest input of its own sample and group.
+        samples, pixels = x.shape[0], math.prod(x.shape[1:-1])
+        grouped = np.abs(x).reshape(samples, pixels, self.groups, weights.shape[-1])
+        greatest = grouped.max((1, 3), initial=0).repeat(len(weights) // self.groups, 1)
+        reach = np.abs(weights).sum(tuple(range(1, x.ndim))) * greatest
+        reach = np.expand_dims(reach, tuple(range(1, x.ndim - 1)))
         return replace(direct, tiled=reach + sum(map(np.abs, bias)))
 
     @classmethod
