@@ -4,6 +4,8 @@ import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +14,8 @@ from hypothesis import strategies as st
 
 import nnhal
 from nnhal.driver import Execution, FlatGraph, OpenDevice, Settings, native
+
+PF_EXITING = 4
 
 
 def network(bench, size=24):
@@ -46,6 +50,16 @@ def test_results_do_not_depend_on_threads_or_overlap(bench):
     assert all(np.array_equal(result, alone) for result in results)
 
 
+def live_threads():
+    """A joined thread may still be listed for a while, but has the kernel's flag for exiting."""
+    count = 0
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            flags = int((task / "stat").read_text().rpartition(")")[2].split()[6])
+            count += not flags & PF_EXITING
+    return count
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="counts threads in /proc")
 @pytest.mark.filterwarnings("ignore:.*fork")
 def test_a_forked_child_starts_and_ends_workers_of_its_own(bench):
@@ -56,12 +70,9 @@ def test_a_forked_child_starts_and_ends_workers_of_its_own(bench):
         try:
             partition = bench.prepare(graph, 3)
             right = np.array_equal(partition.run([x])[0], expected)
-            working = len(os.listdir("/proc/self/task"))
+            working = live_threads()
             del partition
-            time.sleep(0.1)
-            os._exit(
-                0 if (right, working, len(os.listdir("/proc/self/task"))) == (True, 3, 1) else 1
-            )
+            os._exit(0 if (right, working, live_threads()) == (True, 3, 1) else 1)
         finally:
             os._exit(2)
     assert os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]) == 0
