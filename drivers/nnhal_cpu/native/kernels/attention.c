@@ -157,6 +157,44 @@ static int64_t visible_keys(const Head *head, int64_t queries) {
     return head->causal ? lesser(head->keys, head->first_query + queries) : head->keys;
 }
 
+/* The sums of so many blocks of keys are set aside, as more would lose precision. */
+enum { ROUND_BLOCKS = 128 };
+
+/* What the rounds so far have summed, relative to their own maxima. */
+typedef struct Rounds {
+    float *sums;
+    Vec maxima[TILE_VECTORS], totals[TILE_VECTORS];
+} Rounds;
+
+static float *round_sums(const Head *head) {
+    return head->scratch + (head->depth + head->width + 2 * KEY_BLOCK) * PANEL;
+}
+
+/* Takes the `count` sums of so many `blocks`, in rows of `vectors`. They start again from 0, unless
+ * these are the `last` keys: then they become those of all rounds. */
+static void end_round(Rounds *rounds, int64_t blocks, bool last, float *sums, int64_t count,
+                      int vectors, const Vec *maxima, Vec *totals) {
+    const bool first = blocks == ROUND_BLOCKS;
+    Vec keep[TILE_VECTORS];
+    for (int v = 0; v < vectors; v++) {
+        keep[v] = first ? v_zero() : exp_nonpositive(rounds->maxima[v] - finite_max(maxima[v]));
+        rounds->maxima[v] = maxima[v];
+        rounds->totals[v] = first ? totals[v] : v_fma(rounds->totals[v], keep[v], totals[v]);
+        totals[v] = last ? rounds->totals[v] : v_zero();
+    }
+    EACH_VECTOR(count, {
+        Vec sum = v_load_part(sums + i, n);
+        if (!first)
+            sum = v_fma(v_load(rounds->sums + i), keep[i / LANES % vectors], sum);
+        v_store(rounds->sums + i, sum);
+        v_store_part(sums + i, last ? sum : v_zero(), n);
+    });
+}
+
+INLINE bool ends_round(int64_t blocks, bool last) {
+    return blocks % ROUND_BLOCKS == 0 || (last && blocks > ROUND_BLOCKS);
+}
+
 static void attend_many(const Head *head) {
     const int vectors = (int)ceil_div(head->queries, LANES);
     const int64_t width = vectors * LANES, end = visible_keys(head, head->queries);
@@ -174,7 +212,9 @@ static void attend_many(const Head *head) {
         totals[v] = v_zero();
     }
     const int64_t block = lesser(KEY_BLOCK, round_up(ceil_div(end, ceil_div(end, KEY_BLOCK)), 12));
-    for (int64_t first = 0; first < end; first += block) {
+    Rounds rounds;
+    rounds.sums = round_sums(head);
+    for (int64_t first = 0, blocks = 1; first < end; first += block, blocks++) {
         const int64_t keys = lesser(block, end - first);
         score(head, scores, queries, first, keys, vectors);
         if (head->mask)
@@ -185,6 +225,9 @@ static void attend_many(const Head *head) {
             keep[v] =
                 KERNEL(online_softmax)(scores + v * LANES, keys, width, &maxima[v], &totals[v]);
         accumulate_values(head, sums, scores, keep, first, keys, vectors);
+        if (ends_round(blocks, first + keys == end))
+            end_round(&rounds, blocks, first + keys == end, sums, head->width * width, vectors,
+                      maxima, totals);
     }
     for (int v = 0; v < vectors; v++) {
         const Vec total = totals[v];
@@ -205,7 +248,9 @@ static void attend_one(const Head *head, int64_t query) {
     const int64_t end = visible_keys(head, query + 1), stride = head->value_stride;
     float *scores = head->scratch, *out = head->out + query * head->out_stride;
     Vec max = v_set(-INFINITY), total = v_zero();
-    for (int64_t first = 0; first < end; first += KEY_BLOCK) {
+    Rounds rounds;
+    rounds.sums = round_sums(head);
+    for (int64_t first = 0, blocks = 1; first < end; first += KEY_BLOCK, blocks++) {
         const int64_t keys = lesser(KEY_BLOCK, end - first);
         Vec maxima = max, sum = v_zero();
         for (int64_t key = 0; key < keys; key++) {
@@ -228,6 +273,8 @@ static void attend_one(const Head *head, int64_t query) {
                 mixed = v_fma(v_load_part(values + key * stride + i, n), v_set(scores[key]), mixed);
             } v_store_part(out + i, first ? v_fma(v_load_part(out + i, n), keep, mixed) : mixed,
                            n));
+        if (ends_round(blocks, first + keys == end))
+            end_round(&rounds, blocks, first + keys == end, out, head->width, 1, &max, &total);
     }
     EACH_VECTOR(head->width,
                 v_store_part(out + i, normalized(head, v_load_part(out + i, n), total), n));

@@ -1,4 +1,5 @@
 #include "kernels/declarations.h"
+#include "simd/long_sum.h"
 
 /* Neighbouring outputs that are computed together, so that each input is loaded once. */
 enum { RUN = 8, WIDEST_WINDOW = 7 };
@@ -87,14 +88,23 @@ SLIDING(5, 1)
 SLIDING(5, 2)
 SLIDING(7, 1)
 
-static void gather(const Depthwise *d, int64_t x, int count) {
+static bool is_long(const Depthwise *d) { return d->row_count * d->window > DEPTH_BLOCK; }
+
+/* With `in_blocks`, the sums move to doubles after every DEPTH_BLOCK taps. */
+INLINE void gather(const Depthwise *d, int64_t x, int count, bool in_blocks) {
     const int64_t padded = round_up(d->channels, LANES);
     for (int64_t channel = 0; channel < d->channels; channel += LANES) {
         const int n = (int)lesser(LANES, d->channels - channel);
         Vec sums[RUN];
+        LongSum totals[RUN] = {0};
         init_sums(d, sums, channel, n);
-        for (int64_t row = 0; row < d->row_count; row++) {
+        for (int64_t row = 0, taps = 0; row < d->row_count; row++) {
             for (int64_t t = 0; t < d->window; t++) {
+                if (in_blocks && ++taps % DEPTH_BLOCK == 0)
+                    UNROLL for (int o = 0; o < RUN; o++) {
+                        long_sum_add(&totals[o], sums[o]);
+                        sums[o] = v_zero();
+                    }
                 const Vec weight = v_load(d->weights[row] + t * padded + channel);
                 int64_t column = x * d->stride + t * d->dilation - d->before;
                 UNROLL for (int o = 0; o < RUN; o++, column += d->stride) {
@@ -105,6 +115,8 @@ static void gather(const Depthwise *d, int64_t x, int count) {
                 }
             }
         }
+        if (in_blocks)
+            UNROLL for (int o = 0; o < RUN; o++) sums[o] += long_sum_value(&totals[o], 1);
         store_sums(d, sums, x, count, channel, n);
     }
 }
@@ -112,7 +124,10 @@ static void gather(const Depthwise *d, int64_t x, int count) {
 static void run_any(const Depthwise *d) {
     for (int64_t x = d->begin; x < d->end; x += RUN) {
         const int count = (int)lesser(RUN, d->end - x);
-        gather(d, x, count);
+        if (is_long(d))
+            gather(d, x, count, true);
+        else
+            gather(d, x, count, false);
         activate_run(d, x, count);
     }
 }
@@ -121,7 +136,7 @@ void KERNEL(depthwise)(const Depthwise *d) {
     static __typeof__(run_any) *const sliding[WIDEST_WINDOW + 1][3] = {
         [3] = {NULL, run_3_1, run_3_2}, [5] = {NULL, run_5_1, run_5_2}, [7] = {NULL, run_7_1}};
     __typeof__(run_any) *run = run_any;
-    if (d->dilation == 1 && d->window <= WIDEST_WINDOW && d->stride <= 2 &&
+    if (d->dilation == 1 && d->window <= WIDEST_WINDOW && d->stride <= 2 && !is_long(d) &&
         sliding[d->window][d->stride])
         run = sliding[d->window][d->stride];
     run(d);

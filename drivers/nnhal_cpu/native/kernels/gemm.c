@@ -109,7 +109,7 @@ INLINE void multiply_tile(Block *block, int64_t row, int rows, int vectors, Form
     DEFINE_FORM(bf16, FORM_BF16, rows, vectors)
 EACH_TILE_SHAPE(DEFINE)
 
-static void multiply_block(Block *block, const Tiling *tiles, int vectors) {
+static void multiply_block(Block *block, int64_t row, const Tiling *tiles, int vectors) {
 #define ENTRY(rows, vectors)                                                                       \
     [vectors - 1][rows - 1] = {segments_##rows##x##vectors, dense_##rows##x##vectors,              \
                                bf16_##rows##x##vectors},
@@ -118,8 +118,8 @@ static void multiply_block(Block *block, const Tiling *tiles, int vectors) {
                       : block->gemm->a_rows ? FORM_SEGMENTS
                                             : FORM_DENSE;
     if (tiles->tall)
-        shapes[vectors - 1][tiles->height][form](block, 0, tiles->tall);
-    shapes[vectors - 1][tiles->height - 1][form](block, tiles->tall * (tiles->height + 1),
+        shapes[vectors - 1][tiles->height][form](block, row, tiles->tall);
+    shapes[vectors - 1][tiles->height - 1][form](block, row + tiles->tall * (tiles->height + 1),
                                                  tiles->count - tiles->tall);
 }
 
@@ -151,40 +151,78 @@ static void find_weights(Block *block, int64_t column, int64_t columns, int64_t 
     block->ahead = (uintptr_t)(block->ahead_step ? ahead : block->weights);
 }
 
+/* Beyond this depth, even the sum of the blocks would lose precision. It moves to doubles whenever
+ * it has so many terms, which takes room for the rows at hand. */
+enum { LONG_DEPTH = 128 * DEPTH_BLOCK, LONG_ROWS = 48 };
+
+static void add_to_totals(double *totals, float *c, int64_t stride, int64_t rows, int64_t columns) {
+    for (; rows > 0; rows--, c += stride, totals += PANEL)
+        for (int64_t i = 0; i < columns; i++)
+            c[i] = (float)(totals[i] += c[i]);
+}
+
+/* One panel of so many rows from `row` on. `totals` is for a long depth, and starts as zeros. */
+INLINE void multiply_panel(const Gemm *gemm, int64_t column, int64_t row, int64_t rows,
+                           const Tiling *tiles, int64_t run_block, int64_t segment_block,
+                           double *totals) {
+    const int64_t run = gemm->b.depth / gemm->segments;
+    const int64_t columns = lesser(PANEL, gemm->b.columns - column);
+    const Function function = gemm->activation.function;
+    Block block = {.gemm = gemm, .c = gemm->c + column, .last_lanes = (columns - 1) % LANES + 1};
+    float *results = block.c + row * gemm->c_stride;
+    block.addend = gemm->addend ? gemm->addend + column : NULL;
+    if (gemm->bias)
+        EACH_VECTOR(columns, block.bias[i / LANES] = v_load_part(gemm->bias + column + i, n));
+    int64_t k = 0, moved = 0;
+    for (bool last = false; !last;) {
+        block.segments = lesser(segment_block, gemm->segments - block.first_segment);
+        block.depth = lesser(run_block, run - block.skipped);
+        last = k + block.segments * block.depth == gemm->b.depth;
+        find_weights(&block, column, columns, k, last);
+        block.target = block.addend ? block.addend : block.c;
+        block.floors = last && function == FUNCTION_CLAMP && !totals;
+        block.caps = block.floors && gemm->activation.b != INFINITY;
+        multiply_block(&block, row, tiles, (int)ceil_div(columns, LANES));
+        memset(block.bias, 0, sizeof block.bias);
+        block.addend = block.c;
+        k += block.segments * block.depth;
+        if ((block.skipped += block.depth) == run) {
+            block.skipped = 0;
+            block.first_segment += block.segments;
+        }
+        if (totals && (last || k - moved >= LONG_DEPTH)) {
+            add_to_totals(totals, results, gemm->c_stride, rows, columns);
+            block.addend = NULL;
+            moved = k;
+        }
+    }
+    if (function > (totals ? FUNCTION_NONE : FUNCTION_CLAMP))
+        KERNEL(activate)(&gemm->activation, results, results, rows, columns, gemm->c_stride);
+}
+
+__attribute__((noinline)) static void multiply_long(const Gemm *gemm, int64_t run_block,
+                                                    int64_t segment_block) {
+    for (int64_t column = 0; column < gemm->b.columns; column += PANEL) {
+        for (int64_t row = 0; row < gemm->rows; row += LONG_ROWS) {
+            const int64_t rows = lesser(LONG_ROWS, gemm->rows - row);
+            const Tiling tiles = tiling(rows);
+            double totals[LONG_ROWS * PANEL] = {0};
+            multiply_panel(gemm, column, row, rows, &tiles, run_block, segment_block, totals);
+        }
+    }
+}
+
 void KERNEL(gemm)(const Gemm *gemm) {
     if (gemm->rows == 0)
         return;
-    const Tiling tiles = tiling(gemm->rows);
     const int64_t run = gemm->b.depth / gemm->segments, run_block = piece_size(run, DEPTH_BLOCK);
     const int64_t segment_block =
         run > DEPTH_BLOCK ? 1 : piece_size(gemm->segments, DEPTH_BLOCK / run_block);
-    const Function function = gemm->activation.function;
-    for (int64_t column = 0; column < gemm->b.columns; column += PANEL) {
-        const int64_t columns = lesser(PANEL, gemm->b.columns - column);
-        Block block = {
-            .gemm = gemm, .c = gemm->c + column, .last_lanes = (columns - 1) % LANES + 1};
-        block.addend = gemm->addend ? gemm->addend + column : NULL;
-        if (gemm->bias)
-            EACH_VECTOR(columns, block.bias[i / LANES] = v_load_part(gemm->bias + column + i, n));
-        int64_t k = 0;
-        for (bool last = false; !last; block.addend = block.c) {
-            block.segments = lesser(segment_block, gemm->segments - block.first_segment);
-            block.depth = lesser(run_block, run - block.skipped);
-            last = k + block.segments * block.depth == gemm->b.depth;
-            find_weights(&block, column, columns, k, last);
-            block.target = block.addend ? block.addend : block.c;
-            block.floors = last && function == FUNCTION_CLAMP;
-            block.caps = block.floors && gemm->activation.b != INFINITY;
-            multiply_block(&block, &tiles, (int)ceil_div(columns, LANES));
-            memset(block.bias, 0, sizeof block.bias);
-            k += block.segments * block.depth;
-            if ((block.skipped += block.depth) == run) {
-                block.skipped = 0;
-                block.first_segment += block.segments;
-            }
-        }
-        if (function > FUNCTION_CLAMP)
-            KERNEL(activate)(&gemm->activation, block.c, block.c, gemm->rows, columns,
-                             gemm->c_stride);
+    if (gemm->b.depth > LONG_DEPTH) {
+        multiply_long(gemm, run_block, segment_block);
+        return;
     }
+    const Tiling tiles = tiling(gemm->rows);
+    for (int64_t column = 0; column < gemm->b.columns; column += PANEL)
+        multiply_panel(gemm, column, 0, gemm->rows, &tiles, run_block, segment_block, NULL);
 }

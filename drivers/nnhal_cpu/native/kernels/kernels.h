@@ -69,7 +69,7 @@ typedef struct Head {
     int64_t first_query; /* its index within the head */
     float scale;
     bool boolean_mask, causal, zero_masked_rows;
-    float *scratch;      /* depth + width + 2 * KEY_BLOCK rows of one panel */
+    float *scratch;      /* depth + 2 * (width + KEY_BLOCK) rows of one panel */
     float *bf16_scratch; /* to multiply in bfloat16: room for KEY_BLOCK converted keys, or values */
 } Head;
 
@@ -77,6 +77,9 @@ enum { KEY_BLOCK = 96 };
 
 /* A tile of Winograd's method has a `side` of 2 or 4 outputs, and spans two more inputs. */
 enum { WINOGRAD_MOST_SPAN = 6 };
+
+/* How many times greater than the greatest input in an output's window that of its tile may be. */
+#define WINOGRAD_RANGE 16.0f
 
 typedef struct WinogradTile {
     const float *products; /* for each of the tile's points, whole vectors */
@@ -121,13 +124,20 @@ typedef struct WinogradTile {
     /* From weights[columns, 3, 3, channels], one panel for each point. */                         \
     X(void, winograd_weights,                                                                      \
       (int side, float *panels, const float *weights, int64_t columns, int64_t channels))          \
-    /* Writes whole vectors, `stride` apart for each point. */                                     \
-    X(void, winograd_input,                                                                        \
-      (int side, float *out, int64_t stride, const float *const *pixels, int64_t channels))        \
+    /* Writes whole vectors, `stride` apart for each point. True if it is sure that all windows    \
+     * are within WINOGRAD_RANGE of the tile, where each input counts times its channel's gain. */ \
+    X(bool, winograd_input,                                                                        \
+      (int side, float *out, int64_t stride, const float *const *pixels, const float *gains,       \
+       int64_t channels))                                                                          \
+    /* The greatest of abs(x) * gain, NaN aside. */                                                \
+    X(float, greatest_scaled, (const float *x, const float *gains, int64_t channels))              \
+    /* Gives the greatest magnitude in filter[3, 3, channels], and counts its weights that are not \
+     * 0. Raises each gain to its channel's greatest magnitude over the filter's. */               \
+    X(float, raise_gains, (float *gains, int64_t *used, const float *filter, int64_t channels))    \
     /* Whether all sums were finite. */                                                            \
     X(bool, winograd_output, (int side, const WinogradTile *tile))                                 \
     X(void, max_pool, (float *out, const Taps *taps))                                              \
-    X(void, average_pool, (float *out, const Taps *taps, float divisor))                           \
+    X(void, average_pool, (float *out, const Taps *taps, double divisor))                          \
     X(void, attend, (const Head *head))                                                            \
     /* These two take any way to combine but COMBINE_MUL. */                                       \
     X(double, reduce_row, (Combine combine, const float *x, int64_t count))                        \

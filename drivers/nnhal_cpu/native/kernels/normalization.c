@@ -1,5 +1,6 @@
 #include "kernels/declarations.h"
 #include "simd/functions.h"
+#include "simd/long_sum.h"
 
 /* How many terms a lane adds up in float before they join the total. */
 enum { SUM_BLOCK = 64 };
@@ -42,7 +43,9 @@ void KERNEL(softmax_row)(bool logarithm, float *out, const float *x, int64_t cou
 
 void KERNEL(softmax_columns)(bool logarithm, float *out, const float *x, int64_t rows, int columns,
                              int64_t stride) {
-    Vec max = v_set(-INFINITY), rest = v_zero(), extra_ones = v_set(-1);
+    Vec max = v_set(-INFINITY);
+    LongSum rest = {0}, extra_ones = {0};
+    long_sum_add(&extra_ones, v_set(-1));
     for (int64_t row = 0; row < rows; row++)
         max = v_max(v_load_part(x + row * stride, columns), max);
     for (int64_t start = 0; start < rows; start += SUM_BLOCK) {
@@ -52,10 +55,11 @@ void KERNEL(softmax_columns)(bool logarithm, float *out, const float *x, int64_t
             const Vec power = add_power(shifted, &sum, &ones);
             v_store_part(out + row * stride, logarithm ? shifted : power, columns);
         }
-        rest += sum;
-        extra_ones += ones;
+        long_sum_add(&rest, sum);
+        long_sum_add(&extra_ones, ones);
     }
-    const Vec term = logarithm ? v_log1p(rest + extra_ones) : 1 / (rest + extra_ones + 1);
+    const Vec others = long_sum_value(&rest, 1) + long_sum_value(&extra_ones, 1);
+    const Vec term = logarithm ? v_log1p(others) : 1 / (others + 1);
     for (int64_t row = 0; row < rows; row++, out += stride) {
         const Vec kept = v_load_part(out, columns);
         v_store_part(out, logarithm ? kept - term : kept * term, columns);

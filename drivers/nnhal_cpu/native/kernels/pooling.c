@@ -1,6 +1,7 @@
 #include <math.h>
 
 #include "kernels/declarations.h"
+#include "simd/long_sum.h"
 
 /* Runs the statement with `tap` at each tap of the window, for the channels from `channel` on. */
 #define EACH_TAP(...)                                                                              \
@@ -12,7 +13,7 @@
                 __VA_ARGS__;                                                                       \
             }
 
-enum { GROUP = 4, SUM_BLOCK = 32 };
+enum { GROUP = 4, SHORT_SUM = 32 };
 
 INLINE void greatest(float *out, const Taps *taps, int64_t channel, int vectors, int n) {
     Vec best[GROUP];
@@ -29,18 +30,24 @@ void KERNEL(max_pool)(float *out, const Taps *taps) {
     EACH_VECTOR(taps->channels - channel, greatest(out, taps, channel + i, 1, n));
 }
 
-INLINE Vec total(const Taps *taps, int64_t channel, int n) {
-    Vec sum = v_zero(), block = v_zero();
-    unsigned seen = 0;
-    EACH_TAP(block += v_load_part(tap, n); if (++seen % SUM_BLOCK == 0) {
-        sum += block;
-        block = v_zero();
-    })
-    return sum + block;
+INLINE Vec short_average(const Taps *taps, float divisor, int64_t channel, int n) {
+    Vec sum = v_zero();
+    EACH_TAP(sum += v_load_part(tap, n))
+    return sum / divisor;
 }
 
-void KERNEL(average_pool)(float *out, const Taps *taps, float divisor) {
-    EACH_VECTOR(taps->channels, v_store_part(out + i, total(taps, i, n) / divisor, n));
+INLINE Vec long_average(const Taps *taps, double divisor, int64_t channel, int n) {
+    LongSum sum = {0};
+    EACH_TAP(long_sum_add(&sum, v_load_part(tap, n)))
+    return long_sum_value(&sum, divisor);
+}
+
+void KERNEL(average_pool)(float *out, const Taps *taps, double divisor) {
+    if (product(taps->counts, 3) <= SHORT_SUM)
+        EACH_VECTOR(taps->channels,
+                    v_store_part(out + i, short_average(taps, (float)divisor, i, n), n));
+    else
+        EACH_VECTOR(taps->channels, v_store_part(out + i, long_average(taps, divisor, i, n), n));
 }
 
 void KERNEL(interpolate)(float *out, const float *x, const int64_t *offsets, const float *weights,

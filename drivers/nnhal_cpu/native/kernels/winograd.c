@@ -73,15 +73,29 @@ INLINE void transform_inputs(int side, Vec *out, const Vec *d) {
     out[5] = scaled_plus(d[1], P * P * Q * Q, scaled_plus(d[3], -(P * P + Q * Q), d[5]));
 }
 
+/* For each lane, the greatest scaled magnitude in a tile, and in each of its four middle pixels. */
+typedef struct Magnitudes {
+    Vec tile, middle[4];
+} Magnitudes;
+
 INLINE void input_vector(int side, float *out, int64_t stride, const float *const *pixels,
-                         int64_t channel, int n) {
+                         const float *gains, Magnitudes *sizes, int64_t channel, int n) {
     const int span = side + 2;
-    Vec across[MOST][MOST], line[MOST], result[MOST];
+    const Vec gain = v_load(gains + channel);
+    Vec across[MOST][MOST], line[MOST], result[MOST], greatest = v_zero();
     UNROLL for (int y = 0; y < span; y++) {
-        UNROLL for (int x = 0; x < span; x++) line[x] =
-            v_load_part(pixels[y * span + x] + channel, n);
+        UNROLL for (int x = 0; x < span; x++) {
+            line[x] = v_kept(v_load_part(pixels[y * span + x] + channel, n));
+            const Vec size = v_abs(line[x]);
+            const unsigned row = y - side / 2, column = x - side / 2;
+            if (row < 2 && column < 2)
+                sizes->middle[2 * row + column] =
+                    v_max(size * gain, sizes->middle[2 * row + column]);
+            greatest = v_max(size, greatest);
+        }
         transform_inputs(side, across[y], line);
     }
+    sizes->tile = v_max(greatest * gain, sizes->tile);
     UNROLL for (int x = 0; x < span; x++) {
         UNROLL for (int y = 0; y < span; y++) line[y] = across[y][x];
         transform_inputs(side, result, line);
@@ -89,12 +103,50 @@ INLINE void input_vector(int side, float *out, int64_t stride, const float *cons
     }
 }
 
-void KERNEL(winograd_input)(int side, float *out, int64_t stride, const float *const *pixels,
-                            int64_t channels) {
+/* The greater of the two halves of `a`, in the even lanes, and of `b`, in the odd ones. */
+INLINE Vec halved(Vec a, Vec b) { return v_max(v_zip_low(a, b), v_zip_high(a, b)); }
+
+/* Every window holds one of the middle pixels. */
+bool KERNEL(winograd_input)(int side, float *out, int64_t stride, const float *const *pixels,
+                            const float *gains, int64_t channels) {
+    Magnitudes sizes = {0};
     if (side == 2)
-        EACH_VECTOR(channels, input_vector(2, out + i, stride, pixels, i, n));
+        EACH_VECTOR(channels, input_vector(2, out + i, stride, pixels, gains, &sizes, i, n));
     else
-        EACH_VECTOR(channels, input_vector(4, out + i, stride, pixels, i, n));
+        EACH_VECTOR(channels, input_vector(4, out + i, stride, pixels, gains, &sizes, i, n));
+    Vec middle =
+        halved(halved(sizes.middle[0], sizes.middle[1]), halved(sizes.middle[2], sizes.middle[3]));
+    UNROLL for (int each = 1; each < LANES / 4; each *= 2) middle = halved(middle, middle);
+    UNROLL for (int each = 1; each < LANES; each *= 2) sizes.tile = halved(sizes.tile, sizes.tile);
+    bool even = true;
+    UNROLL for (int i = 0; i < 4; i++) even &=
+        middle[i * LANES / 4] * WINOGRAD_RANGE >= sizes.tile[0];
+    return even;
+}
+
+float KERNEL(greatest_scaled)(const float *x, const float *gains, int64_t channels) {
+    Vec sizes = v_zero();
+    EACH_VECTOR(channels, sizes = v_max(v_abs(v_load_part(x + i, n)) * v_load(gains + i), sizes));
+    UNROLL for (int each = 1; each < LANES; each *= 2) sizes = halved(sizes, sizes);
+    return sizes[0];
+}
+
+float KERNEL(raise_gains)(float *gains, int64_t *used, const float *filter, int64_t channels) {
+    Vec sizes = v_zero();
+    Ints counts = {0};
+    EACH_VECTOR(9 * channels, const Vec size = v_abs(v_load_part(filter + i, n));
+                sizes = v_max(size, sizes); counts -= (Ints)size != 0);
+    *used = 0;
+    for (int i = 0; i < LANES; i++)
+        *used += counts[i];
+    const float greatest = v_greatest(sizes);
+    EACH_VECTOR(channels, {
+        Vec size = v_zero();
+        UNROLL for (int tap = 0; tap < 9; tap++) size =
+            v_max(v_abs(v_load_part(filter + tap * channels + i, n)), size);
+        v_store(gains + i, v_max(size / greatest, v_load(gains + i)));
+    });
+    return greatest;
 }
 
 INLINE void transform_products(int side, Vec *out, const Vec *m) {

@@ -76,7 +76,7 @@ static nnhal_status plan_attention(Node *node, Context *context, nnhal_error *er
     attention->masked = node->input_count > MASK && !allows_all(node->inputs[MASK]);
     attention->blocks = ceil_div(query[2], panel);
     node->worker_scratch =
-        (query[3] + last_size(node->inputs[VALUE]) + 2 * KEY_BLOCK) * panel * FLOAT_BYTES;
+        (query[3] + 2 * (last_size(node->inputs[VALUE]) + KEY_BLOCK)) * panel * FLOAT_BYTES;
     if (context->bf16) {
         const int64_t longest = greater(query[3], last_size(node->inputs[VALUE]));
         attention->bf16_scratch = node->worker_scratch;

@@ -14,7 +14,8 @@ typedef struct Convolution {
     bool merged;                      /* each is a whole row of the window, and not one tap */
     bool copies_input;                /* to the start of scratch, with its channels repeated */
     int64_t spare;                    /* the offset in scratch of what else a method needs */
-    int64_t side, tiles, tile_blocks; /* for Winograd's method */
+    int64_t side, tiles, tile_blocks; /* for Winograd's method, like... */
+    const float *gains;               /* ...these: see operators/winograd_guard.h */
 } Convolution;
 
 typedef struct Method {
@@ -24,6 +25,3 @@ typedef struct Method {
 } Method;
 
 extern const Method depthwise_method, winograd_method, indirect_method;
-
-/* The plan of indirect_method. Without `weights`, it packs them as it runs. */
-nnhal_status plan_indirect(Node *node, const Tensor *weights, Context *context, nnhal_error *error);

@@ -19,8 +19,7 @@ static int64_t run_length(const Convolution *conv) {
 }
 
 /* A worker's scratch has a pointer for each row and segment, a run of zeros, then copied runs. */
-nnhal_status plan_indirect(Node *node, const Tensor *weights, Context *context,
-                           nnhal_error *error) {
+static nnhal_status plan_pieces(Node *node, Context *context, nnhal_error *error) {
     Convolution *conv = node->state;
     const Window *w = &conv->window;
     const int64_t taps = product(w->taps, SPATIAL), depth = taps * (w->channels / w->groups);
@@ -32,7 +31,7 @@ nnhal_status plan_indirect(Node *node, const Tensor *weights, Context *context,
     p->rhs = transposed_weights(w->groups, w->out_channels / w->groups, depth);
     p->batches = w->groups;
     p->rows = out_pixels(w);
-    TRY(plan_gemm(p, node, weights, context, error));
+    TRY(plan_gemm(p, node, node->inputs[1], context, error));
     const int64_t runs = times(conv->segments, p->block_rows);
     node->worker_scratch += runs * sizeof(float *) + times(1 + (conv->merged && padded ? runs : 0),
                                                            run_length(conv) * FLOAT_BYTES);
@@ -152,7 +151,7 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     Convolution *conv = node->state;
     conv->bands = (Bands){&conv->window, run_band};
     node->bands = node->inputs[1]->constant_id ? &conv->bands : NULL;
-    return plan_indirect(node, node->inputs[1], context, error);
+    return plan_pieces(node, context, error);
 }
 
 const Method indirect_method = {NULL, plan, run};

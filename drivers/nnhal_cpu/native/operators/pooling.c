@@ -81,7 +81,7 @@ static void pool_pixels(const void *argument, int64_t begin, int64_t end, int wo
         move_taps(&taps, w, &pixel, x, size);
         void *out = (char *)output(call, 0) + begin * w->channels * size;
         if (call->node->number == NNHAL_OP_AVERAGE_POOL)
-            call->kernels->average_pool(out, &taps, (float)counted_taps(pool, &pixel));
+            call->kernels->average_pool(out, &taps, counted_taps(pool, &pixel));
         else if (dtype == NNHAL_FLOAT32)
             call->kernels->max_pool(out, &taps);
         else

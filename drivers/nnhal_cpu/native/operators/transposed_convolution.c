@@ -20,6 +20,12 @@ static nnhal_status check_transposed(Check *check) {
     TRY(check_convolution_window(check, w, true));
     SUPPORT_ONLY(w->groups == 1 || w->groups != w->channels,
                  "with one channel in each group, it is faster as a Conv");
+    int64_t overlapping = 1;
+    for (int axis = 0; axis < SPATIAL; axis++)
+        overlapping =
+            times(overlapping, lesser(w->sizes[axis], ceil_div(w->taps[axis], w->strides[axis])));
+    SUPPORT_ONLY(overlapping <= DEPTH_BLOCK,
+                 "with %" PRId64 " taps on one output, it is more precise as a Conv", overlapping);
     return NNHAL_OK;
 }
 

@@ -2,10 +2,9 @@
  * thread takes a block of tiles through the input transform, a matrix product for each of a tile's
  * points, and the output transform, so that what lies between them stays in its cache. */
 #include <math.h>
-#include <stdatomic.h>
 #include <string.h>
 
-#include "operators/convolution.h"
+#include "operators/winograd_guard.h"
 
 enum {
     /* With fewer channels, the transforms cost more than they save. */
@@ -16,6 +15,7 @@ enum {
     LEAST_HEAVY_TILES = 16,
     LIGHT_FILTERS = 128 * 128,
     BLOCK_FLOATS = 112 << 10,
+    MOST_BLOCK_TILES = 96,
     /* Keeps the points' matrices out of each other's cache sets. */
     SKEW = CACHE_LINE / FLOAT_BYTES
 };
@@ -66,7 +66,12 @@ static void pack_panels(const void *argument, int64_t begin, int64_t end, int wo
                                        lesser(panel, w->out_channels - column), w->channels);
 }
 
-/* In a worker's scratch: the block that it has transformed, its inputs, then its products. */
+/* A worker's scratch has this, the block's transformed inputs, its products, then DirectOutputs. */
+typedef struct Block {
+    _Alignas(CACHE_LINE) int64_t index;
+    uint16_t faint[MOST_BLOCK_TILES]; /* as faint_windows gives */
+} Block;
+
 typedef struct ScratchLayout {
     int64_t depth, input_stride, product_stride;
 } ScratchLayout;
@@ -84,6 +89,11 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     const Tensor *weights = node->inputs[1];
     const int64_t panels = ceil_div(w->out_channels, kernels->panel);
     const int64_t columns = round_up(w->out_channels, kernels->lanes);
+    TRY(find_channel_gains(node, context, &conv->gains, error));
+    if (!conv->gains) {
+        conv->method = &indirect_method;
+        return indirect_method.plan(node, context, error);
+    }
     conv->side = decide(node, DECIDE_LARGE_TILES, is_profitable(w, 4)) ? 4 : 2;
     conv->tiles = tile_count(w, conv->side);
     const WeightKey key = {weights->constant_id, (uintptr_t)pack_panels,
@@ -98,18 +108,18 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     conv->packed = packed;
     const int64_t fitting = BLOCK_FLOATS / (points(conv) * (w->channels + kernels->panel));
     conv->tile_blocks =
-        ceil_div(conv->tiles, clamped(fitting, (conv->side == 2 ? 9 : 5) * kernels->tile_rows, 96));
+        ceil_div(conv->tiles, clamped(fitting, (conv->side == 2 ? 9 : 5) * kernels->tile_rows,
+                                      MOST_BLOCK_TILES));
     if (conv->tile_blocks * panels % context->threads &&
         conv->tiles / round_up(conv->tile_blocks, context->threads) >= kernels->tile_rows)
         conv->tile_blocks = round_up(conv->tile_blocks, context->threads);
-    /* The run may have to start over, so the residual must survive it. */
+    /* An output may be computed twice, so the residual must survive the first time. */
     node->overwrites = 0;
-    TRY(plan_indirect(node, NULL, context, error));
     conv->spare = reserve_scratch(node, w->channels * FLOAT_BYTES);
     const ScratchLayout layout = scratch_layout(conv, kernels);
-    node->worker_scratch = greater(
-        node->worker_scratch,
-        CACHE_LINE + points(conv) * (layout.input_stride + layout.product_stride) * FLOAT_BYTES);
+    node->worker_scratch =
+        sizeof(Block) + points(conv) * (layout.input_stride + layout.product_stride) * FLOAT_BYTES +
+        direct_outputs_bytes(kernels);
     return NNHAL_OK;
 }
 
@@ -119,15 +129,13 @@ typedef struct Job {
     const Window *window;
     ScratchLayout layout;
     int64_t grid[SPATIAL], panels;
-    atomic_bool *overflowed;
 } Job;
 
-static void transform_inputs(const Job *job, Range tiles, float *inputs) {
+static void transform_inputs(const Job *job, Range tiles, float *inputs, uint16_t *faint) {
     const Window *w = job->window;
     const int64_t side = job->conv->side;
     const float *x = input(job->call, 0),
                 *zeros = (const float *)(job->call->scratch + job->conv->spare);
-    const int64_t height = w->sizes[HEIGHT], width = w->sizes[WIDTH];
     Pixel tile = pixel_at(job->grid, tiles.begin);
     for (int64_t i = tiles.begin; i < tiles.end; i++, next_pixel(job->grid, &tile)) {
         const int64_t top = tile.at[HEIGHT] * side - w->before[HEIGHT];
@@ -135,11 +143,11 @@ static void transform_inputs(const Job *job, Range tiles, float *inputs) {
         const float *pixels[WINOGRAD_MOST_SPAN * WINOGRAD_MOST_SPAN], **pixel = pixels;
         for (int64_t row = top; row < top + side + 2; row++)
             for (int64_t column = left; column < left + side + 2; column++)
-                *pixel++ = (uint64_t)row < (uint64_t)height && (uint64_t)column < (uint64_t)width
-                               ? x + ((tile.sample * height + row) * width + column) * w->channels
-                               : zeros;
-        job->call->kernels->winograd_input(side, inputs + (i - tiles.begin) * job->layout.depth,
-                                           job->layout.input_stride, pixels, w->channels);
+                *pixel++ = padded_pixel(w, x, zeros, tile.sample, row, column);
+        const bool even = job->call->kernels->winograd_input(
+            side, inputs + (i - tiles.begin) * job->layout.depth, job->layout.input_stride, pixels,
+            job->conv->gains, w->channels);
+        faint[i - tiles.begin] = even ? 0 : faint_windows(job->call, pixels);
     }
 }
 
@@ -163,7 +171,23 @@ static void multiply(const Job *job, Range tiles, Range columns, const float *in
     }
 }
 
-static void transform_outputs(const Job *job, Range tiles, Range columns, const float *products) {
+/* `chosen` has a bit for each output of the tile, which may reach beyond the image. */
+static void list_outputs(const Job *job, const Pixel *tile, uint32_t chosen, DirectOutputs *direct,
+                         Range columns) {
+    const int64_t side = job->conv->side, *sizes = job->window->out_sizes;
+    for (int64_t i = 0; i < side * side; i++) {
+        const int64_t row = tile->at[HEIGHT] * side + i / side,
+                      column = tile->at[WIDTH] * side + i % side;
+        if (chosen >> i & 1 && row < sizes[HEIGHT] && column < sizes[WIDTH])
+            direct->pixels[direct->count++] =
+                (tile->sample * sizes[HEIGHT] + row) * sizes[WIDTH] + column;
+    }
+    if (direct->count + side * side > DIRECT_PIXELS)
+        convolve_directly(job->call, direct, columns);
+}
+
+static void transform_outputs(const Job *job, Range tiles, Range columns, const float *products,
+                              const uint16_t *faint, DirectOutputs *direct) {
     const Call *call = job->call;
     const Window *w = job->window;
     const Activation *activation = &call->node->activation;
@@ -186,54 +210,57 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
         out.residual = offset_optional(residual(call), corner);
         out.height = lesser(side, w->out_sizes[HEIGHT] - top);
         out.width = lesser(side, w->out_sizes[WIDTH] - left);
-        if (!call->kernels->winograd_output(side, &out))
-            *job->overflowed = true;
+        /* The transforms spread one infinity or NaN over the whole tile. */
+        const uint32_t spoiled =
+            call->kernels->winograd_output(side, &out) ? faint[i - tiles.begin] : UINT32_MAX;
         for (int64_t row = 0; activation->function > FUNCTION_CLAMP && row < out.height; row++)
             call->kernels->activate(activation, out.out + row * out.row_stride,
                                     out.out + row * out.row_stride, out.width, out.columns,
                                     out.pixel_stride);
+        if (spoiled)
+            list_outputs(job, &tile, spoiled, direct, columns);
     }
+    if (direct->count)
+        convolve_directly(call, direct, columns);
 }
 
 static void convolve_blocks(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
     const int64_t blocks = job->conv->tile_blocks;
     const int64_t count = job->conv->tiles, panel = job->call->kernels->panel;
-    int64_t *transformed = worker_scratch(job->call, worker);
-    float *inputs = (float *)((char *)transformed + CACHE_LINE);
+    Block *held = worker_scratch(job->call, worker);
+    float *inputs = (float *)(held + 1);
     float *products = inputs + points(job->conv) * job->layout.input_stride;
+    DirectOutputs *direct =
+        (DirectOutputs *)(products + points(job->conv) * job->layout.product_stride);
+    direct->count = 0;
     for (int64_t i = begin; i < end; i++) {
         const int64_t block = i / job->panels, column = i % job->panels * panel;
         const Range tiles = {count * block / blocks, count * (block + 1) / blocks};
         const Range columns = {column, lesser(column + panel, job->window->out_channels)};
-        if (*transformed != block)
-            transform_inputs(job, tiles, inputs);
-        *transformed = block;
+        if (held->index != block)
+            transform_inputs(job, tiles, inputs, held->faint);
+        held->index = block;
         multiply(job, tiles, columns, inputs, products);
-        transform_outputs(job, tiles, columns, products);
+        transform_outputs(job, tiles, columns, products, held->faint, direct);
     }
 }
 
 static void run(const Call *call) {
     const Convolution *conv = call->node->state;
     const Window *w = &conv->window;
-    atomic_bool overflowed = false;
     const Job job = {
         call,
         conv,
         w,
         scratch_layout(conv, call->kernels),
         {1, ceil_div(w->out_sizes[HEIGHT], conv->side), ceil_div(w->out_sizes[WIDTH], conv->side)},
-        ceil_div(w->out_channels, call->kernels->panel),
-        &overflowed};
+        ceil_div(w->out_channels, call->kernels->panel)};
     memset(call->scratch + conv->spare, 0, w->channels * FLOAT_BYTES);
     for (int worker = 0; worker < call->threads; worker++)
-        *(int64_t *)worker_scratch(call, worker) = -1;
+        ((Block *)worker_scratch(call, worker))->index = -1;
     parallel_for(call->threads, conv->tile_blocks * job.panels,
                  2 * points(conv) * job.layout.input_stride, convolve_blocks, &job);
-    /* The transforms would spread one infinity or NaN over a whole tile. */
-    if (overflowed)
-        indirect_method.run(call);
 }
 
 const Method winograd_method = {is_applicable, plan, run};

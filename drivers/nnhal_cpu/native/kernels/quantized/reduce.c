@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "kernels/quantized/load_store.h"
+#include "simd/long_sum.h"
 
 /* So many levels of a word still fit int32. */
 enum { SAFE_COUNT = 1 << 15, STRIP = 4 };
@@ -32,14 +33,23 @@ INLINE void reduce_strip(const ReduceParams *params, Storage storage, bool adds,
 #define EACH UNROLL for (int v = 0; v < vectors; v++)
 #define COUNT (v < vectors - 1 ? LANES : count)
     const int32_t flip = params->from.flip ^ complement(params);
-    Vec totals[STRIP];
+    LongSum totals[STRIP];
+    int32_t pending = 0; /* the terms in `partial` */
+    bool long_sum = false;
     Ints partial[STRIP];
-    EACH totals[v] = v_zero(), partial[v] = i_set(adds ? 0 : -1);
+    EACH totals[v] = (LongSum){0}, partial[v] = i_set(adds ? 0 : -1);
     for (int64_t z = 0; z < taps->counts[0]; z++) {
         for (int64_t y = 0; y < taps->counts[1]; y++) {
             int64_t at = first + z * taps->strides[0] + y * taps->strides[1];
             for (int64_t left = taps->counts[2]; left > 0; left -= SAFE_COUNT) {
                 const int32_t run = (int32_t)lesser(left, SAFE_COUNT);
+                if (adds && pending + run > SAFE_COUNT) {
+                    EACH long_sum_add(&totals[v],
+                                      to_floats(partial[v] - pending * params->from.zero));
+                    EACH partial[v] = i_set(0);
+                    pending = 0, long_sum = true;
+                }
+                pending += adds ? run : 0;
                 for (int32_t i = 0; i < run; i++, at += taps->strides[2]) {
                     EACH {
                         const Ints x =
@@ -47,14 +57,16 @@ INLINE void reduce_strip(const ReduceParams *params, Storage storage, bool adds,
                         partial[v] = adds ? partial[v] + x : i_max(partial[v], x);
                     }
                 }
-                if (adds)
-                    EACH totals[v] += to_floats(partial[v] - run * params->from.zero),
-                        partial[v] = i_set(0);
             }
         }
     }
-    EACH store_reduced(params, out, first + v * LANES,
-                       adds ? totals[v] : extreme_steps(params, partial[v]), COUNT);
+    EACH {
+        Vec steps = adds ? to_floats(partial[v] - pending * params->from.zero)
+                         : extreme_steps(params, partial[v]);
+        if (long_sum)
+            steps += long_sum_value(&totals[v], 1);
+        store_reduced(params, out, first + v * LANES, steps, COUNT);
+    }
 }
 
 INLINE void reduce_channels(ReduceParams params, Storage storage, bool adds, char *out,
