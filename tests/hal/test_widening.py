@@ -84,13 +84,19 @@ def test_a_cast_to_float16_rounds(constant):
 def test_an_output_is_rounded_while_its_readers_get_float32():
     def both(b, x):
         square = b.mul(x, x)
-        return square, b.sqrt(square), b.cast(square, dtype="float32")
+        return (
+            square,
+            b.sqrt(square),
+            b.cast(square, dtype="float32"),
+            b.cast(square, dtype="int32"),
+        )
 
-    square, root, wide = run(both)
+    square, root, wide, whole = run(both)
     with np.errstate(over="ignore"):
         assert_rounded_once(square, WIDE**2)
     assert_rounded_once(root, abs(WIDE))
     np.testing.assert_array_equal(wide, (WIDE**2).astype(np.float32), strict=True)
+    np.testing.assert_array_equal(whole, (WIDE**2).astype(np.int32), strict=True)
 
 
 def test_a_chain_rounds_once_and_copies_its_result_in_float16(device):

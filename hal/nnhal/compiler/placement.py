@@ -173,10 +173,13 @@ class _Placer:
         nodes, narrower, widener = [], Narrower(), Widener(graph)
 
         def add(node: Node, place: Place) -> None:
-            inputs = widener.inputs(node, tuple(aliases.get(value, value) for value in node.inputs))
-            if isinstance(node.op, ops.Cast) and inputs[0].type == node.output.type:
-                aliases[node.output] = inputs[0]
-                return
+            inputs = tuple(aliases.get(value, value) for value in node.inputs)
+            if cast := widener.unrounded_cast(node, inputs):
+                if cast.inputs[0].type == cast.output.type:
+                    aliases[cast.output] = cast.inputs[0]
+                    return
+                if isinstance(place, Host) or self._answer(place, cast, [cast]) is None:
+                    inputs = cast.inputs
             nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
             self.places[nodes[-1]] = place
 

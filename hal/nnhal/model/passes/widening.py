@@ -35,7 +35,7 @@ def rounded_constant(wide: Array) -> Value:
 
 
 def with_rounded_outputs(graph: Graph) -> Graph:
-    """Marks the casts at the end of a float16 node's float32 spelling."""
+    """Marks the casts at the end of a float16 node's float32 form."""
     marks = {y: Rounded(y.type) for y in graph.outputs if y.dtype == FLOAT16 and y.data is None}
     nodes = (replace(n, outputs=tuple(marks.get(y, y) for y in n.outputs)) for n in graph.nodes)
     return Graph(graph.inputs, tuple(nodes), tuple(marks.get(y, y) for y in graph.outputs))
@@ -65,10 +65,11 @@ class Widener:
         rounds = any(isinstance(x, Rounded) for x in inputs)
         return rounds and _only_copies(node.op) and not self._computed_on.isdisjoint(node.outputs)
 
-    def inputs(self, node: Node, inputs: tuple[Value, ...]) -> tuple[Value, ...]:
-        """What a node of the placed graph reads: a cast takes a result from before its rounding."""
+    def unrounded_cast(self, node: Node, inputs: tuple[Value, ...]) -> Node | None:
+        """For a placed cast of a `Rounded` value, the same cast from before that rounding."""
         if not isinstance(node.op, ops.Cast):
-            return inputs
+            return None
         if isinstance(node.output, Rounded) and inputs[0].dtype == FLOAT32:
             self._sources[node.output] = inputs[0]
-        return (self._sources.get(inputs[0], inputs[0]),)
+        source = self._sources.get(inputs[0])
+        return replace(node, inputs=(source,)) if source else None
