@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from enum import Enum
 from typing import NamedTuple
 
-from nnhal import ops
 from nnhal.compiler.blanks import without_results
 from nnhal.compiler.selection import DeviceFailure, Selection
 from nnhal.compiler.support import NO_SAMPLE, ask, enclose
