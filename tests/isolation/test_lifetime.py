@@ -14,13 +14,27 @@ from tests.isolation.driver import Faulty
 from tests.isolation.watching import check, ended, eventually, isolated, layer, workers
 
 ROOT = Path(__file__).parents[2]
+OLD_LIBC = """
+import fcntl, mmap, os, re, signal
+NEW = "SEAL|MADV_FREE|MFD_|memfd|(?i:pidfd)|RWF_|copy_file_range"
+for module in (fcntl, mmap, os, signal):
+    for name in filter(re.compile(NEW).search, dir(module)):
+        delattr(module, name)
+
+def posix_spawn(*args, setsid=False, real=os.posix_spawn, **keywords):
+    if setsid:
+        raise NotImplementedError("posix_spawn: setsid unavailable on this platform")
+    return real(*args, **keywords)
+
+os.posix_spawn = posix_spawn
+"""
 
 
 def script(tmp_path, code):
     """With no guard around its main code."""
     path = tmp_path / "script.py"
     path.write_text("from tests.isolation.watching import *\n" + textwrap.dedent(code))
-    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    environment = os.environ | {"PYTHONPATH": f"{tmp_path}:{ROOT}"}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     return subprocess.Popen([sys.executable, "-u", path], env=environment, text=True, **pipes)
 
@@ -85,6 +99,19 @@ def test_a_script_may_define_a_driver_and_an_operator_and_fork(tmp_path):
         lines = host.communicate(timeout=120)[0].splitlines()
     assert lines == ["started", "[2. 4.] mine", "[6. 8.] 1", "0 [10. 12.] True"]
     assert host.returncode == 0
+
+
+def test_a_worker_starts_on_a_python_that_was_built_against_an_old_c_library(tmp_path):
+    """As conda-forge's is. The host and the worker both lose what that one lacks."""
+    (tmp_path / "sitecustomize.py").write_text(OLD_LIBC)
+    code = """
+        import os
+        with isolated(layer(), "cpu") as compiled:
+            check(compiled, 5000, "cpu")
+            print(len(workers()), hasattr(os, "memfd_create"))
+    """
+    with script(tmp_path, code) as host:
+        assert host.communicate(timeout=120)[0] == "1 False\n"
 
 
 def test_a_worker_outlives_the_thread_that_compiled_and_ends_with_the_last_instance():

@@ -31,7 +31,7 @@ def workers(parent=None):
     found = []
     for child in psutil.Process(parent).children():
         try:
-            found += [child] * ("nnhal.driver.isolation" in " ".join(child.cmdline()))
+            found += [child] * ("nnhal.driver.isolation.server" in " ".join(child.cmdline()))
         except psutil.NoSuchProcess:
             continue
     return found

@@ -7,14 +7,14 @@ from functools import partial
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Graph, differences
+from nnhal.driver import Array, Graph, WorkerLost, differences
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.replay.locating import Finding, Locator, made_up
 from nnhal_conformance.replay.player import Outcome, play
 from nnhal_conformance.replay.recording import Recording
 from nnhal_conformance.replay.request import Request
 from nnhal_conformance.replay.schema import Call
-from nnhal_conformance.running.supervisor import Lost, Supervisor
+from nnhal_conformance.running.supervisor import Supervisor
 
 
 @dataclass
@@ -63,8 +63,9 @@ class Session:
             self._show(f"call {number} of {len(recording.calls)}, {call.entry}")
             try:
                 outcome = self._supervisor.call(partial(play, self._request, recording.id, number))
-            except Lost as lost:
-                yield Played(call, Outcome(lost.result.outcome, lost.result.message))
+            except WorkerLost as lost:
+                result = self._supervisor.result_of(lost)
+                yield Played(call, Outcome(result.outcome, result.message))
                 return
             played = Played(call, outcome)
             if outcome.outputs is not None:

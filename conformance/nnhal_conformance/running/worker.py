@@ -1,44 +1,48 @@
 """The process that loads the driver. It answers each case with a result, or does a job."""
 
 import gc
-import sys
-from multiprocessing.connection import Connection
+import pickle
+from typing import Any
 
 import nnhal
+from nnhal.driver import Channel
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.examiner import Examiner
 from nnhal_conformance.running.results import Result, Target
 
 
-def serve(connection: Connection) -> None:
-    target: Target = connection.recv()
+def main(channel: Channel) -> None:
+    """Runs until the host kills it."""
+
+    def send(answer: object) -> None:
+        channel.send([pickle.dumps(answer)])
+
+    def receive() -> Any:
+        message = channel.receive()
+        assert message is not None
+        return pickle.loads(message.parts[0])
+
+    target: Target = receive()
     try:
         examiner = Examiner(target)
     except nnhal.Error as error:
-        connection.send(error)
+        send(error)
         return
-    connection.send(examiner.facts)
+    send(examiner.facts)
     # The checks for leaks collect garbage often, and need not visit all that imports made.
     gc.freeze()
     while True:
-        if callable(message := connection.recv()):
+        if callable(message := receive()):
             try:
-                connection.send(message(examiner))
+                send(message(examiner))
             except nnhal.Error as error:
-                connection.send(error)
+                send(error)
             continue
         items, barred = message
         for item in items:
             try:
                 case = item.draw(target.seed)[0].without(barred) if isinstance(item, Spec) else item
             except nnhal.InvalidModelError as error:
-                connection.send((Result("skipped", str(error)), False))
+                send((Result("skipped", str(error)), False))
                 continue
-            connection.send((examiner.examine(case), examiner.tainted))
-
-
-if __name__ == "__main__":
-    try:
-        serve(Connection(int(sys.argv[1])))
-    except (EOFError, BrokenPipeError, ConnectionResetError, KeyboardInterrupt):
-        sys.exit()
+            send((examiner.examine(case), examiner.tainted))

@@ -7,6 +7,8 @@ from nnhal.driver.flat import FlatGraph
 from nnhal.driver.forks import keep_after_fork
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.identity import code_digest
+from nnhal.driver.isolation.channel import Channel
+from nnhal.driver.isolation.process import WorkerLost, WorkerProcess
 from nnhal.driver.native import NativeDriver
 from nnhal.driver.operands import Guards
 from nnhal.driver.permission import element_type
@@ -24,6 +26,7 @@ __all__ = [
     "ELEMENT_TYPES",
     "Array",
     "Certificate",
+    "Channel",
     "Context",
     "DType",
     "Deviation",
@@ -42,6 +45,8 @@ __all__ = [
     "TensorType",
     "Traits",
     "Value",
+    "WorkerLost",
+    "WorkerProcess",
     "code_digest",
     "decode_graph",
     "decompose",

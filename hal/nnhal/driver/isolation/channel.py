@@ -9,10 +9,11 @@ import socket
 import struct
 import weakref
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from nnhal.driver.isolation import memory
 
+Parts = Sequence[bytes | memoryview]
 # A longer body travels in shared memory.
 _INLINE_BYTES = 16 << 10
 _INLINE, _SHARED = b"i", b"s"
@@ -27,9 +28,14 @@ class Message(NamedTuple):
 
 
 class Channel:
-    def __init__(self, descriptor: int) -> None:
+    """Unless it is `blocking`, a sender must not run far ahead of the receiver."""
+
+    # The name of the call that it carries now, for messages.
+    call = ""
+
+    def __init__(self, descriptor: int, blocking: bool = False) -> None:
         self._socket = socket.socket(fileno=descriptor)
-        self._socket.setblocking(False)
+        self._socket.setblocking(blocking)
         self._socket.set_inheritable(False)
         self._poll = select.poll()
         self._poll.register(descriptor, select.POLLIN)
@@ -37,7 +43,7 @@ class Channel:
         _channels.add(self)
 
     @classmethod
-    def pair(cls) -> tuple[Channel, Channel]:
+    def pair(cls) -> tuple[Self, Self]:
         one, other = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
         return cls(one.detach()), cls(other.detach())
 
@@ -51,7 +57,7 @@ class Channel:
         """The other end sees the end, whoever else has a copy of this one."""
         self._socket.shutdown(socket.SHUT_RDWR)
 
-    def send(self, parts: Sequence[bytes | memoryview] = (), descriptor: int | None = None) -> None:
+    def send(self, parts: Parts = (), descriptor: int | None = None) -> None:
         """Raises `ConnectionError` if the other end is gone."""
         sizes = [len(part) for part in parts]
         header = struct.pack(f"{len(sizes) + 1}Q", len(sizes), *sizes)

@@ -5,7 +5,7 @@ from contextlib import nullcontext, suppress
 from nnhal.driver import registry
 from nnhal.driver.access import Context, OpenDevice
 from nnhal.driver.contract import Driver, Settings
-from nnhal.driver.isolation.protocol import Request
+from nnhal.driver.isolation.protocol import RemoteCall
 from nnhal.driver.isolation.proxy import IsolatedDriver
 from nnhal.driver.isolation.resources import pickled_driver
 from nnhal.driver.isolation.supervisor import Supervisor
@@ -52,16 +52,16 @@ class IsolatedDrivers(Drivers):
         self._supervisor = Supervisor(timeout)
 
     def names(self) -> list[str]:
-        found = self._supervisor.ask(None, Request("names"), list[str])
+        found = self._supervisor.ask(None, RemoteCall("names"), list[str])
         return sorted({*found, *registry.registered()})
 
     def devices(self) -> list[Device]:
         """Asks another worker, so that this one loads only the libraries that it needs."""
-        scout, found = IsolatedDrivers(self._supervisor.timeout), []
-        for name in scout.names():
+        other, found = IsolatedDrivers(self._supervisor.timeout), []
+        for name in other.names():
             with suppress(Error):
-                request = Request("devices", (name, pickled_driver(name)))
-                found += scout._supervisor.ask(None, request, list[Device])
+                request = RemoteCall("devices", (name, pickled_driver(name)))
+                found += other._supervisor.ask(None, request, list[Device])
         return found
 
     def open(self, name: str, settings: Settings) -> OpenDevice:

@@ -13,6 +13,10 @@ import numpy as np
 from nnhal.graph.types import Array
 
 ALIGNMENT = 64
+# Linux's numbers. A Python that was built against an old C library, as conda-forge's is, has
+# neither these nor `os.memfd_create`.
+_MFD_CLOEXEC, _MFD_ALLOW_SEALING = 1, 2
+_F_ADD_SEALS, _F_GET_SEALS, _F_SEAL_SHRINK, _F_SEAL_GROW = 1033, 1034, 2, 4
 
 
 def offsets(sizes: Iterable[int], start: int) -> list[int]:
@@ -25,10 +29,12 @@ def offsets(sizes: Iterable[int], start: int) -> list[int]:
 
 def create(size: int) -> int:
     """The descriptor of `size` zeroed bytes. No one can shrink them under another's mapping."""
-    descriptor = os.memfd_create("nnhal", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING)
+    descriptor: int = _libc().memfd_create(b"nnhal", _MFD_CLOEXEC | _MFD_ALLOW_SEALING)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), "cannot create shared memory")
     try:
         os.ftruncate(descriptor, size)
-        fcntl.fcntl(descriptor, fcntl.F_ADD_SEALS, fcntl.F_SEAL_SHRINK | fcntl.F_SEAL_GROW)
+        fcntl.fcntl(descriptor, _F_ADD_SEALS, _F_SEAL_SHRINK | _F_SEAL_GROW)
     except BaseException:
         os.close(descriptor)
         raise
@@ -43,7 +49,7 @@ def write(descriptor: int, data: memoryview, offset: int) -> None:
 
 def mapped(descriptor: int, writable: bool) -> Array:
     """The bytes of what `create` made. They stay after the descriptor is closed."""
-    if not fcntl.fcntl(descriptor, fcntl.F_GET_SEALS) & fcntl.F_SEAL_SHRINK:
+    if not fcntl.fcntl(descriptor, _F_GET_SEALS) & _F_SEAL_SHRINK:
         raise OSError("the shared memory is not sealed")
     return np.asarray(_Mapping(descriptor, writable))
 

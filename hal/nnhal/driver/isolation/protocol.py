@@ -17,14 +17,14 @@ from pydantic_core import to_json
 
 from nnhal import errors
 from nnhal.driver.isolation import memory
+from nnhal.driver.isolation.channel import Parts
 from nnhal.driver.registry import Device
 from nnhal.graph.types import Array, TensorType
 
-Parts = Sequence[bytes | memoryview]
 _ERRORS = {kind.__name__: kind for kind in errors.Error.__subclasses__()}
 
 
-class Request(NamedTuple):
+class RemoteCall(NamedTuple):
     """A method of `Server` with its arguments. Where there are `parts`, they are the last one."""
 
     method: str
@@ -91,7 +91,7 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
 
 
 class Layout:
-    """Where an execution's signal, tensors and timings lie in the memory of its lane."""
+    """Where an execution's signal, tensors and timings lie in the memory of its connection."""
 
     def __init__(self, types: Sequence[TensorType], nodes: int) -> None:
         tensors = ((tensor.static_shape, tensor.dtype) for tensor in types)

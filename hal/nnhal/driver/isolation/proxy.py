@@ -11,7 +11,8 @@ from nnhal.driver import registry
 from nnhal.driver.contract import DeviceInfo, Driver, Execution, Settings, Signal, Traits
 from nnhal.driver.identity import code_digest
 from nnhal.driver.isolation import graphs
-from nnhal.driver.isolation.protocol import Checked, Request
+from nnhal.driver.isolation.process import TICK_SECONDS, WorkerLost
+from nnhal.driver.isolation.protocol import Checked, RemoteCall
 from nnhal.driver.isolation.resources import (
     CheckedOptions,
     RemoteContext,
@@ -20,8 +21,8 @@ from nnhal.driver.isolation.resources import (
     for_worker,
     pickled_driver,
 )
-from nnhal.driver.isolation.supervisor import ATTEMPTS, Errand, Resource, Supervisor, caller, pause
-from nnhal.driver.isolation.worker import TICK_SECONDS, Lane, Lost, Worker
+from nnhal.driver.isolation.supervisor import ATTEMPTS, Resource, Supervisor, Task, caller, pause
+from nnhal.driver.isolation.worker import Connection, Worker
 from nnhal.errors import DeadlineExceededError, DriverError
 from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
@@ -42,14 +43,14 @@ class IsolatedDriver(Driver):
 
     def __init__(self, supervisor: Supervisor, name: str) -> None:
         self._supervisor, self._device = supervisor, RemoteDevice(name)
-        supervisor.run(self._device, lambda errand: None, caller.get())
+        supervisor.run(self._device, lambda task: None, caller.get())
         self.info = info = self._device.opened.info
         self.name, self.version = info.driver, info.version
         self.feature_level, self.library = info.feature_level, info.library
         self._crashed: set[int] = set()
 
     def _ask(self, about: Resource, kind: Any, method: str, *arguments: Any) -> Any:
-        return self._supervisor.ask(about, Request(method, (about.number, *arguments)), kind)
+        return self._supervisor.ask(about, RemoteCall(method, (about.number, *arguments)), kind)
 
     @cached_property
     def digest(self) -> str:
@@ -65,7 +66,7 @@ class IsolatedDriver(Driver):
         named = {value.partition(":")[0] for value in own.values() if isinstance(value, str)}
         if found := {name: pickled for name in named if (pickled := pickled_driver(name))}:
             self._device.companions |= found
-            self._supervisor.ask(self._device, Request("register", (found,)), None)
+            self._supervisor.ask(self._device, RemoteCall("register", (found,)), None)
         return CheckedOptions(self._ask(self._device, Checked, "checked_options", own, others))
 
     def offers(self, function: str) -> bool:
@@ -79,7 +80,7 @@ class IsolatedDriver(Driver):
         return traits
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
-        request = Request(
+        request = RemoteCall(
             "support", (self._device.number, for_worker(settings)), graphs.pack(graph)[0]
         )
         return list(self._supervisor.ask(self._device, request, list[str | None]))
@@ -88,7 +89,7 @@ class IsolatedDriver(Driver):
         """A caller that is late leaves it to be finished, and learns so when it executes."""
         execution = caller.get()
         try:
-            self._supervisor.run(resource, lambda errand: None, execution)
+            self._supervisor.run(resource, lambda task: None, execution)
         except BaseException as error:
             if not (isinstance(error, DeadlineExceededError) and _is_over(execution)):
                 self._supervisor.release(resource)
@@ -112,10 +113,10 @@ class IsolatedDriver(Driver):
     ) -> RemotePartition | None:
         partition = RemotePartition(context, graph, data)
 
-        def load(errand: Errand) -> RemotePartition | None:
-            if not partition.load(errand):
+        def load(task: Task) -> RemotePartition | None:
+            if not partition.load(task):
                 return None
-            errand.adopt(partition)
+            task.adopt(partition)
             return partition
 
         try:
@@ -147,8 +148,8 @@ class IsolatedDriver(Driver):
             worker = self._supervisor.holding(partition, execution)
             try:
                 self._execute(worker, partition, inputs, outputs, execution)
-            except Lost as lost:
-                message = str(lost)
+            except WorkerLost as lost:
+                message = lost.message
                 if not lost.blameless:
                     self._crashed.update([worker.number] * (not lost.from_outside))
                     break
@@ -165,9 +166,9 @@ class IsolatedDriver(Driver):
         outputs: Sequence[Array],
         execution: Execution,
     ) -> None:
-        lane, timed = worker.borrow(), execution.timings_ns is not None
-        lane.reserve(partition.layout.size)
-        signal, *tensors, timings = partition.layout.views(lane.arena)
+        connection, timed = worker.borrow(), execution.timings_ns is not None
+        connection.reserve(partition.layout.size)
+        signal, *tensors, timings = partition.layout.views(connection.arena)
         for shared, given in zip(tensors, inputs, strict=False):
             shared[...] = given
         if timed:
@@ -176,35 +177,35 @@ class IsolatedDriver(Driver):
         arguments = (partition.number, execution.priority, execution.deadline_ns, timed)
         try:
             with mirrored(execution.signal, signal):
-                worker.send(lane, Request("execute", arguments))
-                reply = self._reply(worker, lane, signal, execution)
-        except (Lost, OSError):
+                worker.call(connection, RemoteCall("execute", arguments))
+                reply = self._reply(worker, connection, signal, execution)
+        except (WorkerLost, OSError):
             raise
         except BaseException:
-            # The driver has only the lane's memory, so the caller need not wait for it.
+            # The driver has only the connection's memory, so the caller need not wait for it.
             signal[0] = Signal.CANCEL
-            worker.abandon(lane, max(_GRACE_SECONDS, 2 * partition.seconds))
+            worker.abandon(connection, max(_GRACE_SECONDS, 2 * partition.seconds))
             raise
         try:
-            worker.result(lane, reply, None)
+            worker.result(connection, reply, None)
             partition.seconds = time.monotonic() - start
             for wanted, shared in zip(outputs, tensors[len(inputs) :], strict=True):
                 wanted[...] = shared
             if execution.timings_ns is not None:
                 execution.timings_ns[:] = timings
         finally:
-            worker.give_back(lane)
+            worker.give_back(connection)
 
     def _reply(
-        self, worker: Worker, lane: Lane, signal: Array, execution: Execution
+        self, worker: Worker, connection: Connection, signal: Array, execution: Execution
     ) -> list[memoryview]:
         """Time spent yielding does not count toward the limit."""
         waited = 0.0
-        while (reply := worker.receive(lane, pause(execution))) is None:
+        while (reply := worker.receive(connection, pause(execution))) is None:
             execution.check()
             waited += TICK_SECONDS * (signal.item() != Signal.YIELD)
             if waited > self._supervisor.timeout:
-                raise worker.hung(lane, waited)
+                raise worker.hung(connection, waited)
         return reply
 
 

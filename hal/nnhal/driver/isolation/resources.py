@@ -11,8 +11,8 @@ import cloudpickle
 from nnhal.driver import registry
 from nnhal.driver.contract import Settings
 from nnhal.driver.isolation import graphs
-from nnhal.driver.isolation.protocol import Checked, Layout, Opened, Request
-from nnhal.driver.isolation.supervisor import Errand, Resource
+from nnhal.driver.isolation.protocol import Checked, Layout, Opened, RemoteCall
+from nnhal.driver.isolation.supervisor import Resource, Task
 from nnhal.errors import DeviceUnavailableError
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
@@ -54,12 +54,12 @@ class RemoteDevice(Resource):
         self.companions: dict[str, bytes] = {}
         self.opened: Opened
 
-    def create(self, errand: Errand) -> None:
-        self.opened = errand.ask(Request("open", (self.number, self._name, self._pickled)), Opened)
+    def create(self, task: Task) -> None:
+        self.opened = task.ask(RemoteCall("open", (self.number, self._name, self._pickled)), Opened)
         # A bare driver name may mean another device after a restart.
         self._name = self.opened.info.name
         if self.companions:
-            errand.ask(Request("register", (self.companions,)))
+            task.ask(RemoteCall("register", (self.companions,)))
 
 
 class RemoteContext(Resource):
@@ -71,10 +71,10 @@ class RemoteContext(Resource):
         self.graphs: dict[Graph, RemoteGraph] = {}
         self.sent: set[int] = set()
 
-    def create(self, errand: Errand) -> None:
+    def create(self, task: Task) -> None:
         self.sent = set()
         arguments = (self.number, self._device.number, for_worker(self.settings))
-        errand.ask(Request("create_context", arguments))
+        task.ask(RemoteCall("create_context", arguments))
 
 
 class RemoteGraph(Resource):
@@ -84,9 +84,9 @@ class RemoteGraph(Resource):
         super().__init__(context)
         self._context, self._graph = context, graph
 
-    def create(self, errand: Errand) -> None:
+    def create(self, task: Task) -> None:
         parts, fresh = graphs.pack(self._graph, self._context.sent)
-        errand.ask(Request("add_graph", (self.number, self._context.number), parts))
+        task.ask(RemoteCall("add_graph", (self.number, self._context.number), parts))
         self._context.sent.update(fresh)
 
 
@@ -106,14 +106,14 @@ class RemotePartition(Resource):
         self.layout = Layout(types, len(template.nodes))
         self.seconds = 0.0
 
-    def load(self, errand: Errand) -> bool:
+    def load(self, task: Task) -> bool:
         """Imports it, if it can be."""
         if self._stored is None:
             return False
         return bool(
-            errand.ask(Request("import_partition", self._arguments, [self._stored.data]), bool)
+            task.ask(RemoteCall("import_partition", self._arguments, [self._stored.data]), bool)
         )
 
-    def create(self, errand: Errand) -> None:
-        if not self.load(errand):
-            errand.ask(Request("prepare", self._arguments), extra_seconds=self._tuning_seconds)
+    def create(self, task: Task) -> None:
+        if not self.load(task):
+            task.ask(RemoteCall("prepare", self._arguments), extra_seconds=self._tuning_seconds)

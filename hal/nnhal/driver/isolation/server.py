@@ -1,4 +1,4 @@
-"""The worker's side: it answers each of the host's lanes on a thread of its own."""
+"""The worker's side: it answers each of the host's connections on a thread of its own."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.contract import Execution, Settings, Traits
 from nnhal.driver.identity import code_digest
 from nnhal.driver.isolation import graphs, memory, protocol
-from nnhal.driver.isolation.channel import Channel
+from nnhal.driver.isolation.channel import Channel, Parts
 from nnhal.driver.isolation.protocol import Checked, Layout, Opened
 from nnhal.errors import DeviceUnavailableError, DriverError, Error
 from nnhal.graph.dims import Sizes
@@ -39,7 +39,7 @@ class _Model:
 
 
 class Server:
-    """One lane's view of what the worker holds, under numbers that the host chose."""
+    """One connection's view of what the worker holds, under numbers that the host chose."""
 
     def __init__(self, held: dict[int, Any]) -> None:
         self._held = held
@@ -54,7 +54,7 @@ class Server:
                     self._arena = memory.mapped(message.descriptor, writable=True)
                     os.close(message.descriptor)
 
-    def _answer(self, head: memoryview, *parts: memoryview) -> protocol.Parts:
+    def _answer(self, head: memoryview, *parts: memoryview) -> Parts:
         method = "reading a request"
         try:
             released, method, arguments = pickle.loads(head)
@@ -162,10 +162,9 @@ def _register(name: str, pickled: bytes | None) -> None:
             ) from None
 
 
-def main(control: int) -> NoReturn:
+def main(channel: Channel) -> NoReturn:
     """Ends when the host hangs up, with no wait for threads that a driver may have started."""
     held: dict[int, Any] = {}
-    channel = Channel(control)
     with suppress(EOFError, ConnectionError):
         while (message := channel.receive()) and message.descriptor is not None:
             arguments = (Server(held).serve, Channel(message.descriptor))

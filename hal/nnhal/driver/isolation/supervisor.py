@@ -15,8 +15,9 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from nnhal.driver.contract import Execution
-from nnhal.driver.isolation.protocol import Request
-from nnhal.driver.isolation.worker import TICK_SECONDS, Lost, Worker
+from nnhal.driver.isolation.process import TICK_SECONDS, WorkerLost
+from nnhal.driver.isolation.protocol import RemoteCall
+from nnhal.driver.isolation.worker import Worker
 from nnhal.errors import DriverError, UnsupportedError
 
 _Result = TypeVar("_Result")
@@ -24,7 +25,7 @@ _Result = TypeVar("_Result")
 ATTEMPTS = 5
 # What an interpreter may take to start, however short the limit for drivers is.
 _START_SECONDS = 60.0
-_LEAST_PATIENCE_SECONDS = 1.0
+_LEAST_ABANDONED_SECONDS = 1.0
 _STARTED = 0
 _numbers = itertools.count(_STARTED + 1)
 _supervisors: weakref.WeakSet[Supervisor] = weakref.WeakSet()
@@ -41,12 +42,12 @@ class Resource(ABC):
         self.released = False
 
     @abstractmethod
-    def create(self, errand: Errand) -> None:
+    def create(self, task: Task) -> None:
         """Makes it in a worker that holds its parent."""
 
 
-class Errand:
-    """Requests other than executions. They go on when their caller has to leave.
+class Task:
+    """Calls other than executions. They go on when their caller has to leave.
 
     So a deadline that is shorter than a restart, or than preparing, does not keep that from ending.
     """
@@ -56,27 +57,31 @@ class Errand:
         self.worker: Worker
         self.abandoned = False
 
-    def ask(self, request: Request, kind: Any = None, extra_seconds: float = 0) -> Any:
+    def ask(self, request: RemoteCall, kind: Any = None, extra_seconds: float = 0) -> Any:
         """The answer, a `kind`."""
         supervisor, worker = self._supervisor, self.worker
 
         def exhausted(waited: float) -> bool:
-            limit = min(supervisor.timeout, supervisor.patience if self.abandoned else math.inf)
+            limit = min(
+                supervisor.timeout, supervisor.abandoned_timeout if self.abandoned else math.inf
+            )
             return waited > limit + extra_seconds
 
-        lane, start = worker.borrow(), time.monotonic()
-        worker.send(lane, request)
+        connection, start = worker.borrow(), time.monotonic()
+        worker.call(connection, request)
         try:
-            reply = worker.wait(lane, exhausted)
+            reply = worker.wait(connection, exhausted)
         finally:
-            supervisor.patience = max(supervisor.patience, 2 * (time.monotonic() - start))
-        worker.give_back(lane)
-        return worker.result(lane, reply, kind)
+            supervisor.abandoned_timeout = max(
+                supervisor.abandoned_timeout, 2 * (time.monotonic() - start)
+            )
+        worker.give_back(connection)
+        return worker.result(connection, reply, kind)
 
     def restore(self, resource: Resource | None) -> None:
         if resource is None:
             if _STARTED not in self.worker.holds:
-                self.ask(Request("start"), extra_seconds=_START_SECONDS)
+                self.ask(RemoteCall("start"), extra_seconds=_START_SECONDS)
                 self.worker.holds.add(_STARTED)
         elif resource.number not in self.worker.holds:
             self.restore(resource.parent)
@@ -93,13 +98,13 @@ class Errand:
 class Supervisor:
     """A driver may take `timeout` seconds for a call. The worker ends with this object.
 
-    `patience` is the limit for a request whose caller has left: twice the longest one so far.
+    `abandoned_timeout` limits a call whose caller has left: twice the longest one so far.
     """
 
     def __init__(self, timeout: float) -> None:
         if sys.platform != "linux":
             raise UnsupportedError('isolation="process" needs Linux; leave the option out')
-        self.timeout, self.patience = timeout, _LEAST_PATIENCE_SECONDS
+        self.timeout, self.abandoned_timeout = timeout, _LEAST_ABANDONED_SECONDS
         self._path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         self._stop: Callable[[], object] = lambda: None
         self.forget()
@@ -131,35 +136,35 @@ class Supervisor:
             _wait_for_all(worker.overdue, execution)
         if worker and worker.alive and resource.number in worker.holds:
             return worker
-        return self.run(resource, lambda errand: errand.worker, execution)
+        return self.run(resource, lambda task: task.worker, execution)
 
-    def ask(self, needed: Resource | None, request: Request, kind: Any) -> Any:
-        return self.run(needed, lambda errand: errand.ask(request, kind), caller.get())
+    def ask(self, needed: Resource | None, request: RemoteCall, kind: Any) -> Any:
+        return self.run(needed, lambda task: task.ask(request, kind), caller.get())
 
     def run(
-        self, needed: Resource | None, job: Callable[[Errand], _Result], execution: Execution
+        self, needed: Resource | None, job: Callable[[Task], _Result], execution: Execution
     ) -> _Result:
         """Does `job` in a worker that has `needed`. `execution` limits only the wait for it."""
-        # Late callers must not pile up errands.
+        # Late callers must not pile up tasks.
         _wait_for_all(self._abandoned, execution)
-        errand, done, abandoned = Errand(self), threading.Event(), self._abandoned
+        task, done, abandoned = Task(self), threading.Event(), self._abandoned
         results: list[_Result] = []
         errors: list[BaseException] = []
 
         def work() -> None:
             try:
-                results.append(self._attempt(errand, needed, job))
+                results.append(self._attempt(task, needed, job))
             except BaseException as error:
                 errors.append(error.with_traceback(None))
             done.set()
             abandoned.discard(done)
 
-        thread = threading.Thread(target=work, name="nnhal-errand", daemon=True)
+        thread = threading.Thread(target=work, name="nnhal-task", daemon=True)
         thread.start()
         try:
             _wait(done, execution)
         except BaseException:
-            errand.abandoned = True
+            task.abandoned = True
             abandoned.add(done)
             if done.is_set():
                 abandoned.discard(done)
@@ -170,16 +175,16 @@ class Supervisor:
         return results.pop()
 
     def _attempt(
-        self, errand: Errand, needed: Resource | None, job: Callable[[Errand], _Result]
+        self, task: Task, needed: Resource | None, job: Callable[[Task], _Result]
     ) -> _Result:
         with self._lock:
             for _ in range(ATTEMPTS):
-                errand.worker = self._living()
+                task.worker = self._living()
                 try:
-                    errand.restore(needed)
-                    return job(errand)
-                except Lost as lost:
-                    message = str(lost)
+                    task.restore(needed)
+                    return job(task)
+                except WorkerLost as lost:
+                    message = lost.message
                     # A failure to prepare costs the model its device, which a kill does not earn.
                     if not (lost.blameless or lost.from_outside):
                         break
@@ -191,10 +196,7 @@ class Supervisor:
             if self._worker.alive:
                 return self._worker
         self._stop()
-        try:
-            self._worker = Worker(next(_numbers), self._path)
-        except OSError as error:
-            raise DriverError(f"cannot start a worker with '{sys.executable}': {error}") from None
+        self._worker = Worker(next(_numbers), self._path)
         self._stop = weakref.finalize(self, self._worker.stop)
         return self._worker
 
