@@ -96,7 +96,7 @@ def test_verify_names_the_first_operator_that_diverges(nnhal, device, only_when_
         ("run m.nnhal --input x=[[1,2,null]]", "null as element 2"),
         ("run m.nnhal --input x=[[1,2,1e39]]", "1e+39 as element 2"),
         (f"run m.nnhal --input x=[{'1,' * 200}]", "not valid JSON"),
-        (f"run m.nnhal --input {'x' * 300}", "name too long"),
+        (f"run m.nnhal --input {'x' * 300}", "not a file"),
         ("run m.nnhal --input x.npy --input x.npy", "no input left"),
         ("run m.nnhal -o y.csv", ".npz, .npy or .json"),
         ("run m.nnhal --size k=2", "(n)"),
@@ -137,7 +137,8 @@ def pair():
     "given",
     [
         "x=[7,8,9]",
-        "x=[7.0,8,9e0]",
+        'x=[7.0,"8",9e0]',
+        "[7,8,9] --input a=b=[[1,2],[3,4],[5,6]]",
         "x=lr=0.1/ids.npy",
         "x=ids.json",
         "x=unnamed.npz",

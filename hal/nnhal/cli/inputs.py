@@ -84,12 +84,10 @@ def _read(text: str, names: list[str]) -> list[tuple[str | None, Any]]:
         name, source = None, text
     elif name is None and "=" in text.partition("/")[0] and not os.path.exists(text):
         return [(text.partition("=")[0], None)]
-    if name is not None:
-        with suppress(ValueError, RecursionError):
-            return [(name, json.loads(source))]
-    if not os.path.exists(source) and source.lstrip().startswith(tuple("[{(")):
-        _parse_json(source, f"--input {text:.40}")
-    content = _load(source)
+    if os.path.exists(source) and not (name and source.isdecimal()):
+        content = _load(source)
+    else:
+        content = _parse_json(source, f"cannot read {source:.200}: it is not a file, and")
     if not isinstance(content, dict):
         return [(name, content)]
     if name is None:
@@ -108,7 +106,7 @@ def _load(source: str) -> Any:
             track_input(source)
             data = Path(source).read_bytes()
     except OSError as error:
-        raise InvalidArgumentError(f"cannot read {source:.200}: {error.strerror}") from None
+        raise InvalidArgumentError(f"cannot read {source}: {error.strerror}") from None
     numpy = data.startswith((b"\x93NUMPY", b"PK")) or source.endswith((".npy", ".npz"))
     if not numpy and (source.lower().endswith(".json") or b"\0" not in data[:8]):
         return _parse_json(data, source)
@@ -127,22 +125,28 @@ def _parse_json(data: str | bytes, source: str) -> Any:
 
     try:
         return json.loads(data, object_pairs_hook=unique)
+    except json.JSONDecodeError as error:
+        found = repr(error.doc[error.pos :][:20]) if error.doc[error.pos :] else "the end"
+        problem = f"{error}, at {found}"
+        problem += ", after a comma" * error.doc[: error.pos].rstrip().endswith(",")
     except (ValueError, RecursionError) as error:
-        raise InvalidArgumentError(f"{source} is not valid JSON: {error}") from None
+        problem = str(error)
+    raise InvalidArgumentError(f"{source} is not valid JSON: {problem}")
 
 
 def _array(name: str, value: Any, tensor: TensorType) -> Array:
     """JSON has one type of number, and writes those that are not finite as strings."""
     refusal = f"input '{name}': expected {tensor}, got"
-    items = np.array(value, object)
+    items, floating = np.array(value, object), tensor.dtype.kind == "f"
     array = np.empty(items.size, tensor.dtype)
     with np.errstate(over="raise"):
         for index, item in enumerate(items.reshape(-1)):
             if isinstance(item, list):
                 raise InvalidArgumentError(f"{refusal} lists of different lengths")
             with suppress(ValueError, TypeError, ArithmeticError):
-                array[index] = float(item) if tensor.dtype.kind == "f" else int(item)
-                if tensor.dtype.kind == "f" or array[index].item() == item:
+                number = json.loads(item) if isinstance(item, str) and not floating else item
+                array[index] = float(number) if floating else int(number)
+                if floating or array[index].item() == number:
                     continue
             raise InvalidArgumentError(f"{refusal} {json.dumps(item):.40} as element {index}")
     return array.reshape(items.shape)
