@@ -1,4 +1,5 @@
 import errno
+import fcntl
 import gc
 import io
 import os
@@ -7,6 +8,7 @@ import stat
 import subprocess
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -56,13 +58,13 @@ def test_a_loaded_model_outlives_its_file(tmp_path, monkeypatch, rows, room, kep
     assert_own(early, rows)
     assert_own(nnhal.compile(model, options=on("cpu", cache_dir="cache")), rows)
     overwrite("a.nnhal", intact)
-    cached = nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache"))
-    assert cached.report.cache == "hit"
+    late = nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache"))
+    assert late.report.cache == "hit"
     for path in [tmp_path / "a.nnhal", *(tmp_path / "cache").iterdir()]:
         overwrite(path, bytes(int(kept * path.stat().st_size)))
-    assert_own(cached, rows)
+    assert_own(late, rows)
     with pytest.raises(nnhal.InvalidModelError, match=r"a\.nnhal: it was overwritten"):
-        cached.save("c.nnhal")
+        late.save("c.nnhal")
 
 
 @pytest.mark.parametrize("kept", [1.0, 0.5], ids=["other", "shorter"])
@@ -81,6 +83,56 @@ def test_a_file_that_changes_during_the_copy_is_refused(tmp_path, monkeypatch, k
     with pytest.raises(nnhal.InvalidModelError, match=r"checksum|overwritten"):
         nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache"))
     assert not list(tmp_path.glob("cache/*"))
+
+
+def cached(rows=4000):
+    save("a.nnhal", 0, rows)
+    nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache")).close()
+    compiled = nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache"))
+    assert compiled.report.cache == "hit"
+    return compiled
+
+
+def test_a_cache_entry_is_shared_until_another_process_writes_it(tmp_path):
+    (tmp_path / "probe").touch()
+    with open("probe") as probe:
+        try:
+            fcntl.fcntl(probe, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+        except OSError:
+            pytest.skip("this file system grants no leases")
+    compiled, maps = cached(), Path("/proc/self/maps")
+    assert f"{tmp_path}/cache/partition" in maps.read_text()
+    with subprocess.Popen('for f in cache/*; do echo > "$f"; done', shell=True) as writer:
+        while writer.poll() is None:
+            assert_own(compiled, 4000)
+    assert {path.stat().st_size for path in tmp_path.glob("cache/*")} == {1}
+    assert f"{tmp_path}/cache/" not in maps.read_text()
+    assert_own(compiled, 4000)
+
+
+def test_an_entry_that_is_open_for_writing_is_copied(tmp_path):
+    cached().close()
+    gc.collect()
+    with next(tmp_path.glob("cache/partition*")).open("r+b") as writer:
+        compiled = cached()
+        writer.truncate(0)
+    assert_own(compiled, 4000)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_the_child_of_a_fork_outlives_the_cache_too(tmp_path):
+    compiled = cached()
+    if not (child := os.fork()):
+        try:
+            own = cached()
+            for path in tmp_path.glob("cache/*"):
+                os.truncate(path, 0)
+            assert_own(compiled, 4000), assert_own(own, 4000)
+            os._exit(0)
+        finally:
+            os._exit(1)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_own(compiled, 4000)
 
 
 def test_shipped_partitions_outlive_their_file():

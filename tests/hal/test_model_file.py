@@ -73,7 +73,7 @@ LAID_OUT = {
 
 @pytest.mark.parametrize("kind", LAID_OUT)
 def test_weights_reach_a_driver_from_the_file_with_no_copy(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("nnhal.files.snapshots._SMALL_BYTES", 0)
+    monkeypatch.setattr("nnhal.files.snapshots.SMALL_BYTES", 0)
     layer, shape, weights = LAID_OUT[kind]
     model = model_of(lambda b, x: layer(b, x, b.constant(normal(*weights))), x=shape)
     model.save(tmp_path / "a.nnhal")

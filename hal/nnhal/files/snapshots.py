@@ -11,7 +11,7 @@ import tempfile
 from contextlib import suppress
 from typing import IO
 
-_SMALL_BYTES = 4 << 20
+SMALL_BYTES = 4 << 20
 _FICLONE = 0x40049409
 
 
@@ -19,15 +19,14 @@ class MappedFile(mmap.mmap):
     """Always read-only. Any other mapping might hold changes, which releasing would lose."""
 
 
-def snapshot(file: IO[bytes], *, resident: bool = False) -> memoryview:
-    """Read-only and aligned to a page. A checksum must tell if it was changed during the copy.
+def snapshot(file: IO[bytes]) -> memoryview:
+    """Read-only and aligned to a page. A checksum must tell if it was changed during the copy."""
+    return private_copy(file.fileno(), os.fstat(file.fileno()).st_size)
 
-    A large one lies in a temporary file, so that its pages need not stay in memory. `resident` is
-    for content that will all stay in use, which is quicker to copy to memory.
-    """
-    source = file.fileno()
-    size = os.fstat(source).st_size
-    if size > _SMALL_BYTES and not resident:
+
+def private_copy(source: int, size: int) -> memoryview:
+    """A large one lies in a temporary file, so that its pages need not stay in memory."""
+    if size > SMALL_BYTES:
         # Not every process has a folder with room.
         with suppress(OSError, ValueError):
             return _in_file(source, size)
@@ -47,10 +46,7 @@ def _in_file(source: int, size: int) -> memoryview:
 
 
 def _in_memory(source: int, size: int) -> memoryview:
-    memory = mmap.mmap(-1, size, mmap.MAP_PRIVATE)
-    with suppress(OSError):
-        memory.madvise(mmap.MADV_HUGEPAGE)
-    content, done = memoryview(memory), 0
+    content, done = memoryview(mmap.mmap(-1, size, mmap.MAP_SHARED)), 0
     while count := os.preadv(source, [content[done:]], done):
         done += count
     return content[:done].toreadonly()

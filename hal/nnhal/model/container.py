@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import cache
 from itertools import chain
 from pathlib import Path
+from typing import IO
 
 import numpy as np
 import xxhash
@@ -84,7 +85,9 @@ class _Tensors(Mapping[str, Array]):
 
 
 def read(
-    source: Path | bytes, resident: bool = False, check: Callable[[bytes], object] = bytes
+    source: Path | bytes,
+    check: Callable[[bytes], object] = bytes,
+    snapshot: Callable[[IO[bytes]], memoryview] = files.snapshot,
 ) -> tuple[dict[str, str], Mapping[str, Array]]:
     """The metadata and the tensors. `check` sees the first 64 bytes before all else.
 
@@ -100,7 +103,7 @@ def read(
 
     @cache
     def content() -> memoryview:
-        copy = files.snapshot(file, resident=resident)
+        copy = snapshot(file)
         if len(copy) != size or copy[: len(head)] != head:
             raise InvalidModelError("it was overwritten after it was opened")
         return copy

@@ -12,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from nnhal.errors import Error, InvalidModelError
+from nnhal.files.leases import lazy_snapshot
 from nnhal.files.writer import PARTIAL
 from nnhal.graph.types import Array
 from nnhal.model import container
@@ -52,12 +53,11 @@ class Folder:
         subject: str,
         key: Key,
         parse: Callable[[dict[str, str], Mapping[str, Array]], _Found],
-        resident: bool = False,
     ) -> _Found | None:
         """`parse` gets the entry's metadata and its tensors, and checks them."""
         file = self._file(kind, subject, key)
         try:
-            metadata, tensors = container.read(file, resident)
+            metadata, tensors = container.read(file, snapshot=lazy_snapshot)
             if metadata["key"] != _parts(subject, key):
                 raise InvalidModelError("it holds another key")
             found = parse(metadata, tensors)
@@ -107,7 +107,7 @@ class Folder:
                 raise InvalidModelError("its checksum differs")
             return parse(tensors["data"].reshape(-1).view(np.uint8))
 
-        return self.get(kind, subject, key, checked, resident=True)
+        return self.get(kind, subject, key, checked)
 
     def put_bytes(self, kind: str, subject: str, key: Key, data: bytes) -> None:
         array = np.frombuffer(data, np.uint8)
