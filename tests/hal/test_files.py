@@ -217,6 +217,19 @@ def test_no_command_overwrites_a_model_or_its_input(tmp_path, capsys, line):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
+def test_the_parts_of_a_saved_model_are_inputs(tmp_path, capsys):
+    tf = pytest.importorskip("tensorflow")
+    module = tf.Module()
+    module.w = tf.Variable(weights(0))
+    module.f = tf.function(lambda x: x * module.w, input_signature=[tf.TensorSpec([40, 300])])
+    tf.saved_model.save(module, "saved")
+    before = (index := tmp_path / "saved/variables/variables.index").read_bytes()
+    assert main(["convert", "saved", str(index)]) == 2
+    assert "it is an input" in capsys.readouterr().err and index.read_bytes() == before
+    assert main(["convert", "saved", "saved/m.nnhal"]) == main(["convert", "saved"]) == 0
+
+
 WRITERS = [
     "convert m.nnhal out.nnhal",
     "run m.nnhal -o out.npy",

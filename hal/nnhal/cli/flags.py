@@ -121,7 +121,7 @@ def read_options(args: argparse.Namespace) -> Options:
         with suppress(ValueError):
             value = json.loads(value)
         driver_options.setdefault(driver, {})[name] = value
-    given = {name: getattr(args, name) for name in Options.model_fields} | {
+    given: dict[str, Any] = {name: getattr(args, name) for name in Options.model_fields} | {
         "devices": devices,
         "op_devices": dict(args.op_devices or ()),
         "driver_options": driver_options,

@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _npy(outputs: Mapping[str, Array]) -> bytes:
     # NumPy's own writing to a file can miss a full disk.
-    np.save(buffer := io.BytesIO(), *outputs.values())
+    np.save(buffer := io.BytesIO(), next(iter(outputs.values())))
     return buffer.getvalue()
 
 
