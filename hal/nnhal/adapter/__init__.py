@@ -13,6 +13,7 @@ from nnhal.adapter.hooks import Adapter, Request
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
 from nnhal.adapter.slicing import strided_slice
+from nnhal.adapter.widening import rounding_once
 from nnhal.graph import limits
 from nnhal.graph.dims import (
     Dim,
@@ -60,6 +61,7 @@ __all__ = [
     "model_of",
     "normalize_axis",
     "product",
+    "rounding_once",
     "same_padding",
     "strided_slice",
     "substitute",

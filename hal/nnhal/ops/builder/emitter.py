@@ -41,6 +41,14 @@ class Emitter:
         finally:
             self._source = outer
 
+    @contextmanager
+    def recording(self) -> Iterator[Sequence[Node]]:
+        """Gives a list that holds, after the block, the nodes that were added in it."""
+        added: list[Node] = []
+        start = len(self._nodes)
+        yield added
+        added += self._nodes[start:]
+
     def constant(
         self,
         data: npt.ArrayLike,
