@@ -10,11 +10,13 @@ from nnhal.adapter import Request, Slot
 from nnhal_onnx.builder import Builder
 from nnhal_onnx.expansion import check_expansion
 from nnhal_onnx.inputs import declare_inputs
+from nnhal_onnx.release import require_recent_onnx
 from nnhal_onnx.tensors import TensorReader
 from nnhal_onnx.translation import Translator
 
 
 def convert(request: Request) -> Model:
+    require_recent_onnx()
     request.forbid("an ONNX model", "dynamic_shapes", "signature", "inputs", "outputs")
     model = _parse(request.source)
     check_expansion(model)

@@ -12,14 +12,14 @@ from typing import Any
 from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal_onnx.builder import Branch, Builder, Divergence
 
-# Each trial lowers the rest of the model once more. After this many, the first branch holds.
-_MOST_TRIALS = 16
+# Each outcome lowers the nodes that follow once more. Beyond this many, the first branch holds.
+MOST_OUTCOMES = 64
 
 
 class Forks:
     def __init__(self, b: Builder, trial: Callable[[], AbstractContextManager[None]]) -> None:
         self._b, self._trial = b, trial
-        self._left = _MOST_TRIALS
+        self._left = MOST_OUTCOMES - 1
 
     def settle(self, lower: Branch, ranks: Sequence[int | None]) -> Sequence[Any]:
         """The outputs of a graph that may diverge. `ranks` are those declared for them."""
@@ -45,7 +45,10 @@ class Forks:
             return results
 
         negated = b.bitwise_not(divergence.condition)
-        reason = "the ranks of the model's tensors would change"
+        reason = (
+            f"its tensors' ranks depend on their sizes in more than {MOST_OUTCOMES} ways. "
+            "Fix the inputs' sizes, or state the axes to squeeze."
+        )
         if self._left > 0:
             self._left -= 1
             try:
@@ -53,7 +56,7 @@ class Forks:
                     # The unlikely branch comes first: when it fails, nothing is lowered twice.
                     return b.cond(negated, lambda: trace(False), lambda: trace(True))
             except (InvalidModelError, UnsupportedError) as error:
-                reason = str(error) if len(fits) < 2 else reason
+                reason = str(error) if len(fits) < 2 else "the ranks of its outputs would change"
         outcome = False not in fits or (True in fits and fits[True] >= fits[False])
         b.check(
             divergence.condition if outcome else negated,

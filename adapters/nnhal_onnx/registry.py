@@ -28,6 +28,8 @@ class Lowering:
     since: int
     # Whether inputs may be other than tensors of nnhal's types: sequences, say.
     any_input: bool
+    # Whether ONNX Runtime also runs it in the opsets from before ONNX defined it.
+    early: bool
     # The function that gets the attributes which this one does not name.
     forwards: Callable[..., Any] | None
 
@@ -58,13 +60,15 @@ def lowers(
     since: int = 1,
     domain: str = "",
     any_input: bool = False,
+    early: bool = False,
     forwards: Callable[..., Any] | None = None,
 ) -> Callable[[_Function], _Function]:
     """Registers a function for these operators, from the opset `since` to the next registered."""
 
     def register(function: _Function) -> _Function:
+        lowering = Lowering(function, since, any_input, early, forwards)
         for operator in operators:
-            _LOWERINGS[domain, operator].append(Lowering(function, since, any_input, forwards))
+            _LOWERINGS[domain, operator].append(lowering)
         return function
 
     return register

@@ -84,7 +84,7 @@ def _type_proto(value: Any) -> onnx.TypeProto:
 def resolve(domain: str, operator: str, version: int) -> Meaning:
     lowering, schema = registry.find(domain, operator, version), _schema(domain, operator, version)
     if not domain:
-        _check_version(operator, version, schema)
+        _check_version(operator, version, schema, early=bool(lowering and lowering.early))
         if operator in _RANDOM:
             raise UnsupportedError("random operators are not supported")
     inspected: Any = schema
@@ -94,11 +94,11 @@ def resolve(domain: str, operator: str, version: int) -> Meaning:
     return Meaning(version, schema, lowering)
 
 
-def _check_version(operator: str, version: int, schema: defs.OpSchema | None) -> None:
+def _check_version(operator: str, version: int, schema: defs.OpSchema | None, early: bool) -> None:
     if version > defs.onnx_opset_version():
         raise UnsupportedError(f"opset {version} needs a newer release of the package 'onnx'")
     if schema is None:
-        if newest := _schema("", operator, defs.onnx_opset_version()):
+        if not early and (newest := _schema("", operator, defs.onnx_opset_version())):
             raise UnsupportedError(f"it is not in opset {version}, but in {newest.since_version}")
     elif schema.since_version > NEWEST_OPSET:
         raise UnsupportedError(f"it changed after opset {NEWEST_OPSET}, the last that nnhal knows")

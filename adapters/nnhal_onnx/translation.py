@@ -4,20 +4,22 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import onnx
 from onnx import AttributeProto, helper
 
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import CustomLowering, Refusals, limits
+from nnhal.adapter import CustomLowering, Refusals, limits, rounding_once
 from nnhal_onnx.builder import Body, Branch, Builder, Divergence, Site, require
 from nnhal_onnx.custom import mapped_lowering, plain_attributes
 from nnhal_onnx.divergence import Forks
 from nnhal_onnx.dynamic_patterns import with_dynamic_products
+from nnhal_onnx.lowerings.looping import probe
 from nnhal_onnx.ordering import needed, reads, subgraphs
 from nnhal_onnx.registry import Lowering
+from nnhal_onnx.rejoining import Region, find_region
 from nnhal_onnx.resolution import Meaning, domain_of, resolve
 from nnhal_onnx.scope import REFUSED, Scope, versions_of
 from nnhal_onnx.tensors import Foreign, TensorReader, type_name
@@ -93,10 +95,14 @@ class Translator:
         return self._forks.settle(partial(self._graph, graph, outer, *inputs), ranks)
 
     def _function(
-        self, function: onnx.FunctionProto, node: onnx.NodeProto, caller: Scope
+        self,
+        function: onnx.FunctionProto,
+        node: onnx.NodeProto,
+        caller: Scope,
+        inputs: Sequence[Any],
     ) -> Sequence[Any]:
         require(caller.depth < limits.NESTING.most, f"the function {function.name} calls itself")
-        inputs, count = [caller[name] for name in node.input], len(function.input)
+        count = len(function.input)
         require(len(inputs) <= count, f"it takes {count} inputs, but has {len(inputs)}")
         defaults = {attribute.name: attribute for attribute in function.attribute_proto}
         scope = Scope(
@@ -105,7 +111,7 @@ class Translator:
             caller=caller.source_of(node),
             depth=caller.depth + 1,
         )
-        scope.bind(function.input, inputs + [None] * (count - len(inputs)))
+        scope.bind(function.input, [*inputs, *[None] * (count - len(inputs))])
         outputs = [
             name if used else "" for name, used in zip(function.output, node.output, strict=False)
         ]
@@ -119,26 +125,97 @@ class Translator:
         first: Branch | None = None,
     ) -> Sequence[Any]:
         """`first` stands in for the lowering of the first node."""
-        for index, node in enumerate(nodes):
-            lower = first if first and not index else partial(self._lower, node, scope)
-            try:
-                self._attempt(node, scope, lower)
-            except Divergence as fork:
-                then, otherwise = (
-                    partial(self._resume, nodes[index:], scope, outputs, branch)
-                    for branch in (fork.then, fork.otherwise)
-                )
-                source = fork.source or scope.source_of(node)
-                raise Divergence(fork.condition, then, otherwise, source) from None
+        # By the identity of the node that raised each.
+        forks: dict[int, Divergence] = {}
+        searched: set[int] = set()
+        waiting = self._advance(nodes, scope, forks, first)
+        while start := next((n for n in waiting if id(n) in forks and id(n) not in searched), None):
+            region = self._region(waiting, start, scope, outputs, forks)
+            searched.update(inside := set(map(id, region.nodes)))
+            if region.results is not None:
+                self._rejoin(forks[id(region.nodes[0])], region, scope)
+                waiting = self._advance([n for n in waiting if id(n) not in inside], scope, forks)
+        if waiting:
+            self._diverge(forks[id(waiting[0])], waiting, scope, outputs)
         results = [scope[name] for name in outputs]
         if any(result is REFUSED for result in results):
             raise _Refused
         return results
 
+    def _advance(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        scope: Scope,
+        forks: dict[int, Divergence],
+        first: Branch | None = None,
+    ) -> list[onnx.NodeProto]:
+        """Lowers what it can. Gives the nodes that diverge, and those that depend on them."""
+        waiting, unsettled = [], set[str]()
+        for index, node in enumerate(nodes):
+            if id(node) not in forks and not (unsettled and unsettled & reads(node)):
+                try:
+                    self._node(node, scope, None if index else first)
+                    continue
+                except Divergence as fork:
+                    fork.source = fork.source or scope.source_of(node)
+                    forks[id(node)] = fork
+            waiting.append(node)
+            unsettled.update(node.output)
+        return waiting
+
+    def _region(
+        self,
+        nodes: Sequence[onnx.NodeProto],
+        start: onnx.NodeProto,
+        scope: Scope,
+        outputs: Sequence[str],
+        forks: Mapping[int, Divergence],
+    ) -> Region:
+        def resumed(node: onnx.NodeProto, inner: Scope, branch: Branch | None) -> None:
+            if branch is None and id(node) in forks:
+                raise forks[id(node)]
+            self._node(node, inner, branch)
+
+        def search() -> list[Region]:
+            with self._trial():
+                return [find_region(self._b, resumed, nodes, start, scope, outputs)]
+
+        region: Region = probe(self._b, search, ())[0]
+        return region
+
+    def _rejoin(self, fork: Divergence, region: Region, scope: Scope) -> None:
+        """Binds the results of a region, whose first node raised `fork`."""
+        outer, results = self._forks, region.results or ()
+        # Inside a branch, outcomes multiply with those around them, and share their allowance.
+        if self._refusals is not None or region.outcomes <= 2:
+            self._forks = Forks(self._b, self._trial)
+        try:
+            lower = partial(self._diverge, fork, region.nodes, scope, results)
+            scope.bind(results, self._forks.settle(lower, [None] * len(results)))
+        finally:
+            self._forks = outer
+
+    def _diverge(
+        self,
+        fork: Divergence,
+        nodes: Sequence[onnx.NodeProto],
+        scope: Scope,
+        outputs: Sequence[str],
+    ) -> NoReturn:
+        """Raises the divergence of the first node, with the others in each of its branches."""
+        then, otherwise = (
+            partial(self._resume, nodes, scope, outputs, branch)
+            for branch in (fork.then, fork.otherwise)
+        )
+        raise Divergence(fork.condition, then, otherwise, fork.source)
+
     def _resume(
         self, nodes: Sequence[onnx.NodeProto], scope: Scope, outputs: Sequence[str], first: Branch
     ) -> Sequence[Any]:
         return self._nodes(nodes, scope.child(), outputs, first)
+
+    def _node(self, node: onnx.NodeProto, scope: Scope, branch: Branch | None) -> None:
+        self._attempt(node, scope, branch or partial(self._lower, node, scope))
 
     def _attempt(self, node: onnx.NodeProto, scope: Scope, lower: Branch) -> None:
         """Binds the node's outputs to what `lower` gives, or records why it cannot."""
@@ -201,24 +278,36 @@ class Translator:
             meaning.check(attributes)
         if any(scope[name] is REFUSED for name in reads(node)):
             raise _Refused
+        inputs = [scope[name] for name in node.input]
         if function:
             known = {*function.attribute, *(default.name for default in function.attribute_proto)}
             if unknown := sorted(attributes.keys() - known):
                 raise UnsupportedError(f"the attribute '{unknown[0]}' is unknown")
-            return self._function(function, node, scope)
+            return self._function(function, node, scope, inputs)
         assert meaning is not None
-        inputs = [scope[name] for name in node.input]
+        lower = partial(self._operator, meaning, node, scope, attributes)
+        if meaning.lowering and meaning.lowering.any_input:
+            return lower(inputs)
+        _require_tensors(inputs)
+        # The nodes of a subgraph are operators of their own.
+        return lower(inputs) if any(subgraphs(node)) else rounding_once(self._b, lower, inputs)
 
+    def _operator(
+        self,
+        meaning: Meaning,
+        node: onnx.NodeProto,
+        scope: Scope,
+        attributes: Mapping[str, AttributeProto],
+        inputs: Sequence[Any],
+    ) -> Sequence[Any]:
         def expand() -> Sequence[Any]:
-            return self._function(meaning.body(node, attributes, inputs), node, scope)
+            return self._function(meaning.body(node, attributes, inputs), node, scope, inputs)
 
-        if not (meaning.lowering and meaning.lowering.any_input):
-            _require_tensors(inputs)
         if meaning.lowering is None:
             return expand()
         keywords = {name: self._decode(item, scope) for name, item in attributes.items()}
         self._b.site = Site(meaning.version, node.output, expand)
-        results = self._call(meaning.lowering, inputs, keywords)
+        results = self._call(meaning.lowering, [*inputs], keywords)
         return results if isinstance(results, tuple | list) else [results]
 
     def _custom(self, mapped: CustomLowering, node: onnx.NodeProto, scope: Scope) -> Sequence[Any]:

@@ -1,5 +1,7 @@
 """Files that are damaged, incomplete, or beyond what nnhal does."""
 
+import pickle
+
 import numpy as np
 import onnx
 import pytest
@@ -56,10 +58,12 @@ def test_changed_bytes_give_a_model_or_a_typed_error(changes):
     for place, byte in changes:
         data[place % len(data)] = byte
     try:
-        outcome = nnhal.convert(bytes(data)).outputs
-    except (nnhal.InvalidModelError, nnhal.UnsupportedError) as error:
-        outcome = str(error)
-    assert outcome
+        model = nnhal.convert(bytes(data))
+    except (nnhal.InvalidModelError, nnhal.UnsupportedError):
+        assert data != dense().SerializeToString()
+    else:
+        # Reading a model back checks all of it.
+        assert pickle.loads(pickle.dumps(model)).ops == model.ops
 
 
 @pytest.mark.parametrize(

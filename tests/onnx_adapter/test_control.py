@@ -1,5 +1,7 @@
 """Conditions, loops, sequences and functions."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -56,6 +58,62 @@ def test_many_forks_convert_without_doubling_each_time():
     steps = "".join(f"s{i} = Squeeze(x{i}) x{i + 1} = Reshape(s{i}, shape)\n" for i in range(40))
     model = parse(f"g (float[n] x0) => (x40) {{ shape = Shape(x0) {steps} }}")
     assert len(check(model, {"x0": normal(3)}).model.ops) < 5000
+
+
+def squeezing(count, rest, outputs="y", shape="n{i}"):
+    """A model that begins with `s0 = Squeeze(x0)`, and so on."""
+    inputs = ", ".join(f"float[{shape.format(i=i)}] x{i}" for i in range(count))
+    squeezes = " ".join(f"s{i} = Squeeze(x{i})" for i in range(count))
+    return parse(f"g ({inputs}) => ({outputs}) {{ {squeezes} {rest} }}", flat=[-1])
+
+
+def vectors(lengths):
+    return {f"x{i}": normal(length, seed=i) for i, length in enumerate(lengths)}
+
+
+@pytest.mark.parametrize(
+    ("rest", "outputs"),
+    [
+        (" ".join(f"y{i} = Reshape(s{i}, flat)" for i in range(5)), "y0, y1, y2, y3, y4"),
+        ("total = Sum(s0, s1, s2, s3, s4) y = Reshape(total, flat)", "y"),
+        (
+            " ".join(f"r{i} = Shape(s{i})" for i in range(5))
+            + " y = Concat<axis=0>(r0, r1, r2, r3, r4)",
+            "y",
+        ),
+    ],
+    ids=["apart", "broadcast", "shapes"],
+)
+def test_five_squeezes_without_axes_take_every_valid_call(rest, outputs):
+    check(squeezing(5, rest, outputs), *map(vectors, itertools.product((1, 3), repeat=5)))
+
+
+def test_independent_squeezes_grow_the_model_in_proportion_to_their_number():
+    ends = " ".join(f"t{i} = Tanh(s{i}) r{i} = Reshape(t{i}, flat)" for i in range(20))
+    model = squeezing(20, f"{ends} y = Concat<axis=0>({', '.join(f'r{i}' for i in range(20))})")
+    compiled = check(model, *map(vectors, np.random.default_rng(0).integers(1, 3, (6, 20))))
+    assert len(compiled.model.ops) < 20 * 15
+
+
+def test_each_symbolic_axis_is_squeezed_or_not_whatever_the_others_are():
+    rest = "t = Transpose(s0) y = Reshape(t, flat) z = Shape(s0)"
+    model = squeezing(1, rest, "y, z", shape="a, 1, b, c")
+    sizes = itertools.product((1, 2), (1,), (1, 3), (1, 4))
+    check(model, *({"x0": normal(*shape)} for shape in sizes))
+
+
+def test_what_does_not_depend_on_a_squeeze_stays_outside_its_branches():
+    compiled = check(
+        squeezing(1, "e = Exp(x0) r = Reshape(s0, flat) y = Mul(r, e)"), vectors([1]), vectors([4])
+    )
+    assert [op.type for op in compiled.model.ops].count("Exp") == 1
+
+
+def test_a_call_beyond_the_outcomes_that_are_kept_is_told_the_way_out():
+    names = ", ".join(f"s{i}" for i in range(8))
+    compiled = check(squeezing(8, f"t = Sum({names}) y = Reshape(t, flat)"), vectors([2] * 8))
+    with pytest.raises(nnhal.InvalidArgumentError, match="state the axes"):
+        compiled.run(vectors([2] + [1] * 7))
 
 
 COUNTED = """g (int64 rounds, float[n] x) => (total, steps) {

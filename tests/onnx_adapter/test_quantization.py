@@ -216,12 +216,16 @@ def test_a_dynamically_quantized_product_is_one_operator_if_its_scales_allow(
     assert (fused if constant else fused.removeprefix("Dynamic")) in types
 
 
-def test_a_dynamically_quantized_lstm_stays_close(tmp_path):
-    text = "g (float[5, 2, 8] x) => (float[5, 1, 2, 6] y) { y = LSTM<hidden_size=6>(x, w, r) }"
-    onnx.save(parse(text, w=normal(1, 24, 8) / 3, r=normal(1, 24, 6) / 3), tmp_path / "f.onnx")
+@pytest.mark.parametrize(("direction", "count"), [("forward", 1), ("bidirectional", 2)])
+def test_a_dynamically_quantized_lstm_rounds_its_activations(tmp_path, direction, count):
+    text = f"""g (float[5, 2, 8] x) => (float[5, {count}, 2, 6] y) {{
+        y = LSTM<hidden_size=6, direction="{direction}">(x, w, r, b)
+    }}"""
+    weights = {"w": normal(count, 24, 8) / 3, "r": normal(count, 24, 6) / 3, "b": normal(count, 48)}
+    onnx.save(parse(text, **weights), tmp_path / "f.onnx")
     quantization.quantize_dynamic(tmp_path / "f.onnx", tmp_path / "q.onnx", reduce_range=True)
     assert onnx.load(tmp_path / "q.onnx").graph.node[0].op_type == "DynamicQuantizeLSTM"
-    assert_like_onnx_runtime(tmp_path / "q.onnx", {"x": normal(5, 2, 8)}, steps=1)
+    assert_heavy_on_cpu(check(tmp_path / "q.onnx", {"x": normal(5, 2, 8)}))
 
 
 def test_float16_models(network):

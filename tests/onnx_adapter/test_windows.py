@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
 
 import nnhal
 from tests.onnx_adapter.oracle import check, integers, normal, single, types_in
@@ -122,7 +123,9 @@ def test_resizing_channels_last_and_integers():
     )
     inputs = [integers(1, 2, 5, 4), None, np.float32([1, 1, 1.5, 2])]
     check(*single("Resize", inputs, stored=[2]))
-    check(*single("Resize", inputs, stored=[2], mode="linear"), steps=1)
+    model, feed = single("Resize", inputs, stored=[2], mode="linear")
+    (rounded,) = ReferenceEvaluator(model).run(None, feed)
+    np.testing.assert_array_equal(check(model, feed, steps=1)(**feed), rounded)
 
 
 @pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])

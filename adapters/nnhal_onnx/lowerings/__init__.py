@@ -7,6 +7,7 @@ from nnhal_onnx.lowerings import (  # noqa: F401
     elementwise,
     indexing,
     integer_products,
+    legacy,
     matrices,
     microsoft_fused,
     microsoft_quantized,

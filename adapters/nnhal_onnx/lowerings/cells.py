@@ -89,12 +89,13 @@ def _split(b: Builder, x: Value, parts: int, axis: int = 1) -> list[Value]:
 
 
 def lstm(
-    b: Builder, layer: Layer, x: Value, start: Sequence[Value], *, coupled: bool
+    b: Builder, layer: Layer, x: Value, start: Sequence[Value], *, coupled: bool, dynamic: bool
 ) -> Sequence[Value]:
+    """With `dynamic`, the whole input and each step's state are rounded to 8 bits for products."""
     # ONNX orders the gates input, output, forget, candidate.
     weights, recurrent, *biases = layer.unpack(b, (0, 2, 3, 1))
     bias, peepholes = b.add(*biases), layer.parameters[3]
-    if layer.standard and peepholes is None and not coupled:
+    if layer.standard and peepholes is None and not (coupled or dynamic):
         if layer.active is not None:
             # One more feature marks the padding, where it shuts the input gate and opens the
             # forget gate: the cell state then lasts to the end.
@@ -103,19 +104,22 @@ def lstm(
             weights = b.concat(weights, b.concat(*column, axis=0), axis=1)
             x = b.concat(x, b.to(b.bitwise_not(layer.active), x.dtype), axis=2)
         return b.lstm(x, weights, recurrent, bias, *start, reverse=layer.reverse)
+    linear: Callable[..., Value] = (
+        partial(b.dynamic_linear, per_tensor=True) if dynamic else b.linear
+    )
 
     def peeping(gate: Value, index: int, cell: Value) -> Value:
         seen = peepholes and b.mul(cell, _split(b, peepholes, 3, 0)[index])
         return layer.gate(b, 0, gate if seen is None else b.add(gate, seen))
 
     def step(given: Value, hidden: Value, cell: Value) -> list[Value]:
-        i, f, g, o = _split(b, b.add(given, b.linear(hidden, recurrent)), 4)
+        i, f, g, o = _split(b, b.add(given, linear(hidden, recurrent)), 4)
         i = peeping(i, 0, cell)
         f = b.sub(1, i) if coupled else peeping(f, 2, cell)
         cell = b.add(b.mul(f, cell), b.mul(i, layer.gate(b, 1, g)))
         return [b.mul(peeping(o, 1, cell), layer.functions[2](cell)), cell]
 
-    return layer.scan(b, b.linear(x, weights, bias), start, step)
+    return layer.scan(b, linear(x, weights, bias), start, step)
 
 
 def gru(

@@ -201,7 +201,7 @@ def leaky_relu(b: Builder, x: Value, *, alpha: float = 0.01) -> Value:
     return b.leaky_relu(x, alpha=alpha)
 
 
-@lowers("ThresholdedRelu")
+@lowers("ThresholdedRelu", early=True)
 def thresholded_relu(b: Builder, x: Value, *, alpha: float = 1.0) -> Value:
     return b.select(b.less(alpha, x), x, 0)
 

@@ -152,7 +152,6 @@ def dynamic_mat_mul(
 def dynamic_lstm(
     b: Builder, x: Value, *inputs: Value, input_forget: int = 0, **shared: Any
 ) -> list[Value]:
-    """Computes with the weights' real values, and leaves the activations unquantized."""
     weights, recurrence, *others, w_scale, w_zero, r_scale, r_zero = inputs
 
     def real(stored: Value, scale: Value, zero: Value) -> Value:
@@ -163,7 +162,9 @@ def dynamic_lstm(
         return b.move_axis(b.mul(centred, scale), 1, 2)
 
     weights, recurrence = real(weights, w_scale, w_zero), real(recurrence, r_scale, r_zero)
-    return recurrent.lstm(b, x, weights, recurrence, *others, input_forget=input_forget, **shared)
+    return recurrent.lstm(
+        True, b, x, weights, recurrence, *others, input_forget=input_forget, **shared
+    )
 
 
 def _unpacked(packed: Array, rows: int, bits: int) -> Array:

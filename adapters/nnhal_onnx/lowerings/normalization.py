@@ -45,7 +45,7 @@ for _name, _apply in _SOFTMAXES.items():
     lowers(_name, since=13)(partial(_along_axis, _apply))
 
 
-def _moments(b: Builder, x: Value, axes: Sequence[int], keep_dims: bool) -> tuple[Value, Value]:
+def moments(b: Builder, x: Value, axes: Sequence[int], keep_dims: bool) -> tuple[Value, Value]:
     centred = b.sub(x, b.reduce_mean(x, axes=axes, keep_dims=True))
     mean, variance = (
         b.reduce_mean(y, axes=axes, keep_dims=keep_dims) for y in (x, b.mul(centred, centred))
@@ -75,7 +75,7 @@ def batch_norm(
     parameters = [b.shaped(b.to(p, wide), product(p.shape)) for p in (scale, bias, mean, variance)]
     running = []
     if training_mode:
-        batch = _moments(b, y, range(y.rank - 1), False)
+        batch = moments(b, y, range(y.rank - 1), False)
         for old, new in zip(parameters[2:], batch, strict=True):
             running.append(b.to(b.add(b.mul(old, momentum), b.mul(new, 1 - momentum)), mean.dtype))
         parameters[2:] = batch
@@ -127,7 +127,7 @@ def _trailing_norm(
     return reduce(b.add, parameters[1:], b.mul(y, parameters[0]))
 
 
-@lowers("LayerNormalization")
+@lowers("LayerNormalization", early=True)
 def layer_norm(
     b: Builder,
     x: Value,
@@ -143,7 +143,7 @@ def layer_norm(
     if not any(b.site.outputs[1:]):
         return [y]
     stashed = b.to(x, dtype_of(stash_type))
-    mean, variance = _moments(b, stashed, range(axis % x.rank, x.rank), True)
+    mean, variance = moments(b, stashed, range(axis % x.rank, x.rank), True)
     return [y, mean, b.rsqrt(b.add(variance, epsilon))]
 
 
@@ -157,16 +157,21 @@ def rms_norm(
     axis: int = -1,
     epsilon: float = 1e-5,
     stash_type: int = 1,
-) -> Value:
-    return _trailing_norm(b, partial(b.rms_norm, epsilon=epsilon), x, axis, scale)
+) -> list[Value]:
+    y = _trailing_norm(b, partial(b.rms_norm, epsilon=epsilon), x, axis, scale)
+    if not b.site.wants(1):
+        return [y]
+    stashed, axes = b.to(x, dtype_of(stash_type)), range(axis % x.rank, x.rank)
+    power = b.reduce_mean(b.mul(stashed, stashed), axes=axes, keep_dims=True)
+    return [y, b.rsqrt(b.add(power, epsilon))]
 
 
-@lowers("MeanVarianceNormalization")
+@lowers("MeanVarianceNormalization", since=9)
 def standardize(
     b: Builder, x: Value, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9
 ) -> Value:
     wide = b.to(x, np.result_type(x.dtype, np.float32))
-    mean, variance = _moments(b, wide, axes or range(x.rank), True)
+    mean, variance = moments(b, wide, axes or range(x.rank), True)
     return b.to(b.div(b.sub(wide, mean), b.add(b.sqrt(variance), epsilon)), x.dtype)
 
 

@@ -93,8 +93,8 @@ def _padded(
     return [reverse_sequence(b, y, lengths) if reverse else y, hidden, *others]
 
 
-@lowers("LSTM", forwards=run_layer)
 def lstm(
+    dynamic: bool,
     b: Builder,
     x: Value,
     weights: Value,
@@ -108,9 +108,12 @@ def lstm(
     input_forget: int = 0,
     **shared: Any,
 ) -> list[Value]:
-    step = partial(cells.lstm, coupled=bool(input_forget))
+    step = partial(cells.lstm, coupled=bool(input_forget), dynamic=dynamic)
     parameters, defaults = [weights, recurrent, bias, peepholes], ["sigmoid", "tanh", "tanh"]
     return run_layer(b, step, defaults, x, parameters, lengths, [hidden, cell], **shared)
+
+
+lowers("LSTM", forwards=run_layer)(partial(lstm, False))
 
 
 @lowers("GRU", forwards=run_layer)

@@ -1,7 +1,6 @@
 """Operators that rearrange all of their input."""
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any
 
 from nnhal import Symbol, Value
@@ -48,12 +47,19 @@ def squeeze(b: Builder, x: Value, axes: Value | None = None) -> Value:
     if axes is not None and b.length(axes):
         known = b.integers(axes)
         return b.shaped(x, *without(b, x.shape, axes)) if known is None else b.squeeze(x, *known)
-    x = b.shaped(x, *(size for size in x.shape if size != 1))
-    open_axes = [axis for axis, size in enumerate(x.shape) if not differ(size, 1)]
-    if not open_axes:
+    return _without_ones(b, b.shaped(x, *(size for size in x.shape if size != 1)), 0)
+
+
+def _without_ones(b: Builder, x: Value, first: int) -> Value:
+    """Each symbolic size from the axis `first` on may turn out to be 1, whatever the others are."""
+    axis = next((axis for axis in range(first, x.rank) if not differ(x.shape[axis], 1)), None)
+    if axis is None:
         return x
-    stays = reduce(b.bitwise_and, [b.not_equal(x.shape[axis], 1) for axis in open_axes])
-    raise Divergence(stays, lambda: [x], lambda: [b.squeeze(x, *open_axes)])
+    raise Divergence(
+        b.not_equal(x.shape[axis], 1),
+        lambda: [_without_ones(b, x, axis + 1)],
+        lambda: [_without_ones(b, b.squeeze(x, axis), axis)],
+    )
 
 
 @lowers("Unsqueeze")
