@@ -1,6 +1,6 @@
 """Damaged and unsupported files get a typed error that says what is wrong."""
 
-import contextlib
+import pickle
 import subprocess
 import sys
 
@@ -70,8 +70,13 @@ def test_damage_gives_a_model_or_one_of_our_errors(content, changes):
     damaged = bytearray(content)
     for position, byte in changes:
         damaged[position % len(damaged)] = byte
-    with contextlib.suppress(nnhal.Error):
-        assert nnhal.convert(damaged).outputs is not None
+    try:
+        model = nnhal.convert(damaged)
+    except (nnhal.InvalidModelError, nnhal.UnsupportedError):
+        assert damaged != content
+    else:
+        # Reading a model back checks all of it.
+        assert pickle.loads(pickle.dumps(model)).ops == model.ops
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """Quantized, dynamic-range and compressed operators against LiteRT's reference kernels."""
 
+import itertools
+
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
@@ -113,10 +115,29 @@ def cases_of(dtype):
     yield single("QUANTIZE", given(floats(60) * 4), out=y())
     yield single("DEQUANTIZE", x(60))
     yield single("GATHER", x(5, 3), given(i32([4, 0])), out=y(), options="Gather")
-    if dtype != np.int16:
-        yield single(
-            "RESIZE_BILINEAR", x(1, 3, 4, 2), i32([5, 9]), out=y(), options="ResizeBilinear"
-        )
+    for flags in ({}, {"alignCorners": True}, {"halfPixelCenters": True}):
+        for size in ([5, 9], [6, 1], [100, 70]):
+            image = x(1, 3, 4, 2)
+            yield single(
+                "RESIZE_BILINEAR", image, i32(size), out=y(), options="ResizeBilinear", **flags
+            )
+        size = given(i32([100, 70]))
+        yield single("RESIZE_BILINEAR", image, size, out=y(), options="ResizeBilinear", **flags)
+    for name in ("MAXIMUM", "MINIMUM"):
+        yield single(name, x(60), x(60), out=y())
+        yield single(name, x(60), x(60, scale=0.02, offset=5), out=y(0.1, 3))
+    yield single("SELECT_V2", given(floats(60) > 0), x(60), x(60, scale=0.02), out=y())
+    if dtype != np.uint8:
+        for name in ("EXP", "GELU", "LOG"):
+            yield single(name, x(3000), out=y(0.04, 9))
+        yield single("GELU", x(3000), out=y(0.03, -90), options="Gelu", approximate=True)
+        positive = x(3000, offset=0)
+        positive.data &= np.iinfo(dtype).max
+        yield single("RSQRT", positive, out=y(0.04, -128))
+    if dtype == np.int16:
+        for length, beta in ((9, 1.0), (9, 0.3), (700, 2.0)):
+            yield single("SOFTMAX", x(40, length), out=y(1 / 128), options="Softmax", beta=beta)
+    else:
         yield single("SOFTMAX", x(6, 9), out=y(1 / 256, -128), options="Softmax", beta=1.0)
         yield single("LOGISTIC", x(60), out=y(1 / 256, -128))
         yield single("TANH", x(60), out=y(1 / 128, 0))
@@ -151,6 +172,43 @@ def cases_of(dtype):
 def test_quantized_operator_is_within_one_step(case, device):
     content, feeds = case.build()
     assert_matches(content, [feeds], device, steps=int(case.name not in ("LESS", "ARG_MAX")))
+
+
+@pytest.mark.parametrize("scale", [2**-12, 3e-5, 2e-4, 1e-3])
+@pytest.mark.parametrize("name", ["LOGISTIC", "TANH"])
+def test_every_int16_is_squashed_to_within_one_step(name, scale, device):
+    x = given(np.arange(-(2**15), 2**15).astype(np.int16), scale)
+    content, feeds = single(name, x, out=result(np.int16, 2**-15)).build()
+    assert_matches(content, [feeds], device, steps=1)
+
+
+REQUANTIZED = [
+    *itertools.product([np.float16, np.float32], [np.int8, np.uint8, np.int16]),
+    *itertools.product([np.int8, np.uint8], [np.int8, np.uint8, np.int16]),
+    *itertools.product([np.int16], [np.int8, np.int16, np.int32]),
+    *itertools.product([np.int32], [np.int8, np.int16]),
+]
+
+
+@pytest.mark.parametrize(("source", "target"), REQUANTIZED)
+def test_quantize_takes_every_pair_of_types_that_litert_does(source, target, device):
+    def step(dtype):
+        return 1.7 / np.iinfo(dtype).max
+
+    if np.dtype(source).kind == "f":
+        x = given(floats(500).astype(source))
+    else:
+        point = 9 * (np.dtype(source).itemsize == 1)
+        x = quantized(500, scale=step(source) * 0.9, zero_point=point, dtype=source, role="input")
+    output = result(target, step(target), 3 * (np.dtype(target).itemsize == 1))
+    content, feeds = single("QUANTIZE", x, out=output).build()
+    assert_matches(content, [feeds], device, steps=int(np.int32 not in (source, target)))
+
+
+def test_quantize_saturates_an_int32_however_far_out_it_lies(device):
+    x = given(i32([-(2**31), -40000, 5, 40000, 2**31 - 1]), 1000.0)
+    content, feeds = single("QUANTIZE", x, out=result(np.int16, 1.0)).build()
+    assert compiled_on(device, content)(*feeds).tolist() == [-32768, -32768, 5000, 32767, 32767]
 
 
 def test_the_longest_dot_product_does_not_saturate(device):

@@ -9,6 +9,7 @@ from nnhal_tflite.lowering import (
     movement,
     recurrent,
     reduction,
+    resizing,
     spectra,
     windows,
 )
@@ -22,6 +23,7 @@ __all__ = [
     "movement",
     "recurrent",
     "reduction",
+    "resizing",
     "spectra",
     "windows",
 ]

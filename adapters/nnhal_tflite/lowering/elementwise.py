@@ -7,6 +7,9 @@ from functools import reduce
 import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
+from nnhal_tflite.file import tensors
+from nnhal_tflite.lowering import tabulated
+from nnhal_tflite.lowering.fixed_point import rescaled, saturated
 from nnhal_tflite.lowering.operation import Operation, converted, limited, lowers, require
 
 
@@ -37,9 +40,8 @@ _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "SQRT": Builder.sqrt,
     "SQUARE": _square,
     "TANH": Builder.tanh,
-    # The types in the file say all, and sparse constants are read as dense ones.
+    # Sparse constants are read as dense ones.
     "DENSIFY": lambda b, x: x,
-    "QUANTIZE": lambda b, x: x,
 }
 
 _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
@@ -74,12 +76,28 @@ _FUSED = {"ADD": Builder.add, "SUB": Builder.sub, "MUL": Builder.mul, "DIV": Bui
 
 @lowers(*_UNARY)
 def unary(op: Operation, x: Value) -> Value:
+    if op.name in ("EXP", "LOG", "RSQRT") and tabulated.applies(op):
+        return tabulated.function_of(op)
+    if op.name == "TANH" and tabulated.applies(op):
+        return tabulated.tanh(op)
+    if op.name == "LOG" and op.stored(0).quantization:
+        # LiteRT gives the lowest integer where there is no logarithm.
+        x = op.b.clamp(x, low=0)
     return _UNARY[op.name](op.b, x)
 
 
 @lowers(*_BINARY)
 def binary(op: Operation, x: Value, y: Value) -> Value:
+    if op.name in ("MAXIMUM", "MINIMUM"):
+        x, y = _candidates(op, {0: x, 1: y})
     return _BINARY[op.name](op.b, x, y)
+
+
+def _candidates(op: Operation, reals: dict[int, Value]) -> list[Value]:
+    """The inputs to choose among. LiteRT passes stored integers on, whatever their scales."""
+    grids = {op.stored(position).quantization for position in reals}
+    grids.add(tensors.narrow_quantization(op.outputs[0], op.output_dtype()))
+    return [*reals.values()] if len(grids) == 1 else [*map(op.raw, reals)]
 
 
 @lowers("ADD", options="Add")
@@ -102,6 +120,8 @@ def leaky_relu(op: Operation, x: Value) -> Value:
 
 @lowers("GELU", options="Gelu")
 def gelu(op: Operation, x: Value) -> Value:
+    if tabulated.applies(op):
+        return tabulated.function_of(op)
     return op.b.gelu(x, approximate=op.options.approximate)
 
 
@@ -109,7 +129,7 @@ def gelu(op: Operation, x: Value) -> Value:
 def select(op: Operation, condition: Value, x: Value, y: Value) -> Value:
     if op.name == "SELECT" and condition.rank == 1 and x.rank > 1:
         condition = op.b.unsqueeze(condition, *range(1, x.rank))
-    return op.b.select(condition, x, y)
+    return op.b.select(condition, *_candidates(op, {1: x, 2: y}))
 
 
 @lowers("BUCKETIZE", options="Bucketize")
@@ -118,6 +138,23 @@ def bucketize(op: Operation, x: Value) -> Value:
     column = b.unsqueeze(converted(b, x, dtype), -1)
     passed = b.bitwise_not(b.less(column, np.array(op.options.boundaries, dtype)))
     return b.reduce_sum(converted(b, passed, np.int32), axes=[-1])
+
+
+@lowers("QUANTIZE")
+def quantize(op: Operation, x: Value) -> Value:
+    """The output's type says all, unless a side is int32, which float32 cannot hold."""
+    b, stored, dtype = op.b, op.stored(0), op.output_dtype()
+    if stored.dtype.kind == "f" or np.int32 not in (stored.dtype, dtype):
+        return converted(b, x, np.float32) if x.dtype.kind == "f" else x
+    source, target = (tensors.quantization_of(t) for t in (op.tensor(0), op.outputs[0]))
+    if not (source and target) or (source.axis, target.axis) != (None, None):
+        raise UnsupportedError("each side needs exactly one scale where one of them is int32")
+    factor = min(source.scales[0] / target.scales[0], 2**31)
+    steps = b.sub(converted(b, op.raw(0), np.int64), source.zero_points[0])
+    # Whatever lies beyond this saturates anyway, and would overflow on its way.
+    reach = min(math.ceil(2**31 / factor), 2**31)
+    steps = rescaled(b, limited(b, steps, -reach, reach), factor)
+    return converted(b, saturated(b, b.add(steps, target.zero_points[0]), dtype.type), dtype)
 
 
 @lowers("DEQUANTIZE")

@@ -1,7 +1,7 @@
-"""The integer arithmetic of LiteRT's quantized LSTM, to the last bit.
+"""The integer arithmetic of LiteRT's quantized kernels, to the last bit.
 
-Its logistic function and tanh are gemmlowp's 16-bit approximations, which are off by several
-steps. They are tabulated here for every int16. `bits` is a format's count of integer bits.
+Its LSTM's logistic function and tanh are gemmlowp's 16-bit approximations, which are off by
+several steps. They are tabulated here for every int16. `bits` is a format's count of integer bits.
 """
 
 import math
@@ -15,7 +15,7 @@ from nnhal.adapter import Array
 
 ONE = 2**15 - 1
 # In the order of their bit patterns, so that a negative number finds its entry from the end.
-_EVERY_INT16 = np.arange(2**16).astype(np.int16).astype(np.int64)
+EVERY_INT16 = np.arange(2**16).astype(np.int16).astype(np.int64)
 
 
 def saturated(b: Builder, x: Value, dtype: type[np.integer]) -> Value:
@@ -31,19 +31,31 @@ def shifted(b: Builder, x: Value, places: Array | int) -> Value:
     return b.shift_right(b.add(b.add(x, below_zero), (1 << counts) >> 1), counts)
 
 
-def rescaled(b: Builder, x: Value, factors: npt.ArrayLike) -> Value:
-    """int64 `x * factors`, rounded twice: after the 31-bit mantissa, and after the exponent."""
+def _multipliers(factors: npt.ArrayLike) -> tuple[Array, Array]:
+    """Each factor as a 31-bit mantissa, with any shift to the left in it, and one to the right."""
     fractions, exponents = np.frexp(np.asarray(factors, np.float64))
     mantissas = np.rint(fractions * 2**31).astype(np.int64) << np.maximum(exponents, 0)
-    high = b.shift_right(b.add(b.mul(x, mantissas), 2**30), 31)
-    return shifted(b, high, np.clip(-exponents, 0, 62))
+    return mantissas, np.clip(-exponents, 0, 62)
+
+
+def rescaled(b: Builder, x: Value, factors: npt.ArrayLike) -> Value:
+    """int64 `x * factors`, rounded twice: after the 31-bit mantissa, and after the exponent."""
+    mantissas, places = _multipliers(factors)
+    return shifted(b, b.shift_right(b.add(b.mul(x, mantissas), 2**30), 31), places)
+
+
+def rescaled_numbers(x: Array, factor: float) -> Array:
+    """As `rescaled`, for an array."""
+    mantissa, places = _multipliers(factor)
+    high = (x * mantissa + 2**30) >> 31
+    return _halved(high, int(places)) if places else high
 
 
 @cache
 def logistic_table() -> Array:
     """For arguments with 3 integer bits."""
-    positive = _limited(_twice_reciprocal(_decay(-np.abs(_EVERY_INT16), 3)) * 2)
-    table = np.where(_EVERY_INT16 > 0, positive, ONE - positive)
+    positive = _limited(_twice_reciprocal(_decay(-np.abs(EVERY_INT16), 3)) * 2)
+    table = np.where(EVERY_INT16 > 0, positive, ONE - positive)
     table[0] = 2**14
     return table.astype(np.int16)
 
@@ -51,8 +63,8 @@ def logistic_table() -> Array:
 @cache
 def tanh_table(bits: int) -> Array:
     # One more integer bit doubles the argument.
-    magnitude = (_twice_reciprocal(_decay(-np.abs(_EVERY_INT16), bits + 1)) - 2**13) * 4
-    return np.asarray(_limited(magnitude) * np.sign(_EVERY_INT16), np.int16)
+    magnitude = (_twice_reciprocal(_decay(-np.abs(EVERY_INT16), bits + 1)) - 2**13) * 4
+    return np.asarray(_limited(magnitude) * np.sign(EVERY_INT16), np.int16)
 
 
 def _fixed(number: float, bits: int = 0) -> int:

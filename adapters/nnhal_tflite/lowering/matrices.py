@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal_tflite.lowering import hybrid
+from nnhal_tflite.lowering import hybrid, tabulated
 from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
 
 
@@ -48,6 +48,8 @@ def batch_matmul(op: Operation, x: Value, y: Value) -> Value:
 @lowers("SOFTMAX", options="Softmax")
 def softmax(op: Operation, x: Value) -> Value:
     beta = float(op.options.beta)
+    if tabulated.applies(op):
+        return tabulated.softmax(op, beta)
     return op.b.softmax(x if beta == 1 else op.b.mul(x, beta), axis=-1)
 
 

@@ -3,14 +3,15 @@
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import NO_MAPPING, Refusals, limits
+from nnhal.adapter import NO_MAPPING, Refusals, limits, rounding_once
 from nnhal_tflite.file import tensors
 from nnhal_tflite.file.reader import option_fields
 from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
@@ -155,8 +156,10 @@ class Translator:
                 for part in ("real", "imaginary")
             )
             results: list[Item] = [Complex(*pair) for pair in zip(real, imaginary, strict=True)]
-        else:
+        elif operator.is_custom or operator.subgraphs or any(variables):
             results = _invoke(op, lowering, inputs)
+        else:
+            results = [*rounding_once(self.b, partial(_invoke_on, op, lowering), inputs)]
         require(
             len(results) == len(operator.outputs),
             f"it gives {len(results)} outputs, but the file lists {len(operator.outputs)}",
@@ -232,6 +235,10 @@ def _invoke(op: Operation, lowering: Lowering, inputs: Sequence[Item | None]) ->
         inputs = [op.real(item) if isinstance(item, Value) else None for item in inputs]
     results = lowering.function(op, *inputs)
     return list(results) if isinstance(results, Sequence) else [results]
+
+
+def _invoke_on(op: Operation, lowering: Lowering, inputs: Sequence[Item | None]) -> list[Any]:
+    return _invoke(replace(op, inputs=inputs), lowering, inputs)
 
 
 def _copied_quantization(inputs: Sequence[Item | None]) -> Quantization | None:

@@ -1,16 +1,14 @@
-"""Convolution, pooling and resizing."""
+"""Convolution and pooling."""
 
 import struct
 from collections.abc import Sequence
-from typing import Any, Literal
-
-import numpy as np
+from typing import Any
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, Shape, same_padding
 from nnhal_tflite.file.schema import PADDINGS
 from nnhal_tflite.lowering import hybrid
-from nnhal_tflite.lowering.operation import Operation, choice, converted, lowers, require
+from nnhal_tflite.lowering.operation import Operation, choice, lowers, require
 
 
 def _steps(op: Operation, pattern: str, count: int) -> list[int]:
@@ -124,23 +122,3 @@ def pool(op: Operation, x: Value) -> Value:
         return op.activated(b.sqrt(b.average_pool(b.mul(x, x), window=window, **geometry)))
     method = b.max_pool if op.name == "MAX_POOL_2D" else b.average_pool
     return op.activated(method(x, window=window, **geometry))
-
-
-@lowers("RESIZE_BILINEAR", options="ResizeBilinear", copies=True)
-@lowers("RESIZE_NEAREST_NEIGHBOR", options="ResizeNearestNeighbor", copies=True)
-def resize(op: Operation, x: Value, size: Value) -> Value:
-    b, options, nearest = op.b, op.options, op.name == "RESIZE_NEAREST_NEIGHBOR"
-    if options.align_corners and options.half_pixel_centers:
-        raise UnsupportedError("align_corners with half_pixel_centers is not supported")
-    coordinates: Literal["half_pixel", "align_corners", "asymmetric"] = "asymmetric"
-    if options.align_corners or options.half_pixel_centers:
-        coordinates = "align_corners" if options.align_corners else "half_pixel"
-    exact = x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, np.float32)
-    resized = b.resize(
-        converted(b, x, exact),
-        shape=b.dims(size, min=1),
-        mode="nearest" if nearest else "linear",
-        coordinates=coordinates,
-        rounding="floor" if coordinates == "asymmetric" else "half_up",
-    )
-    return resized if x.dtype == exact else b.cast(b.round(resized), dtype=x.dtype)
