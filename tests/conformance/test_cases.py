@@ -1,10 +1,10 @@
-import contextlib
 import dataclasses
+import random
 from collections import defaultdict
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import nnhal
@@ -38,18 +38,20 @@ def test_a_case_is_valid_and_follows_from_its_seed_alone(spec, seed):
     assert spec.draw(seed, choices)[0].digest() == case.digest()
 
 
-@settings(max_examples=300)
-@given(
-    st.sampled_from([spec for spec in ALL if spec.single and spec.theme != "huge"]),
-    st.randoms(use_true_random=False),
-)
-def test_lower_choices_give_a_valid_case_or_none(spec, random):
-    choices = spec.draw(0)[1]
-    for _ in range(2 * bool(choices)):
-        position = random.randrange(len(choices))
-        choices[position] = random.randint(0, choices[position])
-    with contextlib.suppress(nnhal.InvalidModelError):
-        validate(spec.draw(0, choices)[0].graph)
+def test_lower_choices_give_a_valid_case_or_none():
+    dice, lowered = random.Random(0), 0
+    for spec in dice.sample([spec for spec in ALL if spec.single and spec.theme != "huge"], 300):
+        first, choices = spec.draw(0)
+        for _ in range(2 * bool(choices)):
+            position = dice.randrange(len(choices))
+            choices[position] = dice.randint(0, choices[position])
+        try:
+            case, _ = spec.draw(0, choices)
+        except nnhal.InvalidModelError:
+            continue
+        validate(case.graph)
+        lowered += case.digest() != first.digest()
+    assert lowered >= 100
 
 
 def test_another_seed_gives_other_cases():

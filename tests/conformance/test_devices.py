@@ -3,6 +3,7 @@ import json
 import pytest
 
 from nnhal.cli.main import main
+from nnhal.driver import OpenDevice
 from tests.mutants.hunt import catch, mutants
 
 PROFILES = "core,vision,transformer,quantized"
@@ -26,9 +27,9 @@ def test_cpu_passes_a_quick_run(capfd, tmp_path):
 @pytest.mark.parametrize("isa", ["avx512", "avx2", "scalar"])
 def test_cpu_passes_a_full_run_on_each_instruction_set(isa, capfd, tmp_path, monkeypatch):
     monkeypatch.setenv("NNHAL_CPU_ISA", isa)
-    if main(["conform", "--device", "cpu", "--case", "Neg/int8/0"]) == 2:
-        pytest.skip(capfd.readouterr().err)
-    capfd.readouterr()
+    # The variable is only an upper limit.
+    if isa not in OpenDevice("cpu").traits().fingerprint:
+        pytest.skip(f"this processor has no {isa}")
     assert conform(capfd, tmp_path, "--device", "cpu", "--profile", PROFILES)["passed"] > 20_000
 
 

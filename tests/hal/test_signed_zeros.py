@@ -27,7 +27,7 @@ def joined(b, x, zero):
     return b.concat(np.float32([zero]), x, axis=0)
 
 
-def same_bits(found, zero):
+def assert_begins_with(found, zero):
     assert found.tobytes() == np.float32([zero, *X]).tobytes()
 
 
@@ -54,15 +54,15 @@ def test_both_zeros_in_one_model_stay_apart_through_its_file(spell, name, tmp_pa
     model.save(tmp_path / "zeros.nnhal")
     for source in (model, tmp_path / "zeros.nnhal"):
         plus, minus = nnhal.compile(source, options=on(name))(X)
-        same_bits(plus, 0.0)
-        same_bits(minus, -0.0)
+        assert_begins_with(plus, 0.0)
+        assert_begins_with(minus, -0.0)
 
 
 @pytest.mark.parametrize("spell", [padded, joined])
 def test_a_cache_keeps_models_apart_that_differ_in_the_sign_of_a_zero(spell, tmp_path):
     for zero in (0.0, -0.0, 0.0):
         model = model_of(lambda b, x, zero=zero: spell(b, x, zero), x=[2])
-        same_bits(nnhal.compile(model, options=on("cpu", cache_dir=tmp_path))(X), zero)
+        assert_begins_with(nnhal.compile(model, options=on("cpu", cache_dir=tmp_path))(X), zero)
 
 
 def test_a_convolution_takes_over_only_padding_of_positive_zeros(device):

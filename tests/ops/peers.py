@@ -47,8 +47,11 @@ def check_peer(name, run, deviations, themes=None):
         case = narrowed(drawn, deviations)
         try:
             expected = expect(case, deviations)
+        except nnhal.InvalidArgumentError:
+            continue
+        try:
             results = run(case.graph.nodes[0], operands(case))
-        except (Inexpressible, nnhal.InvalidArgumentError):
+        except Inexpressible:
             continue
         places = map(case.graph.nodes[0].outputs.index, case.graph.outputs)
         for got, wanted in zip([results[i] for i in places], expected, strict=True):

@@ -1,5 +1,6 @@
 """Small models, and ways to run them."""
 
+import re
 import subprocess
 import sys
 
@@ -10,12 +11,16 @@ import nnhal
 from nnhal.driver import OpenDevice
 
 DRIVERS = ("onnxruntime", "openvino", "opencl")
+_ABSENT = "No module named '(onnxruntime|openvino|pyopencl)'|there is no (OpenCL|device)"
 
 
 def require(name):
     try:
         return OpenDevice(name).info.name
     except nnhal.DeviceUnavailableError as error:
+        # A driver that is broken is unavailable too, and that must fail.
+        if not re.search(_ABSENT, str(error)):
+            raise
         pytest.skip(str(error))
 
 
