@@ -3,6 +3,11 @@ VENV ?= .venv
 PYTHON ?= python3
 BIN := $(VENV)/bin
 READY := $(VENV)/.nnhal-installed
+DEMO_READY := $(VENV)/.nnhal-installed-for-demo
+FLOORS := build/floors
+# The others exercise C, or libraries that `make test` has at their oldest already.
+FLOOR_TESTS := $(addprefix tests/,abi conformance custom hal isolation onnx_adapter recording \
+	tensorflow_adapter tflite_adapter vendor_drivers)
 C_SOURCES := $(shell find hal drivers tests benchmarks examples fuzz -name '*.[ch]')
 DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
@@ -11,7 +16,7 @@ ARGS ?=
 # The set-up compiles no bytecode, and the tests start many processes that would each do it again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: help setup demo test test-slow test-arm test-avx512 lint format bench conform mutants coverage docs abi
+.PHONY: help setup demo test test-slow test-floors test-arm test-avx512 lint format bench conform mutants coverage docs abi
 .PHONY: sanitized-build sanitize fuzz fuzz-quick stress
 
 help: ## list the targets
@@ -20,11 +25,16 @@ help: ## list the targets
 $(READY): pyproject.toml CMakeLists.txt $(C_SOURCES)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
+	touch $@ $(DEMO_READY)
+
+$(DEMO_READY): pyproject.toml CMakeLists.txt $(C_SOURCES)
+	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --no-compile --editable '.[demo]'
 	touch $@
 
 setup: $(READY) ## install nnhal and its development tools, and build the cpu driver
 
-demo: $(READY) ## compile a PyTorch and a Keras network, check them, show the speed-up
+demo: $(DEMO_READY) ## compile a PyTorch and a Keras network, check them, show the speed-up
 	$(BIN)/python examples/demo.py
 
 test: $(READY) ## run the tests
@@ -32,6 +42,16 @@ test: $(READY) ## run the tests
 
 test-slow: $(READY) ## run the long tests, which download pretrained models
 	$(BIN)/python -m pytest -m slow $(ARGS)
+
+# PyTorch comes through pip, whose settings may offer its small CPU build. uv does not read them.
+test-floors: ## test with the oldest release of each library that pyproject.toml allows
+	test -x $(FLOORS)/bin/python || $(PYTHON) -m venv $(FLOORS)
+	$(FLOORS)/bin/python tools/floors.py > $(FLOORS)/requirements.txt
+	$(FLOORS)/bin/pip install --quiet --no-compile --no-deps uv $$(grep ^torch= $(FLOORS)/requirements.txt)
+	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) --requirements $(FLOORS)/requirements.txt
+	$(FLOORS)/bin/pip install --quiet --no-compile --no-deps --no-build-isolation --editable . \
+		--config-settings build-dir=$(FLOORS)-cmake
+	$(FLOORS)/bin/python -m pytest $(or $(ARGS),$(FLOOR_TESTS))
 
 test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; needs libsimde-dev
 	cmake -S . -B build/avx512 -DNNHAL_EMULATE_AVX512=ON
