@@ -10,53 +10,51 @@ from pathlib import Path
 import nnhal
 from nnhal import files
 from nnhal_conformance.cases.catalog import Spec
+from nnhal_conformance.config import SuiteConfig
 from nnhal_conformance.reports import terminal
 from nnhal_conformance.reports.junit import junit
 from nnhal_conformance.reports.page import page
 from nnhal_conformance.reports.report import Report
 from nnhal_conformance.reports.summary import Summary
-from nnhal_conformance.request import Request
 from nnhal_conformance.running import saving
 from nnhal_conformance.running.results import Result
+from nnhal_conformance.running.runner import Runner
 from nnhal_conformance.running.session import Session
-from nnhal_conformance.running.supervisor import Supervisor
 
 
 def conform(args: argparse.Namespace) -> int:
-    request = Request(vars(args))
-    specs = request.specs()
+    config = SuiteConfig(vars(args))
+    specs = config.specs()
     if args.list:
         print("\n".join(map(str, specs)))
         return 0
     devices = [name for names in args.device for name in names.split(",")]
-    _check(args, request, devices)
+    _check(args, config, devices)
     reports = []
     with ExitStack() as stack:
         # A device that is absent shows before another has taken minutes.
-        targets = map(request.target, devices)
-        supervisors = [stack.enter_context(Supervisor(t, args.timeout)) for t in targets]
-        for supervisor in supervisors:
-            start, target = time.monotonic(), supervisor.target
+        targets = map(config.target, devices)
+        runners = [stack.enter_context(Runner(t, args.timeout)) for t in targets]
+        for runner in runners:
+            start, target = time.monotonic(), runner.target
             if args.repeat:
-                results = list(_repeat(supervisor, args.repeat))
+                results = list(_repeat(runner, args.repeat))
             else:
-                stream = Session(supervisor, args.failures).run(specs)
+                stream = Session(runner, args.failures).run(specs)
                 results = list(terminal.with_progress(stream, len(specs), target.device))
-            supervisor.close()
+            runner.close()
             seconds = time.monotonic() - start
-            reports.append(
-                Report(target, supervisor.facts, Summary(results), request.profiles, seconds)
-            )
+            reports.append(Report(target, runner.facts, Summary(results), config.profiles, seconds))
             if not args.json:
-                terminal.show(reports[-1], profiles=not (request.selective or args.repeat))
+                terminal.show(reports[-1], profiles=not (config.selective or args.repeat))
     _publish(args, reports)
     return int(any(report.shortfalls for report in reports))
 
 
-def _check(args: argparse.Namespace, request: Request, devices: list[str]) -> None:
+def _check(args: argparse.Namespace, config: SuiteConfig, devices: list[str]) -> None:
     if not devices:
         raise nnhal.InvalidArgumentError("name a device with --device; `nnhal devices` lists them")
-    if args.certificate and (args.repeat or not request.full or len(devices) > 1):
+    if args.certificate and (args.repeat or not config.full or len(devices) > 1):
         raise nnhal.InvalidArgumentError(
             "only a full run on one device yields a certificate: "
             "leave out --quick, --op, --dtype, --case and --repeat"
@@ -65,11 +63,11 @@ def _check(args: argparse.Namespace, request: Request, devices: list[str]) -> No
     files.check_outputs(args.junit, args.html, args.certificate)
 
 
-def _repeat(supervisor: Supervisor, folder: Path) -> Iterator[tuple[Spec, Result]]:
+def _repeat(runner: Runner, folder: Path) -> Iterator[tuple[Spec, Result]]:
     spec, case = saving.load(folder)
-    result = supervisor.run_one(case)
+    result = runner.run_one(case)
     result.graph = case.describe()
-    result.command = saving.command(supervisor.target, "--repeat", str(folder))
+    result.command = saving.command(runner.target, "--repeat", str(folder))
     yield spec, result
 
 

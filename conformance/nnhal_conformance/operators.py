@@ -12,8 +12,8 @@ from nnhal.driver import Array, Deviation, Graph, Node, OpenDevice, Value, evalu
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.cases.narrowing import narrowed
-from nnhal_conformance.judging.comparison import Fault, compare
-from nnhal_conformance.judging.expectation import expect
+from nnhal_conformance.verification.comparison import Fault, compare
+from nnhal_conformance.verification.expectation import expect
 
 __all__ = ["check_case", "check_declarations", "check_decomposition", "devices_with_kernels"]
 

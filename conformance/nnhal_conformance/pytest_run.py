@@ -9,12 +9,12 @@ import pytest
 
 import nnhal
 from nnhal_conformance.cases.catalog import Spec
+from nnhal_conformance.config import SuiteConfig
 from nnhal_conformance.reports.report import printable
 from nnhal_conformance.reports.summary import Summary
-from nnhal_conformance.request import Request
 from nnhal_conformance.running.results import Result
+from nnhal_conformance.running.runner import Runner
 from nnhal_conformance.running.session import Session
-from nnhal_conformance.running.supervisor import Supervisor
 
 _RESULT = pytest.StashKey[tuple[Spec, Result]]()
 
@@ -26,17 +26,17 @@ class PytestRun:
         self._results: list[tuple[Spec, Result]] = []
         self._shortfalls: list[str] = []
         try:
-            self._request = Request(self._flags)
-            self._specs = self._request.specs()
-            target = self._request.target(self._flags["device"])
-            self._supervisor = Supervisor(target, self._flags["timeout"])
+            self._suite = SuiteConfig(self._flags)
+            self._specs = self._suite.specs()
+            target = self._suite.target(self._flags["device"])
+            self._runner = Runner(target, self._flags["timeout"])
         except nnhal.Error as error:
             raise pytest.UsageError(str(error)) from None
-        config.add_cleanup(self._supervisor.close)
-        self._session = Session(self._supervisor, self._flags["failures"])
+        config.add_cleanup(self._runner.close)
+        self._session = Session(self._runner, self._flags["failures"])
 
     def pytest_report_header(self) -> str:
-        facts = self._supervisor.facts
+        facts = self._runner.facts
         deviations = ", ".join(facts.deviations("exact")) or "none"
         return printable(
             f"nnhal: {facts.device.name}, seed {self._flags['seed']}, deviations: {deviations}"
@@ -74,16 +74,16 @@ class PytestRun:
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(session.config, "workerinput") or session.config.option.collectonly:
             return
-        self._shortfalls = Summary(self._results).shortfalls(self._request.profiles)
+        self._shortfalls = Summary(self._results).shortfalls(self._suite.profiles)
         if self._shortfalls and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         summary = Summary(self._results)
-        for name in self._request.profiles:
-            for standing, cells in summary.profile(name).items():
-                if standing != "passed":
-                    terminalreporter.line(f"nnhal profile {name}, {standing}: {' '.join(cells)}")
+        for name in self._suite.profiles:
+            for status, cells in summary.profile(name).items():
+                if status != "passed":
+                    terminalreporter.line(f"nnhal profile {name}, {status}: {' '.join(cells)}")
         if self._shortfalls:
             terminalreporter.line(f"nnhal: {'; '.join(self._shortfalls)}", red=True)
 
@@ -95,7 +95,7 @@ def _packed(result: Result) -> dict[str, Any]:
         "breach": result.breach,
         "types": sorted(result.types),
         "blamed": sorted(result.blamed),
-        "parts": None if result.parts is None else sorted(result.parts),
+        "decomposition": None if result.decomposition is None else sorted(result.decomposition),
     }
 
 
@@ -103,5 +103,5 @@ def _unpacked(fields: dict[str, Any]) -> Result:
     def cells(pairs: Any) -> Any:
         return None if pairs is None else frozenset(map(tuple, pairs))
 
-    sets = {name: cells(fields[name]) for name in ("blamed", "parts")}
+    sets = {name: cells(fields[name]) for name in ("blamed", "decomposition")}
     return Result(**{**fields, **sets, "types": frozenset(fields["types"])})

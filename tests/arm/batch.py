@@ -10,8 +10,8 @@ import numpy as np
 
 import nnhal
 from nnhal.driver import Deviation, OpenDevice, Settings
-from nnhal_conformance.judging.comparison import Fault, compare
-from nnhal_conformance.judging.expectation import expect
+from nnhal_conformance.verification.comparison import Fault, compare
+from nnhal_conformance.verification.expectation import expect
 from tests.arm import toolchain
 
 _EXECUTION = re.compile(r"^call \d+, execute: (.*)$", re.MULTILINE)
@@ -32,7 +32,7 @@ def record(specs, seed, folder):
     recorded = []
     for spec in specs:
         case, _ = spec.draw(seed)
-        settings = Settings(case.manner.precision, case.manner.threads)
+        settings = Settings(case.settings.precision, case.settings.threads)
         if any(OpenDevice("cpu", settings).support(case.graph)):
             continue
         if not recorded:

@@ -4,7 +4,7 @@ import pytest
 
 from nnhal.cli.main import main
 from nnhal.driver import register, unregister
-from nnhal_conformance.running.examiner import Examiner
+from nnhal_conformance.running.checker import Checker
 from nnhal_conformance.running.results import Target
 
 
@@ -15,8 +15,8 @@ def examine():
     def run(driver, specs):
         register(driver)
         try:
-            examiner = Examiner(Target(driver.name))
-            return [(spec, examiner.examine(spec.draw(0)[0])) for spec in specs]
+            checker = Checker(Target(driver.name))
+            return [(spec, checker.check(spec.draw(0)[0])) for spec in specs]
         finally:
             unregister(driver.name)
 

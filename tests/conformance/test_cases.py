@@ -82,7 +82,7 @@ def test_the_cases_of_an_operator_reach_the_corners():
     assert any(x.shape != y.shape for x, y in operands) and any(x is y for x, y in operands)
     assert {y.data is None for _, y in operands} == {True, False}
     assert any(np.isnan(x).any() and np.isinf(x).any() for case in cases for x in case.inputs)
-    assert {case.manner.precision for case in cases} == {"exact", "relaxed"}
+    assert {case.settings.precision for case in cases} == {"exact", "relaxed"}
 
 
 def test_profiles_name_only_what_has_cases():

@@ -89,7 +89,7 @@ def test_devices_stand_side_by_side_and_an_unmet_profile_fails(tmp_path, capfd):
 
 
 @pytest.mark.parametrize(
-    ("driver", "cell", "standing"),
+    ("driver", "cell", "status"),
     [
         (drivers.Sound, "Softmax", "passed"),
         (drivers.CoreOnly, "Softmax", "decomposed"),
@@ -98,10 +98,10 @@ def test_devices_stand_side_by_side_and_an_unmet_profile_fails(tmp_path, capfd):
         (drivers.SmallOnly, "Exp", "refused"),
     ],
 )
-def test_a_refused_composite_counts_only_if_its_parts_passed(driver, cell, standing, examine):
+def test_a_refused_composite_counts_only_if_its_parts_passed(driver, cell, status, examine):
     names = ["Softmax", "Exp", "Sub", "Div", "ReduceMax", "ReduceSum"]
     results = examine(driver(), [s for s in select(True, names, ["float32"]) if s.index < 6])
-    assert Summary(results).standing((cell, "float32")) == standing
+    assert Summary(results).status((cell, "float32")) == status
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from nnhal_conformance.cases.blocks import BLOCKS
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import CHECKS, GRAPH, select
 from nnhal_conformance.cases.graphs import driver_operators
-from nnhal_conformance.judging.comparison import Fault, compare
-from nnhal_conformance.judging.expectation import expect
+from nnhal_conformance.verification.comparison import Fault, compare
+from nnhal_conformance.verification.expectation import expect
 from tests.conformance import drivers
 
 ALL = [spec for spec in select() if spec.mode not in CHECKS and spec.theme != "huge"]

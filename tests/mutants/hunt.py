@@ -9,7 +9,7 @@ from pathlib import Path
 
 from nnhal_conformance.cases.catalog import CHECKS, catalog
 from nnhal_conformance.running.results import Target
-from nnhal_conformance.running.supervisor import Supervisor
+from nnhal_conformance.running.runner import Runner
 from tests.mutants.base import Mutant
 
 TIMEOUT = 20
@@ -62,8 +62,8 @@ def catch(mutant, seed=0, most=None):
     """The first case that the mutant fails, its result, and how many ran. None if it fails none."""
     specs = _in_order(mutant)[:most]
     with (
-        Supervisor(Target(mutant.name, source(mutant), seed=seed), TIMEOUT) as supervisor,
-        closing(supervisor.run(specs)) as results,
+        Runner(Target(mutant.name, source(mutant), seed=seed), TIMEOUT) as runner,
+        closing(runner.run(specs)) as results,
     ):
         for count, (spec, result) in enumerate(zip(specs, results, strict=True), start=1):
             if result.faulty:

@@ -7,8 +7,8 @@ from nnhal.driver import OpenDevice, graph_of
 from nnhal_conformance.cases.catalog import select
 from nnhal_conformance.cases.graphs import driver_operators
 from nnhal_conformance.cases.narrowing import narrowed
-from nnhal_conformance.judging.comparison import Fault, compare
-from nnhal_conformance.judging.expectation import expect
+from nnhal_conformance.verification.comparison import Fault, compare
+from nnhal_conformance.verification.expectation import expect
 
 NAMES = [op.name for op in driver_operators()]
 # The frameworks have no operators quite like these. The adapters' tests hold the dynamic ones to

@@ -3,8 +3,8 @@ import pytest
 import nnhal
 from nnhal import ops
 from nnhal.driver import Deviation, decompose, evaluate
-from nnhal_conformance.judging.comparison import Fault, compare
-from nnhal_conformance.judging.expectation import expect
+from nnhal_conformance.verification.comparison import Fault, compare
+from nnhal_conformance.verification.expectation import expect
 from tests.ops.peers import NAMES, cases_of
 
 COMPOSITES = [name for name in NAMES if issubclass(ops.OPERATORS[name], ops.Composite)]

@@ -16,7 +16,7 @@ Precision = Literal["exact", "relaxed"]
 
 
 @dataclass(frozen=True)
-class Manner:
+class RunSettings:
     """How a case is run. `check` names a check of the contract to make beside that of results."""
 
     precision: Precision = "exact"
@@ -34,7 +34,7 @@ class Case:
 
     graph: Graph
     inputs: tuple[Array, ...]
-    manner: Manner = Manner()
+    settings: RunSettings = RunSettings()
     usual: bool = True
 
     @property
@@ -70,7 +70,7 @@ class Case:
 
     def digest(self) -> bytes:
         """Equal for cases that ask the same of a device."""
-        text = f"{self.describe()} {self.manner.precision} {self.manner.check}"
+        text = f"{self.describe()} {self.settings.precision} {self.settings.check}"
         digest = hashlib.sha1(text.encode(), usedforsecurity=False)
         for array in (*self.inputs, *(x.data for x in self.values if x.data is not None)):
             digest.update(array.reshape(-1)[:1024].tobytes())

@@ -14,7 +14,7 @@ import nnhal
 from nnhal import ops
 from nnhal.ops import Draw
 from nnhal_conformance.cases.blocks import BLOCKS, block
-from nnhal_conformance.cases.case import Case, Manner
+from nnhal_conformance.cases.case import Case, RunSettings
 from nnhal_conformance.cases.graphs import driver_operators, random_graph
 from nnhal_conformance.cases.net import Net
 
@@ -128,7 +128,7 @@ class Spec:
         draw = Draw(self.type, theme, f"{self} {seed} {attempt}", turn, replay)
         with np.errstate(all="ignore"):
             case = self._build(draw)
-        return replace(case, manner=self._manner(seed, draw.large)), draw.made
+        return replace(case, settings=self._settings(seed, draw.large)), draw.made
 
     def _build(self, draw: Draw) -> Case:
         if not self.single:
@@ -137,9 +137,9 @@ class Spec:
         net.add(net.node(ops.find(self.subject).cases(draw)))
         return net.case()
 
-    def _manner(self, seed: int, large: bool) -> Manner:
+    def _settings(self, seed: int, large: bool) -> RunSettings:
         dice = random.Random(f"{self} {seed}")
-        return Manner(
+        return RunSettings(
             "relaxed" if self.mode == RELAXED else "exact",
             dice.choice((1, 2, 3, 4) if large else (1, 1, 1, 1, 1, 1, 2, 3)),
             self.mode if self.mode in CHECKS else None,

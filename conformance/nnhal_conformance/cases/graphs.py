@@ -11,7 +11,7 @@ from nnhal.driver import Array, Node, element_type
 from nnhal.ops import Draw, Operand
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.net import Net
-from nnhal_conformance.judging.bounds import assess, is_exact
+from nnhal_conformance.verification.bounds import assess, is_exact
 
 # What drivers fuse, or compute in place, comes up most often.
 _FAVOURED: tuple[type[ops.Operator], ...] = (

@@ -13,7 +13,7 @@ from nnhal import ops
 from nnhal.driver import Array, Graph, Node, TensorType, Value, evaluate
 from nnhal.ops import Draw, Operand, Sample
 from nnhal_conformance.cases.case import Case, constant
-from nnhal_conformance.judging.bounds import FLOAT32, assess, is_exact
+from nnhal_conformance.verification.bounds import FLOAT32, assess, is_exact
 
 _MOST_ELEMENTS = 2**22
 

@@ -9,14 +9,14 @@ import nnhal
 from nnhal.driver import element_type
 from nnhal_conformance.arguments import FLAGS, options_for
 from nnhal_conformance.cases.catalog import GRAPH, Spec
+from nnhal_conformance.replay.config import ReplayConfig
 from nnhal_conformance.replay.locating import Finding
 from nnhal_conformance.replay.recording import Recording
 from nnhal_conformance.replay.report import Divergence, Report
-from nnhal_conformance.replay.request import Request
 from nnhal_conformance.replay.session import Session
 from nnhal_conformance.running import saving
 from nnhal_conformance.running.results import Target
-from nnhal_conformance.running.supervisor import Supervisor
+from nnhal_conformance.running.runner import Runner
 
 
 def _threads(text: str) -> int:
@@ -50,7 +50,7 @@ class ReplayCommand:
             "--fallback",
             action=argparse.BooleanOptionalAction,
             default=True,
-            help="give cpu what the device refuses even in parts (default: on)",
+            help="give cpu what the device refuses even decomposed (default: on)",
         )
         add("--precision", type=str.lower, choices=["exact", "relaxed"], help="default: recorded")
         add("--threads", type=_threads, metavar="N", help="default: recorded")
@@ -63,36 +63,36 @@ class ReplayCommand:
                 raise nnhal.InvalidArgumentError(
                     f"--driver-option {key} is not for the driver of '{args.device}'"
                 )
-        request = Request(
+        config = ReplayConfig(
             args.folder, args.device, options, args.precision, args.threads, args.fallback
         )
-        _spare_the_recording(request)
+        _spare_the_recording(config)
         setup = next((c.settings for c in recording.calls.values() if c.settings), None)
-        target = Target(args.device, args.driver, request.driver_options(setup))
-        with Supervisor(target, args.timeout) as supervisor:
-            session = Session(recording, request, supervisor, _show)
+        target = Target(args.device, args.driver, config.driver_options(setup))
+        with Runner(target, args.timeout) as runner:
+            session = Session(recording, config, runner, _show)
             played = list(session.replay(bool(args.compare)))
             located = session.locate(played) if args.compare else None
         _show("")
         divergence = located and _save(located[0].call, located[1], target, args.failures)
-        device, withheld = supervisor.facts.device.name, request.withheld(setup)
+        device, withheld = runner.facts.device.name, config.withheld(setup)
         report = Report(recording, device, played, bool(args.compare), withheld, divergence)
         refused = [pair for entry in played for pair in entry.outcome.refused.items()]
         if refused and not any(entry.outcome.used or entry.outcome.faulty for entry in played):
             raise nnhal.UnsupportedError(
-                f"device '{device}' can run no operator of {args.folder}, not even in parts. "
+                f"device '{device}' can run no operator of {args.folder}, not even decomposed. "
                 f"The first is {refused[0][0]!r}: {refused[0][1]}"
             )
         print(json.dumps(report.as_json(), indent=1) if args.json else report)
         return 0 if report.passed else 1
 
 
-def _spare_the_recording(request: Request) -> None:
-    output = Path(str(request.options.get("output_dir", "saver_output"))).expanduser().resolve()
-    within = output == request.folder.resolve()
-    if request.driver == "saver" and within and not request.options.get("append_timestamp"):
+def _spare_the_recording(config: ReplayConfig) -> None:
+    output = Path(str(config.options.get("output_dir", "saver_output"))).expanduser().resolve()
+    within = output == config.folder.resolve()
+    if config.driver == "saver" and within and not config.options.get("append_timestamp"):
         raise nnhal.InvalidArgumentError(
-            f"the saver would move the recording in {request.folder} while it is read; "
+            f"the saver would move the recording in {config.folder} while it is read; "
             "give it another folder with --driver-option output_dir=FOLDER"
         )
 

@@ -11,10 +11,10 @@ import numpy as np
 import nnhal
 from nnhal import ops
 from nnhal.driver import Array, Graph, Node, Value, decompose, evaluate, validate
-from nnhal_conformance.cases.case import Case, Manner, constant
+from nnhal_conformance.cases.case import Case, RunSettings, constant
 from nnhal_conformance.running.results import Result
+from nnhal_conformance.running.runner import Runner
 from nnhal_conformance.running.shrinking import Shrinker
-from nnhal_conformance.running.supervisor import Supervisor
 
 
 class Finding(NamedTuple):
@@ -25,7 +25,7 @@ class Finding(NamedTuple):
     result: Result
 
 
-def made_up(value: Value) -> Array:
+def synthetic_inputs(value: Value) -> Array:
     """Data for an input of a graph that never ran. Ones are both divisors and, mostly, indices."""
     shape = value.type.static_shape
     if value.dtype.kind == "f":
@@ -37,7 +37,7 @@ def _in_float16(case: Case) -> Case | None:
     """What the host makes of one float32 node, under `relaxed`, for a device that refuses it."""
     (node,) = case.graph.nodes
     wide = [value for value in case.values if value.dtype == np.float32]
-    if case.manner.precision != "relaxed" or node.quantized or not wide:
+    if case.settings.precision != "relaxed" or node.quantized or not wide:
         return None
 
     def narrow(data: Array) -> Array:
@@ -61,17 +61,19 @@ def _in_float16(case: Case) -> Case | None:
 
 
 class Locator:
-    def __init__(self, supervisor: Supervisor, show: Callable[[str], None]) -> None:
-        self._supervisor, self._show = supervisor, show
+    def __init__(self, runner: Runner, show: Callable[[str], None]) -> None:
+        self._runner, self._show = runner, show
 
     def first_operator(self, case: Case) -> Finding | None:
         """Gives each operator the reference's own inputs, so that no earlier error counts."""
         # Where the reference rejects the data, the operator has been asked to do so too.
         with suppress(nnhal.InvalidArgumentError):
-            return self._among(case.graph, case.inputs, case.manner)
+            return self._among(case.graph, case.inputs, case.settings)
         return None
 
-    def _among(self, graph: Graph, inputs: Sequence[Array], manner: Manner) -> Finding | None:
+    def _among(
+        self, graph: Graph, inputs: Sequence[Array], settings: RunSettings
+    ) -> Finding | None:
         arrays = dict(zip(graph.inputs, inputs, strict=True))
         last_reader = {value: node for node in graph.nodes for value in node.inputs}
         for node in graph.nodes:
@@ -79,10 +81,10 @@ class Locator:
             if node.op.subgraphs or node.symbols:
                 # A decomposition's loop: its first round stands for the others.
                 body = node.op.subgraphs.get("body")
-                return self._among(body, operands, manner) if body and not body.symbols else None
+                return self._among(body, operands, settings) if body and not body.symbols else None
             if not isinstance(node.op, ops.HostOperator):
                 self._show(", ".join(node.origins))
-                if finding := self._alone(node, arrays, manner):
+                if finding := self._alone(node, arrays, settings):
                     return finding
             arrays.update(zip(node.outputs, evaluate(node, operands), strict=True))
             for value in node.inputs:
@@ -90,20 +92,22 @@ class Locator:
                     arrays.pop(value, None)
         return None
 
-    def _alone(self, node: Node, arrays: dict[Value, Array], manner: Manner) -> Finding | None:
+    def _alone(
+        self, node: Node, arrays: dict[Value, Array], settings: RunSettings
+    ) -> Finding | None:
         inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
         data = tuple(np.array(arrays[x], order="C") for x in inputs)
-        case = Case(Graph(inputs, (node,), node.outputs), data, manner, usual=False)
-        result = self._supervisor.run_one(case)
+        case = Case(Graph(inputs, (node,), node.outputs), data, settings, usual=False)
+        result = self._runner.run_one(case)
         if result.outcome == "refused" and (halved := _in_float16(case)):
-            case, result = halved, self._supervisor.run_one(halved)
+            case, result = halved, self._runner.run_one(halved)
         if result.outcome != "refused":
             return Finding([node], case, result) if result.faulty else None
         try:
-            parts = decompose(node)
+            decomposition = decompose(node)
         except nnhal.InvalidArgumentError:
             return None
-        finding = self._among(parts, [arrays[x] for x in parts.inputs], manner)
+        finding = self._among(decomposition, [arrays[x] for x in decomposition.inputs], settings)
         return finding and finding._replace(nodes=[node])
 
     def group(self, case: Case) -> Finding | None:
@@ -117,7 +121,7 @@ class Locator:
                 part = case.only(nodes[start:end])
             except nnhal.InvalidArgumentError:
                 return False
-            if (result := self._supervisor.run_one(part)).faulty:
+            if (result := self._runner.run_one(part)).faulty:
                 found[start, end] = Finding(nodes[start:end], part, result)
             return result.faulty
 
@@ -132,7 +136,7 @@ class Locator:
 
     def shrunk(self, finding: Finding) -> Finding:
         self._show("shrinking")
-        shrinker = Shrinker(self._supervisor, finding.case, finding.result)
+        shrinker = Shrinker(self._runner, finding.case, finding.result)
         shrinker.simplify_manner()
         shrinker.drop_nodes()
         kept = [node for node in finding.nodes if node in shrinker.case.graph.nodes]

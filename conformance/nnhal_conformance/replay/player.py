@@ -18,11 +18,11 @@ from nnhal.driver import (
     Settings,
     Signal,
 )
-from nnhal_conformance.replay.detour import Detour
+from nnhal_conformance.replay.config import ReplayConfig
+from nnhal_conformance.replay.fallback import FallbackPartition
 from nnhal_conformance.replay.recording import Recording
-from nnhal_conformance.replay.request import Request
 from nnhal_conformance.replay.schema import Call
-from nnhal_conformance.running.examiner import Examiner
+from nnhal_conformance.running.checker import Checker
 
 
 @dataclass
@@ -51,11 +51,11 @@ class _BadInput(Exception):
 
 
 class _Player:
-    def __init__(self, request: Request, examiner: Examiner) -> None:
-        self.recording, self._request = Recording(request.folder), request
-        self._checked = {repr(examiner.target.options): examiner.facts.options}
+    def __init__(self, config: ReplayConfig, checker: Checker) -> None:
+        self.recording, self._config = Recording(config.folder), config
+        self._checked = {repr(checker.target.options): checker.facts.options}
         self._contexts: dict[int, Context] = {}
-        self._partitions: dict[int, tuple[Graph, Partition | Detour]] = {}
+        self._partitions: dict[int, tuple[Graph, Partition | FallbackPartition]] = {}
 
     def play(self, number: int) -> Outcome:
         call = self.recording.calls[number]
@@ -87,16 +87,16 @@ class _Player:
         return result.status if result and late else ""
 
     def _device(self, call: Call) -> OpenDevice:
-        setup, request = self.recording.setup(call), self._request
+        setup, config = self.recording.setup(call), self._config
         assert setup is not None
-        options, manner = request.driver_options(setup), request.manner(setup)
-        device = OpenDevice(request.device)
+        options, settings = config.driver_options(setup), config.settings(setup)
+        device = OpenDevice(config.device)
         if repr(options) not in self._checked:
             self._checked[repr(options)] = device.driver.checked_options(options, {})
-        own = setup.forward.partition(":")[0] == request.driver
+        own = setup.forward.partition(":")[0] == config.driver
         device.settings = Settings(
-            manner.precision,
-            manner.threads,
+            settings.precision,
+            settings.threads,
             self._checked[repr(options)],
             setup.tuning_seconds,
             self.recording.raw(setup.tuning).tobytes() if own else b"",
@@ -105,7 +105,7 @@ class _Player:
         return device
 
     def _get_devices(self, call: Call, **_: Any) -> None:
-        OpenDevice(self._request.device)
+        OpenDevice(self._config.device)
 
     def _get_traits(self, call: Call, **_: Any) -> None:
         self._device(call).traits()
@@ -126,13 +126,13 @@ class _Player:
         if not refused:
             self._partitions[call.call] = graph, context.prepare(graph)
             return Outcome(used=True)
-        options = self._request.driver_options(self.recording.setup(call))
+        options = self._config.driver_options(self.recording.setup(call))
         try:
-            detour = Detour(graph, context.device, options, self._request.fallback)
+            partition = FallbackPartition(graph, context.device, options, self._config.fallback)
         except nnhal.UnsupportedError as error:
             raise _BadInput(error) from None
-        self._partitions[call.call] = graph, detour
-        return Outcome(used=detour.used, refused=refused, elsewhere=detour.elsewhere)
+        self._partitions[call.call] = graph, partition
+        return Outcome(used=partition.used, refused=refused, elsewhere=partition.elsewhere)
 
     def _import_partition(self, call: Call, graph: Graph, **_: Any) -> Outcome:
         """The recorded bytes may be machine code, so the device imports an export of its own."""
@@ -151,7 +151,7 @@ class _Player:
 
     def _execute(self, call: Call, graph: Graph, inputs: list[Array]) -> Outcome:
         partition = self._partitions[call.partition][1]
-        if isinstance(partition, Detour):
+        if isinstance(partition, FallbackPartition):
             return Outcome(outputs=partition.run(inputs))
         # A slower machine must not miss a deadline that the recorded one met.
         stop = self._interruption(call)
@@ -176,10 +176,10 @@ class _Player:
 _players: dict[str, _Player] = {}
 
 
-def play(request: Request, recording: str, number: int, examiner: Examiner) -> Outcome:
+def play(config: ReplayConfig, recording: str, number: int, checker: Checker) -> Outcome:
     """Makes one call of the recording that has this id, after those before it."""
     if recording not in _players:
-        _players[recording] = _Player(request, examiner)
+        _players[recording] = _Player(config, checker)
     if _players[recording].recording.id != recording:
-        raise nnhal.InvalidArgumentError(f"another recording has just replaced {request.folder}")
+        raise nnhal.InvalidArgumentError(f"another recording has just replaced {config.folder}")
     return _players[recording].play(number)

@@ -9,12 +9,12 @@ import numpy as np
 import nnhal
 from nnhal.driver import Array, Graph, WorkerLost, differences
 from nnhal_conformance.cases.case import Case
-from nnhal_conformance.replay.locating import Finding, Locator, made_up
+from nnhal_conformance.replay.config import ReplayConfig
+from nnhal_conformance.replay.locating import Finding, Locator, synthetic_inputs
 from nnhal_conformance.replay.player import Outcome, play
 from nnhal_conformance.replay.recording import Recording
-from nnhal_conformance.replay.request import Request
 from nnhal_conformance.replay.schema import Call
-from nnhal_conformance.running.supervisor import Supervisor
+from nnhal_conformance.running.runner import Runner
 
 
 @dataclass
@@ -48,12 +48,12 @@ class Session:
     def __init__(
         self,
         recording: Recording,
-        request: Request,
-        supervisor: Supervisor,
+        config: ReplayConfig,
+        runner: Runner,
         show: Callable[[str], None],
     ) -> None:
-        self._recording, self._request = recording, request
-        self._supervisor, self._show = supervisor, show
+        self._recording, self._config = recording, config
+        self._runner, self._show = runner, show
         self._graphs: dict[int, Graph] = {}
 
     def replay(self, compare: bool) -> Iterator[Played]:
@@ -62,9 +62,9 @@ class Session:
         for number, call in recording.calls.items():
             self._show(f"call {number} of {len(recording.calls)}, {call.entry}")
             try:
-                outcome = self._supervisor.call(partial(play, self._request, recording.id, number))
+                outcome = self._runner.call(partial(play, self._config, recording.id, number))
             except WorkerLost as lost:
-                result = self._supervisor.result_of(lost)
+                result = self._runner.result_of(lost)
                 yield Played(call, Outcome(result.outcome, result.message))
                 return
             played = Played(call, outcome)
@@ -84,13 +84,13 @@ class Session:
         graph = self._graphs[key]
         ran = call.entry == "execute"
         inputs = self._recording.arrays(call.inputs, graph.inputs) if ran else None
-        data = map(made_up, graph.inputs) if inputs is None else inputs
-        return Case(graph, tuple(data), self._request.manner(setup), usual=False)
+        data = map(synthetic_inputs, graph.inputs) if inputs is None else inputs
+        return Case(graph, tuple(data), self._config.settings(setup), usual=False)
 
     def _judge(self, played: Played, outputs: list[Array], compare: bool) -> None:
         case, setup = self._case(played.call), self._recording.setup(played.call)
         result = self._recording.returns.get(played.call.call)
-        relaxed = case.manner.precision == "relaxed"
+        relaxed = case.settings.precision == "relaxed"
         if setup and setup.forward and result and result.status == "ok":
             recorded = self._recording.arrays(result.outputs, case.graph.outputs)
             either = relaxed or setup.precision == "relaxed"
@@ -109,7 +109,7 @@ class Session:
 
         Later operators may hide a fault from the outputs, so agreement there proves too little.
         """
-        locator, seen = Locator(self._supervisor, self._show), set()
+        locator, seen = Locator(self._runner, self._show), set()
         for entry in played:
             call = entry.call
             if not (

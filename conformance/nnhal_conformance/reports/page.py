@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import jinja2
 
 from nnhal import ops
+from nnhal.driver import ELEMENT_TYPES
 from nnhal_conformance.reports.profiles import PROFILES
 from nnhal_conformance.reports.report import SUITE_VERSION, Report, printable
 from nnhal_conformance.reports.summary import Summary, Tally
@@ -13,7 +14,7 @@ from nnhal_conformance.running.results import Cell
 
 _TYPES = (
     *("float32", "float16", "float64", "qint8", "quint8", "qint16", "quint16", "qint32"),
-    *("bool", "int8", "int16", "int32", "int64", "uint8", "uint16", "uint32", "uint64"),
+    *map(str, ELEMENT_TYPES),
 )
 _TABLES = {"operators": "Operators", "graphs": "Graphs", "checks": "Contract"}
 _MOST_FAULTS = 200
@@ -38,11 +39,11 @@ def _mark(summary: Summary, table: str, cell: Cell) -> Mark:
     details = "\n".join(lines + [f"{count} refused: {reason}" for reason, count in tally.reasons])
     if tally.failed:
         return Mark("failed", "fail", 0, details)
-    standing = summary.standing(cell) if table == "operators" else None
+    status = summary.status(cell) if table == "operators" else None
     if not tally.passed:
-        kind = "decomposed" if standing == "decomposed" else "refused"
-        return Mark(kind, "parts" if kind == "decomposed" else "no", 0, details)
-    kind = "partial" if standing in ("refused", "decomposed") else "passed"
+        kind = "decomposed" if status == "decomposed" else "refused"
+        return Mark(kind, "dec." if kind == "decomposed" else "no", 0, details)
+    kind = "partial" if status in ("refused", "decomposed") else "passed"
     if table == "checks" or not tally.ratio:
         return Mark(kind, "ok" if table == "checks" else "=", 0, details)
     if table == "operators" and tally.ratio == 1 and any(t.startswith("q") for t in tally.types):

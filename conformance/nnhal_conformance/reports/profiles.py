@@ -27,7 +27,7 @@ def _profile(operators: dict[str, str], also: str = "") -> Profile:
 _MOVEMENT = "Reshape Transpose Broadcast Slice Concat Pad"
 
 PROFILES = {
-    # With these, every composite on float32 can be spelled out.
+    # With these, every composite on float32 can be decomposed.
     "core": _profile(
         {
             "float32 int32 int64 bool": f"""{_MOVEMENT} Cast Select Equal Gather GatherElements

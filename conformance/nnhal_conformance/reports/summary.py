@@ -11,8 +11,8 @@ from nnhal_conformance.cases.catalog import CHECKS, RELAXED, Spec
 from nnhal_conformance.reports.profiles import PROFILES
 from nnhal_conformance.running.results import Cell, Result
 
-# `decomposed` is a composite that the device refused, but whose parts it passed.
-Standing = Literal["passed", "decomposed", "refused", "failed", "not run"]
+# `decomposed` is a composite that the device refused, but whose decomposition it passed.
+Status = Literal["passed", "decomposed", "refused", "failed", "not run"]
 
 
 @dataclass
@@ -70,7 +70,7 @@ class Summary:
         distinct = len({result.digest for _, result in self.results} - {b""})
         return {"cases": len(self.results), "distinct": distinct} | {n: outcomes[n] for n in names}
 
-    def standing(self, cell: Cell, types: frozenset[str] | None = None) -> Standing:
+    def status(self, cell: Cell, types: frozenset[str] | None = None) -> Status:
         """By the usual cases under `exact`; with `types`, by those with no other tensors."""
         tally = self.operators.get(cell, Tally())
         if tally.failed:
@@ -78,18 +78,20 @@ class Summary:
         refused = [result for result in tally.demanded if types is None or result.types <= types]
         if not refused:
             return "passed" if self._sound(cell) else "refused" if tally.refusals else "not run"
-        spelled = all(r.parts is not None and all(map(self._sound, r.parts)) for r in refused)
-        return "decomposed" if spelled else "refused"
+        decomposed = all(
+            r.decomposition is not None and all(map(self._sound, r.decomposition)) for r in refused
+        )
+        return "decomposed" if decomposed else "refused"
 
     def _sound(self, cell: Cell) -> bool:
         tally = self.operators.get(cell, Tally())
         return tally.passed > tally.relaxed and not tally.failed
 
-    def profile(self, name: str) -> dict[Standing, list[str]]:
-        """The profile's operators and types, by their standing."""
-        found: defaultdict[Standing, list[str]] = defaultdict(list)
+    def profile(self, name: str) -> dict[Status, list[str]]:
+        """The profile's operators and types, by their status."""
+        found: defaultdict[Status, list[str]] = defaultdict(list)
         for cell in PROFILES[name].cells:
-            found[self.standing(cell, PROFILES[name].types)].append("/".join(cell))
+            found[self.status(cell, PROFILES[name].types)].append("/".join(cell))
         return dict(found)
 
     def meets(self, name: str) -> bool:

@@ -50,14 +50,14 @@ def show(report: Report, profiles: bool) -> None:
         say(f"\n... and {more} more, which --json, --junit and --html list")
     say("")
     for name in PROFILES if profiles else report.demanded:
-        standings, met = summary.profile(name), summary.meets(name)
-        counts = ", ".join(f"{len(cells)} {standing}" for standing, cells in standings.items())
+        statuses, met = summary.profile(name), summary.meets(name)
+        counts = ", ".join(f"{len(cells)} {status}" for status, cells in statuses.items())
         counts += ", but the contract is broken" * bool(summary.breaches)
         say(f"profile {name}: {'met' if met else 'unmet'} ({counts})", "green" if met else "yellow")
-        for standing, cells in standings.items():
-            if name in report.demanded and standing != "passed":
+        for status, cells in statuses.items():
+            if name in report.demanded and status != "passed":
                 more_cells = " ..." * (len(cells) > _MOST_NAMES)
-                say(f"  {standing}: {' '.join(cells[:_MOST_NAMES])}{more_cells}")
+                say(f"  {status}: {' '.join(cells[:_MOST_NAMES])}{more_cells}")
     outcomes = ("passed", "failed", "crashed", "refused", "skipped")
     counts = ", ".join(f"{summary.counts[outcome]:,} {outcome}" for outcome in outcomes)
     say(f"{counts} in {report.seconds:.0f} s ({summary.counts['distinct']:,} distinct cases)")

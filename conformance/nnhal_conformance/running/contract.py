@@ -14,11 +14,11 @@ import numpy as np
 import nnhal
 from nnhal.driver import Array, Execution, OpenDevice, Value
 from nnhal_conformance.cases.case import Case
-from nnhal_conformance.judging.comparison import Fault
 from nnhal_conformance.running.leaks import leaks
 from nnhal_conformance.running.malformed import malformed
 from nnhal_conformance.running.stopping import cancellation, deadline
 from nnhal_conformance.running.trial import Trial, require_same, switching_often, varied
+from nnhal_conformance.verification.comparison import Fault
 
 _THREADS, _ROUNDS = 3, 4
 _TUNING_SECONDS = 0.2

@@ -11,8 +11,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from nnhal_conformance.judging.comparison import Fault
 from nnhal_conformance.running.trial import Trial
+from nnhal_conformance.verification.comparison import Fault
 
 # Caches and pools fill in the first rounds. A leak grows in every one.
 _CYCLES, _ROUNDS = 6, 24

@@ -8,8 +8,8 @@ import numpy as np
 
 import nnhal
 from nnhal.driver import Graph, Node, TensorType, Value, validate
-from nnhal_conformance.judging.comparison import Fault
 from nnhal_conformance.running.trial import Trial
+from nnhal_conformance.verification.comparison import Fault
 
 _REFUSALS = (nnhal.InvalidModelError, nnhal.UnsupportedError)
 

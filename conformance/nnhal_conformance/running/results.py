@@ -50,7 +50,7 @@ class Result:
     # The element types of the case's tensors.
     types: frozenset[str] = frozenset()
     # For a refused composite, what the device claims of its decomposition, if it claims all.
-    parts: frozenset[Cell] | None = None
+    decomposition: frozenset[Cell] | None = None
     # Whether the fault is one against the contract, in a case whose results were right.
     breach: bool = False
     # After a fault: the operators at fault, the smallest graph that shows it, and how to repeat it.

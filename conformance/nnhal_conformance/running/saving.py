@@ -14,7 +14,7 @@ import numpy as np
 import nnhal
 from nnhal import files
 from nnhal.driver import Graph, Value, graph_of
-from nnhal_conformance.cases.case import Case, Manner
+from nnhal_conformance.cases.case import Case, RunSettings
 from nnhal_conformance.cases.catalog import CHECKS, Spec
 from nnhal_conformance.running.results import Target
 
@@ -63,7 +63,7 @@ def save(case: Case, folder: Path, notes: dict[str, str]) -> None:
     named: dict[str, Any] = {f"x{i}": data for i, data in enumerate(case.inputs)}
     np.savez(archive := io.BytesIO(), **named)
     files.write(folder / _INPUTS, archive.getvalue())
-    record = {**notes, "manner": dataclasses.asdict(case.manner)}
+    record = {**notes, "manner": dataclasses.asdict(case.settings)}
     files.write(folder / _RECORD, json.dumps(record, indent=1) + "\n")
 
 
@@ -71,15 +71,15 @@ def load(folder: Path) -> tuple[Spec, Case]:
     """The case that this one was shrunk from, and this one."""
     try:
         record = json.loads((folder / _RECORD).read_bytes())
-        spec, manner = Spec.parse(str(record["name"])), Manner(**record["manner"])
+        spec, settings = Spec.parse(str(record["name"])), RunSettings(**record["manner"])
         graph = graph_of(nnhal.load(folder / _MODEL))
         with np.load(folder / _INPUTS) as arrays:
             inputs = tuple(arrays[f"x{i}"] for i in range(len(graph.inputs)))
         if [(x.dtype, x.shape) for x in inputs] != [(x.dtype, x.shape) for x in graph.inputs]:
             raise ValueError("the inputs do not fit the model")
-        known = manner.check in (None, *CHECKS) and manner.precision in ("exact", "relaxed")
-        if not known or type(manner.threads) is not int or manner.threads < 1:
-            raise ValueError(f"{manner} is not a way to run a case")
+        known = settings.check in (None, *CHECKS) and settings.precision in ("exact", "relaxed")
+        if not known or type(settings.threads) is not int or settings.threads < 1:
+            raise ValueError(f"{settings} is not a way to run a case")
     except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:
         raise nnhal.InvalidArgumentError(f"{folder} does not hold a saved case: {error}") from None
-    return spec, Case(graph, inputs, manner)
+    return spec, Case(graph, inputs, settings)

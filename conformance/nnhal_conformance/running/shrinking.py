@@ -14,7 +14,7 @@ from nnhal.driver import Array, Node, Value, validate
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.results import Cell, Result
-from nnhal_conformance.running.supervisor import Supervisor
+from nnhal_conformance.running.runner import Runner
 
 _ATTEMPTS = 400
 # A crash costs a new process.
@@ -24,8 +24,8 @@ _CRASH_COST = 20
 class Shrinker:
     """`case` is the smallest failing case so far, and `result` what came of it."""
 
-    def __init__(self, supervisor: Supervisor, case: Case, result: Result) -> None:
-        self._supervisor, self.case, self.result = supervisor, case, result
+    def __init__(self, runner: Runner, case: Case, result: Result) -> None:
+        self._runner, self.case, self.result = runner, case, result
         # Each attempt at a hang would take the whole time limit.
         self._budget = 0 if result.outcome == "hung" else _ATTEMPTS
 
@@ -41,7 +41,7 @@ class Shrinker:
             return False
         if case.size > self.case.size:
             return False
-        result = self._supervisor.run_one(case)
+        result = self._runner.run_one(case)
         self._budget -= {"crashed": _CRASH_COST, "hung": _ATTEMPTS}.get(result.outcome, 0)
         if result.outcome != self.result.outcome:
             return False
@@ -51,8 +51,8 @@ class Shrinker:
     def simplify_manner(self) -> None:
         simplest: dict[str, Any] = {"check": None, "threads": 1, "shifted": False}
         for name, plain in simplest.items():
-            if (manner := replace(self.case.manner, **{name: plain})) != self.case.manner:
-                self._accepts(partial(replace, self.case, manner=manner))
+            if (settings := replace(self.case.settings, **{name: plain})) != self.case.settings:
+                self._accepts(partial(replace, self.case, settings=settings))
 
     def keep_only(self, nodes: list[Node]) -> bool:
         return self._accepts(partial(self.case.only, nodes))
@@ -85,10 +85,10 @@ class DrawnShrinker(Shrinker):
     """For a case of the catalog, which can also be drawn again."""
 
     def __init__(
-        self, supervisor: Supervisor, spec: Spec, result: Result, barred: frozenset[Cell]
+        self, runner: Runner, spec: Spec, result: Result, excluded: frozenset[Cell]
     ) -> None:
-        case, self._choices = spec.draw(supervisor.target.seed)
-        super().__init__(supervisor, case.without(barred), result)
+        case, self._choices = spec.draw(runner.target.seed)
+        super().__init__(runner, case.without(excluded), result)
         self._spec = spec
 
     def lower_choices(self) -> None:
@@ -103,8 +103,8 @@ class DrawnShrinker(Shrinker):
         choices = [*self._choices[:position], choice, *self._choices[position + 1 :]]
 
         def build() -> Case:
-            case, choices[:] = self._spec.draw(self._supervisor.target.seed, list(choices))
-            return replace(case, manner=self.case.manner)
+            case, choices[:] = self._spec.draw(self._runner.target.seed, list(choices))
+            return replace(case, settings=self.case.settings)
 
         accepted = self._accepts(build)
         self._choices = choices if accepted else self._choices

@@ -17,8 +17,8 @@ import numpy as np
 import nnhal
 from nnhal.driver import Array, Execution, Graph, Partition, Signal, Value
 from nnhal_conformance.cases.case import Case
-from nnhal_conformance.judging.comparison import Fault
 from nnhal_conformance.running.trial import Trial, require_same, switching_often
+from nnhal_conformance.verification.comparison import Fault
 
 # When to ask for a stop, in shares of a whole run.
 _MOMENTS = (0, 0.1, 0.4, 0.8)

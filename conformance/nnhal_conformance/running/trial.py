@@ -12,9 +12,9 @@ import numpy as np
 import nnhal
 from nnhal.driver import Array, Context, Deviation, Execution, OpenDevice, Partition, Value
 from nnhal_conformance.cases.case import Case
-from nnhal_conformance.judging.comparison import Fault, compare
-from nnhal_conformance.judging.expectation import Expected, expect
 from nnhal_conformance.running.memory import Arena, Buffer
+from nnhal_conformance.verification.comparison import Fault, compare
+from nnhal_conformance.verification.expectation import Expected, expect
 
 # What outputs hold before a run. The first is NaN in every float type.
 _FILLS = 0xFF, 0x5A
@@ -86,10 +86,10 @@ class Trial:
     def verify_partition(self, partition: Partition, case: Case, expected: list[Expected]) -> float:
         # All three runs have the same input buffers, so that nothing can be cached by address.
         buffers = [self.arena.copy(data) for data in case.inputs]
-        if case.manner.decoy_first:
+        if case.settings.decoy_first:
             self._decoy(partition, case, buffers)
         first = self.execute(partition, case.inputs, buffers)
-        if not case.manner.decoy_first:
+        if not case.settings.decoy_first:
             self._decoy(partition, case, buffers)
         kept = [output.copy() for output in first]
         second = self.execute(partition, case.inputs, buffers, again=True)
@@ -126,7 +126,7 @@ class Trial:
         for buffer, data in zip(buffers, inputs, strict=True):
             buffer.array[...] = data
             given.append(buffer.array.view())
-            given[-1].flags.writeable = not self.case.manner.shifted
+            given[-1].flags.writeable = not self.case.settings.shifted
         gap = 0 if again else 256
         outputs = [self.arena.buffer(t.static_shape, t.dtype, gap) for t in partition.output_types]
         for output in outputs:

@@ -7,7 +7,7 @@ from typing import Any
 import nnhal
 from nnhal.driver import Channel
 from nnhal_conformance.cases.catalog import Spec
-from nnhal_conformance.running.examiner import Examiner
+from nnhal_conformance.running.checker import Checker
 from nnhal_conformance.running.results import Result, Target
 
 
@@ -24,25 +24,27 @@ def main(channel: Channel) -> None:
 
     target: Target = receive()
     try:
-        examiner = Examiner(target)
+        checker = Checker(target)
     except nnhal.Error as error:
         send(error)
         return
-    send(examiner.facts)
+    send(checker.facts)
     # The checks for leaks collect garbage often, and need not visit all that imports made.
     gc.freeze()
     while True:
         if callable(message := receive()):
             try:
-                send(message(examiner))
+                send(message(checker))
             except nnhal.Error as error:
                 send(error)
             continue
-        items, barred = message
+        items, excluded = message
         for item in items:
             try:
-                case = item.draw(target.seed)[0].without(barred) if isinstance(item, Spec) else item
+                case = (
+                    item.draw(target.seed)[0].without(excluded) if isinstance(item, Spec) else item
+                )
             except nnhal.InvalidModelError as error:
                 send((Result("skipped", str(error)), False))
                 continue
-            send((examiner.examine(case), examiner.tainted))
+            send((checker.check(case), checker.tainted))

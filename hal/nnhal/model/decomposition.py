@@ -6,7 +6,7 @@ from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Node, Operator, Value, own_faults
 from nnhal.graph.operator import Composite
-from nnhal.model.opaque import alike
+from nnhal.model.opaque import compatible
 from nnhal.ops.builder import GraphBuilder
 
 
@@ -15,7 +15,9 @@ def apply_decomposition(b: GraphBuilder, op: Composite, inputs: Sequence[Value])
         given = op.decompose(b, *inputs)
         results = [given] if isinstance(given, Value) else list(given)
         found = [value.type for value in results]
-    if op.namespace and not alike(found, expected := op.output_types([x.type for x in inputs])):
+    if op.namespace and not compatible(
+        found, expected := op.output_types([x.type for x in inputs])
+    ):
         raise InvalidModelError(
             f"the decomposition of {op.name} gives {', '.join(map(str, found))}, but its "
             f"prototype says {', '.join(map(str, expected))}"

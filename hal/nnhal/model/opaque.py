@@ -75,7 +75,7 @@ class OpaqueOperator(Composite):
 
     def infer(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         expected = self._types(self._stored.decomposition.inputs)
-        if not alike(inputs, expected):
+        if not compatible(inputs, expected):
             listed = ", ".join(map(str, expected))
             raise InvalidModelError(f"its stored decomposition is for the inputs {listed}")
         if self._sizes and (problem := self._stored.check.problem(dict(self._sizes))):
@@ -113,7 +113,7 @@ def _quantized(node: Node) -> TensorType | None:
     return node.output.type if typed else None
 
 
-def alike(first: Sequence[TensorType], second: Sequence[TensorType]) -> bool:
+def compatible(first: Sequence[TensorType], second: Sequence[TensorType]) -> bool:
     """Whether two lists of types may be equal, for some sizes."""
     kinds = [[(t.dtype, t.rank, t.quantization) for t in side] for side in (first, second)]
     return kinds[0] == kinds[1] and not any(

@@ -12,7 +12,7 @@ import numpy as np
 
 from nnhal.cli.projects.signature import Signature, literal
 from nnhal.graph.attributes import Attribute
-from nnhal.graph.types import DTYPES, DType
+from nnhal.graph.types import DTYPES, ELEMENT_TYPES, DType
 
 _EXAMPLES: dict[str, Any] = {"int": 2, "float": 0.5, "bool": True, "str": "text"}
 _OPENCL_TYPES = {"int": "long", "float": "REAL", "bool": "int", "str": "uchar"}
@@ -134,12 +134,7 @@ def _crossing(attribute: Attribute) -> str:
 
 
 def _task(spec: Signature, dtype: DType) -> str:
-    stored = {
-        "bool": "uint8_t",
-        "float16": "uint16_t",
-        "float32": "float",
-        "float64": "double",
-    }.get(dtype.name, f"{dtype}_t")
+    stored = ELEMENT_TYPES[dtype].c_type
     wide = "uint64_t" if dtype.kind != "f" else "double" if stored == "double" else "float"
     load, store = "{}_data[i]", "{}"
     if dtype == np.float16:

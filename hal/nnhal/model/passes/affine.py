@@ -25,7 +25,7 @@ def _per_channel(b: Rewriter, value: Value, x: Value) -> Array | None:
 
 def _absorb(b: Rewriter, x: Value, scale: Array | None, shift: Array | None) -> Value | None:
     """`x * scale + shift` as the layer that computes `x`, with other constants."""
-    layer = b.sole_maker(x, *_LAYERS)
+    layer = b.sole_producer(x, *_LAYERS)
     if not layer or (shift is not None and isinstance(layer.op, ops.RmsNorm)):
         return None
     source, weights, *biases = layer.inputs
@@ -47,7 +47,7 @@ def _absorb(b: Rewriter, x: Value, scale: Array | None, shift: Array | None) -> 
             biases = [b.constant(changed[-1], copy=False)]
     if not all(np.isfinite(array).all() for array in changed):
         return None
-    with b.standing_for(layer):
+    with b.with_origins_of(layer):
         return b.apply(layer.op, source, weights, *biases)[0]
 
 
@@ -56,7 +56,7 @@ def scale_or_shift(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     x, y = node.inputs
     if x.data is not None and isinstance(op, ops.Add | ops.Mul):
         x, y = y, x
-    vector = _per_channel(b, y, x) if b.sole_maker(x, *_LAYERS) else None
+    vector = _per_channel(b, y, x) if b.sole_producer(x, *_LAYERS) else None
     if vector is None:
         return None
     if isinstance(op, ops.Add | ops.Sub):
@@ -69,23 +69,23 @@ def scale_or_shift(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
 def shift_past_reshape(b: Rewriter, node: Node, op: ops.Add) -> Value | None:
     """For a bias that comes after the layer's result has had its rows or its channels regrouped."""
     x, bias = node.inputs
-    reshape, data = b.sole_maker(x, ops.Reshape), b.data(bias)
+    reshape, data = b.sole_producer(x, ops.Reshape), b.data(bias)
     if not reshape or data is None or not data.ndim or x.shape[-data.ndim :] != data.shape:
         return None
     (flat,) = reshape.inputs
     fits = flat.shape[-1:] == (data.size,)
     shifted = _absorb(b, flat, None, data.reshape(-1).astype(np.float64)) if fits else None
-    with b.standing_for(reshape):
+    with b.with_origins_of(reshape):
         return shifted and b.apply(reshape.op, shifted)[0]
 
 
 @rule(ops.Add)
 def dynamic_bias(b: Rewriter, node: Node, op: ops.Add) -> Value | None:
     for x, bias in (node.inputs, node.inputs[::-1]):
-        layer = b.sole_maker(x, ops.DynamicConv, ops.DynamicLinear, quantized=True)
+        layer = b.sole_producer(x, ops.DynamicConv, ops.DynamicLinear, quantized=True)
         vector = _per_channel(b, bias, x) if layer and len(layer.inputs) == 2 else None
         if vector is not None and not x.quantization:
-            with b.standing_for(layer):
+            with b.with_origins_of(layer):
                 return b.apply(layer.op, *layer.inputs, vector.astype(x.dtype))[0]
     return None
 
@@ -105,7 +105,7 @@ def batch_norm(b: Rewriter, node: Node, op: ops.BatchNorm) -> Value | None:
 @rule(ops.MatMul)
 def as_linear(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
     x, weights = node.inputs
-    quantized = b.maker(weights, ops.Dequantize, quantized=True)
+    quantized = b.producer(weights, ops.Dequantize, quantized=True)
     constant = (quantized.inputs[0] if quantized else weights).data is not None
     if (
         not constant
@@ -130,7 +130,7 @@ def with_padding(conv: ops.Conv, pad: ops.Pad) -> ops.Conv | None:
 
 @rule(ops.Conv)
 def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
-    pad = b.maker(node.inputs[0], ops.Pad)
+    pad = b.producer(node.inputs[0], ops.Pad)
     wider = with_padding(op, pad.op) if pad else None
     if wider is None:
         return None

@@ -32,7 +32,7 @@ def factors(b: Rewriter, node: Node, depth: int = 2) -> tuple[float, list[Value]
     values = []
     for value, other in pairs:
         number = _scalar(b, value, other)
-        inner = b.sole_maker(value, ops.Mul, ops.Div) if depth else None
+        inner = b.sole_producer(value, ops.Mul, ops.Div) if depth else None
         if number is not None:
             coefficient *= number
         elif inner:
@@ -46,7 +46,7 @@ def factors(b: Rewriter, node: Node, depth: int = 2) -> tuple[float, list[Value]
 
 def scaled(b: Rewriter, value: Value) -> tuple[float, Value]:
     """`value` as a number times another value."""
-    if node := b.sole_maker(value, ops.Mul, ops.Div):
+    if node := b.sole_producer(value, ops.Mul, ops.Div):
         coefficient, values = factors(b, node)
         if len(values) == 1 and np.isfinite(coefficient):
             return coefficient, values[0]
@@ -55,7 +55,7 @@ def scaled(b: Rewriter, value: Value) -> tuple[float, Value]:
 
 def shifted(b: Rewriter, value: Value) -> tuple[float, Value, float]:
     """`(a, x, c)` such that `value` is `a * x + c`, through one Add or Sub."""
-    if node := b.maker(value, ops.Add, ops.Sub):
+    if node := b.producer(value, ops.Add, ops.Sub):
         x, y = node.inputs
         sign = 1.0 if isinstance(node.op, ops.Add) else -1.0
         if (number := _scalar(b, y, x)) is not None:
@@ -71,7 +71,7 @@ def polynomial(b: Rewriter, value: Value, x: Value, depth: int = _DEPTH) -> Arra
         return np.array([0.0, 1.0])
     if (number := _scalar(b, value, x)) is not None:
         return np.array([number])
-    node = b.maker(value, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg) if depth else None
+    node = b.producer(value, ops.Add, ops.Sub, ops.Mul, ops.Div, ops.Neg) if depth else None
     parts = [polynomial(b, operand, x, depth - 1) for operand in node.inputs] if node else []
     found = [part for part in parts if part is not None]
     if not node or len(found) < len(parts):

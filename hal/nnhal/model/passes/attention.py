@@ -12,7 +12,7 @@ from nnhal.model.passes.rewriter import Rewriter, rule
 def _scores(b: Rewriter, value: Value) -> tuple[float, Value, Value] | None:
     """`(scale, query, keys)` if `value` is `scale * query @ keys`."""
     outer, value = scaled(b, value)
-    product = b.sole_maker(value, ops.MatMul)
+    product = b.sole_producer(value, ops.MatMul)
     if not product:
         return None
     (first, query), (second, keys) = (scaled(b, operand) for operand in product.inputs)
@@ -21,11 +21,11 @@ def _scores(b: Rewriter, value: Value) -> tuple[float, Value, Value] | None:
 
 def _unguarded(b: Rewriter, value: Value) -> Value | None:
     """The weights, if `value` is those with 0 for NaN, as PyTorch's ONNX exporter has it."""
-    choice = b.sole_maker(value, ops.Select)
+    choice = b.sole_producer(value, ops.Select)
     if not choice:
         return None
     condition, zero, weights = choice.inputs
-    test = b.sole_maker(condition, ops.NotEqual)
+    test = b.sole_producer(condition, ops.NotEqual)
     if not test or test.inputs != (weights, weights) or b.number(zero) != 0:
         return None
     return weights if b.uses(weights) == 3 and weights.shape == value.shape else None
@@ -35,10 +35,12 @@ def _unguarded(b: Rewriter, value: Value) -> Value | None:
 def attention(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
     weights, value = node.inputs
     guarded = _unguarded(b, weights)
-    normalized = b.maker(guarded, ops.Softmax) if guarded else b.sole_maker(weights, ops.Softmax)
+    normalized = (
+        b.producer(guarded, ops.Softmax) if guarded else b.sole_producer(weights, ops.Softmax)
+    )
     if not normalized or normalized.op.axis != weights.rank - 1 or weights.rank not in (3, 4):
         return None
-    masking = b.sole_maker(normalized.inputs[0], ops.Add)
+    masking = b.sole_producer(normalized.inputs[0], ops.Add)
     for scores, *mask in (masking.inputs, masking.inputs[::-1]) if masking else [normalized.inputs]:
         found = _scores(b, scores)
         if not found or not all(map(_no_wider, weights.shape, scores.shape)):

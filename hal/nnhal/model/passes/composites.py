@@ -30,7 +30,7 @@ def gated_activation(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     coefficient, values = factors(b, node)
     for x, other in (values, values[::-1]) if len(values) == 2 else ():
         slope, inner, offset = shifted(b, other)
-        gate = b.maker(inner, ops.Sigmoid, ops.Erf, ops.Tanh, ops.Clamp, ops.HardSigmoid)
+        gate = b.producer(inner, ops.Sigmoid, ops.Erf, ops.Tanh, ops.Clamp, ops.HardSigmoid)
         for wanted, argument, a, c, activation in _GATED if gate else ():
             if (
                 _same_operator(gate.op, wanted)
@@ -44,18 +44,18 @@ def gated_activation(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
 
 def _last_axis_mean(b: Rewriter, value: Value) -> Value | None:
     """What `value` is the mean of, along the last axis."""
-    mean = b.maker(value, ops.ReduceMean)
+    mean = b.producer(value, ops.ReduceMean)
     fits = mean and mean.op.keep_dims and mean.op.axes == (value.rank - 1,)
     return mean.inputs[0] if fits and isinstance(mean.inputs[0].shape[-1], int) else None
 
 
 def _uncorrected(b: Rewriter, value: Value) -> tuple[Value, Value | None]:
     """`(power, d)` if `value` is `max(power - mean(d) ** 2, 0)`, TensorFlow's variance."""
-    clamp = b.maker(value, ops.Clamp)
+    clamp = b.producer(value, ops.Clamp)
     difference = (
-        b.maker(clamp.inputs[0], ops.Sub) if clamp and clamp.op == ops.Clamp(low=0) else None
+        b.producer(clamp.inputs[0], ops.Sub) if clamp and clamp.op == ops.Clamp(low=0) else None
     )
-    square = b.maker(difference.inputs[1], ops.Mul) if difference else None
+    square = b.producer(difference.inputs[1], ops.Mul) if difference else None
     if (
         difference
         and square
@@ -68,15 +68,15 @@ def _uncorrected(b: Rewriter, value: Value) -> tuple[Value, Value | None]:
 
 def _root_mean_square(b: Rewriter, value: Value, inverse: bool) -> tuple[Value, float] | None:
     """`(x, epsilon)` if `value` is `sqrt(mean(x * x) + epsilon)`, or its `inverse`."""
-    if inverse and (division := b.maker(value, ops.Div)) and b.number(division.inputs[0]) == 1:
+    if inverse and (division := b.producer(value, ops.Div)) and b.number(division.inputs[0]) == 1:
         return _root_mean_square(b, division.inputs[1], inverse=False)
-    root = b.maker(value, ops.Rsqrt if inverse else ops.Sqrt)
+    root = b.producer(value, ops.Rsqrt if inverse else ops.Sqrt)
     if not root:
         return None
     slope, power, epsilon = shifted(b, root.inputs[0])
     power, correction = _uncorrected(b, power)
     squares = _last_axis_mean(b, power)
-    square = b.maker(squares, ops.Mul) if squares else None
+    square = b.producer(squares, ops.Mul) if squares else None
     if correction and not (square and square.inputs[0] is correction and _centered(b, correction)):
         return None
     if not square or square.inputs[0] is not square.inputs[1] or slope != 1 or not epsilon >= 0:
@@ -86,7 +86,7 @@ def _root_mean_square(b: Rewriter, value: Value, inverse: bool) -> tuple[Value, 
 
 def _centered(b: Rewriter, value: Value) -> tuple[Value, Value] | None:
     """`(x, mean)` if `value` is `x - mean`, along the last axis."""
-    difference = b.maker(value, ops.Sub)
+    difference = b.producer(value, ops.Sub)
     fits = difference and _last_axis_mean(b, difference.inputs[1]) is difference.inputs[0]
     return difference.inputs if fits else None
 
@@ -100,7 +100,7 @@ def normalization(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     """With a scale of one and no bias: those that follow fold in afterwards."""
     product = isinstance(op, ops.Mul)
     for x, y in (node.inputs, node.inputs[::-1])[: 1 + product]:
-        scaling = b.sole_maker(y, ops.Mul) if product else None
+        scaling = b.sole_producer(y, ops.Mul) if product else None
         root, *scales = scaling.inputs if scaling else (y,)
         found = _root_mean_square(b, root, inverse=product)
         if found and found[0] is x and x.shape == node.output.shape:
@@ -119,7 +119,7 @@ def _terms(b: Rewriter, node: Node, depth: int = 1) -> list[tuple[float, Value]]
     for sign, value in zip(
         (1, 1 if isinstance(node.op, ops.Add) else -1), node.inputs, strict=True
     ):
-        inner = b.sole_maker(value, ops.Add, ops.Sub) if depth else None
+        inner = b.sole_producer(value, ops.Add, ops.Sub) if depth else None
         terms += [(sign * s, v) for s, v in _terms(b, inner, 0)] if inner else [(sign * 1.0, value)]
     return terms
 
@@ -129,16 +129,16 @@ def distributed_layer_norm(b: Rewriter, node: Node, op: ops.Operator) -> Value |
     """TensorFlow's form: `x * k - mean * k + bias`, where `k` is `rsqrt(...) * scale`."""
     products, constants = [], []
     for sign, value in _terms(b, node):
-        if product := b.sole_maker(value, ops.Mul):
+        if product := b.sole_producer(value, ops.Mul):
             first, k = product.inputs
-            negation = b.maker(first, ops.Neg)
+            negation = b.producer(first, ops.Neg)
             products.append((-sign, negation.inputs[0], k) if negation else (sign, first, k))
         else:
             constants.append((sign, value))
     if len(products) != 2 or any(s != 1 or v.data is None for s, v in constants):
         return None
     (plus, x, k), (minus, mean, same_k) = sorted(products, key=lambda product: -product[0])
-    scaling = b.maker(k, ops.Mul)
+    scaling = b.producer(k, ops.Mul)
     root, *scales = scaling.inputs if scaling else (k,)
     found = _root_mean_square(b, root, inverse=True)
     if (plus, minus) != (1, -1) or k is not same_k or not found or x.shape != node.output.shape:
@@ -155,7 +155,7 @@ def distributed_layer_norm(b: Rewriter, node: Node, op: ops.Operator) -> Value |
 
 
 def _reduced(b: Rewriter, value: Value, kind: type[ops.Operator]) -> tuple[Value, int] | None:
-    node = b.maker(value, kind)
+    node = b.producer(value, kind)
     fits = node and node.op.keep_dims and len(node.op.axes) == 1
     return (node.inputs[0], node.op.axes[0]) if fits else None
 
@@ -165,13 +165,13 @@ def softmax(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     """`exp(s) / sum(exp(s))` or `s - log(sum(exp(s)))`, where `s` is `x - max(x)`."""
     left, total = node.inputs
     if isinstance(op, ops.Sub):
-        logarithm = b.maker(total, ops.Log)
+        logarithm = b.producer(total, ops.Log)
         if not logarithm:
             return None
         (total,) = logarithm.inputs
     summed = _reduced(b, total, ops.ReduceSum)
-    powers = b.maker(summed[0], ops.Exp) if summed else None
-    shift = b.maker(powers.inputs[0], ops.Sub) if powers else None
+    powers = b.producer(summed[0], ops.Exp) if summed else None
+    shift = b.producer(powers.inputs[0], ops.Sub) if powers else None
     if not (summed and powers and shift):
         return None
     if left is not (shift if isinstance(op, ops.Sub) else powers).output:

@@ -24,7 +24,7 @@ def whole_slice(b: Rewriter, node: Node, op: ops.Slice) -> Value | None:
 
 @rule(ops.Reshape, quantized=True)
 def reshape_twice(b: Rewriter, node: Node, op: ops.Reshape) -> Value | None:
-    first = b.maker(node.inputs[0], ops.Reshape, quantized=True)
+    first = b.producer(node.inputs[0], ops.Reshape, quantized=True)
     if not first or len({v.quantization for v in (*first.inputs, *node.inputs, node.output)}) > 1:
         return None
     target = node.output.type if node.quantized else None
@@ -66,7 +66,7 @@ def bound_as_clamp(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
 def clamp_twice(b: Rewriter, node: Node, op: ops.Clamp) -> Value | None:
     if (op.low, op.high) == (-math.inf, math.inf):
         return node.inputs[0]
-    first = b.sole_maker(node.inputs[0], ops.Clamp)
+    first = b.sole_producer(node.inputs[0], ops.Clamp)
     if not first:
         return None
     b.fuse()

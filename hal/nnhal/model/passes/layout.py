@@ -27,7 +27,7 @@ def _is_reshape(shape: Sequence[object], perm: Perm) -> bool:
 
 
 def _redo(b: Rewriter, transpose: Node, x: Value, perm: Perm | None = None) -> Value:
-    with b.standing_for(transpose):
+    with b.with_origins_of(transpose):
         op = transpose.op if perm is None else ops.Transpose(perm=tuple(perm))
         return b.apply(op, x, quantized=x.type if x.quantization else None)[0]
 
@@ -40,12 +40,12 @@ def _undo_all(b: Rewriter, inputs: Sequence[Value], transpose: Node) -> list[Val
     fresh, undone = b.generation == 0, []
     for x in inputs:
         shape = (1,) * (len(perm) - x.rank) + x.shape
-        maker = b.maker(x, ops.Transpose)
-        weights = b.maker(x, ops.Dequantize, quantized=True)
+        producer = b.producer(x, ops.Transpose)
+        weights = b.producer(x, ops.Dequantize, quantized=True)
         constant = (weights.inputs[0] if weights else x).data is not None
-        with b.standing_for(transpose):
-            if maker and maker.op.perm == perm:
-                undone.append(maker.inputs[0])
+        with b.with_origins_of(transpose):
+            if producer and producer.op.perm == perm:
+                undone.append(producer.inputs[0])
             elif x.rank == 0:
                 undone.append(x)
             elif constant or (fresh and (_is_reshape(shape, back.perm) or b.exists(back, x))):
@@ -59,15 +59,15 @@ def _undo_all(b: Rewriter, inputs: Sequence[Value], transpose: Node) -> list[Val
 def merge(b: Rewriter, node: Node, op: ops.Transpose) -> Value | None:
     if list(op.perm) == sorted(op.perm):
         return node.inputs[0]
-    first = b.maker(node.inputs[0], ops.Transpose)
+    first = b.producer(node.inputs[0], ops.Transpose)
     return first and b.transpose(first.inputs[0], perm=[first.op.perm[axis] for axis in op.perm])
 
 
 @rule(ops.Elementwise, ops.Concat)
 def through_elementwise(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
-    makers = {x: b.maker(x, ops.Transpose) for x in node.inputs if len(node.outputs) == 1}
-    all_transposed, tried = all(makers.values()), set()
-    for x, transpose in makers.items():
+    producers = {x: b.producer(x, ops.Transpose) for x in node.inputs if len(node.outputs) == 1}
+    all_transposed, tried = all(producers.values()), set()
+    for x, transpose in producers.items():
         # Transposing the result must not cost more than transposing `x` did.
         fills = x.shape == node.output.shape or isinstance(op, ops.Concat)
         fills |= x.rank == node.output.rank and all_transposed
@@ -84,7 +84,7 @@ def through_elementwise(b: Rewriter, node: Node, op: ops.Operator) -> Value | No
 
 @rule(ops.Slice, ops.Pad)
 def through_border(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
-    transpose = b.maker(node.inputs[0], ops.Transpose)
+    transpose = b.producer(node.inputs[0], ops.Transpose)
     if not transpose:
         return None
     per_axis = {name: value for name, value in op.attributes.items() if isinstance(value, tuple)}
@@ -95,7 +95,7 @@ def through_border(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
 @rule(Reduction, ops.ArgMax, ops.ArgMin, ops.Softmax, ops.LogSoftmax)
 def through_reduction(b: Rewriter, node: Node, op: Any) -> Value | None:
     (x,) = node.inputs
-    transpose = b.maker(x, ops.Transpose)
+    transpose = b.producer(x, ops.Transpose)
     axes = op.axes if isinstance(op, Reduction) else (op.axis,)
     # Along the last axis these are at their fastest already.
     if not transpose or axes == (x.rank - 1,):
@@ -112,7 +112,7 @@ def through_reduction(b: Rewriter, node: Node, op: Any) -> Value | None:
 def through_squeeze(b: Rewriter, node: Node, op: ops.Reshape) -> Value | None:
     """For a reshape that only adds or drops axes of size 1."""
     (x,) = node.inputs
-    transpose = b.sole_maker(x, ops.Transpose)
+    transpose = b.sole_producer(x, ops.Transpose)
     if not transpose or [d for d in x.shape if d != 1] != [d for d in op.shape if d != 1]:
         return None
     sources = [transpose.op.perm[axis] for axis, dim in enumerate(x.shape) if dim != 1]
@@ -128,7 +128,7 @@ def through_squeeze(b: Rewriter, node: Node, op: ops.Reshape) -> Value | None:
 @rule(ops.Quantize, ops.Dequantize, quantized=True)
 def through_quantization(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     (x,), y = node.inputs, node.output
-    transpose = b.maker(x, ops.Transpose, quantized=True)
+    transpose = b.producer(x, ops.Transpose, quantized=True)
     if not transpose or transpose.inputs[0].quantization != x.quantization:
         return None
     if any(v.quantization and v.quantization.axis is not None for v in (x, y)):
@@ -140,7 +140,7 @@ def through_quantization(b: Rewriter, node: Node, op: ops.Operator) -> Value | N
 @rule(ops.Transpose, quantized=True)
 def before_padding(b: Rewriter, node: Node, op: ops.Transpose) -> Value | None:
     """A transpose that did not cancel must not keep padding from the convolution after it."""
-    pad = b.sole_maker(node.inputs[0], ops.Pad, quantized=True)
+    pad = b.sole_producer(node.inputs[0], ops.Pad, quantized=True)
     if (
         not pad
         or len({(v.dtype, v.quantization) for v in (*pad.inputs, pad.output, node.output)}) > 1
@@ -150,7 +150,7 @@ def before_padding(b: Rewriter, node: Node, op: ops.Transpose) -> Value | None:
         return None
     x = _redo(b, node, pad.inputs[0])
     before, after = ([side[axis] for axis in op.perm] for side in (pad.op.before, pad.op.after))
-    with b.standing_for(pad):
+    with b.with_origins_of(pad):
         moved = pad.op.replace(before=before, after=after)
         return b.apply(moved, x, quantized=x.type if x.quantization else None)[0]
 

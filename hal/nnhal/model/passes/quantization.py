@@ -14,7 +14,7 @@ from nnhal.model.passes.rewriter import Rewriter, rule
 
 def _stored(b: Rewriter, value: Value) -> Value | None:
     """The quantized tensor that `value` is the real form of."""
-    node = b.maker(value, ops.Dequantize, quantized=True)
+    node = b.producer(value, ops.Dequantize, quantized=True)
     return node.inputs[0] if node and node.inputs[0].quantization else None
 
 
@@ -42,7 +42,7 @@ def dequantize_later(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
         moved = constant(np.asarray(op.reference(x.data)), quantization)
     else:
         (moved,) = b.apply(op, x, quantized=TensorType(x.dtype, node.output.shape, quantization))
-    with b.standing_for(b.maker(node.inputs[0], ops.Dequantize, quantized=True)):
+    with b.with_origins_of(b.producer(node.inputs[0], ops.Dequantize, quantized=True)):
         return b.dequantize(moved)
 
 
@@ -61,7 +61,7 @@ def _has_room(clamp: ops.Clamp, target: TensorType) -> bool:
 
 def _quantized(b: Rewriter, x: Value, target: TensorType, depth: int = 4) -> Value | None:
     """`x` in the type `target`, computed from quantized tensors with no float one in between."""
-    node = b.sole_maker(x, ops.Operator)
+    node = b.sole_producer(x, ops.Operator)
     if not node or isinstance(node.op, ops.HostOperator) or len(node.outputs) > 1:
         return None
     real = [value for value in node.inputs if value.dtype == FLOAT32]
@@ -75,7 +75,7 @@ def _quantized(b: Rewriter, x: Value, target: TensorType, depth: int = 4) -> Val
         inputs = [earlier]
     elif any(value.data is None and not _stored(b, value) for value in real):
         return None
-    with b.standing_for(node):
+    with b.with_origins_of(node):
         return b.apply(node.op, *inputs, quantized=target)[0]
 
 
@@ -92,7 +92,7 @@ def quantize_earlier(b: Rewriter, node: Node, op: ops.Quantize) -> Value | None:
 
 @rule(ops.Conv, quantized=True)
 def quantized_zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
-    pad = b.maker(node.inputs[0], ops.Pad, quantized=True)
+    pad = b.producer(node.inputs[0], ops.Pad, quantized=True)
     if not (pad and node.output.quantization):
         return None
     if (pad.inputs[0].dtype, pad.inputs[0].quantization) != (

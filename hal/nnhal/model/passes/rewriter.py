@@ -62,7 +62,7 @@ class Rebuilder(GraphBuilder):
         return nodes
 
     @contextmanager
-    def standing_for(self, node: Node) -> Iterator[None]:
+    def with_origins_of(self, node: Node) -> Iterator[None]:
         outer, self.origins = self.origins, node.origins
         try:
             yield
@@ -82,7 +82,7 @@ class Rewriter(Rebuilder):
         self._pin: str | None = None
         self._uses: Counter[Value] = Counter()
         self._kept: dict[Node, None] = {}
-        self._makers: dict[Value, Node] = {}
+        self._kept_producers: dict[Value, Node] = {}
         self._replacements: dict[Value, Value] = {}
         self._seen: dict[Hashable, Node] = {}
         self._small: dict[Hashable, Value] = {}
@@ -90,18 +90,18 @@ class Rewriter(Rebuilder):
         # How many rewrites lie between the graph as it came and the node at hand.
         self.generation = 0
 
-    def maker(self, value: Value, *kinds: type[Operator], quantized: bool = False) -> Any:
+    def producer(self, value: Value, *kinds: type[Operator], quantized: bool = False) -> Any:
         """The node that computes `value`, if its operator is one of `kinds`."""
-        node = self._makers.get(value)
+        node = self._kept_producers.get(value)
         if node is None or not isinstance(node.op, kinds) or (node.quantized and not quantized):
             return None
         return (
             node if self._pin_of(node) == self._pin and len(node.origins) < _MOST_ORIGINS else None
         )
 
-    def sole_maker(self, value: Value, *kinds: type[Operator], quantized: bool = False) -> Any:
-        """As `maker`, if `value` has no second user."""
-        return self.maker(value, *kinds, quantized=quantized) if self._uses[value] == 1 else None
+    def sole_producer(self, value: Value, *kinds: type[Operator], quantized: bool = False) -> Any:
+        """As `producer`, if `value` has no second user."""
+        return self.producer(value, *kinds, quantized=quantized) if self._uses[value] == 1 else None
 
     def uses(self, value: Value) -> int:
         return self._uses[value]
@@ -178,7 +178,7 @@ class Rewriter(Rebuilder):
             return self._swap(node, twin.outputs, ())
         self._seen[key] = node
         self._kept[node] = None
-        self._makers.update(dict.fromkeys(node.outputs, node))
+        self._kept_producers.update(dict.fromkeys(node.outputs, node))
         return ()
 
     def _redirect(self, old: Value, new: Value) -> None:
@@ -193,10 +193,10 @@ class Rewriter(Rebuilder):
         for dead in gone:
             for value in dead.inputs:
                 self._uses[value] -= 1
-                maker = self._makers.get(value)
-                if maker and self._is_unneeded(maker):
-                    del self._kept[maker]
-                    gone.append(maker)
+                producer = self._kept_producers.get(value)
+                if producer and self._is_unneeded(producer):
+                    del self._kept[producer]
+                    gone.append(producer)
         if not self._fusing:
             return added
         origins = tuple(dict.fromkeys(name for dead in gone[::-1] for name in dead.origins))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnhal.driver import Array
-from nnhal_conformance.judging.expectation import Expected
+from nnhal_conformance.verification.expectation import Expected
 
 # Below these counts, statistics say little.
 _FEWEST_SUMS, _FEWEST_STEPS = 32, 128

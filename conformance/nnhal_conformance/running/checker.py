@@ -23,11 +23,11 @@ from nnhal.driver import (
 )
 from nnhal_conformance.cases.case import Case, Precision
 from nnhal_conformance.cases.narrowing import narrowed
-from nnhal_conformance.judging.comparison import Fault
 from nnhal_conformance.running.contract import CHECKS
 from nnhal_conformance.running.memory import Arena
 from nnhal_conformance.running.results import Cell, Facts, Result, Target
 from nnhal_conformance.running.trial import Tainted, Trial
+from nnhal_conformance.verification.comparison import Fault
 
 _PRECISIONS: tuple[Precision, ...] = ("exact", "relaxed")
 
@@ -46,8 +46,8 @@ def _load(source: str) -> Driver:
     return driver
 
 
-class Examiner:
-    """`tainted` is set once a driver has spoilt the process."""
+class Checker:
+    """`tainted` is set once a driver has left the process unfit for more cases."""
 
     def __init__(self, target: Target) -> None:
         if target.driver:
@@ -66,7 +66,7 @@ class Examiner:
             self._devices[precision, threads] = OpenDevice(self._name, settings)
         return self._devices[precision, threads]
 
-    def examine(self, case: Case) -> Result:
+    def check(self, case: Case) -> Result:
         start = time.perf_counter()
         result = Result("passed", digest=case.digest(), usual=case.usual, types=case.types)
         try:
@@ -81,10 +81,10 @@ class Examiner:
         return result
 
     def _examine(self, case: Case, result: Result) -> None:
-        manner = case.manner
-        device = self._device(manner.precision, manner.threads)
-        deviations = self.facts.traits[manner.precision].deviations
-        if manner.precision == "exact":
+        settings = case.settings
+        device = self._device(settings.precision, settings.threads)
+        deviations = self.facts.traits[settings.precision].deviations
+        if settings.precision == "exact":
             deviations &= ~Deviation.HALF_FLOATS
         whole = case = narrowed(case, deviations)
         # Of a graph, the device runs the part that it claims.
@@ -92,23 +92,23 @@ class Examiner:
             claimed = [n for n, reason in zip(case.graph.nodes, reasons, strict=True) if not reason]
             if len(claimed) < 2:
                 result.outcome, result.message = "refused", next(filter(None, reasons))
-                if len(whole.graph.nodes) == 1 and whole.usual and not manner.check:
-                    result.parts = _parts(device, whole.graph.nodes[0])
+                if len(whole.graph.nodes) == 1 and whole.usual and not settings.check:
+                    result.decomposition = _decomposition(device, whole.graph.nodes[0])
                 return
             case = narrowed(case.only(claimed), deviations)
-        with Arena(manner.shifted) as arena:
+        with Arena(settings.shifted) as arena:
             trial = Trial(device, deviations, case, arena)
             result.ratio = trial.run()
-            if manner.check and trial.outputs:
+            if settings.check and trial.outputs:
                 result.breach = True
-                CHECKS[manner.check](trial)
+                CHECKS[settings.check](trial)
 
 
 def _support(device: OpenDevice, graph: Graph) -> list[str | None]:
     return [None if a is None else a or "no reason given" for a in device.support(graph)]
 
 
-def _parts(device: OpenDevice, node: Node) -> frozenset[Cell] | None:
+def _decomposition(device: OpenDevice, node: Node) -> frozenset[Cell] | None:
     """What the host would give the device for a node that it refuses, unless it refuses a part."""
     # Float arithmetic between conversions does not count as a quantized kernel.
     if not isinstance(node.op, ops.Composite) or node.quantized:
@@ -120,7 +120,7 @@ def _parts(device: OpenDevice, node: Node) -> frozenset[Cell] | None:
         inputs = tuple(dict.fromkeys(value for value in part.inputs if value.data is None))
         if not any(_support(device, Graph(inputs, (replace(part, origins=()),), part.outputs))):
             found.add((part.op.name, element_type(part)))
-        elif (inner := _parts(device, part)) is None:
+        elif (inner := _decomposition(device, part)) is None:
             return None
         else:
             found |= inner

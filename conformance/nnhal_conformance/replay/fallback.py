@@ -9,7 +9,7 @@ from nnhal.driver import Array, Graph, OpenDevice
 from nnhal_conformance.running.saving import model_of
 
 
-class Detour:
+class FallbackPartition:
     """`elsewhere` has the device of each operator that fell back, by its recorded name."""
 
     def __init__(

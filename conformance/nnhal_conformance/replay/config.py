@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from nnhal_conformance.cases.case import Manner, Precision
+from nnhal_conformance.cases.case import Precision, RunSettings
 from nnhal_conformance.replay.schema import Setup
 
 
 @dataclass(frozen=True, eq=False)
-class Request:
+class ReplayConfig:
     """`options`, `precision` and `threads` come from the command line, and win."""
 
     folder: Path
@@ -25,8 +25,8 @@ class Request:
     def driver(self) -> str:
         return self.device.partition(":")[0]
 
-    def manner(self, setup: Setup) -> Manner:
-        return Manner(self.precision or setup.precision, self.threads or setup.threads)
+    def settings(self, setup: Setup) -> RunSettings:
+        return RunSettings(self.precision or setup.precision, self.threads or setup.threads)
 
     def driver_options(self, setup: Setup | None) -> dict[str, Any]:
         recorded = setup.options if setup and setup.backend == self.driver else {}

@@ -61,7 +61,7 @@ class _Worker(WorkerProcess):
         self._log.close()
 
 
-class Supervisor:
+class Runner:
     """Runs cases on the target. The driver is never loaded in this process."""
 
     def __init__(self, target: Target, timeout: float) -> None:
@@ -69,7 +69,7 @@ class Supervisor:
         self._worker: _Worker | None = None
         self.facts = self._start()
 
-    def __enter__(self) -> Supervisor:
+    def __enter__(self) -> Runner:
         return self
 
     def __exit__(self, *_: object) -> None:
@@ -99,24 +99,24 @@ class Supervisor:
         return Result("crashed", lost.message)
 
     def run(
-        self, items: Sequence[Spec | Case], barred: frozenset[Cell] = frozenset()
+        self, items: Sequence[Spec | Case], excluded: frozenset[Cell] = frozenset()
     ) -> Generator[Result, None, None]:
         """A result for each item, in order. The worker runs ahead of the reader.
 
-        Graphs are drawn without the `barred` operators, whose known faults would hide others.
+        Graphs are drawn without the `excluded` operators, whose known faults would hide others.
         """
         done = 0
         try:
             while done < len(items):
                 worker = self._ready()
                 end = min(done + _BATCH, len(items))
-                worker.put((items[done:end], barred))
+                worker.put((items[done:end], excluded))
                 while done < end and worker is self._worker:
                     try:
-                        result, spoilt = worker.get(self.timeout)
+                        result, tainted = worker.get(self.timeout)
                     except WorkerLost as lost:
-                        result, spoilt = self.result_of(lost), True
-                    if spoilt:
+                        result, tainted = self.result_of(lost), True
+                    if tainted:
                         self.close()
                     done += 1
                     yield result
@@ -133,7 +133,7 @@ class Supervisor:
         return self._worker
 
     def call(self, job: Callable[[Any], _Answer]) -> _Answer:
-        """What `job(examiner)` gives in the worker. Raises its `nnhal.Error`, or `WorkerLost`."""
+        """What `job(checker)` gives in the worker. Raises its `nnhal.Error`, or `WorkerLost`."""
         worker = self._ready()
         worker.put(job)
         try:

@@ -10,7 +10,7 @@ from nnhal_conformance.reports.profiles import PROFILES
 from nnhal_conformance.running.results import Target
 
 
-class Request:
+class SuiteConfig:
     """`flags` holds a value for each of `arguments.FLAGS`, under its name with underscores."""
 
     def __init__(self, flags: Mapping[str, Any]) -> None:

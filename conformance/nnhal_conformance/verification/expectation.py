@@ -11,7 +11,7 @@ import numpy as np
 from nnhal.driver import Array, Deviation, Node, TensorType, Value, evaluate, evaluate_unrounded
 from nnhal.ops import Tolerance
 from nnhal_conformance.cases.case import Case
-from nnhal_conformance.judging.bounds import arithmetic, assess, is_exact, real_inputs
+from nnhal_conformance.verification.bounds import arithmetic, assess, is_exact, real_inputs
 
 # On the change that errors of the full size make in a graph's output.
 _FLOAT_MARGIN, _QUANTIZED_MARGIN = 4, 2
