@@ -8,9 +8,9 @@ import nnhal
 ON_CPU = nnhal.Options(devices=["cpu"], fallback=False)
 
 
-def resident_bytes(path):
+def resident_bytes(folder):
     maps = Path("/proc/self/smaps").read_text()
-    sizes = re.findall(rf"{re.escape(str(path))}\n(?:.*\n)*?Rss: *(\d+) kB", maps)
+    sizes = re.findall(rf"{re.escape(str(folder))}/.*\n(?:.*\n)*?Rss: *(\d+) kB", maps)
     assert sizes
     return 1024 * sum(map(int, sizes))
 
@@ -33,14 +33,16 @@ def check(compiled, weights, rows):
     assert {partition.device for partition in compiled.report.partitions} == {"cpu"}
 
 
-def test_a_files_weights_leave_memory_once_they_are_packed(tmp_path):
+def test_a_files_weights_leave_memory_once_they_are_packed(tmp_path, monkeypatch):
+    # The private copy of the file goes there.
+    monkeypatch.setenv("TMPDIR", str(tmp_path))
     weights = np.random.default_rng(0).standard_normal((4, 1024, 1024), np.float32) / 32
     layers(weights).save(path := tmp_path / "layers.nnhal")
     model = nnhal.load(path)
     for rows in (3, 40):
         with nnhal.compile(model, options=ON_CPU) as compiled:
             check(compiled, weights, rows)
-            assert resident_bytes(path) < weights.nbytes / 2
+            assert resident_bytes(tmp_path) < weights.nbytes / 2
 
 
 def test_weights_in_the_callers_own_mapping_keep_their_changes(tmp_path):
