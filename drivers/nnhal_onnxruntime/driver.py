@@ -22,6 +22,7 @@ from nnhal.driver import (
     Graph,
     Settings,
     Traits,
+    memory_errors,
     validate,
 )
 from nnhal_onnxruntime.library import runtime
@@ -45,6 +46,8 @@ class OnnxRuntimeDriver(Driver):
     @cached_property
     def _providers(self) -> list[str]:
         built = [name.removesuffix(SUFFIX) for name in runtime().get_available_providers()]
+        # ONNX Runtime lists the fastest first, such as TensorRT before CUDA. We want the exact one.
+        built.sort(key=lambda name: (name == CPU, provider(name).half_floats))
         return [name for name in built if name not in REMOTE and _starts(name)]
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -63,6 +66,8 @@ class OnnxRuntimeDriver(Driver):
         follows = bool(facts.exact or facts.relaxed)
         if facts.half_floats or (follows and settings.precision == "relaxed"):
             deviations |= Deviation.HALF_FLOATS
+        if facts.narrows:
+            deviations |= Deviation.INT64_AS_INT32
         ignored = ("precision",) * (not follows) + ("threads",) * (name != CPU)
         # An optimized graph holds weights in the blocked layout of one instruction set.
         extensions = np.show_config("dicts")["SIMD Extensions"].get("found", [])
@@ -80,12 +85,14 @@ class OnnxRuntimeDriver(Driver):
 
         return Context(self._providers[device], settings, self.traits(device, settings).fingerprint)
 
+    @memory_errors()
     def prepare(self, context: Context, graph: Graph) -> Partition:
         from nnhal_onnxruntime.partition import Partition
 
         validate(graph)
         return Partition.compiled(context, graph)
 
+    @memory_errors()
     def execute(
         self,
         partition: Partition,
@@ -98,6 +105,7 @@ class OnnxRuntimeDriver(Driver):
     def export_partition(self, partition: Partition) -> bytes | None:
         return partition.export()
 
+    @memory_errors()
     def import_partition(self, context: Context, graph: Graph, data: Array) -> Partition | None:
         from nnhal_onnxruntime.partition import Partition
 

@@ -9,23 +9,23 @@ import numpy.typing as npt
 import onnx
 from onnx import helper, numpy_helper
 
-from nnhal.driver import Array, Value
+from nnhal.driver import Array, DType, Lowerings, Node, Value, int32_refusal
+from nnhal_onnxruntime.providers import CPU, provider
 
 _OPSET, _IR_VERSION = 20, 9
 # Larger constants reach the session by reference, which also avoids protobuf's limit of 2 GB.
 _INLINE_BYTES = 1024
 
-
-class Refusal(Exception):
-    """Why a node cannot be translated."""
+lowers = Lowerings()
 
 
 @dataclass(frozen=True)
 class Weight:
-    """A large constant. Equal keys mean equal contents, and None says nothing."""
+    """A large constant, as `dtype`. Equal keys other than None mean equal contents."""
 
     name: str
     data: Array
+    dtype: DType
     key: Hashable | None
 
 
@@ -35,8 +35,9 @@ Operand = str | Value
 class Emitter:
     """An operand is the name of an ONNX tensor, or a value of the graph being translated."""
 
-    def __init__(self, on_cpu: bool) -> None:
-        self.on_cpu = on_cpu
+    def __init__(self, provider_name: str) -> None:
+        self.on_cpu = provider_name == CPU
+        self._narrows = provider(provider_name).narrows
         self.nodes: list[onnx.NodeProto] = []
         self.inputs: dict[Value, str] = {}
         self.weights: list[Weight] = []
@@ -50,6 +51,15 @@ class Emitter:
         self._count += 1
         return f"t{self._count}"
 
+    def refusal(self, node: Node) -> str | None:
+        if not self._narrows:
+            return None
+        dtypes = [value.dtype for value in node.inputs + node.outputs]
+        # Quantized int32 is converted in float64.
+        if np.float64 in dtypes or (node.quantized and np.int32 in dtypes):
+            return "the provider computes float64 in fewer bits"
+        return int32_refusal(node)
+
     def bind(self, value: Value, operand: Operand) -> None:
         self._names[value] = self.name(operand)
 
@@ -61,20 +71,21 @@ class Emitter:
             if operand.data is None:
                 self._names[operand] = self.inputs[operand] = self._fresh()
             else:
-                self._names[operand] = self.constant(operand.data, key=operand.id)
+                self._names[operand] = self.constant(operand.data, operand.dtype, (operand.id,))
         return self._names[operand]
 
     def constant(self, data: Any, dtype: npt.DTypeLike | None = None, key: Hashable = None) -> str:
-        with np.errstate(over="ignore"):
-            array, name = np.asarray(data, dtype), self._fresh()
-        if array.nbytes <= _INLINE_BYTES:
-            self._initializers.append(numpy_helper.from_array(array, name))
+        array, name = np.asarray(data), self._fresh()
+        dtype = array.dtype if dtype is None else np.dtype(dtype)
+        if array.size * dtype.itemsize <= _INLINE_BYTES:
+            with np.errstate(over="ignore"):
+                self._initializers.append(numpy_helper.from_array(array.astype(dtype), name))
             return name
-        tensor = onnx.TensorProto(name=name, data_type=element_type(array.dtype), dims=array.shape)
+        tensor = onnx.TensorProto(name=name, data_type=element_type(dtype), dims=array.shape)
         tensor.data_location = onnx.TensorProto.EXTERNAL
         tensor.external_data.add(key="location", value="memory")
         self._initializers.append(tensor)
-        self.weights.append(Weight(name, array, key))
+        self.weights.append(Weight(name, array, dtype, key and (key, dtype)))
         return name
 
     def ints(self, values: Any) -> str:
@@ -99,7 +110,7 @@ class Emitter:
         if list(perm) == sorted(perm):
             return self.name(x)
         if isinstance(x, Value) and x.data is not None:
-            return self.constant(x.data.transpose(perm), key=(x.id, *perm))
+            return self.constant(x.data.transpose(perm), x.dtype, (x.id, *perm))
         return self("Transpose", x, perm=perm)
 
     def model(self, outputs: dict[Value, str]) -> bytes:

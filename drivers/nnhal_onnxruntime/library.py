@@ -6,8 +6,11 @@ from importlib.util import find_spec
 from typing import Any
 
 import nnhal
+from nnhal.driver import importing
 
-_WAY_OUT = "install it with `pip install 'nnhal[onnxruntime]'`"
+# Older ones pad AveragePool wrongly.
+OLDEST = "1.25"
+_EXTRA = "nnhal[onnxruntime]"
 
 
 @cache
@@ -15,13 +18,11 @@ def runtime() -> Any:
     """The `onnxruntime` module."""
     # Only the variable keeps the uploader from starting; the call is for Windows's event tracing.
     os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    try:
+    with importing("onnxruntime", OLDEST, _EXTRA):
         import onnxruntime
-    except ImportError as error:
-        raise nnhal.DeviceUnavailableError(
-            f"onnxruntime cannot be imported ({error}); {_WAY_OUT}"
-        ) from error
     onnxruntime.disable_telemetry_events()
     if find_spec("onnx") is None:
-        raise nnhal.DeviceUnavailableError(f"the onnx package is missing; {_WAY_OUT}")
+        raise nnhal.DeviceUnavailableError(
+            f"the onnx package is missing; install it with `pip install '{_EXTRA}'`"
+        )
     return onnxruntime

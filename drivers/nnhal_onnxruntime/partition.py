@@ -8,6 +8,7 @@ from typing import Any, Self
 import xxhash
 
 from nnhal.driver import Array, Execution, Graph, Guards, Value, keep_after_fork
+from nnhal_onnxruntime.providers import provider
 from nnhal_onnxruntime.sessions import Context
 from nnhal_onnxruntime.translation import Translation
 
@@ -22,8 +23,8 @@ class Partition:
     def __init__(self, context: Context, graph: Graph) -> None:
         self._context, self._graph = context, graph
         keep_after_fork(self)
-        self._guards = Guards(graph)
-        self._translation = Translation(graph.nodes, self._guards.outputs, context.on_cpu)
+        self._guards = Guards(graph, int32=provider(context.name).narrows)
+        self._translation = Translation(graph.nodes, self._guards.outputs, context.name)
         self._session: Any = None
         self._tensors: list[Any] = []
 
@@ -48,7 +49,7 @@ class Partition:
     def export(self) -> bytes | None:
         """Only the CPU provider's graphs: others may hold compiled nodes, which have no bytes."""
         weights = self._translation.weights
-        size = sum(weight.data.nbytes for weight in weights)
+        size = sum(weight.data.size * weight.dtype.itemsize for weight in weights)
         if not self._context.on_cpu or size > _MOST_EXPORTED_BYTES:
             return None
         if not self._translation.outputs:

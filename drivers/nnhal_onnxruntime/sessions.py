@@ -80,7 +80,7 @@ class Context:
     def _tensor(self, weight: Weight) -> Any:
         tensor = self._shared.get(weight.key)
         if tensor is None:
-            data = np.require(weight.data, requirements=["C", "A"])
+            data = np.require(weight.data, weight.dtype, ["C", "A"])
             tensor = runtime().OrtValue.ortvalue_from_numpy(data)
             if weight.key is not None:
                 self._shared[weight.key] = tensor
@@ -89,8 +89,10 @@ class Context:
     def _provider_options(self) -> dict[str, str]:
         facts = provider(self.name)
         own = facts.exact if self.settings.precision == "exact" else facts.relaxed
-        given = self.options.provider_options
-        return {**own, **{k: str(int(v) if isinstance(v, bool) else v) for k, v in given.items()}}
+        return {
+            key: str(int(value) if isinstance(value, bool) and not facts.words else value)
+            for key, value in {**own, **self.options.provider_options}.items()
+        }
 
     def _session_options(self, optimize: bool) -> Any:
         options = runtime().SessionOptions()

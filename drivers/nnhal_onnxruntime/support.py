@@ -5,11 +5,12 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 import nnhal
-from nnhal import ops
-from nnhal.driver import Graph, Node, Settings, TensorType, Value
-from nnhal_onnxruntime.emitter import Emitter, Refusal
+from nnhal import UnsupportedError, ops
+from nnhal.driver import Graph, Node, Settings, TensorType, Value, memory_errors
+from nnhal_onnxruntime.emitter import Emitter
+from nnhal_onnxruntime.lowerings import lowers
 from nnhal_onnxruntime.sessions import Context
-from nnhal_onnxruntime.translation import Translation, lower
+from nnhal_onnxruntime.translation import Translation
 
 # The CPU provider's answers, which depend only on operators and element types.
 _cpu_answers: dict[Hashable, str | None] = {}
@@ -18,10 +19,10 @@ _cpu_answers: dict[Hashable, str | None] = {}
 def refusals(context: Context, graph: Graph) -> list[str | None]:
     answers: dict[Node, str | None] = {}
     for node in graph.nodes:
-        emit = Emitter(context.on_cpu)
+        emit = Emitter(context.name)
         try:
-            lower(emit, node)
-        except Refusal as refusal:
+            lowers.translate(emit, [node], node.outputs)
+        except UnsupportedError as refusal:
             answers[node] = str(refusal)
             continue
         if context.on_cpu:
@@ -46,11 +47,12 @@ def _bisect(context: Context, nodes: Sequence[Node]) -> dict[Node, str | None]:
 def _objection(context: Context, nodes: Sequence[Node]) -> str | None:
     read = {value for node in nodes for value in node.inputs}
     unread = [value for node in nodes for value in node.outputs if value not in read]
-    translation = Translation(nodes, unread, context.on_cpu)
+    translation = Translation(nodes, unread, context.name)
     try:
         if translation.outputs:
-            context.open(translation.model, translation.weights, optimize=not context.on_cpu)
-    except nnhal.Error:
+            with memory_errors():
+                context.open(translation.model, translation.weights, optimize=not context.on_cpu)
+    except (nnhal.Error, MemoryError):
         raise
     except Exception as error:
         detail = str(error).rpartition(" : ")[2].strip()
@@ -61,7 +63,7 @@ def _objection(context: Context, nodes: Sequence[Node]) -> str | None:
 def starts(name: str) -> bool:
     """Whether the provider finds its libraries and its hardware."""
     x, y = (Value(TensorType(np.dtype(np.float32), (1,))) for _ in range(2))
-    translation = Translation([Node(ops.Add(), (x, x), (y,))], [y], on_cpu=False)
+    translation = Translation([Node(ops.Add(), (x, x), (y,))], [y], name)
     try:
         Context(name, Settings()).open(translation.model, whole=False)
     except Exception:

@@ -1,4 +1,4 @@
-"""Launches that are bound to built kernels and real buffers."""
+"""Launches that are bound to built kernels."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -12,7 +12,7 @@ from nnhal_opencl.signatures import checked_kernel
 
 
 class Command:
-    def __init__(self, hardware: Hardware, launch: Launch, buffers: Mapping[Memory, Any]) -> None:
+    def __init__(self, hardware: Hardware, launch: Launch) -> None:
         self.program = launch.program
         self._hardware, self._items = hardware, launch.items
         self._kernel = (
@@ -21,7 +21,7 @@ class Command:
             else hardware.kernel(launch.program, launch.kernel)
         )
         self._grid = (launch.groups * launch.items,), (launch.items,)
-        self._arguments = [_bound(argument, buffers) for argument in launch.arguments]
+        self._arguments = [np.int32(x) if isinstance(x, int) else x for x in launch.arguments]
 
     def fits(self) -> bool:
         """A kernel that takes many registers allows smaller work-groups than its device."""
@@ -30,17 +30,13 @@ class Command:
         local = self._kernel.get_work_group_info(facts.LOCAL_MEM_SIZE, device)
         return bool(self._items <= items and local <= device.local_mem_size)
 
-    def enqueue(self) -> Any:
+    def enqueue(self, buffers: Mapping[Memory, Any]) -> Any:
         """Gives the event. The caller holds the hardware's lock."""
         for index, argument in enumerate(self._arguments):
-            self._kernel.set_arg(index, argument)
+            self._kernel.set_arg(
+                index, buffers[argument] if isinstance(argument, Memory) else argument
+            )
         return opencl().enqueue_nd_range_kernel(self._hardware.queue, self._kernel, *self._grid)
-
-
-def _bound(argument: Any, buffers: Mapping[Memory, Any]) -> Any:
-    if isinstance(argument, Memory):
-        return buffers[argument]
-    return np.int32(argument) if isinstance(argument, int) else argument
 
 
 def nanoseconds(event: Any) -> int:

@@ -4,8 +4,19 @@ import threading
 from collections.abc import Sequence
 
 import nnhal
-from nnhal.driver import Array, DeviceInfo, Driver, Execution, Graph, Settings, Traits, validate
+from nnhal.driver import (
+    Array,
+    DeviceInfo,
+    Driver,
+    Execution,
+    Graph,
+    Settings,
+    Traits,
+    memory_errors,
+    validate,
+)
 from nnhal_opencl import library
+from nnhal_opencl.allocation import Scratch
 from nnhal_opencl.archive import Archive
 from nnhal_opencl.capabilities import Capabilities, describe, traits
 from nnhal_opencl.hardware import Hardware
@@ -43,11 +54,17 @@ class OpenCLDriver(Driver):
             hardware.require_alive()
         fingerprint = traits(found, settings).fingerprint
         capabilities = Capabilities.of(found, settings)
-        return Context(hardware, capabilities, fingerprint, Tuner(hardware, settings))
+        return Context(
+            hardware, capabilities, fingerprint, Tuner(hardware, settings), Scratch(hardware)
+        )
 
+    @memory_errors()
     def prepare(self, context: Context, graph: Graph) -> Partition:
         validate(graph)
         return Partition(context, graph)
+
+    def release_partition(self, partition: Partition) -> None:
+        partition.release()
 
     def execute(
         self,

@@ -4,10 +4,8 @@ import math
 from collections import Counter
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from nnhal import ops
-from nnhal.driver import Graph, Node, Value
+from nnhal.driver import Graph, Node, Value, widen_float16
 
 
 @dataclass(frozen=True)
@@ -23,8 +21,9 @@ class Fused:
 
 
 def fuse(graph: Graph) -> list[Fused]:
-    """Every node is in one entry. An entry has the place of its last node."""
-    uses = Counter([*graph.outputs, *(value for node in graph.nodes for value in node.inputs)])
+    """Every node is in one entry, with float16 widened. An entry has the place of its last node."""
+    nodes = list(widen_float16(graph.nodes, graph.outputs))
+    uses = Counter([*graph.outputs, *(value for _, node in nodes for value in node.inputs)])
     entries: dict[Value, Fused] = {}
 
     def head(value: Value) -> Fused | None:
@@ -32,8 +31,7 @@ def fuse(graph: Graph) -> list[Fused]:
         entry = entries.get(value)
         if entry is None or uses[value] != 1 or (entry.low, entry.high) != (-math.inf, math.inf):
             return None
-        # Joining would drop the rounding of a float16 result.
-        able = isinstance(entry.node.op, ops.Conv | ops.Linear) and value.dtype != np.float16
+        able = isinstance(entry.node.op, ops.Conv | ops.Linear)
         return entry if able and not entry.node.quantized else None
 
     def joined(node: Node) -> Fused | None:
@@ -47,7 +45,7 @@ def fuse(graph: Graph) -> list[Fused]:
                     return replace(entry, addend=other)
         return None
 
-    for index, node in enumerate(graph.nodes):
+    for index, node in nodes:
         if entry := joined(node):
             del entries[entry.result]
             entries[node.output] = replace(entry, result=node.output)

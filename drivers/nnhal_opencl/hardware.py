@@ -48,15 +48,34 @@ class Hardware:
         complete = opencl().command_execution_status.COMPLETE
         return bool(self._event.command_execution_status == complete)
 
+    def require_room(self, size: int) -> None:
+        """A runtime may accept any number of buffers, and fail badly once they are used."""
+        if size > (most := self.device.global_mem_size):
+            raise MemoryError(f"needs {size} bytes, but the device has {most}")
+
     def allocate(self, size: int) -> Any:
         """OpenCL has no empty buffers."""
-        return opencl().Buffer(self.context, opencl().mem_flags.READ_WRITE, max(size, 1))
+        flags = opencl().mem_flags.READ_WRITE
+        if self.device.type & opencl().device_type.CPU:
+            # PoCL would otherwise allocate on first use, and abort the process if it cannot.
+            flags |= opencl().mem_flags.ALLOC_HOST_PTR
+        return self._buffer(flags, size=max(size, 1))
 
     def upload(self, data: Array) -> Any:
         if not data.size:
             return self.allocate(0)
         flags = opencl().mem_flags.READ_ONLY | opencl().mem_flags.COPY_HOST_PTR
-        return opencl().Buffer(self.context, flags, hostbuf=data)
+        return self._buffer(flags, hostbuf=data)
+
+    def _buffer(self, flags: int, **contents: Any) -> Any:
+        cl = opencl()
+        try:
+            return cl.Buffer(self.context, flags, **contents)
+        except cl.Error as error:
+            # Anywhere else, OUT_OF_RESOURCES may as well mean that a kernel has crashed.
+            if error.code in (cl.status_code.OUT_OF_RESOURCES, cl.status_code.INVALID_BUFFER_SIZE):
+                raise MemoryError(str(error)) from error
+            raise
 
     def kernel(self, program: Program, name: str) -> Any:
         with self._building:

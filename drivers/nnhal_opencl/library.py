@@ -5,7 +5,9 @@ from functools import cache
 from typing import Any
 
 import nnhal
+from nnhal.driver import importing
 
+OLDEST = "2024.2"
 FORKED = (
     "OpenCL does not work in the child of a process that has started it; "
     "start workers with the 'spawn' method, or fork before the first call of nnhal"
@@ -20,11 +22,8 @@ def opencl() -> Any:
     unset = _NO_CACHE not in os.environ
     os.environ.setdefault(_NO_CACHE, "1")
     try:
-        import pyopencl
-    except ImportError as error:
-        raise nnhal.DeviceUnavailableError(
-            f"pyopencl cannot be imported ({error}); install it with `pip install 'nnhal[opencl]'`"
-        ) from error
+        with importing("pyopencl", OLDEST, "nnhal[opencl]"):
+            import pyopencl
     finally:
         if unset:
             os.environ.pop(_NO_CACHE, None)

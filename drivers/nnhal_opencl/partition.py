@@ -8,8 +8,8 @@ import numpy as np
 
 import nnhal
 from nnhal import ops
-from nnhal.driver import Array, Execution, Graph
-from nnhal_opencl.allocation import allocate
+from nnhal.driver import Array, Execution, Graph, memory_errors
+from nnhal_opencl.allocation import Scratch, allocate
 from nnhal_opencl.archive import Archive
 from nnhal_opencl.capabilities import Capabilities
 from nnhal_opencl.commands import nanoseconds
@@ -26,12 +26,13 @@ _ZERO = np.zeros(1, np.uint8)
 
 @dataclass
 class Context:
-    """`weights` has the constants that are on the device, for all partitions of one model."""
+    """`weights` has the constants that are on the device. It and `scratch` serve all partitions."""
 
     hardware: Hardware
     capabilities: Capabilities
     fingerprint: str
     tuner: Tuner
+    scratch: Scratch
     weights: dict[Hashable, Any] = field(default_factory=dict)
 
 
@@ -39,19 +40,24 @@ class Partition:
     def __init__(self, context: Context, graph: Graph) -> None:
         self._context, self._graph, self._hardware = context, graph, context.hardware
         plan = translate(context.capabilities, graph)
-        inputs, outputs = ([plan[v] for v in side] for side in (graph.inputs, graph.outputs))
-        kept = [*inputs, *outputs, plan.fault]
-        buffers = allocate(self._hardware, context.weights, plan.steps, kept)
-        self._inputs, self._outputs = ([buffers[m] for m in side] for side in (inputs, outputs))
-        self._steps, self._fault = plan.steps, buffers[plan.fault]
+        self._inputs, self._outputs = (
+            [plan[v] for v in side] for side in (graph.inputs, graph.outputs)
+        )
+        self._steps, self._fault = plan.steps, plan.fault
+        kept = [*self._inputs, *self._outputs, plan.fault]
+        self._allocation = allocate(self._hardware, context.weights, plan.steps, kept)
         if any(map(context.tuner.would_time, plan.steps)):
-            self._tune(buffers)
-        self._commands = [context.tuner.command(step, buffers) for step in plan.steps]
+            # Timing gives up the lock between steps, so no run may have its buffers.
+            self._tune(Scratch(self._hardware).bind(self._allocation))
+        self._commands = [context.tuner.command(step) for step in plan.steps]
         self._can_fault = any(
             argument is plan.fault
             for step in plan.steps
             for argument in next(iter(step.variants.values())).arguments
         )
+
+    def release(self) -> None:
+        self._context.scratch.release(self._allocation)
 
     def _clear(self, buffer: Any) -> None:
         opencl().enqueue_fill_buffer(self._hardware.queue, buffer, _ZERO, 0, buffer.size)
@@ -59,15 +65,15 @@ class Partition:
     def _tune(self, buffers: dict[Memory, Any]) -> None:
         """Runs the graph on zeros, so that each step that is timed finds valid offsets."""
         tuner = self._context.tuner
-        for buffer in (*self._inputs, self._fault):
-            self._clear(buffer)
+        for memory in (*self._inputs, self._fault):
+            self._clear(buffers[memory])
         for step in self._steps:
             if tuner.would_time(step):
                 tuner.measure(step, buffers)
                 continue
-            command = tuner.command(step, buffers)
+            command = tuner.command(step)
             with self._hardware.lock:
-                command.enqueue()
+                command.enqueue(buffers)
         self._hardware.queue.finish()
 
     def export(self) -> bytes:
@@ -80,6 +86,14 @@ class Partition:
     def execute(
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
     ) -> None:
+        try:
+            with memory_errors():
+                self._run(inputs, outputs, execution)
+        except MemoryError:
+            self.release()
+            raise
+
+    def _run(self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution) -> None:
         cl, queue = opencl(), self._hardware.queue
         fault = np.zeros(2, np.int64)
         results = [*zip(outputs, self._outputs, strict=True)]
@@ -87,15 +101,16 @@ class Partition:
         # A copy's event holds its array, and waits for the device when it is dropped.
         copies: list[Any] = []
         with self._hardware.lock:
-            for buffer, array in zip(self._inputs, inputs, strict=True):
+            buffers = self._context.scratch.bind(self._allocation)
+            for memory, array in zip(self._inputs, inputs, strict=True):
                 if array.size:
-                    copies.append(cl.enqueue_copy(queue, buffer, array, is_blocking=False))
+                    copies.append(cl.enqueue_copy(queue, buffers[memory], array, is_blocking=False))
             if self._can_fault:
-                self._clear(self._fault)
-            events = self._launch(execution)
-            for array, buffer in results:
+                self._clear(buffers[self._fault])
+            events = self._launch(buffers, execution)
+            for array, memory in results:
                 if array.size:
-                    copies.append(cl.enqueue_copy(queue, array, buffer, is_blocking=False))
+                    copies.append(cl.enqueue_copy(queue, array, buffers[memory], is_blocking=False))
             queue.flush()
         if copies:
             cl.wait_for_events(copies)
@@ -105,7 +120,7 @@ class Partition:
             for step, event in zip(self._steps, events, strict=True):
                 execution.timings_ns[step.node] += nanoseconds(event)
 
-    def _launch(self, execution: Execution) -> list[Any]:
+    def _launch(self, buffers: dict[Memory, Any], execution: Execution) -> list[Any]:
         events: list[Any] = []
         stoppable = execution.deadline_ns or execution.signal is not None
         for command in self._commands:
@@ -113,7 +128,7 @@ class Partition:
                 if len(events) > _LOOKAHEAD:
                     events[-_LOOKAHEAD].wait()
                 execution.check()
-            events.append(command.enqueue())
+            events.append(command.enqueue(buffers))
         return events
 
     def _error(self, index: int, value: int) -> nnhal.Error:

@@ -16,10 +16,6 @@ from nnhal_opencl.sources import Program, macros
 _GROUP_SIZES = (128, 256, 64)
 
 
-class Refusal(Exception):
-    """Why a node cannot run."""
-
-
 @dataclass(eq=False)
 class Memory:
     """A buffer. A constant one has `contents`, and is shared if it has a `key`."""
@@ -77,7 +73,7 @@ class Plan:
             self._memories[value] = (
                 self.scratch(math.prod(value.type.static_shape), value.dtype)
                 if value.data is None
-                else self.constant(value.data, key=value.id)
+                else self.constant(value.data, value.dtype, value.id)
             )
         return self._memories[value]
 
@@ -87,7 +83,7 @@ class Plan:
     def scratch(self, count: int, dtype: npt.DTypeLike) -> Memory:
         size = count * np.dtype(dtype).itemsize
         if count > self.device.elements or size > self.device.buffer_bytes:
-            raise Refusal(
+            raise MemoryError(
                 f"needs a buffer of {count} elements and {size} bytes, but the device's largest "
                 f"has {self.device.elements} elements and {self.device.buffer_bytes} bytes"
             )
@@ -104,7 +100,7 @@ class Plan:
             with np.errstate(over="ignore"):
                 return np.require(array, target, ["C", "A"])
 
-        return Memory(self.scratch(array.size, target).size, contents, key)
+        return Memory(self.scratch(array.size, target).size, contents, key and (key, target))
 
     def walk(
         self, shape: Sequence[Any], *strides: Sequence[int], starts: Sequence[int] = ()

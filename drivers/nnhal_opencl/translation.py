@@ -2,13 +2,12 @@
 
 import numpy as np
 
-import nnhal
-from nnhal import ops
+from nnhal import UnsupportedError
 from nnhal.driver import Graph
 from nnhal_opencl.capabilities import Capabilities
 from nnhal_opencl.fusion import Fused, fuse
-from nnhal_opencl.lowerings import FUSED_LOWERINGS, LOWERINGS, custom
-from nnhal_opencl.plan import Plan, Refusal
+from nnhal_opencl.lowerings import custom, lowers, lowers_fused
+from nnhal_opencl.plan import Plan
 
 
 def translate(device: Capabilities, graph: Graph) -> Plan:
@@ -16,17 +15,18 @@ def translate(device: Capabilities, graph: Graph) -> Plan:
     for entry in fuse(graph):
         try:
             _lower(plan, entry)
-        except Refusal as refusal:
-            raise nnhal.UnsupportedError(str(refusal), operation=entry.index) from None
+        except UnsupportedError as refusal:
+            refusal.operation = entry.index
+            raise
     return plan
 
 
 def refusals(device: Capabilities, graph: Graph) -> list[str | None]:
     answers: list[str | None] = []
-    for index, node in enumerate(graph.nodes):
+    for node in graph.nodes:
         try:
-            _lower(Plan(device), Fused(index, node, node.output))
-        except Refusal as refusal:
+            translate(device, Graph((), (node,), node.outputs))
+        except (UnsupportedError, MemoryError) as refusal:
             answers.append(str(refusal))
         else:
             answers.append(None)
@@ -35,16 +35,13 @@ def refusals(device: Capabilities, graph: Graph) -> list[str | None]:
 
 def _lower(plan: Plan, entry: Fused) -> None:
     plan.node, node, op = entry.index, entry.node, entry.node.op
-    if node.quantized and not isinstance(op, ops.Quantize | ops.Dequantize):
-        raise Refusal("quantized tensors are only converted, not computed with")
     doubles = any(value.dtype == np.float64 for value in node.inputs + node.outputs)
     if doubles and not (plan.device.doubles or op.moves_data):
-        raise Refusal("the device has no float64")
-    if type(op) in FUSED_LOWERINGS:
-        FUSED_LOWERINGS[type(op)](plan, op, entry)
-    elif type(op) in LOWERINGS:
-        LOWERINGS[type(op)](plan, op, node)
-    elif op.namespace:
+        raise UnsupportedError("the device has no float64")
+    table = lowers_fused if type(op) in lowers_fused else lowers
+    if op.namespace and not node.quantized:
         custom.lower(plan, node)
+    elif reason := table.refusal(node):
+        raise UnsupportedError(reason)
     else:
-        raise Refusal(f"there is no kernel for {op.name}")
+        table[type(op)](plan, op, entry if table is lowers_fused else node)

@@ -30,9 +30,9 @@ class Tuner:
         known = self.choices.get(step.problem) in step.variants
         return self._seconds > 0 and not known and step.work >= _LEAST_WORK
 
-    def command(self, step: Step, buffers: Mapping[Memory, Any]) -> Command:
+    def command(self, step: Step) -> Command:
         """The chosen variant, or else the first that fits."""
-        for _, command in self._fitting(step, buffers):
+        for _, command in self._fitting(step):
             return command
         raise nnhal.UnsupportedError(
             f"the device's work-groups are too small for {step.problem}", operation=step.node
@@ -42,18 +42,18 @@ class Tuner:
         """The step's inputs must hold valid data. Building the variants counts as tuning."""
         deadline = time.monotonic() + self._seconds
         times = {}
-        for name, command in self._fitting(step, buffers):
+        for name, command in self._fitting(step):
             with self._hardware.lock:
-                times[name] = min(nanoseconds(command.enqueue()) for _ in range(_REPEATS))
+                times[name] = min(nanoseconds(command.enqueue(buffers)) for _ in range(_REPEATS))
             if time.monotonic() > deadline:
                 break
         if times:
             self.choices[step.problem] = min(times, key=times.__getitem__)
         self._seconds = deadline - time.monotonic()
 
-    def _fitting(self, step: Step, buffers: Mapping[Memory, Any]) -> Iterator[tuple[str, Command]]:
+    def _fitting(self, step: Step) -> Iterator[tuple[str, Command]]:
         for name in sorted(step.variants, key=lambda name: name != self.choices.get(step.problem)):
-            command = Command(self._hardware, step.variants[name], buffers)
+            command = Command(self._hardware, step.variants[name])
             if command.fits():
                 yield name, command
 

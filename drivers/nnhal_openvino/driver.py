@@ -4,7 +4,17 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import nnhal
-from nnhal.driver import Array, DeviceInfo, Driver, Execution, Graph, Settings, Traits, validate
+from nnhal.driver import (
+    Array,
+    DeviceInfo,
+    Driver,
+    Execution,
+    Graph,
+    Settings,
+    Traits,
+    memory_errors,
+    validate,
+)
 from nnhal_openvino.library import core
 from nnhal_openvino.options import OpenVinoOptions
 from nnhal_openvino.partition import Context, Partition
@@ -37,10 +47,12 @@ class OpenVinoDriver(Driver):
     def create_context(self, device: int, settings: Settings) -> Context:
         return Context(self._target(device, settings))
 
+    @memory_errors()
     def prepare(self, context: Context, graph: Graph) -> Partition:
         validate(graph)
         return Partition.compiled(context, graph)
 
+    @memory_errors()
     def execute(
         self,
         partition: Partition,

@@ -11,15 +11,19 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 
-from nnhal.driver import Array, Value
+from nnhal import ops
+from nnhal.driver import Array, Lowerings, Node, Value, int32_refusal
 from nnhal_openvino.library import runtime
 
 # An OpenVINO node or one of its outputs.
 Tensor = Any
+# A lowering gives a tensor, a `ChannelsFirst`, or a list with one for each output.
+lowers = Lowerings()
 
-
-class Refusal(Exception):
-    """Why a node cannot be translated."""
+_COMPUTED = frozenset(map(np.dtype, ("bool", "int32", "int64", "float16", "float32")))
+# OpenVINO widens these, or saturates where they should wrap around.
+_STORED = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
+_CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize)
 
 
 class ChannelsFirst:
@@ -52,6 +56,21 @@ class Emitter:
         self._plain: dict[Value, Tensor] = {}
         self._first: dict[Value, Tensor] = {}
 
+    def refusal(self, node: Node) -> str | None:
+        op = node.op
+        for value in node.inputs + node.outputs:
+            if value.dtype not in _COMPUTED | _STORED:
+                return f"OpenVINO would narrow {value.dtype}"
+            if value.dtype in _STORED and not (op.moves_data or isinstance(op, _CONVERSIONS)):
+                return f"{value.dtype} is only moved and cast, not computed with"
+        if (
+            isinstance(op, ops.Cast)
+            and op.dtype == np.float16
+            and node.inputs[0].dtype.itemsize > 1
+        ):
+            return "OpenVINO drops the rounding to float16"
+        return int32_refusal(node)
+
     def bind(self, value: Value, result: Tensor | ChannelsFirst) -> None:
         if isinstance(result, ChannelsFirst):
             self._first[value] = result.tensor
@@ -62,7 +81,7 @@ class Emitter:
         """A value that is neither bound nor constant becomes an input."""
         if value not in self._plain:
             if value.data is not None:
-                tensor = self.shared(value.data, value.id)
+                tensor = self.shared(value, value.data, "plain")
             elif value in self._first:
                 tensor = self.transpose(self._first[value], to_last(value.rank))
             else:
@@ -76,7 +95,7 @@ class Emitter:
         shape = (1,) * (rank - value.rank) + value.type.static_shape
         if value.data is not None:
             moved = value.data.reshape(shape).transpose(to_first(rank))
-            return self.shared(moved, (value.id, rank))
+            return self.shared(value, moved, rank)
         if rank > value.rank:
             return self.transpose(self.reshape(self.plain(value), shape), to_first(rank))
         if value not in self._first:
@@ -86,14 +105,14 @@ class Emitter:
     def prefers_first(self, values: Sequence[Value], rank: int) -> bool:
         return any(x.rank == rank and x in self._first and x not in self._plain for x in values)
 
-    def shared(self, data: Array, key: Hashable) -> Tensor:
-        """A constant that refers to `data`, or to one dense copy of it for each `key`."""
+    def shared(self, value: Value, data: Array, layout: Hashable) -> Tensor:
+        """A constant that refers to `data`, a view of the value's, or to one dense copy of it."""
         if data.size < 256:
-            return self.constant(data)
+            return self.constant(data, value.dtype)
         if self._weights is None:
-            return self.op.parameter(list(data.shape), data.dtype)
-        if key not in self._weights:
-            self._weights[key] = np.require(data, requirements=["C", "A"])
+            return self.op.parameter(list(data.shape), value.dtype)
+        if (key := (value.id, value.dtype, layout)) not in self._weights:
+            self._weights[key] = np.require(data, value.dtype, ["C", "A"])
         return runtime().op.Constant(borrow(self._weights[key]), shared_memory=True)
 
     def constant(self, data: Any, dtype: npt.DTypeLike | None = None) -> Tensor:

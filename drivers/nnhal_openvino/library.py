@@ -5,9 +5,9 @@ import sys
 from functools import cache
 from typing import Any
 
-import nnhal
-from nnhal.driver import keep_after_fork
+from nnhal.driver import importing, keep_after_fork
 
+OLDEST = "2025.4"
 # `import openvino` pulls this package in, and importing it sends an event to Google Analytics.
 _CONVERTER = "openvino.tools.ovc"
 
@@ -15,21 +15,22 @@ _CONVERTER = "openvino.tools.ovc"
 @cache
 def runtime() -> Any:
     """The `openvino` module."""
-    if "openvino" in sys.modules and sys.modules["openvino"] is not None:
-        return importlib.import_module("openvino")
+    if "openvino" in sys.modules:
+        return _imported()
     modules: dict[str, Any] = sys.modules
     # The import of a module that is None fails, which `openvino` tolerates for this one.
     modules[_CONVERTER] = None
     try:
-        import openvino
-    except ImportError as error:
-        raise nnhal.DeviceUnavailableError(
-            f"openvino cannot be imported ({error}); "
-            "install it with `pip install 'nnhal[openvino]'`"
-        ) from error
+        openvino = _imported()
     finally:
         del modules[_CONVERTER]
     vars(openvino).setdefault("__getattr__", _on_demand)
+    return openvino
+
+
+def _imported() -> Any:
+    with importing("openvino", OLDEST, "nnhal[openvino]"):
+        import openvino
     return openvino
 
 

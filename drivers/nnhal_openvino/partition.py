@@ -9,11 +9,11 @@ import numpy as np
 import xxhash
 
 import nnhal
-from nnhal.driver import Array, Execution, Graph, Guards, Value, keep_after_fork
+from nnhal.driver import Array, Execution, Graph, Guards, Value, keep_after_fork, memory_errors
 from nnhal_openvino.emitter import Emitter, borrow
 from nnhal_openvino.library import core
 from nnhal_openvino.target import Target
-from nnhal_openvino.translation import beyond_int32, translate
+from nnhal_openvino.translation import translate
 
 _SEAL_BYTES = 16
 
@@ -30,10 +30,9 @@ class Partition:
     def __init__(self, context: Context, graph: Graph) -> None:
         self._context, self._graph = context, graph
         keep_after_fork(self)
-        self._guards = Guards(graph)
+        self._guards = Guards(graph, int32=True)
         self._inputs = [value for value in graph.inputs if value.type.size]
         self._outputs = [value for value in self._guards.outputs if value.type.size]
-        self._wide = [value for value in self._inputs if value.dtype == np.int64]
         self._compiled: Any = None
         # Requests that no run is using. Each holds the scratch memory of one.
         self._idle: list[Any] = []
@@ -47,7 +46,7 @@ class Partition:
             for value in self._inputs:
                 emit.plain(value)
             model = translate(emit, graph.nodes, self._outputs)
-            self._compiled = core().compile_model(model, target.name, target.config_for(graph))
+            self._compiled = core().compile_model(model, target.name, target.config)
         return self
 
     @classmethod
@@ -58,7 +57,9 @@ class Partition:
             return None
         if self._outputs:
             try:
-                self._compiled = core().import_model(io.BytesIO(blob), target.name, target.config)
+                with memory_errors():
+                    stream = io.BytesIO(blob)
+                    self._compiled = core().import_model(stream, target.name, target.config)
             except RuntimeError:
                 return None
         return self
@@ -93,14 +94,6 @@ class Partition:
         with self._guards.watching(inputs, outputs) as arrays:
             if self._compiled is not None:
                 self._infer(arrays)
-        for value in self._wide:
-            if (number := beyond_int32(arrays[value])) is not None:
-                readers = (i for i, node in enumerate(self._graph.nodes) if value in node.inputs)
-                raise nnhal.InvalidArgumentError(
-                    f"{number} is out of range for OpenVINO, which computes int64 in 32 bits; "
-                    "pin the operator to another device",
-                    operation=next(readers, None),
-                )
 
     def _infer(self, arrays: dict[Value, Array]) -> None:
         try:
@@ -112,6 +105,7 @@ class Partition:
         # OpenVINO leaves a caller's buffer unwritten where it finds an output to be an input or
         # another output, so it gets none.
         request.infer(share_outputs=True)
-        for index, value in enumerate(self._outputs):
-            arrays[value][...] = request.get_output_tensor(index).data
+        with np.errstate(over="ignore", invalid="ignore"):
+            for index, value in enumerate(self._outputs):
+                arrays[value][...] = request.get_output_tensor(index).data
         self._idle.append(request)

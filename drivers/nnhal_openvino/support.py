@@ -1,11 +1,12 @@
 """Which nodes a device runs."""
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Deviation, Graph, Node
-from nnhal_openvino.emitter import Emitter, Refusal
+from nnhal_openvino.emitter import Emitter
 from nnhal_openvino.library import core
+from nnhal_openvino.lowerings import lowers
 from nnhal_openvino.target import Target
-from nnhal_openvino.translation import lower, translate
+from nnhal_openvino.translation import translate
 
 
 def refusals(target: Target, graph: Graph) -> list[str | None]:
@@ -14,8 +15,8 @@ def refusals(target: Target, graph: Graph) -> list[str | None]:
     for node in graph.nodes:
         try:
             _check_groups(target, node)
-            lower(Emitter(None, target.kind == "cpu"), node)
-        except Refusal as refusal:
+            lowers.translate(Emitter(None, target.kind == "cpu"), [node], node.outputs)
+        except UnsupportedError as refusal:
             answers[node] = str(refusal)
     if target.kind != "cpu":
         answers |= _query(target, [node for node in graph.nodes if node not in answers])
@@ -28,7 +29,7 @@ def _check_groups(target: Target, node: Node) -> None:
     if halves and isinstance(node.op, ops.Conv | ops.ConvTranspose) and node.op.groups > 1:
         outputs, *_, depth = node.inputs[1].type.static_shape
         if depth % 2 and (outputs, depth) != (node.op.groups, 1):
-            raise Refusal(f"groups of {depth} channels are unreliable in 16-bit floats")
+            raise UnsupportedError(f"groups of {depth} channels are unreliable in 16-bit floats")
 
 
 def _query(target: Target, nodes: list[Node]) -> dict[Node, str]:

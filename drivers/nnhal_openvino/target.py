@@ -4,8 +4,7 @@ from functools import cache
 from typing import Any
 
 import nnhal
-from nnhal import ops
-from nnhal.driver import Deviation, DeviceInfo, Graph, Settings, Traits
+from nnhal.driver import Deviation, DeviceInfo, Settings, Traits
 from nnhal_openvino.library import core, runtime
 from nnhal_openvino.options import OpenVinoOptions
 
@@ -18,7 +17,6 @@ _DEVIATIONS = (
 )
 _PRECISION = "INFERENCE_PRECISION_HINT"
 _THREADS = "INFERENCE_NUM_THREADS"
-_WIDEST_FUSED_HEAD = 64
 _IDENTITY = (
     "FULL_DEVICE_NAME",
     "DEVICE_ARCHITECTURE",
@@ -67,6 +65,10 @@ class Target:
             wanted |= {_PRECISION: "f32", "EXECUTION_MODE_HINT": "ACCURACY"}
         chosen = {key: value for key, value in wanted.items() if key in known} | options.properties
         self.config = {key: _spelled(value) for key, value in chosen.items()}
+        if self.kind == "cpu":
+            # The kernels that it generates for whole subgraphs are wrong for `select` after
+            # `is_nan`, and for masked attention with wide heads.
+            self.config["SNIPPETS_MODE"] = "DISABLE"
 
         deviations = _DEVIATIONS if self.kind == "cpu" else _DEVIATIONS | Deviation.WINOGRAD
         if self.config.get(_PRECISION) != "f32":
@@ -77,18 +79,6 @@ class Target:
         ignored += ("preference",) * (settings.preference == "low_power")
         identity = (str(_property(name, key)) for key in _IDENTITY if key in known)
         self.traits = Traits(" ".join([runtime().__version__, *identity]), deviations, ignored)
-
-    def config_for(self, graph: Graph) -> dict[str, str]:
-        """The CPU's fused kernel for masked attention is wrong for heads of 128, 192 and so on."""
-        kinds = {type(node.op) for node in graph.nodes}
-        wide = any(
-            max(x.type.static_shape[-1] for x in node.inputs[:3]) > _WIDEST_FUSED_HEAD
-            for node in graph.nodes
-            if isinstance(node.op, ops.Attention)
-        )
-        if self.kind == "cpu" and (wide or {ops.MatMul, ops.Softmax} <= kinds):
-            return self.config | {"SNIPPETS_MODE": "DISABLE"}
-        return self.config
 
 
 def _spelled(value: str | bool | int | float) -> str:

@@ -3,33 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-import nnhal
-from nnhal import ops
-from nnhal.driver import Array, Node, Value
-from nnhal_openvino.emitter import Emitter, Refusal, Tensor
+from nnhal.driver import Node, Value
+from nnhal_openvino.emitter import Emitter, Tensor
 from nnhal_openvino.library import runtime
-from nnhal_openvino.lowerings import LOWERINGS
-from nnhal_openvino.lowerings.empty import without_elements
-
-_COMPUTED = frozenset(map(np.dtype, ("bool", "int32", "int64", "float32")))
-# OpenVINO widens these, or saturates where they should wrap around.
-_STORED = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16", "float16")))
-_CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize)
+from nnhal_openvino.lowerings import lowers
 
 
 def translate(emit: Emitter, nodes: Sequence[Node], wanted: Sequence[Value]) -> Any:
-    """A model with the inputs `emit.inputs` and the outputs `wanted`, none of which is empty."""
-    for index, node in enumerate(nodes):
-        try:
-            lower(emit, node)
-        except Refusal as refusal:
-            raise nnhal.UnsupportedError(str(refusal), operation=index) from None
+    """A model with the inputs `emit.inputs`. Its outputs start with `wanted`, none empty."""
+    lowers.translate(emit, nodes, wanted)
     results = [emit.op.result(emit.plain(value)) for value in wanted]
     model = runtime().Model(results, list(emit.inputs.values()), "partition")
     if emit.on_cpu:
         _isolate_transposes(emit, model)
+        _unfuse_products(model)
     return model
 
 
@@ -56,30 +43,27 @@ def _is_shared(source: Tensor) -> bool:
     return viewed or len(source.get_target_inputs()) > 1
 
 
-def lower(emit: Emitter, node: Node) -> None:
-    op, values = node.op, node.inputs + node.outputs
-    if type(op) not in LOWERINGS:
-        raise Refusal(f"OpenVINO has no operator that computes {op.name}")
-    if node.quantized and not isinstance(op, ops.Quantize | ops.Dequantize):
-        raise Refusal("quantized tensors are only converted, not computed with")
-    for value in values:
-        if value.dtype not in _COMPUTED | _STORED:
-            raise Refusal(f"OpenVINO would narrow {value.dtype}")
-        if value.dtype in _STORED and not (op.moves_data or isinstance(op, _CONVERSIONS)):
-            raise Refusal(f"{value.dtype} is only moved and cast, not computed with")
-        if value.data is not None and (number := beyond_int32(value.data)) is not None:
-            raise Refusal(f"OpenVINO computes int64 in 32 bits, which cannot hold {number}")
-    empty = any(value.type.size == 0 for value in values)
-    results = without_elements(emit, node) if empty else LOWERINGS[type(op)](emit, op, node)
-    for value, result in zip(
-        node.outputs, results if isinstance(results, list) else [results], strict=True
-    ):
-        emit.bind(value, result)
+def _unfuse_products(model: Any) -> None:
+    """Keeps a vector along axis 1 out of the matrix product before it, beyond three axes.
+
+    The CPU would apply it along the last axis. It removes any reshape that is put between the two,
+    but fuses nothing across an output.
+    """
+    for product in (node for node in model.get_ops() if node.get_type_name() == "MatMul"):
+        tensor = product.output(0)
+        while len(readers := tensor.get_target_inputs()) == 1:
+            node = next(iter(readers)).get_node()
+            if node.get_type_name() in ("MatMul", "Convolution", "Result"):
+                break
+            shape = list(node.get_output_shape(0))
+            if len(shape) > 3 and any(_is_vector(x, shape) for x in node.input_values()):
+                model.add_outputs(tensor)
+                break
+            tensor = node.output(0)
 
 
-def beyond_int32(data: Array) -> int | None:
-    """An element that does not fit int32, if there is one."""
-    if data.dtype != np.int64:
-        return None
-    lost = data.astype(np.int32) != data
-    return int(data[lost][0]) if lost.any() else None
+def _is_vector(tensor: Tensor, shape: list[int]) -> bool:
+    """Whether it is a constant that broadcasts to `shape` from axis 1 alone."""
+    own, vector = list(tensor.get_shape()), [shape[1], *[1] * (len(shape) - 2)]
+    constant = tensor.get_node().get_type_name() == "Constant"
+    return constant and shape[1] > 1 and own in (vector, [1, *vector])

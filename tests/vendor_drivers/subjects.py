@@ -37,8 +37,10 @@ def model_of(function, **inputs):
     return b.build()
 
 
-def on(device, model, **options):
-    return nnhal.compile(model, options=nnhal.Options(devices=[device], fallback=False, **options))
+def on(device, model, fallback=False, **options):
+    return nnhal.compile(
+        model, options=nnhal.Options(devices=[device], fallback=fallback, **options)
+    )
 
 
 def used(compiled):
@@ -47,7 +49,8 @@ def used(compiled):
 
 def assert_close(found, expected, tolerance=1e-4):
     assert np.ptp(expected) > 0
-    assert np.abs(found - expected).max() <= tolerance * np.abs(expected).max()
+    error = np.abs(found - expected).max() / np.abs(expected).max()
+    assert error <= tolerance, f"the error is {error:.3g} of the largest magnitude"
 
 
 def agrees(device, model, inputs, tolerance=1e-4, **options):

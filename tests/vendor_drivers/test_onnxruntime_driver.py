@@ -5,14 +5,23 @@ import nnhal
 from nnhal.driver import Deviation, OpenDevice, Settings, register, unregister
 from nnhal_onnxruntime import OnnxRuntimeDriver
 from nnhal_onnxruntime.library import runtime
-from tests.vendor_drivers.subjects import agrees, encoder, model_of, normal, on, require, used
+from tests.vendor_drivers.subjects import (
+    agrees,
+    assert_close,
+    encoder,
+    model_of,
+    normal,
+    on,
+    require,
+    used,
+)
 
 
 @pytest.fixture
 def with_cuda(monkeypatch):
-    """Pretends that there is a CUDA provider which lacks Tanh. The CPU does its work.
+    """Pretends that there are TensorRT and CUDA, which lacks Tanh. The CPU does their work.
 
-    Gives the provider options of each session that was opened on it.
+    Gives the provider options of each session that was opened on them.
     """
     require("onnxruntime:CPU")
     real, opened = runtime().InferenceSession, []
@@ -24,17 +33,17 @@ def with_cuda(monkeypatch):
                 whole = options.get_session_config_entry("session.disable_cpu_ep_fallback") == "1"
             except RuntimeError:
                 whole = False
-            if self.name.startswith("CUDA"):
+            if self.name.startswith(("CUDA", "Tensorrt")):
                 opened.append(provider_options)
-                if whole and b"Tanh" in model:
-                    raise RuntimeError("some nodes are assigned to the default CPU provider")
+            if self.name.startswith("CUDA") and whole and b"Tanh" in model:
+                raise RuntimeError("some nodes are assigned to the default CPU provider")
             options.add_session_config_entry("session.disable_cpu_ep_fallback", "0")
             super().__init__(model, options, providers=["CPUExecutionProvider"], **rest)
 
         def get_providers(self):
             return [self.name] * (not self.name.startswith("ROCM")) + ["CPUExecutionProvider"]
 
-    built = [f"{name}ExecutionProvider" for name in ("ROCM", "CUDA", "Azure", "CPU")]
+    built = [f"{name}ExecutionProvider" for name in ("ROCM", "Tensorrt", "CUDA", "Azure", "CPU")]
     monkeypatch.setattr(runtime(), "get_available_providers", lambda: built)
     monkeypatch.setattr(runtime(), "InferenceSession", Session)
     register(OnnxRuntimeDriver())
@@ -44,7 +53,11 @@ def with_cuda(monkeypatch):
 
 def test_only_providers_that_start_and_compute_here_are_devices(with_cuda):
     found = [(d.name, d.kind) for d in nnhal.devices() if d.driver == "onnxruntime"]
-    assert found == [("onnxruntime:CUDA", "gpu"), ("onnxruntime:CPU", "cpu")]
+    assert found == [
+        ("onnxruntime:CUDA", "gpu"),
+        ("onnxruntime:Tensorrt", "gpu"),
+        ("onnxruntime:CPU", "cpu"),
+    ]
 
 
 def test_what_a_provider_would_leave_to_the_cpu_is_refused(with_cuda):
@@ -60,6 +73,41 @@ def test_provider_options_are_passed_on(with_cuda):
     options = {"onnxruntime": {"provider_options": {"device_id": 1, "prefer_nhwc": True}}}
     agrees("onnxruntime:CUDA", *encoder(), driver_options=options)
     assert with_cuda[-1] == {"use_tf32": "0", "device_id": "1", "prefer_nhwc": "1"}
+
+
+def test_tensorrt_gets_booleans_as_words(with_cuda):
+    given = {"trt_engine_cache_enable": True, "trt_fp16_enable": False, "device_id": 1}
+    options = {"onnxruntime": {"provider_options": given}}
+    agrees("onnxruntime:Tensorrt", *encoder(), driver_options=options)
+    assert with_cuda[-1] == {
+        "trt_engine_cache_enable": "True",
+        "trt_fp16_enable": "False",
+        "device_id": "1",
+    }
+
+
+@pytest.mark.parametrize("precision", ["exact", "relaxed"])
+def test_by_default_cuda_comes_before_tensorrt(with_cuda, precision):
+    x = normal(400, 400)
+    model = model_of(lambda b, x: b.tanh(b.mat_mul(x, x)), x=x)
+    compiled = nnhal.compile(model, options=nnhal.Options(precision=precision))
+    second = "cpu" if precision == "exact" else "onnxruntime:Tensorrt"
+    assert [partition.device for partition in compiled.report.partitions] == [
+        "onnxruntime:CUDA",
+        second,
+    ]
+    assert_close(compiled(x), np.tanh(x.astype(float) @ x))
+
+
+def test_tensorrt_gets_no_more_than_32_bits(with_cuda):
+    name, x, counts = "onnxruntime:Tensorrt", np.array([1 + 2**-40, 2]), np.array([50_000, 3])
+    for data, reason in ((x, "float64"), (counts, "int64 in 32 bits")):
+        with pytest.raises(nnhal.UnsupportedError, match=reason):
+            on(name, model_of(lambda b, x: b.mul(x, x), x=data))
+    compiled = on(name, model_of(lambda b, x: b.maximum(x, 7), x=counts))
+    assert compiled(counts).tolist() == [50_000, 7]
+    with pytest.raises(nnhal.InvalidArgumentError, match="32 bits"):
+        compiled(counts << 20)
 
 
 def test_relaxed_precision_is_declared_where_a_provider_uses_it(with_cuda):

@@ -1,5 +1,8 @@
+import gc
 import json
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -121,6 +124,52 @@ def test_weights_go_to_the_device_once_for_all_partitions(first):
     context.prepare(graph)
     assert before
     assert context.handle.weights == before
+
+
+def test_the_partitions_of_a_context_share_the_memory_of_one_run(first):
+    def prepared(size):
+        graph = graph_of(model_of(lambda b, x: b.neg(b.mul(x, x)), x=normal(size)))
+        return context.prepare(graph), normal(size)
+
+    def held():
+        return sum(buffer.size for buffer in context.handle.scratch.buffers.values())
+
+    context = OpenDevice(first).context()
+    partitions = [prepared(size) for size in (*range(1000, 1020), 100_000)]
+    with ThreadPoolExecutor(4) as pool:
+        results = pool.map(lambda pair: (*pair[0].run([pair[1]]), pair[1]), partitions * 3)
+        for found, x in results:
+            np.testing.assert_array_equal(found, -(x * x))
+    assert held() == 3 * 400_000 + 16
+    del partitions[-1]
+    gc.collect()
+    partition, x = partitions[0]
+    np.testing.assert_array_equal(partition.run([x])[0], -(x * x))
+    assert held() == 3 * 4000 + 16
+
+
+def test_only_a_failure_to_allocate_is_a_memory_error(first, monkeypatch):
+    x = normal(5)
+    partition = OpenDevice(first).context().prepare(graph_of(model_of(lambda b, x: b.neg(x), x=x)))
+    for status, error in (
+        ("MEM_OBJECT_ALLOCATION_FAILURE", MemoryError),
+        ("OUT_OF_RESOURCES", RuntimeError),
+    ):
+        failure = RuntimeError(f"clEnqueueNDRangeKernel failed: {status}")
+        with monkeypatch.context() as patch, pytest.raises(nnhal.DriverError) as raised:
+            patch.setattr(opencl(), "enqueue_nd_range_kernel", Mock(side_effect=failure))
+            partition.run([x])
+        assert type(raised.value.__cause__) is error
+        np.testing.assert_array_equal(partition.run([x])[0], -x)
+
+
+def test_float16_weights_stay_in_16_bits_on_the_device(first):
+    x, weights = normal(3, 40).astype(np.float16), normal(70, 40, seed=1).astype(np.float16)
+    context = OpenDevice(first).context()
+    graph = graph_of(model_of(lambda b, x: b.linear(x, b.constant(weights)), x=x))
+    for _ in range(2):
+        assert_close(context.prepare(graph).run([x])[0], x.astype(float) @ weights.T, 5e-4)
+    assert [buffer.size for buffer in context.handle.weights.values()] == [weights.nbytes]
 
 
 def test_tuned_choices_are_exported_and_followed(first):

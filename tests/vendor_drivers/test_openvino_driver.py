@@ -28,11 +28,36 @@ def cpu():
 def test_int64_beyond_32_bits_is_never_silently_narrowed(cpu):
     x = np.array([1, 2])
     with pytest.raises(nnhal.UnsupportedError, match=str(2**40)):
-        on(cpu, model_of(lambda b, x: b.add(x, 2**40), x=x))
-    compiled = on(cpu, model_of(lambda b, x: b.add(x, 2**30), x=x))
-    assert compiled(x).tolist() == [2**30 + 1, 2**30 + 2]
+        on(cpu, model_of(lambda b, x: b.minimum(x, 2**40), x=x))
+    compiled = on(cpu, model_of(lambda b, x: b.maximum(x, b.constant(np.array([2**30, 0]))), x=x))
+    assert compiled(x).tolist() == [2**30, 2]
     with pytest.raises(nnhal.InvalidArgumentError, match="32 bits"):
         compiled(x << 40)
+
+
+GROWING = {
+    "mul": lambda b, x: b.mul(x, x),
+    "add": lambda b, x: b.add(x, x),
+    "sub": lambda b, x: b.sub(x, 2**30),
+    "neg": lambda b, x: b.neg(x),
+    "abs": lambda b, x: b.abs(x),
+    "running sum": lambda b, x: b.cumulative(b.maximum(x, 0), axis=0),
+    "scatter": lambda b, x: b.scatter_elements(
+        x, b.constant(np.arange(3)), x, axis=0, combine="add"
+    ),
+    "pad": lambda b, x: b.pad(x, before=(1,), after=(0,), value=2**40),
+}
+
+
+@pytest.mark.parametrize("name", GROWING)
+def test_an_int64_result_beyond_32_bits_is_right_or_refused(cpu, name):
+    x = np.array([50_000, 2**31 - 1, -(2**31)])
+    model = model_of(GROWING[name], x=x)
+    expected = on("reference", model)(x)
+    assert np.abs(expected).max() >= 2**31
+    np.testing.assert_array_equal(on(cpu, model, fallback=True)(x), expected)
+    with pytest.raises(nnhal.UnsupportedError, match="int64 in 32 bits"):
+        on(cpu, model)
 
 
 def test_integers_are_compared_exactly(cpu):

@@ -25,7 +25,7 @@ INDEXINGS = {
     "gather_elements": lambda b, x, i: b.gather_elements(x, i, axis=0),
     "gather_nd": lambda b, x, i: b.gather_nd(x, i),
     "scatter_nd": lambda b, x, i: b.scatter_nd(x, i, b.constant(normal(2, 3)), combine="add"),
-    "computed indices": lambda b, x, i: b.gather(x, b.add(i, i), axis=0),
+    "computed indices": lambda b, x, i: b.gather(x, b.concat(i, i, axis=1), axis=0),
 }
 
 

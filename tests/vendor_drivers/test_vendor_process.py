@@ -1,6 +1,9 @@
 """What the drivers do to a process: imports, the network, the user's home, and forks."""
 
+import importlib
 import os
+import tomllib
+from pathlib import Path
 
 import pytest
 
@@ -49,6 +52,23 @@ except nnhal.DeviceUnavailableError as error:
     print(error)
 """
     assert f"pip install 'nnhal[{driver}]'" in in_new_process(code)
+
+
+@pytest.mark.parametrize("driver", LIBRARIES)
+def test_a_library_older_than_the_package_allows_is_unavailable(driver):
+    oldest = importlib.import_module(f"nnhal_{driver}.library").OLDEST
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert f"{LIBRARIES[driver]}>={oldest}" in project["optional-dependencies"][driver]
+    code = f"""
+import sys, types, nnhal.driver
+sys.modules["{LIBRARIES[driver]}"] = library = types.ModuleType("{LIBRARIES[driver]}")
+library.__version__ = "1.9.0"
+try:
+    nnhal.driver.OpenDevice("{driver}")
+except nnhal.DeviceUnavailableError as error:
+    print(error)
+"""
+    assert f"1.9.0 is too old, the driver needs {oldest} or later" in in_new_process(code)
 
 
 def test_a_machine_without_an_opencl_runtime_is_told_what_to_install(tmp_path):
@@ -107,3 +127,28 @@ attempt(lambda: model)
 """
     child = "unavailable" if device.startswith("opencl") else "right"
     assert in_new_process(code, file, device).split() == ["right", child, child, "right"]
+
+
+def test_running_out_of_memory_is_a_memory_error_and_the_context_lives_on(device):
+    code = """
+import resource, sys, numpy as np, psutil, nnhal
+from nnhal.driver import OpenDevice, graph_of
+context = OpenDevice(sys.argv[1]).context()
+
+def run(size):
+    b = nnhal.Builder()
+    x = b.input("x", "float32", [size, 1])
+    b.output("y", b.reduce_sum(b.maximum(x, b.reshape(x, shape=(1, size))), axes=[0]))
+    try:
+        (y,) = context.prepare(graph_of(b.build())).run([np.arange(size, dtype="f")[:, None]])
+        print(y.tolist())
+    except nnhal.DriverError as error:
+        print(type(error.__cause__).__name__)
+
+run(3)
+resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (1 << 29),) * 2)
+for size in (16_000, 300_000, 2):
+    run(size)
+"""
+    expected = ["[3.0, 4.0, 6.0]", "MemoryError", "MemoryError", "[1.0, 2.0]"]
+    assert in_new_process(code, device).splitlines() == expected

@@ -1,5 +1,6 @@
 """How each operator is spelled in ONNX."""
 
+from nnhal_onnxruntime.emitter import lowers
 from nnhal_onnxruntime.lowerings import (  # noqa: F401
     conversion,
     elementwise,
@@ -9,6 +10,5 @@ from nnhal_onnxruntime.lowerings import (  # noqa: F401
     reduction,
     windows,
 )
-from nnhal_onnxruntime.lowerings.registry import LOWERINGS
 
-__all__ = ["LOWERINGS"]
+__all__ = ["lowers"]

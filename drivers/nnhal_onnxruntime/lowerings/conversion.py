@@ -6,21 +6,20 @@ would quantize float weights on its own.
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import DType, Node
-from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
-from nnhal_onnxruntime.lowerings.registry import lowers
+from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
 @lowers(ops.Cast)
 def cast(emit: Emitter, op: ops.Cast, node: Node) -> str:
     (x,) = node.inputs
     if x.dtype == np.float64 and op.dtype == np.float16:
-        raise Refusal("ONNX Runtime rounds twice from float64 to float16")
+        raise UnsupportedError("ONNX Runtime rounds twice from float64 to float16")
     if x.dtype.kind != "f" or op.dtype.kind not in "iu":
         return emit.cast(x, op.dtype)
     if op.dtype == np.uint64:
-        raise Refusal("ONNX leaves casts of floats outside uint64 undefined")
+        raise UnsupportedError("ONNX leaves casts of floats outside uint64 undefined")
     # ONNX leaves the cast of NaN and of values out of range undefined.
     real = np.promote_types(x.dtype, np.float32)
     wide, limit = emit.cast(x, real), real.type(2**63)

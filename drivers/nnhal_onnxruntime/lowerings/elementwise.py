@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node
-from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
-from nnhal_onnxruntime.lowerings.registry import lowers
+from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 _SAME_NAME = (
     *(ops.Add, ops.Sub, ops.Mul, ops.Neg, ops.Abs, ops.Sign, ops.Floor, ops.Ceil, ops.Round),
@@ -52,7 +51,7 @@ def select(emit: Emitter, op: ops.Select, node: Node) -> str:
 @lowers(ops.Pow)
 def power(emit: Emitter, op: ops.Pow, node: Node) -> str:
     if node.output.dtype.kind != "f":
-        raise Refusal("ONNX Runtime raises integers to a power in floating point")
+        raise UnsupportedError("ONNX Runtime raises integers to a power in floating point")
     return emit("Pow", *node.inputs)
 
 

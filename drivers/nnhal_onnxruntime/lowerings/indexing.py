@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node, Value
-from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
-from nnhal_onnxruntime.lowerings.registry import lowers
+from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
 def _in_range(emit: Emitter, indices: Value, sizes: int | tuple[int, ...]) -> str:
@@ -43,7 +42,7 @@ def gather_nd(emit: Emitter, op: ops.GatherNd, node: Node) -> str:
 
 def _scatter(emit: Emitter, combine: str, node: Node, axis: int, *operands: Operand) -> str:
     if combine == "replace" and not emit.on_cpu:
-        raise Refusal("only the CPU provider writes repeated positions in order")
+        raise UnsupportedError("only the CPU provider writes repeated positions in order")
     if combine in ("max", "min") and node.output.dtype == bool:
         combine = "add" if combine == "max" else "mul"
     reduction = "none" if combine == "replace" else combine

@@ -6,8 +6,7 @@ import numpy as np
 
 from nnhal import ops
 from nnhal.driver import Node, Value
-from nnhal_onnxruntime.emitter import Emitter, Operand
-from nnhal_onnxruntime.lowerings.registry import lowers
+from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
 @lowers(ops.MatMul)

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node
-from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
-from nnhal_onnxruntime.lowerings.registry import lowers
+from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
 @lowers(ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean)
@@ -23,7 +22,7 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Operand:
 def _integer_sum(emit: Emitter, op: ops.ReduceSum | ops.ReduceProd, node: Node) -> str:
     """ONNX Runtime reduces integers in float64 and saturates, but its running sums are exact."""
     if isinstance(op, ops.ReduceProd):
-        raise Refusal("ONNX Runtime multiplies integers up in floating point")
+        raise UnsupportedError("ONNX Runtime multiplies integers up in floating point")
     result = emit.name(node.inputs[0])
     for axis in op.axes:
         result = emit("Gather", emit("CumSum", result, emit.ints(axis)), emit.ints([-1]), axis=axis)
@@ -38,7 +37,7 @@ def arg_extreme(emit: Emitter, op: ops.ArgMax | ops.ArgMin, node: Node) -> str:
 @lowers(ops.Cumulative)
 def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> str:
     if op.combine != "add":
-        raise Refusal(f"combine={op.combine}, but ONNX has only a running sum")
+        raise UnsupportedError(f"combine={op.combine}, but ONNX has only a running sum")
     return emit("CumSum", *node.inputs, emit.ints(op.axis))
 
 

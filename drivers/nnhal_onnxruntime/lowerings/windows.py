@@ -1,15 +1,13 @@
 """Convolution, pooling and resizing, which ONNX defines with channels first."""
 
 import math
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from nnhal import ops
-from nnhal.driver import Array, Node, Value
-from nnhal_onnxruntime.emitter import Emitter, Operand, Refusal
-from nnhal_onnxruntime.lowerings.registry import lowers
+from nnhal import UnsupportedError, ops
+from nnhal.driver import Node, Value, counted_shares, repeat_factors, windows_meet_input
+from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
 def _first(emit: Emitter, x: Value) -> str:
@@ -72,23 +70,6 @@ def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> str:
     return emit("Add", result, *bias) if bias else result
 
 
-def _counts(op: ops.MaxPool | ops.AveragePool, node: Node, before: Any, after: Any) -> Array:
-    """For each output position, how many taps meet the input widened by `before` and `after`."""
-    sizes, places = (x.type.static_shape[1:-1] for x in (node.inputs[0], node.output))
-    counts = []
-    for axis, (size, count) in enumerate(zip(sizes, places, strict=True)):
-        taps = np.arange(np.array(op.window)[axis]) * op.dilations[axis] - np.array(op.before)[axis]
-        met = np.arange(count)[:, None] * op.strides[axis] + taps
-        counts.append(((met >= -before[axis]) & (met < size + after[axis])).sum(1))
-    return np.asarray(reduce(np.multiply.outer, counts))
-
-
-def _pads_natively(op: ops.MaxPool | ops.AveragePool) -> bool:
-    """Whether every window meets the input, without which ONNX Runtime gives no usable result."""
-    pads = np.array([op.before, op.after])
-    return not pads.any() or (max(op.dilations) == 1 and bool((pads < np.array(op.window)).all()))
-
-
 def _pool(emit: Emitter, op: ops.MaxPool | ops.AveragePool, x: Operand, **attributes: Any) -> str:
     geometry = {"kernel_shape": op.window, "strides": op.strides, "dilations": op.dilations}
     return emit(op.name, x, **geometry, **attributes)
@@ -98,17 +79,17 @@ def _pool(emit: Emitter, op: ops.MaxPool | ops.AveragePool, x: Operand, **attrib
 def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> str:
     (x,) = node.inputs
     if x.dtype.kind != "f" and x.dtype.itemsize > 1:
-        raise Refusal(f"ONNX has no max-pooling of {x.dtype}")
+        raise UnsupportedError(f"ONNX has no max-pooling of {x.dtype}")
     least = emit.constant(-math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min, x.dtype)
 
     def pooled(image: str) -> str:
-        if _pads_natively(op):
+        if windows_meet_input(op):
             return _pool(emit, op, image, pads=op.before + op.after)
         return _pool(emit, op, _pad(emit, image, op.before, op.after, least))
 
     image = _first(emit, x)
     result = pooled(image)
-    if x.dtype.kind == "f" and not (x in emit.floored and _pads_natively(op)):
+    if x.dtype.kind == "f" and not (x in emit.floored and windows_meet_input(op)):
         # ONNX Runtime starts each maximum from the least finite number, which beats -inf.
         above = pooled(emit.cast(emit("Not", emit("Equal", image, least)), x.dtype))
         result = emit("Where", emit("Greater", above, emit.constant(0, x.dtype)), result, least)
@@ -119,12 +100,12 @@ def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> str:
 def average_pool(emit: Emitter, op: ops.AveragePool, node: Node) -> str:
     (x,) = node.inputs
     pads, counted = op.before + op.after, op.counted_before + op.counted_after
-    if _pads_natively(op) and (counted == pads or not any(counted)):
+    if windows_meet_input(op) and (counted == pads or not any(counted)):
         include = int(any(counted))
         result = _pool(emit, op, _first(emit, x), pads=pads, count_include_pad=include)
         return _last(emit, result, node)
     padded = _pad(emit, _first(emit, x), op.before, op.after, emit.constant(0, x.dtype))
-    shares = _counts(op, node, op.counted_before, op.counted_after) / np.prod(np.array(op.window))
+    shares = counted_shares(op, node)
     return _last(emit, emit("Div", _pool(emit, op, padded), emit.constant(shares, x.dtype)), node)
 
 
@@ -134,25 +115,21 @@ def resize(emit: Emitter, op: ops.Resize, node: Node) -> Operand:
     if op.mode == "nearest":
         return _resize_nearest(emit, op, node)
     if op.mode != "linear" or op.steps or x.rank != 4 or x.dtype != np.float32:
-        raise Refusal("only linear resizing of float32 images with no explicit steps is native")
+        raise UnsupportedError(
+            "only linear resizing of float32 images with no explicit steps is native"
+        )
     sizes = emit.ints([x.shape[0], x.shape[-1], *op.shape])
     attributes = {"mode": "linear", "coordinate_transformation_mode": op.coordinates}
     return _last(emit, emit("Resize", _first(emit, x), "", "", sizes, **attributes), node)
 
 
 def _resize_nearest(emit: Emitter, op: ops.Resize, node: Node) -> Operand:
-    """ONNX Runtime divides by a scale where we multiply by a step, which rounds ties otherwise."""
     (x,) = node.inputs
-    sizes, counts = x.type.static_shape[1:-1], node.output.type.static_shape[1:-1]
-    sources = op.nearest_sources(sizes)
-    factors = [count // size for size, count in zip(sizes, counts, strict=True)]
-    repeats = (np.arange(size).repeat(n) for size, n in zip(sizes, factors, strict=True))
-    doubling = all(n.bit_count() == 1 for n in factors)
-    if x.dtype == np.float32 and doubling and all(map(np.array_equal, sources, repeats)):
+    if x.dtype == np.float32 and (factors := repeat_factors(op, node)):
         scales = emit.constant([1, 1, *factors], np.float32)
         attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return _last(emit, emit("Resize", _first(emit, x), "", scales, **attributes), node)
     result: Operand = x
-    for axis, indices in enumerate(sources, start=1):
+    for axis, indices in enumerate(op.nearest_sources(x.type.static_shape[1:-1]), start=1):
         result = emit("Gather", result, emit.ints(indices), axis=axis)
     return result

@@ -103,29 +103,28 @@ T binary_result(int op, T x, T y, volatile global int *fault, int node) {
 
 #endif
 
-kernel void unary(int count, int op, T a, T b, global const Stored *x, global Stored *result) {
+kernel void unary(int count, int op, T a, T b, global const T *x, global T *result) {
     int i = get_global_id(0);
     if (i < count) {
-        store(result, i, unary_result(op, load(x, i), a, b));
+        result[i] = unary_result(op, x[i], a, b);
     }
 }
 
-kernel void binary(int count, int op, constant int4 *walk, global const Stored *x,
-                   global const Stored *y, global Stored *result, volatile global int *fault,
-                   int node) {
+kernel void binary(int count, int op, constant int4 *walk, global const T *x, global const T *y,
+                   global T *result, volatile global int *fault, int node) {
     int i = get_global_id(0);
     if (i < count) {
         int3 at = locate(walk, i);
-        store(result, i, binary_result(op, load(x, at.x), load(y, at.y), fault, node));
+        result[i] = binary_result(op, x[at.x], y[at.y], fault, node);
     }
 }
 
-kernel void compare(int count, int op, constant int4 *walk, global const Stored *x,
-                    global const Stored *y, global uchar *result) {
+kernel void compare(int count, int op, constant int4 *walk, global const T *x, global const T *y,
+                    global uchar *result) {
     int i = get_global_id(0);
     if (i < count) {
         int3 at = locate(walk, i);
-        T a = load(x, at.x), b = load(y, at.y);
+        T a = x[at.x], b = y[at.y];
         result[i] = op == OP_Equal       ? a == b
                     : op == OP_Less      ? a < b
                     : op == OP_LessEqual ? a <= b

@@ -12,14 +12,22 @@ ulong whole(T x, int is_uint64) {
 ulong whole(T x, int is_uint64) { return (ulong)x; }
 #endif
 
+#ifdef HALF
+#define Source half
+#define read(p, i) vload_half(i, p)
+#else
+#define Source T
+#define read(p, i) (p)[i]
+#endif
+
 /* `kind` and `bytes` describe the target as NumPy does. */
-kernel void cast(int count, int kind, int bytes, global const Stored *source,
+kernel void cast(int count, int kind, int bytes, global const Source *source,
                  global uchar *target) {
     int i = get_global_id(0);
     if (i >= count) {
         return;
     }
-    T x = load(source, i);
+    T x = read(source, i);
     if (kind == 'b') {
         target[i] = x != 0;
     } else if (kind == 'f' && bytes == 2) {

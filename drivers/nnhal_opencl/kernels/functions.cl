@@ -40,11 +40,11 @@ T function_of(T x, T y, T a) {
 #endif
 }
 
-kernel void function(int count, T a, constant int4 *walk, global const Stored *x,
-                     global const Stored *y, global Stored *result) {
+kernel void function(int count, T a, constant int4 *walk, global const T *x, global const T *y,
+                     global T *result) {
     int i = get_global_id(0);
     if (i < count) {
         int3 at = locate(walk, i);
-        store(result, i, function_of(load(x, at.x), load(y, at.y), a));
+        result[i] = function_of(x[at.x], y[at.y], a);
     }
 }

@@ -23,16 +23,15 @@ int offset_of(constant Geometry *g, int image, int3 at) {
 
 /* What follows a sum of products: a bias, a tensor like the result, and limits. */
 enum { HAS_BIAS = 1, HAS_ADDEND = 2 };
-#define EPILOGUE_ARGUMENTS                                                                         \
-    int parts, global const Stored *bias, global const Stored *addend, T low, T high
+#define EPILOGUE_ARGUMENTS int parts, global const T *bias, global const T *addend, T low, T high
 #define EPILOGUE parts, bias, addend, low, high
 
 T finish(EPILOGUE_ARGUMENTS, T sum, int channel, int at) {
     if (parts & HAS_BIAS) {
-        sum += load(bias, channel);
+        sum += bias[channel];
     }
     if (parts & HAS_ADDEND) {
-        sum += load(addend, at);
+        sum += addend[at];
     }
     return limited(sum, low, high);
 }

@@ -30,8 +30,7 @@ kernel void resolve(int count, int depth, constant int2 *axes, int wrap_negative
  *
  * The walk and `step` lead to places in `result`, in `offsets` and in `updates`. */
 kernel void scatter(int count, int op, constant int4 *walk, int length, int2 step,
-                    global const int *offsets, global const Stored *updates,
-                    global Stored *result) {
+                    global const int *offsets, global const T *updates, global T *result) {
     int i = get_global_id(0);
     if (i >= count) {
         return;
@@ -40,8 +39,8 @@ kernel void scatter(int count, int op, constant int4 *walk, int length, int2 ste
     for (int j = 0; j < length; j++) {
         int offset = offsets[at.y + j * step.x];
         if (offset >= 0) {
-            T update = load(updates, at.z + j * step.y);
-            store(result, at.x + offset, combine(op, load(result, at.x + offset), update));
+            T update = updates[at.z + j * step.y];
+            result[at.x + offset] = combine(op, result[at.x + offset], update);
         }
     }
 }

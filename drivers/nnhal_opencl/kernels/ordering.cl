@@ -3,16 +3,17 @@
  * `rows` walks to a row's start, and its elements are `stride` apart. */
 
 kernel void accumulate(int count, int op, constant int4 *rows, int length, int stride,
-                       global const Stored *x, global Stored *result) {
+                       global const T *x, global T *result) {
     int row = get_global_id(0);
     if (row >= count) {
         return;
     }
     int at = locate(rows, row).x;
-    T total = 0;
+    Running own = {0, 0};
     for (int j = 0; j < length; j++, at += stride) {
-        total = j ? combine(op, total, load(x, at)) : load(x, at);
-        store(result, at, total);
+        /* Any other operator than the four starts with the element itself. */
+        include(&own, j ? op : 0, x[at]);
+        result[at] = own.total;
     }
 }
 
@@ -29,7 +30,7 @@ bool precedes(T a, int i, T b, int j, int largest) {
  * Each index meets the one that differs in the bits of `partner`, and the lower place gets what
  * comes first. So the places past a row's end, which no round would change, need not exist. */
 kernel void sort_round(int count, constant int4 *rows, int length, int stride, int largest,
-                       int partner, int first, global const Stored *x, global int *order) {
+                       int partner, int first, global const T *x, global int *order) {
     int i = get_global_id(0);
     int row = i / length, low = i % length, high = low ^ partner;
     if (i >= count || high < low) {
@@ -39,8 +40,7 @@ kernel void sort_round(int count, constant int4 *rows, int length, int stride, i
     int a = first ? low : order[low];
     if (high < length) {
         int start = locate(rows, row).x, b = first ? high : order[high];
-        bool swaps =
-            precedes(load(x, start + b * stride), b, load(x, start + a * stride), a, largest);
+        bool swaps = precedes(x[start + b * stride], b, x[start + a * stride], a, largest);
         order[high] = swaps ? a : b;
         a = swaps ? b : a;
     }
@@ -48,12 +48,12 @@ kernel void sort_round(int count, constant int4 *rows, int length, int stride, i
 }
 
 /* The walk leads to each result's row in `x`, and to its place in `order`. */
-kernel void take_sorted(int count, constant int4 *walk, int stride, global const Stored *x,
-                        global const int *order, global Stored *values, global long *indices) {
+kernel void take_sorted(int count, constant int4 *walk, int stride, global const T *x,
+                        global const int *order, global T *values, global long *indices) {
     int i = get_global_id(0);
     if (i < count) {
         int3 at = locate(walk, i);
-        store(values, i, load(x, at.x + order[at.y] * stride));
+        values[i] = x[at.x + order[at.y] * stride];
         indices[i] = order[at.y];
     }
 }

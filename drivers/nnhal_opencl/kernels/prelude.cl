@@ -2,7 +2,7 @@
  *
  *   T                 the type to compute in
  *   LEAST, GREATEST   its limits
- *   REAL, HALF        for floats; for those stored in 16 bits and computed in 32
+ *   REAL, HALF        for floats; for float16, which is only ever cast, and whose T is float
  *   SIGNED, BOOLEAN   for those kinds of integer
  *
  * Sizes are always arguments, so that a new shape needs no new build. Grids have one dimension and
@@ -15,16 +15,6 @@
 
 #define JOIN_(a, b) a##b
 #define JOIN(a, b) JOIN_(a, b)
-
-#ifdef HALF
-#define Stored half
-#define load(p, i) vload_half(i, p)
-#define store(p, i, value) vstore_half_rte(value, i, p)
-#else
-#define Stored T
-#define load(p, i) (p)[i]
-#define store(p, i, value) ((p)[i] = (value))
-#endif
 
 /* Integers wrap around, which C promises only for unsigned ones of at least int's width. */
 #if defined(REAL)
@@ -77,6 +67,30 @@ T combine(int op, T x, T y) {
     default:
         return y;
     }
+}
+
+/* Kahan's summation: `excess` is what rounding has added to `total` so far. Without it, the error
+ * of a running sum grows with its length, until small terms are lost altogether. */
+#define ADD_COMPENSATED(Type, total, excess, x)                                                    \
+    do {                                                                                           \
+        Type term = (x) - (excess), next = (total) + term, error = (next - (total)) - term;        \
+        (excess) = isfinite(error) ? error : (Type)0;                                              \
+        (total) = next;                                                                            \
+    } while (0)
+
+/* A running `combine`. */
+typedef struct {
+    T total, excess;
+} Running;
+
+void include(Running *running, int op, T x) {
+#ifdef REAL
+    if (op == OP_Add) {
+        ADD_COMPENSATED(T, running->total, running->excess, x);
+        return;
+    }
+#endif
+    running->total = combine(op, running->total, x);
 }
 
 /* Unlike clamp, keeps NaN. */

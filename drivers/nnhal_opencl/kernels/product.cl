@@ -3,7 +3,7 @@
  *
  * A work-group of DOWN x ACROSS items computes a tile of C, and each item HEIGHT rows of WIDTH
  * columns in registers. The tiles of A and B are DEPTH deep. With HALF_MATH they are multiplied in
- * 16 bits, and each tile's sums are then added up in 32. */
+ * 16 bits, and each tile's sums are then added up in 32. A long sum of tiles is COMPENSATED. */
 
 #define ITEMS (DOWN * ACROSS)
 #define TILE_ROWS (DOWN * HEIGHT)
@@ -17,13 +17,7 @@
 #define Factor T
 #endif
 
-#ifdef HALF
-#define load_4(p) vload_half4(0, p)
-#else
-#define load_4(p) vload4(0, p)
-#endif
-
-#if defined(HALF) || defined(HALF_WEIGHTS)
+#ifdef HALF_WEIGHTS
 #define Weight half
 #define load_weight(p, i) vload_half(i, p)
 #define load_weights(p) WIDE(vload_half)(0, p)
@@ -62,7 +56,7 @@ int4 row_origin(SOURCE_ARGUMENTS, int row) { return row * a_pitch; }
  * bias starts `bias_step` after that of the one before. */
 kernel __attribute__((reqd_work_group_size(ITEMS, 1, 1))) void
 product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, int bias_step,
-        SOURCE_ARGUMENTS, global const Stored *a, global const Weight *b, global Stored *c,
+        SOURCE_ARGUMENTS, global const T *a, global const Weight *b, global T *c,
         EPILOGUE_ARGUMENTS) {
     /* The spare column spreads a column's elements over the memory banks. */
     local Factor a_tile[TILE_ROWS][DEPTH + 1];
@@ -80,6 +74,9 @@ product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, i
         origins[r] = row_origin(SOURCE, min(top + r, rows - 1));
     }
     WIDE(T) sums[HEIGHT];
+#ifdef COMPENSATED
+    WIDE(T) excesses[HEIGHT] = {0};
+#endif
 #pragma unroll
     for (int r = 0; r < HEIGHT; r++) {
         sums[r] = 0;
@@ -91,12 +88,12 @@ product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, i
             int r = i / (DEPTH / 4), d = i % (DEPTH / 4) * 4, k = front + d;
             if (k + 4 <= depth && four_adjacent(SOURCE, k)) {
                 int at = element_at(SOURCE, origins[r], k);
-                JOIN(T, 4) four = at < 0 ? (JOIN(T, 4))0 : load_4(a + start.x + at);
+                JOIN(T, 4) four = at < 0 ? (JOIN(T, 4))0 : vload4(0, a + start.x + at);
                 vstore4(JOIN(convert_, JOIN(Factor, 4))(four), 0, &a_tile[r][d]);
             } else {
                 for (int j = 0; j < 4; j++) {
                     int at = k + j < depth ? element_at(SOURCE, origins[r], k + j) : -1;
-                    a_tile[r][d + j] = at < 0 ? 0 : load(a, start.x + at);
+                    a_tile[r][d + j] = at < 0 ? 0 : a[start.x + at];
                 }
             }
         }
@@ -130,7 +127,11 @@ product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, i
         }
 #pragma unroll
         for (int r = 0; r < HEIGHT; r++) {
+#ifdef COMPENSATED
+            ADD_COMPENSATED(WIDE(T), sums[r], excesses[r], JOIN(convert_, WIDE(T))(partial[r]));
+#else
             sums[r] += JOIN(convert_, WIDE(T))(partial[r]);
+#endif
         }
     }
 
@@ -145,7 +146,7 @@ product(constant int4 *batches, int rows, int columns, int depth, int c_pitch, i
         int present = row < rows ? min(WIDTH, columns - left - across) : 0;
         for (int j = 0; j < present; j++) {
             int column = left + across + j, at = start.z + row * c_pitch + column;
-            store(c, at, finish(EPILOGUE, results[r][j], batch * bias_step + column, at));
+            c[at] = finish(EPILOGUE, results[r][j], batch * bias_step + column, at);
         }
     }
 }

@@ -24,18 +24,17 @@ T across_lanes(local T *shared, int lanes, int op, T own) {
     return result;
 }
 
-kernel void reduce(ROW_ARGUMENTS, int op, int averages, global const Stored *x,
-                   global Stored *result) {
+kernel void reduce(ROW_ARGUMENTS, int op, int averages, global const T *x, global T *result) {
     local T shared[MOST_ITEMS];
     ENTER_ROW;
-    T own = op == OP_Maximum ? LEAST : op == OP_Minimum ? GREATEST : op == OP_Mul;
-    EACH(j) { own = combine(op, own, load(x, start.x + locate(along, j).x)); }
-    T total = across_lanes(shared, lanes, op, own);
+    Running own = {op == OP_Maximum ? LEAST : op == OP_Minimum ? GREATEST : op == OP_Mul, 0};
+    EACH(j) { include(&own, op, x[start.x + locate(along, j).x]); }
+    T total = across_lanes(shared, lanes, op, own.total);
     if (row < count && lane == 0) {
 #ifdef REAL
         total = averages ? total / length : total;
 #endif
-        store(result, row, total);
+        result[row] = total;
     }
 }
 
@@ -47,14 +46,14 @@ bool beats(T a, int i, T b, int j, int largest) {
     return a == b ? i < j : largest ? a > b : a < b;
 }
 
-kernel void arg_extreme(ROW_ARGUMENTS, int largest, global const Stored *x, global long *result) {
+kernel void arg_extreme(ROW_ARGUMENTS, int largest, global const T *x, global long *result) {
     local T values[MOST_ITEMS];
     local int indices[MOST_ITEMS];
     ENTER_ROW;
     int item = get_local_id(0), index = 0;
-    T best = load(x, start.x);
+    T best = x[start.x];
     EACH(j) {
-        T value = load(x, start.x + locate(along, j).x);
+        T value = x[start.x + locate(along, j).x];
         if (beats(value, j, best, index, largest)) {
             best = value;
             index = j;
@@ -79,65 +78,64 @@ kernel void arg_extreme(ROW_ARGUMENTS, int largest, global const Stored *x, glob
 enum { LOGARITHM = 1, CAUSAL = 2, ZERO_MASKED_ROWS = 4, BOOLEAN_MASK = 8, ADDED_MASK = 16 };
 
 /* `at` has the places in `x` and in the mask, and the query's index less the key's. */
-T score(global const Stored *x, global const uchar *mask, int3 at, T scale, int flags) {
-    T value = load(x, at.x) * scale;
+T score(global const T *x, global const uchar *mask, int3 at, T scale, int flags) {
+    T value = x[at.x] * scale;
     if (flags & ADDED_MASK) {
-        value += load((global const Stored *)mask, at.y);
+        value += ((global const T *)mask)[at.y];
     }
     bool hidden = ((flags & BOOLEAN_MASK) && !mask[at.y]) || ((flags & CAUSAL) && at.z < 0);
     return hidden ? value - INFINITY : value;
 }
 
 /* With flags, also the middle step of attention. */
-kernel void softmax(ROW_ARGUMENTS, int flags, T scale, global const Stored *x,
-                    global const uchar *mask, global Stored *result) {
+kernel void softmax(ROW_ARGUMENTS, int flags, T scale, global const T *x, global const uchar *mask,
+                    global T *result) {
     local T shared[MOST_ITEMS];
     ENTER_ROW;
-    T most = LEAST, sum = 0;
+    T most = LEAST;
+    Running own = {0, 0};
     EACH(j) {
         most = combine(OP_Maximum, most, score(x, mask, start + locate(along, j), scale, flags));
     }
     most = across_lanes(shared, lanes, OP_Maximum, most);
-    EACH(j) { sum += exp(score(x, mask, start + locate(along, j), scale, flags) - most); }
-    sum = across_lanes(shared, lanes, OP_Add, sum);
+    EACH(j) {
+        include(&own, OP_Add, exp(score(x, mask, start + locate(along, j), scale, flags) - most));
+    }
+    T sum = across_lanes(shared, lanes, OP_Add, own.total);
     T logarithm = log(sum);
     bool zeroed = (flags & ZERO_MASKED_ROWS) && most == LEAST;
     EACH(j) {
         int3 at = start + locate(along, j);
         T shifted = score(x, mask, at, scale, flags) - most;
-        store(result, at.x,
-              zeroed              ? 0
-              : flags & LOGARITHM ? shifted - logarithm
-                                  : exp(shifted) / sum);
+        result[at.x] = zeroed ? 0 : flags & LOGARITHM ? shifted - logarithm : exp(shifted) / sum;
     }
 }
 
 /* The walks' second offset is the channel. Unless `centres`, there is neither mean nor bias. */
-kernel void standardize(ROW_ARGUMENTS, int centres, T epsilon, global const Stored *x,
-                        global const Stored *scale, global const Stored *bias,
-                        global Stored *result) {
+kernel void standardize(ROW_ARGUMENTS, int centres, T epsilon, global const T *x,
+                        global const T *scale, global const T *bias, global T *result) {
     local T shared[MOST_ITEMS];
     ENTER_ROW;
-    T mean = 0, rest = 0, power = 0;
+    Running sum = {0, 0}, errors = {0, 0}, power = {0, 0};
     int centred = centres ? end : 0;
     for (int j = lane; j < centred; j += lanes) {
-        mean += load(x, start.x + locate(along, j).x);
+        include(&sum, OP_Add, x[start.x + locate(along, j).x]);
     }
-    mean = across_lanes(shared, lanes, OP_Add, mean) / length;
+    T mean = across_lanes(shared, lanes, OP_Add, sum.total) / length;
     /* The mean's rounding error, which matters far from zero. */
     for (int j = lane; j < centred; j += lanes) {
-        rest += load(x, start.x + locate(along, j).x) - mean;
+        include(&errors, OP_Add, x[start.x + locate(along, j).x] - mean);
     }
-    rest = across_lanes(shared, lanes, OP_Add, rest) / length;
+    T rest = across_lanes(shared, lanes, OP_Add, errors.total) / length;
     EACH(j) {
-        T distance = load(x, start.x + locate(along, j).x) - mean - rest;
-        power += distance * distance;
+        T distance = x[start.x + locate(along, j).x] - mean - rest;
+        include(&power, OP_Add, distance * distance);
     }
-    T spread = sqrt(across_lanes(shared, lanes, OP_Add, power) / length + epsilon);
+    T spread = sqrt(across_lanes(shared, lanes, OP_Add, power.total) / length + epsilon);
     EACH(j) {
         int3 at = start + locate(along, j);
-        T value = (load(x, at.x) - mean - rest) / spread * load(scale, at.y);
-        store(result, at.x, centres ? value + load(bias, at.y) : value);
+        T value = (x[at.x] - mean - rest) / spread * scale[at.y];
+        result[at.x] = centres ? value + bias[at.y] : value;
     }
 }
 

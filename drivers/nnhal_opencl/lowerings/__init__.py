@@ -10,6 +10,6 @@ from nnhal_opencl.lowerings import (  # noqa: F401
     rows,
     windows,
 )
-from nnhal_opencl.lowerings.registry import FUSED_LOWERINGS, LOWERINGS
+from nnhal_opencl.lowerings.registry import lowers, lowers_fused
 
-__all__ = ["FUSED_LOWERINGS", "LOWERINGS"]
+__all__ = ["lowers", "lowers_fused"]

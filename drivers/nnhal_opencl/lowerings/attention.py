@@ -2,22 +2,18 @@
 
 import math
 
-import numpy as np
-
 from nnhal import ops
 from nnhal.driver import Node
 from nnhal_opencl.lowerings.movement import permuted
 from nnhal_opencl.lowerings.products import Product
 from nnhal_opencl.lowerings.registry import lowers
 from nnhal_opencl.lowerings.rows import SoftmaxFlags, over_rows
-from nnhal_opencl.plan import Plan, Refusal, broadcast
+from nnhal_opencl.plan import Plan, broadcast
 
 
 @lowers(ops.Attention)
 def attention(plan: Plan, op: ops.Attention, node: Node) -> None:
     query, key, value, *masks = node.inputs
-    if query.dtype == np.float16:
-        raise Refusal("scores would be rounded to float16")
     batch, heads, length, depth = query.type.static_shape
     _, groups, keys, width = value.type.static_shape
     shape, dtype = (batch, heads, length, keys), query.dtype

@@ -10,9 +10,9 @@ import numpy as np
 import xxhash
 
 import nnhal
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import DType, Node, Value
-from nnhal_opencl.plan import Launch, Parameter, Plan, Refusal
+from nnhal_opencl.plan import Launch, Parameter, Plan
 from nnhal_opencl.sources import Program, computed_as
 
 _FUNCTION = "compute"
@@ -28,12 +28,14 @@ def lower(plan: Plan, node: Node) -> None:
     op = node.op
     kernel = op.kernel_for("opencl")
     if kernel is None:
-        raise Refusal(f"no installed package has a kernel of {op.name} for opencl")
+        raise UnsupportedError(f"no installed package has a kernel of {op.name} for opencl")
     if reason := kernel.refusal(node):
-        raise Refusal(reason)
+        raise UnsupportedError(reason)
     dtype, count = node.inputs[0].dtype, _work_items(kernel, node)
     if count > plan.device.elements:
-        raise Refusal(f"it needs {count} work-items, and a grid has {plan.device.elements}")
+        raise UnsupportedError(
+            f"it needs {count} work-items, and a grid has {plan.device.elements}"
+        )
     text = _text(kernel)
     file = f"{op.name}-{xxhash.xxh3_64_hexdigest(text.encode())}"
     program = Program(file, _macros(dtype), text)

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node, Value
 from nnhal_opencl.lowerings.movement import bits_of
 from nnhal_opencl.lowerings.registry import lowers
-from nnhal_opencl.plan import Memory, Plan, Refusal, broadcast
+from nnhal_opencl.plan import Memory, Plan, broadcast
 from nnhal_opencl.sources import computed_as
 
 # OpenCL has these under the builder's names.
@@ -86,9 +86,9 @@ def retype(plan: Plan, op: ops.Operator, node: Node) -> None:
     if stored.quantization is None:
         return plan.alias(y, plan[x])
     if x.quantization and y.quantization:
-        raise Refusal("there is no kernel from one quantized type to another")
+        raise UnsupportedError("there is no kernel from one quantized type to another")
     if y.dtype == np.int32:
-        raise Refusal("the steps of quantized int32 are too fine for float32")
+        raise UnsupportedError("the steps of quantized int32 are too fine for float32")
     scales, zero_points = stored.quantization.aligned(y.rank)
     walk = plan.walk(y.shape, broadcast(scales.shape, y.rank))
     tables = plan.constant(scales, np.float32), plan.constant(zero_points, np.int32)

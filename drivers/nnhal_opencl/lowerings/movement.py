@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import ops
-from nnhal.driver import DType, Node, Value
+from nnhal.driver import DType, Node, Value, pad_sources
 from nnhal_opencl.lowerings.registry import lowers
 from nnhal_opencl.plan import Memory, Plan, broadcast, dense
 
@@ -40,7 +40,7 @@ def permuted(
     """`x` reshaped and transposed. A constant is rearranged once, and may change its type."""
     if x.data is not None:
         data = x.data if x.shape == tuple(shape) else x.data.reshape(shape)
-        return plan.constant(data.transpose(perm), dtype, (x.id, *shape, *perm, dtype))
+        return plan.constant(data.transpose(perm), dtype or x.dtype, (x.id, *shape, *perm))
     result, strides = plan.scratch(math.prod(shape), x.dtype), dense(shape)
     moved, source = [shape[axis] for axis in perm], [strides[axis] for axis in perm]
     copy(plan, x.dtype, moved, (plan[x], source), (result, dense(moved)))
@@ -110,12 +110,10 @@ def pad(plan: Plan, op: ops.Pad, node: Node) -> None:
         copy(plan, y.dtype, x.shape, whole(plan, x), whole(plan, y), (0, _offset(op.before, y)))
         return
     memory, shape = plan[x], list(x.type.static_shape)
-    for axis, widths in enumerate(np.array([op.before, op.after]).T):
-        if widths.any():
-            sources = np.pad(np.arange(shape[axis]), widths, op.mode) * dense(shape)[axis]
-            padded = [*shape[:axis], len(sources), *shape[axis + 1 :]]
-            result = plan.scratch(math.prod(padded), y.dtype)
-            offsets = plan.constant(sources, np.int32)
-            take(plan, memory, shape, axis, offsets, len(sources), result, y.dtype)
-            memory, shape = result, padded
+    for axis, sources in pad_sources(op, x):
+        padded = [*shape[:axis], len(sources), *shape[axis + 1 :]]
+        result = plan.scratch(math.prod(padded), y.dtype)
+        offsets = plan.constant(sources * dense(shape)[axis], np.int32)
+        take(plan, memory, shape, axis, offsets, len(sources), result, y.dtype)
+        memory, shape = result, padded
     plan.alias(y, memory)

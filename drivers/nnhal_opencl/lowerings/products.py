@@ -11,12 +11,14 @@ from nnhal import ops
 from nnhal.driver import DType, Node, Value
 from nnhal_opencl.fusion import Fused
 from nnhal_opencl.lowerings.movement import bits_of, permuted
-from nnhal_opencl.lowerings.registry import FUSED_LOWERINGS, lowers
+from nnhal_opencl.lowerings.registry import lowers, lowers_fused
 from nnhal_opencl.lowerings.tiles import tiles
 from nnhal_opencl.plan import Launch, Memory, Plan, broadcast, dense
 from nnhal_opencl.sources import Program, computed_as, macros
 
 _HAS_BIAS, _HAS_ADDEND = 1, 2
+# Up to this depth, rounding costs a sum of tiles under 2e-5 of its terms, even if all are equal.
+_LONGEST_PLAIN_SUM = 8192
 
 
 @dataclass
@@ -37,13 +39,13 @@ class Product:
     _extra: list[str] = field(default_factory=list)
 
     def weights(self, plan: Plan, b: Value, shape: Sequence[int], perm: Sequence[int]) -> Memory:
-        """`b` rearranged for this product, and halved if it is a constant that will be anyway."""
-        halved = b.data is not None and self._in_halves(plan)
+        """`b` rearranged for this product, and halved if it is a constant that is or will be."""
+        halved = b.data is not None and (b.data.dtype == np.float16 or self._in_halves(plan))
         self._extra += ["HALF_WEIGHTS"] * halved
         return permuted(plan, b, shape, perm, np.dtype(np.float16) if halved else None)
 
     def _in_halves(self, plan: Plan) -> bool:
-        return plan.device.half_math and self.dtype in (np.float16, np.float32)
+        return plan.device.half_math and self.dtype == np.float32
 
     def launch(
         self, plan: Plan, a: Memory, b: Memory, c: Memory, fused: Fused | None = None
@@ -53,6 +55,7 @@ class Product:
         extra = (
             self._extra + ["WINDOWED"] * bool(self.window) + ["HALF_MATH"] * self._in_halves(plan)
         )
+        extra += ["COMPENSATED"] * (self.dtype.kind == "f" and self.depth > _LONGEST_PLAIN_SUM)
         sizes, count = (self.rows, self.columns, self.depth), math.prod(self.batches)
         pitches = self.c_pitch or self.columns, self.columns * bool(self.window)
         layout = plan.walk(self.batches, *self.steps), *sizes, *pitches
@@ -93,10 +96,13 @@ def mat_mul(plan: Plan, op: ops.MatMul, node: Node) -> None:
     product = Product(c.dtype, rows, columns, depth, batches, steps)
     if math.prod(b.type.static_shape[:-2]) == 1:
         product = Product(c.dtype, math.prod(batches) * rows, columns, depth)
-    product.launch(plan, plan[a], plan[b], plan[c])
+    matrix = (
+        plan[b] if b.data is None else product.weights(plan, b, b.type.static_shape, range(b.rank))
+    )
+    product.launch(plan, plan[a], matrix, plan[c])
 
 
-@lowers(ops.Linear, table=FUSED_LOWERINGS)
+@lowers_fused(ops.Linear)
 def linear(plan: Plan, op: ops.Linear, fused: Fused) -> None:
     x, weights = fused.node.inputs[:2]
     columns, depth = weights.type.static_shape

@@ -1,16 +1,12 @@
 """The tables of lowerings."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
-
 from nnhal import ops
-from nnhal.driver import Node
-from nnhal_opencl.fusion import Fused
-from nnhal_opencl.plan import Plan
+from nnhal.driver import Lowerings
 
-LOWERINGS: dict[type[ops.Operator], Callable[[Plan, Any, Node], None]] = {}
-# For the operators that `fuse` joins others to.
-FUSED_LOWERINGS: dict[type[ops.Operator], Callable[[Plan, Any, Fused], None]] = {}
+# Each takes `(plan, op, node)`, and adds steps to the plan.
+lowers = Lowerings()
+# For the operators that `fuse` joins others to. These get a `Fused` for the node.
+lowers_fused = Lowerings()
 
 # What `combine` in `prelude.cl` takes.
 COMBINATIONS = {
@@ -20,15 +16,3 @@ COMBINATIONS = {
     "max": ops.Maximum.number,
     "min": ops.Minimum.number,
 }
-
-_Lowering = TypeVar("_Lowering")
-
-
-def lowers(
-    *operators: type[ops.Operator], table: dict[type[ops.Operator], Any] = LOWERINGS
-) -> Callable[[_Lowering], _Lowering]:
-    def register(lowering: _Lowering) -> _Lowering:
-        table.update(dict.fromkeys(operators, lowering))
-        return lowering
-
-    return register

@@ -11,7 +11,7 @@ from nnhal.driver import Node
 from nnhal_opencl.fusion import Fused
 from nnhal_opencl.lowerings.movement import permuted
 from nnhal_opencl.lowerings.products import Product, epilogue
-from nnhal_opencl.lowerings.registry import COMBINATIONS, FUSED_LOWERINGS, lowers
+from nnhal_opencl.lowerings.registry import COMBINATIONS, lowers, lowers_fused
 from nnhal_opencl.plan import Memory, Plan
 
 # Groups with fewer outputs would leave most of a tile empty.
@@ -51,7 +51,7 @@ def _taps(plan: Plan, op: ops.Conv, window: Sequence[int], depth: int) -> Memory
     return plan.constant(table)
 
 
-@lowers(ops.Conv, table=FUSED_LOWERINGS)
+@lowers_fused(ops.Conv)
 def conv(plan: Plan, op: ops.Conv, fused: Fused) -> None:
     node, (x, weights), y = fused.node, fused.node.inputs[:2], fused.result
     outputs, *window, depth = weights.type.static_shape

@@ -1,5 +1,6 @@
 """How each operator is spelled in OpenVINO."""
 
+from nnhal_openvino.emitter import lowers
 from nnhal_openvino.lowerings import (  # noqa: F401
     conversion,
     elementwise,
@@ -9,6 +10,5 @@ from nnhal_openvino.lowerings import (  # noqa: F401
     reduction,
     windows,
 )
-from nnhal_openvino.lowerings.registry import LOWERINGS
 
-__all__ = ["LOWERINGS"]
+__all__ = ["lowers"]

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node
-from nnhal_openvino.emitter import Emitter, Refusal, Tensor
+from nnhal_openvino.emitter import Emitter, Tensor, lowers
 from nnhal_openvino.lowerings.elementwise import elementwise
-from nnhal_openvino.lowerings.registry import lowers
 
 
 @elementwise(ops.Cast)
@@ -19,15 +18,18 @@ def cast(emit: Emitter, op: ops.Cast, node: Node, x: Tensor) -> Tensor:
     if source == np.int64 and target == np.int32:
         return emit.cast(x, target)
     if target == np.float16:
-        raise Refusal("OpenVINO drops the rounding to float16")
-    raise Refusal(f"OpenVINO saturates where a cast from {source} to {target} must wrap around")
+        # Only an output comes here, and is rounded as it is copied out.
+        return x
+    raise UnsupportedError(
+        f"OpenVINO saturates where a cast from {source} to {target} must wrap around"
+    )
 
 
 @lowers(ops.Quantize, ops.Dequantize)
 def retype(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
     (x,), y = node.inputs, node.output
     if np.int32 in (x.dtype, y.dtype):
-        raise Refusal("the steps of quantized int32 are too fine for float32")
+        raise UnsupportedError("the steps of quantized int32 are too fine for float32")
     result = emit.plain(x)
     if x.quantization:
         scales, zero_points = x.quantization.aligned(x.rank)

@@ -6,10 +6,9 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node
-from nnhal_openvino.emitter import ChannelsFirst, Emitter, Refusal, Tensor
-from nnhal_openvino.lowerings.registry import lowers
+from nnhal_openvino.emitter import ChannelsFirst, Emitter, Tensor, lowers
 
 _Formula = TypeVar("_Formula", bound=Callable[..., Tensor])
 
@@ -91,7 +90,7 @@ def negate(emit: Emitter, op: ops.Operator, node: Node, x: Tensor) -> Tensor:
 @elementwise(ops.Div, ops.Pow)
 def of_floats(emit: Emitter, op: ops.Operator, node: Node, x: Tensor, y: Tensor) -> Tensor:
     if node.output.dtype.kind != "f":
-        raise Refusal(f"OpenVINO computes {op.name} of integers in floating point")
+        raise UnsupportedError(f"OpenVINO computes {op.name} of integers in floating point")
     return emit.op.divide(x, y) if isinstance(op, ops.Div) else emit.op.power(x, y)
 
 

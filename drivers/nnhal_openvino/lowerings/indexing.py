@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node, Value
-from nnhal_openvino.emitter import Emitter, Refusal, Tensor
-from nnhal_openvino.lowerings.registry import lowers
+from nnhal_openvino.emitter import Emitter, Tensor, lowers
 
 _REDUCTIONS = {"replace": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
 
@@ -64,9 +63,9 @@ def gather_nd(emit: Emitter, op: ops.GatherNd, node: Node) -> Tensor:
 
 def _scatter(emit: Emitter, combine: str, node: Node, axis: int, *operands: Tensor) -> Tensor:
     if combine == "replace" and not emit.on_cpu:
-        raise Refusal("only the CPU writes repeated positions in order")
+        raise UnsupportedError("only the CPU writes repeated positions in order")
     if node.output.dtype == bool and combine != "replace":
-        raise Refusal(f"combine={combine} is not defined for booleans in OpenVINO")
+        raise UnsupportedError(f"combine={combine} is not defined for booleans in OpenVINO")
     return emit.op.scatter_elements_update(*operands, emit.ints(axis), _REDUCTIONS[combine])
 
 

@@ -4,21 +4,20 @@ import math
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node, Value
-from nnhal_openvino.emitter import Emitter, Refusal, Tensor
-from nnhal_openvino.lowerings.registry import lowers
+from nnhal_openvino.emitter import Emitter, Tensor, lowers
 
 
 @lowers(ops.MatMul)
 def mat_mul(emit: Emitter, op: ops.MatMul, node: Node) -> Tensor:
     if node.output.dtype.kind != "f":
-        raise Refusal("OpenVINO multiplies matrices of integers in floating point")
+        raise UnsupportedError("OpenVINO multiplies matrices of integers in floating point")
     x, y = node.inputs
     if y.data is None:
         return emit.op.matmul(emit.plain(x), emit.plain(y), False, False)
     # The CPU keeps packed weights by their address, and would take those of a Linear for these.
-    weights = emit.shared(y.data.swapaxes(-1, -2), (y.id, "swapped"))
+    weights = emit.shared(y, y.data.swapaxes(-1, -2), "swapped")
     return emit.op.matmul(emit.plain(x), weights, False, True)
 
 

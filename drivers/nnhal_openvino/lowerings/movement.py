@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from nnhal import ops
-from nnhal.driver import Node, Value
-from nnhal_openvino.emitter import ChannelsFirst, Emitter, Tensor, to_first, to_last
-from nnhal_openvino.lowerings.registry import lowers
+from nnhal.driver import Node, Value, pad_sources, slice_ends
+from nnhal_openvino.emitter import ChannelsFirst, Emitter, Tensor, lowers, to_first, to_last
+
+_ZERO = np.float32(0)
 
 
 class Layout:
@@ -56,9 +57,7 @@ def strided_slice(emit: Emitter, op: ops.Slice, node: Node) -> Tensor:
     (x,) = node.inputs
     if not x.rank:
         return emit.plain(x)
-    ends = np.array(op.starts) + np.array(op.shape) * op.steps
-    # A negative end counts from the back, so the one before index 0 lies a whole axis further.
-    ends = np.where(ends < 0, -1 - np.array(x.shape), ends)
+    ends = slice_ends(op, x)
     layout = Layout(emit, [x])
     bounds = (emit.ints(layout.arranged(part)) for part in (op.starts, ends, op.steps))
     return layout.result(emit.op.slice(layout.of(x), *bounds))
@@ -66,9 +65,20 @@ def strided_slice(emit: Emitter, op: ops.Slice, node: Node) -> Tensor:
 
 @lowers(ops.Concat)
 def concat(emit: Emitter, op: ops.Concat, node: Node) -> Tensor:
-    parts = [x for x in node.inputs if x.type.size]
-    layout = Layout(emit, parts)
-    return layout.result(emit.op.concat([layout.of(x) for x in parts], layout.axis(op.axis)))
+    layout = Layout(emit, node.inputs)
+    return layout.result(emit.op.concat([layout.of(x) for x in node.inputs], layout.axis(op.axis)))
+
+
+def between_zeros(emit: Emitter, x: Tensor, before: Any, after: Any, zero: Any = _ZERO) -> Tensor:
+    """Not as a Pad, which OpenVINO would merge into a convolution that cannot take so much."""
+    for axis, widths in enumerate(zip(before, after, strict=True)):
+        sizes = list(x.shape)
+        shapes = ([[*sizes[:axis], n, *sizes[axis + 1 :]]] * (n > 0) for n in widths)
+        first, last = (
+            [emit.op.broadcast(emit.constant(zero), emit.ints(s)) for s in side] for side in shapes
+        )
+        x = emit.op.concat([*first, x, *last], axis) if any(widths) else x
+    return x
 
 
 @lowers(ops.Pad)
@@ -77,12 +87,13 @@ def pad(emit: Emitter, op: ops.Pad, node: Node) -> Tensor:
     layout = Layout(emit, [x])
     result = layout.of(x)
     if op.mode == "constant" and x.rank:
-        before, after = (emit.ints(layout.arranged(side)) for side in (op.before, op.after))
+        sides = layout.arranged(op.before), layout.arranged(op.after)
+        if x.dtype.kind == "f" and op.value == 0:
+            return layout.result(between_zeros(emit, result, *sides, np.array(op.value, x.dtype)))
+        before, after = map(emit.ints, sides)
         fill = emit.constant(op.value, x.dtype)
         return layout.result(emit.op.pad(result, before, after, "constant", fill))
     # OpenVINO's other modes lack `wrap`, and padding that is longer than the axis.
-    for axis, widths in enumerate(np.array([op.before, op.after]).T):
-        if widths.any():
-            sources = np.pad(np.arange(x.type.static_shape[axis]), widths, op.mode)
-            result = emit.gather(result, sources, layout.axis(axis))
+    for axis, sources in pad_sources(op, x):
+        result = emit.gather(result, sources, layout.axis(axis))
     return layout.result(result)

@@ -2,12 +2,11 @@
 
 import math
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import Node
-from nnhal_openvino.emitter import Emitter, Refusal, Tensor
+from nnhal_openvino.emitter import Emitter, Tensor, lowers
 from nnhal_openvino.lowerings.indexing import take_along
 from nnhal_openvino.lowerings.movement import Layout
-from nnhal_openvino.lowerings.registry import lowers
 
 _OF_BOOLEANS = {"reduce_max": "reduce_logical_or", "reduce_min": "reduce_logical_and"}
 # Over several axes OpenVINO keeps one running sum, whose error grows with its length.
@@ -21,7 +20,7 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
     if not op.axes:
         return emit.plain(x)
     if x.dtype.kind == "i":
-        raise Refusal("OpenVINO reduces integers in floating point")
+        raise UnsupportedError("OpenVINO reduces integers in floating point")
     function = getattr(emit.op, _OF_BOOLEANS[op.method] if x.dtype == bool else op.method)
     layout = Layout(emit, [x])
     axes = sorted(map(layout.axis, op.axes))
@@ -31,17 +30,19 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
         longest = max(axes, key=sizes.__getitem__)
         # The negations are exact, and keep OpenVINO from merging the two steps again.
         first = emit.op.negative(function(layout.of(x), emit.ints([longest]), True))
-        result = emit.op.negative(function(first, emit.ints(axes), op.keep_dims))
+        result = emit.op.negative(function(first, emit.ints(axes), True))
     else:
-        result = function(layout.of(x), emit.ints(axes), op.keep_dims)
+        result = function(layout.of(x), emit.ints(axes), True)
     if x.dtype.kind == "f" and op.method in _INFINITIES:
         # OpenVINO starts from the least or the greatest finite number, which beats an infinity.
         infinity = emit.real(_INFINITIES[op.method])
         others = emit.op.not_equal(layout.of(x), infinity)
-        found = emit.op.reduce_logical_or(others, emit.ints(axes), op.keep_dims)
+        found = emit.op.reduce_logical_or(others, emit.ints(axes), True)
         result = emit.op.select(found, result, infinity)
     if op.keep_dims:
         return layout.result(result)
+    # Without kept axes, the CPU applies a following vector along the wrong axis.
+    result = emit.op.squeeze(result, emit.ints(axes))
     kept = [layout.axis(axis) for axis in range(x.rank) if axis not in op.axes]
     return emit.transpose(result, [sorted(kept).index(axis) for axis in kept])
 
@@ -49,7 +50,7 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
 @lowers(ops.Cumulative)
 def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> Tensor:
     if op.combine != "add":
-        raise Refusal(f"combine={op.combine}, but OpenVINO has only a running sum")
+        raise UnsupportedError(f"combine={op.combine}, but OpenVINO has only a running sum")
     return emit.op.cum_sum(emit.plain(node.inputs[0]), emit.ints(op.axis))
 
 

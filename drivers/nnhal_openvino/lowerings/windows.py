@@ -1,16 +1,14 @@
 """Convolution, pooling and resizing, which OpenVINO defines with channels first."""
 
 import math
-from functools import reduce
 from typing import Any
 
 import numpy as np
 
-from nnhal import ops
-from nnhal.driver import Array, Node, Value
-from nnhal_openvino.emitter import ChannelsFirst, Emitter, Refusal, Tensor
-from nnhal_openvino.lowerings.movement import Layout
-from nnhal_openvino.lowerings.registry import lowers
+from nnhal import UnsupportedError, ops
+from nnhal.driver import Node, Value, counted_shares, repeat_factors, windows_meet_input
+from nnhal_openvino.emitter import ChannelsFirst, Emitter, Tensor, lowers
+from nnhal_openvino.lowerings.movement import Layout, between_zeros
 
 
 def _pad(emit: Emitter, x: Tensor, before: Any, after: Any, fill: float) -> Tensor:
@@ -33,12 +31,17 @@ def _grouped(emit: Emitter, weights: Value, groups: int) -> Tensor:
 @lowers(ops.Conv)
 def conv(emit: Emitter, op: ops.Conv, node: Node) -> Tensor:
     x, weights, *_ = node.inputs
-    geometry = map(list, (op.strides, op.before, op.after, op.dilations))
+    image, pads = emit.first(x), np.array([op.before, op.after])
+    if (pads > (np.array(weights.shape[1:-1]) - 1) * op.dilations).any():
+        # With windows that lie wholly in the padding, the CPU's kernels overrun their buffers, and
+        # strides are moved across the padding.
+        image, pads = between_zeros(emit, image, [0, 0, *op.before], [0, 0, *op.after]), 0 * pads
+    geometry = list(op.strides), *pads.tolist(), list(op.dilations)
     if op.groups == 1:
-        result = emit.op.convolution(emit.first(x), emit.first(weights), *geometry)
+        result = emit.op.convolution(image, emit.first(weights), *geometry)
     else:
         filters = _grouped(emit, weights, op.groups)
-        result = emit.op.group_convolution(emit.first(x), filters, *geometry)
+        result = emit.op.group_convolution(image, filters, *geometry)
     return _with_bias(emit, result, node)
 
 
@@ -55,9 +58,15 @@ def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> Tensor:
             emit.op.convolution_backprop_data,
             emit.op.squeeze(filters, emit.ints(0)),
         )
-    result = function(
-        emit.first(x), filters, list(op.strides), None, before, after, list(op.dilations)
-    )
+    image, strides, dilations = emit.first(x), list(op.strides), list(op.dilations)
+    if x.rank > 3:
+        result = function(image, filters, strides, None, before, after, dilations)
+    else:
+        # The CPU's kernel for one axis also reads the channels that fill up a block of its layout.
+        # The operator before it may have left infinities there.
+        planes = (emit.op.unsqueeze(tensor, emit.ints(-2)) for tensor in (image, filters))
+        result = function(*planes, [1, *strides], None, [0, *before], [0, *after], [1, *dilations])
+        result = emit.op.squeeze(result, emit.ints(2))
     if not crops_only:
         result = _pad(emit, result, np.maximum(-pads[0], 0), np.maximum(-pads[1], 0), 0)
         starts = np.maximum(pads[0], 0)
@@ -67,58 +76,40 @@ def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> Tensor:
     return _with_bias(emit, result, node)
 
 
-def _pads_natively(op: ops.MaxPool | ops.AveragePool) -> bool:
-    """Whether every window meets the input, without which OpenVINO gives no usable result."""
-    pads = np.array([op.before, op.after])
-    return not pads.any() or (max(op.dilations) == 1 and bool((pads < np.array(op.window)).all()))
-
-
 @lowers(ops.MaxPool)
 def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> Tensor:
     (x,) = node.inputs
     if x.dtype.kind != "f":
-        raise Refusal("OpenVINO pools integers in floating point")
+        raise UnsupportedError("OpenVINO pools integers in floating point")
 
     def pooled(image: Tensor) -> Tensor:
         pads = [list(op.before), list(op.after)]
-        if not _pads_natively(op):
+        if not windows_meet_input(op):
             image = _pad(emit, image, op.before, op.after, -math.inf)
             pads = [[0] * len(op.window)] * 2
         geometry = list(op.strides), list(op.dilations), *pads, list(op.window)
         return emit.op.max_pool(image, *geometry).output(0)
 
     result, least = pooled(emit.first(x)), emit.real(-math.inf)
-    if not (x in emit.floored and _pads_natively(op)):
+    if not (x in emit.floored and windows_meet_input(op)):
         # OpenVINO starts each maximum from the least finite number, which beats -inf.
         above = pooled(emit.cast(emit.op.not_equal(emit.first(x), least), np.float32))
         result = emit.op.select(emit.op.greater(above, emit.real(0)), result, least)
     return ChannelsFirst(result)
 
 
-def _shares(op: ops.AveragePool, node: Node) -> Array:
-    """For each output position, the share of the window's taps that are counted."""
-    sizes, places = (x.type.static_shape[1:-1] for x in (node.inputs[0], node.output))
-    axes = np.array([sizes, places, op.window, op.strides, op.before]).T
-    counted = np.array([op.counted_before, op.counted_after]).T
-    shares = []
-    for (size, count, window, stride, pad), (before, after) in zip(axes, counted, strict=True):
-        met = np.arange(count)[:, None] * stride + np.arange(window) - pad
-        shares.append(((met >= -before) & (met < size + after)).mean(1))
-    return np.asarray(reduce(np.multiply.outer, shares))
-
-
 @lowers(ops.AveragePool)
 def average_pool(emit: Emitter, op: ops.AveragePool, node: Node) -> Tensor:
     if max(op.dilations) > 1:
-        raise Refusal(f"dilations={op.dilations}, but only dense windows are averaged")
+        raise UnsupportedError(f"dilations={op.dilations}, but only dense windows are averaged")
     image, strides, window = emit.first(node.inputs[0]), list(op.strides), list(op.window)
     counted = op.counted_before + op.counted_after
-    if _pads_natively(op) and (counted == op.before + op.after or not any(counted)):
+    if windows_meet_input(op) and (counted == op.before + op.after or not any(counted)):
         pads = list(op.before), list(op.after)
         return ChannelsFirst(emit.op.avg_pool(image, strides, *pads, window, not any(counted)))
     padded, none = _pad(emit, image, op.before, op.after, 0), [0] * len(window)
     pooled = emit.op.avg_pool(padded, strides, none, none, window, False)
-    return ChannelsFirst(emit.op.divide(pooled, emit.real(_shares(op, node))))
+    return ChannelsFirst(emit.op.divide(pooled, emit.real(counted_shares(op, node))))
 
 
 @lowers(ops.Resize)
@@ -127,7 +118,7 @@ def resize(emit: Emitter, op: ops.Resize, node: Node) -> Tensor:
     if op.mode == "nearest":
         return _resize_nearest(emit, op, node)
     if op.mode != "linear" or op.steps or x.rank != 4:
-        raise Refusal("only linear resizing of images with no explicit steps is native")
+        raise UnsupportedError("only linear resizing of images with no explicit steps is native")
     return _interpolate(emit, node, "linear_onnx", coordinate_transformation_mode=op.coordinates)
 
 
@@ -139,18 +130,12 @@ def _interpolate(emit: Emitter, node: Node, mode: str, **attributes: str) -> Cha
 
 
 def _resize_nearest(emit: Emitter, op: ops.Resize, node: Node) -> Tensor:
-    """OpenVINO divides by a scale where we multiply by a step, which rounds ties otherwise."""
     (x,) = node.inputs
-    sizes, counts = x.type.static_shape[1:-1], node.output.type.static_shape[1:-1]
-    sources = op.nearest_sources(sizes)
-    factors = [count // size for size, count in zip(sizes, counts, strict=True)]
-    repeats = (np.arange(size).repeat(n) for size, n in zip(sizes, factors, strict=True))
-    doubling = all(n.bit_count() == 1 for n in factors)
-    if x.rank == 4 and doubling and all(map(np.array_equal, sources, repeats)):
+    if x.rank == 4 and repeat_factors(op, node):
         attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return _interpolate(emit, node, "nearest", **attributes)
     layout = Layout(emit, [x])
     result = layout.of(x)
-    for axis, indices in enumerate(sources, start=1):
+    for axis, indices in enumerate(op.nearest_sources(x.type.static_shape[1:-1]), start=1):
         result = emit.gather(result, indices, layout.axis(axis))
     return layout.result(result)

@@ -9,10 +9,20 @@ from nnhal.driver.graphs import graph_of
 from nnhal.driver.identity import code_digest
 from nnhal.driver.isolation.channel import Channel
 from nnhal.driver.isolation.process import WorkerLost, WorkerProcess
+from nnhal.driver.long_sums import counted_shares
+from nnhal.driver.lowering import (
+    Lowerings,
+    pad_sources,
+    repeat_factors,
+    slice_ends,
+    widen_float16,
+    windows_meet_input,
+)
 from nnhal.driver.native import NativeDriver
-from nnhal.driver.operands import Guards
+from nnhal.driver.operands import Guards, int32_refusal
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
+from nnhal.driver.vendor_library import importing, memory_errors
 from nnhal.graph.difference import differences
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
@@ -36,6 +46,7 @@ __all__ = [
     "FlatGraph",
     "Graph",
     "Guards",
+    "Lowerings",
     "NativeDriver",
     "Node",
     "OpenDevice",
@@ -48,6 +59,7 @@ __all__ = [
     "WorkerLost",
     "WorkerProcess",
     "code_digest",
+    "counted_shares",
     "decode_graph",
     "decompose",
     "differences",
@@ -56,9 +68,17 @@ __all__ = [
     "evaluate",
     "evaluate_unrounded",
     "graph_of",
+    "importing",
+    "int32_refusal",
     "keep_after_fork",
+    "memory_errors",
+    "pad_sources",
     "register",
+    "repeat_factors",
+    "slice_ends",
     "type_name",
     "unregister",
     "validate",
+    "widen_float16",
+    "windows_meet_input",
 ]
