@@ -6,6 +6,7 @@ from enum import Enum
 from typing import NamedTuple
 
 from nnhal.compiler.blanks import without_results
+from nnhal.compiler.deviations import spoiled
 from nnhal.compiler.selection import DeviceFailure, Selection
 from nnhal.compiler.support import NO_SAMPLE, ask, enclose
 from nnhal.driver.access import OpenDevice
@@ -112,6 +113,7 @@ class _Placer:
                 if answer == NO_SAMPLE and device is self._candidates(other)[-1]:
                     # The last device gets its chance when the sizes are known.
                     answer = None
+                answer = answer or spoiled(self._selection, device, other)
                 self._answers[device, other] = answer or (permit(other) if permit else None)
         return self._answers[device, node]
 

@@ -61,7 +61,8 @@ def locate(error: Error, where: str) -> Error:
 class Selection:
     """`order` has the devices to try, and `pins` gives device names by operator name.
 
-    `permits` narrows, by device name, what a certified device may get.
+    `permits` narrows, by device name, what a certified device may get. `unnamed` has the devices
+    that are in `order` only by default.
     """
 
     def __init__(self, options: Options, model: Model) -> None:
@@ -83,10 +84,8 @@ class Selection:
                 f"driver_options: there is no driver {', '.join(sorted(unknown))}; "
                 f"the installed ones are {', '.join(self._names)}"
             )
-        names = [
-            *(options.devices or _default(options, model, drivers)),
-            *_FALLBACK * options.fallback,
-        ]
+        self.unnamed = [] if options.devices else _accelerators(options, model, drivers)
+        names = [*self.unnamed, *(options.devices or ["cpu"]), *_FALLBACK * options.fallback]
         for name in dict.fromkeys(names):
             try:
                 device = self._open(name)
@@ -155,9 +154,8 @@ class Selection:
         return {name: device for _, name, device in sorted(ranked, key=lambda match: match[0])}
 
 
-def _default(options: Options, model: Model, drivers: Drivers) -> list[str]:
+def _accelerators(options: Options, model: Model, drivers: Drivers) -> list[str]:
     measured = options.tuning_mode is TuningMode.HETEROGENEOUS
     if not measured and operations(network_of(model).graph) < _WORTH_A_TRANSFER:
-        return ["cpu"]
-    fast = [device.name for device in drivers.devices() if device.kind in ("gpu", "accelerator")]
-    return [*fast, "cpu"]
+        return []
+    return [device.name for device in drivers.devices() if device.kind in ("gpu", "accelerator")]

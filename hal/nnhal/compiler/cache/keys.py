@@ -47,6 +47,8 @@ def placement_key(selection: Selection, model: Model) -> Key:
         "nnhal build": package_digest("nnhal"),
         "custom operators": sorted(set(_builds(custom_nodes(model)))),
         "pins": selection.pins,
+        "devices by default": selection.unnamed,
+        "deviations": [traits.deviations.value for traits in selection.traits.values()],
         "certificates": certificates,
     }
 
