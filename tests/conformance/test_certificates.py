@@ -9,7 +9,7 @@ import pytest
 import nnhal
 from nnhal.cli.main import main
 from nnhal.driver import Certificate, register, unregister
-from nnhal_conformance import request
+from nnhal_conformance import config
 from nnhal_conformance.cases.catalog import select
 from tests.conformance import drivers
 
@@ -20,7 +20,7 @@ def certify(folder, source, subjects):
     specs = [s for s in select(subjects=subjects, types=["float32", "int32"]) if s.index < 3]
     flags = ["--device", "mutant", "--driver", source, "--failures", folder, "--certificate", path]
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()):
-        patch.setattr(request, "select", lambda *_: specs)
+        patch.setattr(config, "select", lambda *_: specs)
         assert main(["conform", *map(str, flags)]) == 1
     return path
 
