@@ -83,9 +83,13 @@ def test_errors_are_relative_to_the_window(bench, isa, shape, factor, extent, pa
 def test_ordinary_data_takes_the_fast_path(bench, isa):
     """Weights that arrive as an input take the direct method, which rounds differently."""
     x, weights = np.maximum(bench.normal(1, 24, 24, 32), 0), bench.normal(32, 3, 3, 32)
+    # Training leaves filters and channels that are dead.
+    weights[3] = weights[..., 5] = 0
+    x[0, 9, 9, 5] = 1e20
     graph = bench.graph(lambda b, x, w: b.conv(x, w, **PADDED), x, weights)
-    same = convolved(bench, x, weights)[0] == bench.run(graph, [x, weights])[0]
-    assert not same.all(-1).any()
+    found, expected = convolved(bench, x, weights)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=2e-4)
+    assert not (found == bench.run(graph, [x, weights])[0]).all(-1).any()
 
 
 @pytest.mark.parametrize("outlier", [1e20, np.inf, np.nan])
