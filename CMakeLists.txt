@@ -105,3 +105,4 @@ install(TARGETS nnhal_cpu LIBRARY DESTINATION nnhal_cpu)
 
 set(nnhal_DIR ${CMAKE_CURRENT_SOURCE_DIR}/hal/nnhal/cmake)
 add_subdirectory(drivers/nnhal_sample/native)
+add_subdirectory(hal/runtime)

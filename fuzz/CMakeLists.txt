@@ -1,4 +1,4 @@
-# The `cpu` driver under ASan and UBSan, and its libFuzzer target. Needs Clang.
+# The `cpu` driver and the executor under ASan and UBSan, and their libFuzzer targets. Needs Clang.
 cmake_minimum_required(VERSION 3.18)
 project(nnhal_fuzz LANGUAGES C)
 
@@ -37,9 +37,17 @@ foreach(kernels IN LISTS kernel_sets)
   endif()
 endforeach()
 
-add_executable(fuzz_cpu native/target.c native/graphs.c native/mutator.c $<TARGET_OBJECTS:nnhal_cpu>)
-add_dependencies(fuzz_cpu nnhal_cpu)
-target_include_directories(fuzz_cpu PRIVATE ../hal/nnhal/include)
-target_compile_options(fuzz_cpu PRIVATE -Wall -Wextra -g -fsanitize=${NNHAL_SANITIZE})
-target_link_options(fuzz_cpu PRIVATE -fsanitize=fuzzer,${NNHAL_SANITIZE})
-target_link_libraries(fuzz_cpu PRIVATE ${kernel_sets})
+target_compile_options(nnhal_runtime PRIVATE -fsanitize=fuzzer-no-link)
+
+function(add_target name)
+  add_executable(${name} ${ARGN} $<TARGET_OBJECTS:nnhal_cpu>)
+  add_dependencies(${name} nnhal_cpu)
+  target_include_directories(${name} PRIVATE ../hal/nnhal/include ../hal/runtime)
+  target_compile_options(${name} PRIVATE -Wall -Wextra -g -fsanitize=${NNHAL_SANITIZE})
+  target_link_options(${name} PRIVATE -fsanitize=fuzzer,${NNHAL_SANITIZE})
+  target_link_libraries(${name} PRIVATE ${kernel_sets})
+endfunction()
+
+add_target(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
+add_target(fuzz_program native/program.c)
+target_link_libraries(fuzz_program PRIVATE nnhal_runtime)

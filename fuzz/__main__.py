@@ -18,9 +18,11 @@ TARGETS = {
     "onnx": "onnx_files",
     "tflite": "tflite_files",
     "cpu": "flat",
+    "program": "programs",
 }
+_NATIVE = ("cpu", "program")
 _QUICK_SEEDS, _ALL_SEEDS = 40, 1500
-_QUICK_RUNS = {"cpu": 5000, "cache": 200}
+_QUICK_RUNS = {"cpu": 5000, "program": 10_000, "cache": 200}
 _USUAL_QUICK_RUNS = 500
 _LEAST_EDGES = 100
 # A large allocation fails, as it would on a small machine.
@@ -34,7 +36,7 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="a few seeded runs, from scratch")
     parser.add_argument("--replay", type=Path, metavar="FILE", help="run one input of one target")
     parser.add_argument("--folder", type=Path, default=Path("build/fuzz"), help="for the corpus")
-    parser.add_argument("--native", type=Path, default=Path("build/sanitized/fuzz_cpu"))
+    parser.add_argument("--native", type=Path, default=Path("build/sanitized"))
     args = parser.parse_args()
     if set(args.targets) - set(TARGETS) or (args.replay and len(args.targets) != 1):
         parser.error(f"choose from {', '.join(TARGETS)}, and just one to replay")
@@ -82,7 +84,9 @@ def main() -> int:
     os.environ.update(ASAN_OPTIONS=_ASAN_OPTIONS, UBSAN_OPTIONS="print_stacktrace=1")
     os.environ.update(PYTHONHASHSEED="0", OPENBLAS_NUM_THREADS="1")
     programs = {
-        name: [str(args.native)] if name == "cpu" else [sys.executable, "-m", "fuzz.guided", name]
+        name: [str(args.native / f"fuzz_{name}")]
+        if name in _NATIVE
+        else [sys.executable, "-m", "fuzz.guided", name]
         for name in args.targets or TARGETS
     }
     if args.replay:

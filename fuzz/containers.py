@@ -25,15 +25,7 @@ def _joined(header: dict[str, Any], body: bytes) -> bytes:
 
 def _mutated_json(text: str | bytes, dice: Random) -> str:
     tree = json.loads(text)
-    # A placement's entry keeps each node's place as JSON in its source.
-    nodes = [n for n in tree.get("graph", {}).get("nodes", ()) if n["source"].startswith("[")]
-    if nodes and dice.random() < 0.2:
-        places = [json.loads(node["source"]) for node in nodes]
-        trees.mutate(places, dice)
-        for node, place in zip(nodes, places, strict=True):
-            node["source"] = json.dumps(place)
-    else:
-        trees.mutate(tree, dice)
+    trees.mutate(tree, dice)
     return json.dumps(tree)
 
 
@@ -42,8 +34,11 @@ def _seal(header: dict[str, Any], body: bytes) -> None:
         return xxhash.xxh3_64_hexdigest(body[slice(*header[name]["data_offsets"])])
 
     metadata = header["__metadata__"]
-    for name in metadata.keys() & header.keys():
-        metadata[name] = checksum(name)
+    if "nnhal.program" in metadata:
+        key, listed = json.loads(metadata["nnhal.program"])
+        metadata["nnhal.program"] = json.dumps(
+            [key, [[name, checksum(name)] for name, _ in listed]]
+        )
     if "checksum" in metadata:
         metadata["checksum"] = checksum("data")
     if "nnhal.model" in metadata:

@@ -1,9 +1,12 @@
 """What is done with each fuzzed input. Anything that these functions raise is a finding."""
 
+import math
 import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 
@@ -19,6 +22,7 @@ from nnhal.ops.work import reference_cost
 
 _OPTIONS = nnhal.Options(devices=["cpu"], threads=1)
 _MOST_COST = _MOST_RUN_BYTES = 1 << 22
+_RUN_LIMIT = limits.Limit(_MOST_RUN_BYTES, "bytes")
 _DEADLINE = 0.2
 
 
@@ -48,17 +52,18 @@ def _run(compiled: nnhal.CompiledModel, model: nnhal.Model) -> None:
         sizes |= typical_sizes(graph.symbols, size)
         if sum(reference_cost(node, sizes) for node in graph.walk()) > _MOST_COST:
             return
-        usual, limits.TENSOR_BYTES.most = limits.TENSOR_BYTES.most, _MOST_RUN_BYTES
-        try:
-            with suppress(nnhal.Error):
-                dice = np.random.default_rng(size)
-                inputs = {
-                    info.name: draw(x.type.with_shape(dims.static(x.shape, sizes)), dice)
-                    for info, x in zip(model.inputs, graph.inputs, strict=False)
-                }
+        with suppress(nnhal.Error):
+            dice = np.random.default_rng(size)
+            types = [x.type.with_shape(dims.static(x.shape, sizes)) for x in graph.inputs]
+            if all(math.prod(tensor.static_shape) < _MOST_RUN_BYTES for tensor in types):
+                inputs = {x.name: draw(t, dice) for x, t in zip(model.inputs, types, strict=False)}
                 compiled.run(inputs, deadline=_DEADLINE)
-        finally:
-            limits.TENSOR_BYTES.most = usual
+
+
+def _compile(model: nnhal.Model, options: nnhal.Options) -> nnhal.CompiledModel:
+    """Its program then refuses the sizes at which a run would take much memory."""
+    with mock.patch("nnhal.program.tables.limits", SimpleNamespace(TENSOR_BYTES=_RUN_LIMIT)):
+        return nnhal.compile(model, options=options)
 
 
 def _model_file(folder: Path, suffix: str) -> Callable[[bytes], None]:
@@ -69,7 +74,7 @@ def _model_file(folder: Path, suffix: str) -> Callable[[bytes], None]:
         # Running out of memory before any run shows an allocation that no limit bounds.
         with _typed_errors(MemoryError):
             model = nnhal.convert(path)
-            with nnhal.compile(model, options=_OPTIONS) as compiled:
+            with _compile(model, _OPTIONS) as compiled:
                 _run(compiled, model)
                 str(compiled.report)
 
@@ -87,7 +92,7 @@ def _cache(folder: Path) -> Callable[[bytes], None]:
         (cache / entry.name).write_bytes(containers.with_key_of(entry.read_bytes(), data[1:]))
         with (
             _typed_errors(MemoryError),
-            nnhal.compile(model, options=entries.options(cache)) as compiled,
+            _compile(model, entries.options(cache)) as compiled,
         ):
             _run(compiled, model)
             str(compiled.report)

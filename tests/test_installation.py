@@ -49,7 +49,7 @@ def saved(tmp_path_factory):
 
 def from_wheel(folder):
     run(sys.executable, "-m", "pip", "wheel", "--no-deps", ROOT, cwd=folder)
-    (wheel,) = folder.glob("nnhal-*-py3-none-*.whl")
+    (wheel,) = folder.glob("nnhal-*-abi3-*.whl")
     return wheel
 
 

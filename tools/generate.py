@@ -80,17 +80,18 @@ def declarations() -> str:
     """The headers as cffi's tables, which load a hundred times faster than C parses."""
     import cffi
 
-    text = header() + (PACKAGE / "include/nnhal/driver.h").read_text()
+    text = "typedef int32_t nnhal_operator;\n" + (PACKAGE / "include/nnhal/driver.h").read_text()
+    text += (ROOT / "hal/runtime/program/format.h").read_text()
     # cffi has no preprocessor, and the headers use it only for guards and macros.
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
     text = re.sub(r"^#(.*\\\n)*.*$|^NNHAL_EXPORT", "", text, flags=re.MULTILINE)
     ffi, code = cffi.FFI(), io.StringIO()
     ffi.cdef(text)
-    ffi.set_source("nnhal.driver.declarations", None)
+    ffi.set_source("nnhal.program.declarations", None)
     with contextlib.redirect_stdout(None):
         ffi.emit_python_code(code)
     notice = "Generated from the C headers by `make docs`. Do not edit."
-    return formatted(f'"""{notice}"""\n' + code.getvalue().partition("\n")[2])
+    return f'"""{notice}"""\n' + code.getvalue().partition("\n")[2]
 
 
 def parameter(attribute: Any) -> str:
@@ -177,10 +178,11 @@ def reference() -> str:
 def main() -> int:
     stale = []
     for path, generate in {
+        # Importing nnhal needs these two.
+        PACKAGE / "program/declarations.py": declarations,
         PACKAGE / "ops/index.py": index,
         PACKAGE / "ops/builder/methods.py": methods,
         PACKAGE / "include/nnhal/operators.h": header,
-        PACKAGE / "driver/declarations.py": declarations,
         ROOT / "docs/operators.md": reference,
     }.items():
         text = generate()

@@ -1,11 +1,11 @@
-"""Cache entries of each kind: placements, partitions and tuning results."""
+"""Cache entries of each kind: programs, partitions and tuning results."""
 
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 import nnhal
-from fuzz.seeds.programs import programs
+from fuzz.seeds.models import models
 
 
 def options(folder: Path) -> nnhal.Options:
@@ -22,7 +22,7 @@ def options(folder: Path) -> nnhal.Options:
 def fill(folder: Path) -> list[tuple[nnhal.Model, Path]]:
     """Compiles each model with a cache of its own in `folder`, and lists the entries."""
     found = []
-    for index, model in enumerate(programs()):
+    for index, model in enumerate(models()):
         nnhal.compile(model, options=options(cache := folder / str(index))).close()
         found += [(model, entry) for entry in sorted(cache.iterdir())]
     return found

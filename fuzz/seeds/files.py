@@ -7,7 +7,7 @@ from pathlib import Path
 
 import nnhal
 from fuzz.seeds.cases import small_cases
-from fuzz.seeds.programs import programs
+from fuzz.seeds.models import models
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.running.saving import save
 
@@ -24,7 +24,7 @@ def _constant(case: Case) -> Case:
 def seeds(most: int) -> Iterator[bytes]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "model.nnhal")
-        for model in programs():
+        for model in models():
             model.save(path)
             yield path.read_bytes()
             nnhal.compile(model, options=nnhal.Options(devices=["cpu"])).save(path)

@@ -7,7 +7,7 @@ import numpy as np
 
 from fuzz.seeds.cases import small_cases
 from nnhal.driver import FlatGraph
-from nnhal.driver.declarations import ffi
+from nnhal.program.declarations import ffi
 
 _SOUND = 0
 _INTS, _STRING = 1, 3

@@ -1,6 +1,7 @@
 """nnhal: a hardware abstraction layer for neural networks."""
 
 from nnhal.adapter.conversion import convert
+from nnhal.compiler.compiled_model import CompiledModel, compile
 from nnhal.compiler.options import (
     Isolation,
     Options,
@@ -26,7 +27,6 @@ from nnhal.graph.nodes import Value
 from nnhal.graph.types import Quantization
 from nnhal.model.builder import Builder
 from nnhal.model.model import Model, load
-from nnhal.runtime.compiled import CompiledModel, compile
 
 __version__ = "0.1.0"
 

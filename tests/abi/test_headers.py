@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import nnhal
-from nnhal.driver.declarations import ffi
+from nnhal.program.declarations import ffi
 from tools import abi
 
 HEADERS = sorted(path.name for path in Path(nnhal.get_include()).glob("nnhal/*.h"))

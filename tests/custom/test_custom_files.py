@@ -7,8 +7,8 @@ import pytest
 import nnhal
 from nnhal import ops
 from nnhal.driver import FlatGraph, graph_of
-from nnhal.driver.declarations import ffi
 from nnhal.model import container
+from nnhal.program.declarations import ffi
 from tests.custom.definitions import Blend, blended, uninstall
 from tests.hal.graphs import on
 from tests.hal.test_model_file import FIXTURES, rewritten

@@ -209,25 +209,6 @@ def test_a_pipe_is_not_waited_for(tmp_path):
         nnhal.convert(tmp_path / "model.onnx")
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        {"source": '["SHAPES", ["cos_0"]]'},
-        {"source": '[["device", "cpu"], ["absent"]]'},
-        {"inputs": [2]},
-        {"op": "Add"},
-    ],
-)
-def test_a_placement_that_makes_no_sense_is_a_miss_whatever_its_digest(change, path, tmp_path):
-    options = nnhal.Options(cache_dir=tmp_path / "cache")
-    nnhal.compile(path, options=options)
-    (entry,) = (tmp_path / "cache").glob("placement-*")
-    forge(entry, lambda record: record["graph"]["nodes"][0].update(change))
-    compiled = nnhal.compile(path, options=options)
-    assert compiled.report.cache == "miss"
-    np.testing.assert_allclose(compiled(X), np.sin(np.cos(X)), atol=1e-6)
-
-
 @pytest.mark.parametrize("text", [b"[", b'{"placement": ["absent"]}', b'{"kernels": {"cpu": "x"}}'])
 def test_a_tuning_that_makes_no_sense_is_a_miss_whatever_its_checksum(text, path, tmp_path):
     options = nnhal.Options(tuning_cache_dir=tmp_path / "cache", tuning_mode="auto")

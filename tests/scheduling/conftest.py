@@ -1,7 +1,7 @@
 import pytest
 
+from _nnhal import is_idle
 from nnhal.driver import register, unregister
-from nnhal.scheduling.scheduler import scheduler_of
 from tests.scheduling.subjects import Gate, eventually
 
 
@@ -11,7 +11,7 @@ def _registered_gate(name):
     register(driver)
     yield driver
     driver.let()
-    eventually(lambda: not scheduler_of(driver.name).running)
+    eventually(lambda: is_idle(driver.name))
     unregister(driver.name)
 
 

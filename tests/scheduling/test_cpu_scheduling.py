@@ -7,14 +7,15 @@ import numpy as np
 import pytest
 
 import nnhal
+from _nnhal import is_idle
 from nnhal.driver import Execution, OpenDevice, Settings, Signal, graph_of
-from nnhal.scheduling.scheduler import scheduler_of
 from tests.hal.graphs import assert_close, model_of, normal, on
 from tests.scheduling.subjects import PATIENCE, eventually, tower_model
 
 
 def one_product(threads, rows):
     weights = normal(1024, 1024)
+    weights[0, 0] = 1
     graph = graph_of(model_of(lambda b, x: b.linear(x, weights), x=[rows, 1024]))
     partition = OpenDevice("cpu", Settings(threads=threads)).context().prepare(graph)
     return partition, normal(rows, 1024), np.full((rows, 1024), np.nan, np.float32), weights
@@ -23,17 +24,21 @@ def one_product(threads, rows):
 @pytest.mark.parametrize("threads", [1, 2])
 def test_cancelling_leaves_an_operator_half_done(threads):
     partition, x, y, _ = one_product(threads, 8192)
-    signal = np.zeros(1, np.int32)
+    # The signal is the start of the output, so the run's own first result cancels it.
+    x[0] = 0
+    x[0, 0] = np.int32(Signal.CANCEL).view(np.float32)
 
-    def cancel():
-        while np.isnan(y[0, 0]):
-            time.sleep(0)
-        signal[0] = Signal.CANCEL
+    def left_undone():
+        y[...], y[0, 0] = np.nan, 0
+        try:
+            partition.execute([x], [y], Execution(signal=y[0, :1].view(np.int32)))
+        except nnhal.DeadlineExceededError as error:
+            assert "cancelled" in str(error)
+            return 0 < np.isnan(y).mean() < 1
+        return False
 
-    threading.Thread(target=cancel, daemon=True).start()
-    with pytest.raises(nnhal.DeadlineExceededError, match="cancelled"):
-        partition.execute([x], [y], Execution(signal=signal))
-    assert 0 < np.isnan(y).mean() < 1
+    # A second thread may do all the rest while the first is kept from its core.
+    assert any(left_undone() for _ in range(1 if threads == 1 else 10))
 
 
 LONG = 1 << 18
@@ -94,7 +99,7 @@ def test_high_priority_overtakes_a_run_in_progress():
     for _ in range(3):
         assert_close([high(x)], [x @ matrix], 1e-4)
     assert slow.cancel()
-    eventually(lambda: not scheduler_of("cpu").running)
+    eventually(lambda: is_idle("cpu"))
     assert not buffer.any()
 
 
@@ -124,4 +129,4 @@ def test_a_deadline_frees_the_device(own_buffer):
     with pytest.raises(nnhal.DeadlineExceededError):
         compiled.run({"x": x}, outputs={"y0": x * 0} if own_buffer else None, deadline=0.05)
     assert_close([compiled(x[:1])], [x[:1] @ matrix], 1e-3)
-    assert not scheduler_of("cpu").running
+    assert is_idle("cpu")

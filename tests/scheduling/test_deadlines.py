@@ -1,16 +1,14 @@
 """The host enforces deadlines, whatever the driver does."""
 
 import math
-import threading
 import time
 
 import numpy as np
 import pytest
 
 import nnhal
-from nnhal import ops
+from _nnhal import is_idle
 from nnhal.driver import Signal
-from nnhal.scheduling.scheduler import scheduler_of
 from tests.hal.graphs import model_of, on
 from tests.scheduling.subjects import (
     PATIENCE,
@@ -92,40 +90,35 @@ def test_a_loop_ends_at_the_deadline(call, device):
 
 
 @pytest.mark.parametrize("own_buffer", [False, True])
-def test_a_host_operator_that_turns_slow_is_left_behind(call, monkeypatch, own_buffer):
-    def network(b, x):
-        negated = b.neg(x)
-        return negated, b.non_zero(negated, count=b.new_symbol())
+def test_a_host_operator_that_turns_slow_stops_at_the_deadline(call, own_buffer):
+    def network(b, x, limit):
+        kept = b.non_max_suppression(x, np.ones(count, "f"), limit, 0.5, 0.0, count=b.new_symbol())
+        return b.neg(limit), kept
 
-    model = nnhal.compile(model_of(network, x=[2]), options=on("cpu"))
-    for _ in range(5):
-        model.run(numbered(1))
-    let, ended, real = threading.Event(), threading.Event(), ops.NonZero.reference
-
-    def slow(self, x):
-        let.wait(PATIENCE / 10)
-        ended.set()
-        return real(self, x)
-
-    monkeypatch.setattr(ops.NonZero, "reference", slow)
-    outputs = {"y0": np.zeros(2, np.float32)} if own_buffer else None
+    # No two of these boxes meet, so keeping them all takes minutes.
+    count = 400_000
+    boxes = np.float32(np.arange(count)[:, None] + [0, 0, 1, 1])
+    source = model_of(network, x=[count, 4], limit=("int64", []))
+    model = nnhal.compile(source, options=on("cpu"))
+    for _ in range(2):
+        assert model.run({"x": boxes, "limit": 3})["y1"].tolist() == [0, 1, 2]
+    outputs = {"y0": np.zeros((), np.int64)} if own_buffer else None
     with pytest.raises(nnhal.DeadlineExceededError):
-        call(model, numbered(1), outputs=outputs, deadline=0.2)
-    assert not ended.is_set()
-    let.set()
+        call(model, {"x": boxes, "limit": count}, outputs=outputs, deadline=0.2)
+    eventually(lambda: is_idle("cpu") and is_idle())
 
 
-def test_a_run_that_has_been_brief_still_brings_its_deadline(monkeypatch):
-    model = nnhal.compile(model_of(lambda b, x: b.neg(x), x=[2]), options=on("cpu"))
-    eventually(lambda: model.run(numbered(1)) and model._engine.shortcut)
-    eventually(lambda: not scheduler_of("cpu").running)
-    shortcut, buffer = model._engine.shortcut, np.zeros(2, np.float32)
-    execute = shortcut._execute
-    monkeypatch.setattr(shortcut, "_execute", lambda: time.sleep(0.1) or execute())
+def test_a_run_that_has_been_brief_still_brings_its_deadline(gate):
+    model, buffer = gate.compile(), np.zeros(2, np.float32)
+    gate.let(20)
+    for _ in range(20):
+        model.run(numbered(1))
     with pytest.raises(nnhal.DeadlineExceededError):
         model.run(numbered(1), outputs={"y0": buffer}, deadline=0.05)
+    gate.let()
+    assert model.run(numbered(2))["y0"][0] == -2
+    eventually(lambda: is_idle("gate"))
     assert not buffer.any()
-    assert shortcut.run(numbered(2), None)["y0"][0] == -2
 
 
 @pytest.fixture(scope="module")

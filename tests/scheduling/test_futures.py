@@ -4,16 +4,18 @@ import asyncio
 import concurrent.futures
 import gc
 import threading
+import time
 import weakref
 
 import numpy as np
+import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnhal
+from _nnhal import is_idle
 from nnhal.driver import Signal
-from nnhal.scheduling import scheduler
 from tests.hal.graphs import model_of, on
 from tests.scheduling.subjects import (
     PATIENCE,
@@ -52,10 +54,13 @@ def test_a_plain_call_overtakes_too(gate):
     assert gate.order == [0, 9, 1, 2]
 
 
-def test_low_priority_gets_a_turn_in_a_flood_of_high(gate, monkeypatch):
-    monkeypatch.setattr(scheduler, "_PATIENCE_SECONDS", 0)
+def test_low_priority_gets_a_turn_in_a_flood_of_high(gate):
     low, high = gate.compile(priority="low"), gate.compile(priority="high")
     futures = [high.submit(numbered(1)) for _ in range(60)] + [low.submit(numbered(2))]
+    gate.let(1)
+    gate.arrival(), gate.arrival()
+    # It has been passed once, and must have waited this long since.
+    time.sleep(0.31)
     gate.let()
     concurrent.futures.wait(futures)
     assert 8 < gate.order.index(2) < 30
@@ -85,9 +90,9 @@ def test_a_busy_device_holds_up_no_other(gate):
 
 
 def test_a_long_queue_needs_few_threads(gate):
-    model, before = gate.compile(), threading.active_count()
+    model, before = gate.compile(), psutil.Process().num_threads()
     futures = [model.submit(numbered(number)) for number in range(500)]
-    assert threading.active_count() <= before + 1
+    assert psutil.Process().num_threads() <= before + 1
     gate.let()
     assert [answer(future) for future in futures] == [-number for number in range(500)]
 
@@ -123,7 +128,7 @@ def test_an_endless_loop_lets_others_in_and_can_be_cancelled():
     eventually(endless.running)
     assert model.submit({"x": 3}).result(PATIENCE)["y0"] == 3
     assert endless.cancel()
-    eventually(lambda: not scheduler.scheduler_of("cpu").running)
+    eventually(lambda: is_idle("cpu"))
 
 
 def test_a_driver_that_cannot_stop_holds_a_buffer_only_while_it_fills_it():
@@ -184,7 +189,7 @@ def test_a_callback_may_wait_for_the_next_call(gate):
 
 def test_the_thread_of_one_call_goes_on_to_the_next(gate):
     model, execute, threads = gate.compile(), gate.execute, []
-    gate.execute = lambda *args: (threads.append(threading.current_thread()), execute(*args))
+    gate.execute = lambda *args: (threads.append(threading.get_native_id()), execute(*args))
     futures = [model.submit(numbered(number)) for number in range(1, 5)]
     gate.let()
     assert [*map(answer, futures)] == [-1, -2, -3, -4]
@@ -195,14 +200,14 @@ def test_submitted_calls_outlive_close_and_then_free_the_model(gate):
     gc.disable()
     try:
         with gate.compile() as model:
-            engine = weakref.ref(model._engine)
+            compilation = weakref.ref(model._instance.model.host)
             futures = [model.submit(numbered(number), deadline=3600) for number in range(3)]
         assert futures[2].cancel()
         with pytest.raises(nnhal.InvalidArgumentError, match="closed"):
             model.submit(numbered(0))
         gate.let()
         assert [answer(future) for future in futures[:2]] == [0, -1]
-        eventually(lambda: engine() is None)
+        eventually(lambda: compilation() is None)
     finally:
         gc.enable()
 
@@ -248,9 +253,30 @@ def test_each_state_sees_its_successful_runs_in_order(calls):
 def test_closing_leaves_the_drivers_to_the_calls_that_wait(gate, monkeypatch):
     """An isolated model's worker would be ended, only to be started again for them."""
     busy, model, rests = gate.compile(), gate.compile(), []
-    monkeypatch.setattr(model._engine.selection.drivers, "rest", lambda: rests.append(True))
+    drivers = model._instance.model.host.selection.drivers
+    monkeypatch.setattr(drivers, "rest", lambda: rests.append(True))
     futures = busy.submit(numbered(1)), model.submit(numbered(2))
     model.close()
+    assert not rests
     gate.let()
     assert [*map(answer, futures)] == [-1, -2]
-    assert not rests
+    eventually(lambda: rests)
+
+
+@pytest.mark.parametrize("wrap", [lambda x: x, lambda x: x[::-1], memoryview])
+def test_a_submitted_call_sees_its_inputs_as_they_were(gate, wrap):
+    model, x, futures = gate.compile(), np.zeros(2, np.float32), []
+    for number in range(8):
+        x[:] = number
+        futures.append(model.submit({"x": wrap(x)}))
+    gate.let()
+    assert [*map(answer, futures)] == [-number for number in range(8)]
+
+
+def test_inputs_are_lent_only_on_request(gate):
+    model, inputs = gate.compile(), numbered(1)
+    gate.let()
+    for copy in (True, False):
+        assert answer(model.submit(inputs, copy=copy)) == -1
+        _, (given,), _ = gate.arrival()
+        assert np.shares_memory(given, inputs["x"]) != copy

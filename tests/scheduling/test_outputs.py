@@ -23,15 +23,10 @@ def zeros(*shape, dtype=np.float32):
     return np.zeros(shape, dtype)
 
 
-@pytest.fixture(scope="module", params=["ordinary", "shortcut"])
+@pytest.fixture(scope="module", params=["cpu", "reference"])
 def pair(request):
-    """Brief runs that repeat take another way, which must check as much."""
     model = model_of(lambda b, x: (b.neg(x), b.abs(x)), x=["n", 3])
-    compiled = nnhal.compile(model, options=on("cpu", profile=request.param == "ordinary"))
-    for _ in range(200):
-        compiled(normal(2, 3))
-    assert (compiled._engine.shortcut is not None) == (request.param == "shortcut")
-    return compiled
+    return nnhal.compile(model, options=on(request.param))
 
 
 def test_the_driver_gets_the_callers_own_memory(gate):
@@ -43,7 +38,7 @@ def test_the_driver_gets_the_callers_own_memory(gate):
     model.run({"x": Foreign(inputs["x"])}, outputs={"y0": buffer})
     _, (given,), (filled,) = gate.arrival()
     assert np.shares_memory(given, inputs["x"])
-    assert filled is buffer
+    assert np.shares_memory(filled, buffer)
     assert buffer.tolist() == [-3, -3]
 
 
@@ -110,6 +105,19 @@ def test_neighbouring_buffers_do_not_overlap(pair):
     assert_close([memory[0], memory[2]], [-memory[1], abs(memory[1])], 0)
 
 
+def test_an_overlap_is_found_among_many_buffers():
+    model = model_of(lambda b, x: [b.add(x, float(i)) for i in range(300)], x=[2])
+    compiled, memory = nnhal.compile(model, options=on("cpu")), zeros(600)
+    starts = np.random.default_rng(0).permutation(300) * 2
+    buffers = {f"y{i}": memory[start : start + 2] for i, start in enumerate(starts)}
+    compiled.run(numbered(1), outputs=buffers)
+    assert memory[starts].tolist() == list(range(1, 301))
+    first = f"'y{list(starts).index(10)}'"
+    buffers["y7"] = memory[11:13]
+    with pytest.raises(nnhal.InvalidArgumentError, match=f"'y7'.* overlaps output {first}"):
+        compiled.run(numbered(1), outputs=buffers)
+
+
 def test_outputs_that_no_device_computes_are_copied():
     def network(b, x):
         y = b.exp(x)
@@ -151,8 +159,8 @@ def test_brief_runs_of_several_threads_each_change_the_state_once():
     ones = pickle.loads(pickle.dumps(np.ones(2, np.float32)))
     for _ in range(200):
         compiled(ones)
-    shortcut, other = compiled._engine.shortcut, compiled.instance()
-    assert other._state.advance(shortcut, {"x": ones})["y"].tolist() == [0, 0]
+    other = compiled.instance()
+    assert other(ones).tolist() == [0, 0]
     with pytest.raises(nnhal.InvalidArgumentError):
         other.run({"x": ones, 0: ones})
     with ThreadPoolExecutor(4) as pool:

@@ -73,29 +73,39 @@ for mask in (cores[:1], cores[:2]):
     os.sched_setaffinity(0, mask)
     model = tower(20, threads=8)
     assert right(model.run(dict(x=x))) and right(model.submit(dict(x=x), deadline=60).result())
-    eventually(lambda: threading.active_count() == 1 and tasks() <= before + len(mask) - 1)
-start = time.process_time()
-time.sleep(0.3)
-print(time.process_time() - start)
+    eventually(lambda: tasks() <= before + len(mask) - 1)
+
+def asleep():
+    # No other thread has been on a core, or is waiting for one, over a pause.
+    def states():
+        others = set(os.listdir("/proc/self/task")) - {{str(threading.get_native_id())}}
+        text = "".join(open(f"/proc/self/task/{{task}}/status").read() for task in sorted(others))
+        return [line for line in text.splitlines() if line.startswith(("State", "vol", "nonvol"))]
+    first = states()
+    time.sleep(0.3)
+    return first == states() and not any("running" in line for line in first)
+
+eventually(asleep)
+print(tasks() - before == len(mask) - 1)
 """
-    assert float(in_new_process(code)) < 0.02
+    assert in_new_process(code) == "True"
 
 
 def test_ctrl_c_stops_a_long_run_and_the_model_lives_on():
     code = f"""{START}
-from nnhal.scheduling.scheduler import scheduler_of
+from _nnhal import is_idle
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 def interrupt(call):
     def press():
-        eventually(lambda: scheduler_of("cpu").running)
+        eventually(lambda: not is_idle("cpu"))
         time.sleep(0.2)
         os.kill(os.getpid(), signal.SIGINT)
     threading.Thread(target=press).start()
     try:
         call()
     except KeyboardInterrupt:
-        eventually(lambda: not scheduler_of("cpu").running)
+        eventually(lambda: is_idle("cpu"))
         print("stopped")
 
 model, counter = tower(2000), nnhal.compile(counting_model(), options=on("cpu"))
@@ -106,6 +116,36 @@ interrupt(lambda: counter(2**62))
 print(np.array_equal(model(small), first), buffer.any(), counter(3))
 """
     assert in_new_process(code).split() == ["stopped", "stopped", "True", "False", "3"]
+
+
+def test_interrupts_at_random_moments_leave_every_turn_free():
+    code = f"""{START}
+import random
+from _nnhal import is_idle
+model, total = tower(20), nnhal.compile(total_model(), options=on("cpu"))
+calls = [
+    lambda: model.submit(dict(x=x)),
+    lambda: model.submit(dict(x=x), deadline=0.001).cancel(),
+    lambda: model.run(dict(x=x), deadline=60),
+    lambda: total.submit(numbered(0)).result(),
+    lambda: total.run(numbered(0)),
+    total.reset_state,
+]
+signal.signal(signal.SIGALRM, signal.default_int_handler)
+dice, interrupts = random.Random(0), 0
+while interrupts < 400:
+    try:
+        signal.setitimer(signal.ITIMER_REAL, dice.uniform(1e-6, 3e-4))
+        # Python drops an interrupt that comes in a finalizer.
+        for _ in range(30):
+            dice.choice(calls)()
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    except KeyboardInterrupt:
+        interrupts += 1
+eventually(lambda: is_idle("cpu"))
+print(right(model.submit(dict(x=x)).result(PATIENCE)), answer(total.submit(numbered(7))))
+"""
+    assert in_new_process(code) == "True 7.0"
 
 
 def test_a_fork_in_the_midst_of_calls_leaves_both_sides_working():
@@ -136,12 +176,12 @@ print(*map(answer, stuck))
 
 def test_a_fork_while_another_thread_compiles_leaves_the_child_able_to():
     code = f"""{START}
-from nnhal.runtime import engine
-real, inside, let = engine.simplify, threading.Event(), threading.Event()
-engine.simplify = lambda *arguments: inside.set() or let.wait() and real(*arguments)
+from nnhal.compiler import compilation
+real, inside, let = compilation.simplify, threading.Event(), threading.Event()
+compilation.simplify = lambda *arguments: inside.set() or let.wait() and real(*arguments)
 threading.Thread(target=tower, args=(20,)).start()
 inside.wait()
-engine.simplify = real
+compilation.simplify = real
 if os.fork() == 0:
     signal.alarm(30)
     os._exit(not right(tower(20).run(dict(x=x))))

@@ -8,10 +8,10 @@ import numpy as np
 from nnhal.cli import flags
 from nnhal.cli.console import show
 from nnhal.cli.inputs import add_inputs, read_inputs
+from nnhal.compiler.compiled_model import compile
 from nnhal.compiler.report import table
 from nnhal.errors import InvalidArgumentError
 from nnhal.progress import progress
-from nnhal.runtime.compiled import compile
 
 _WARM_UP_RUNS = 2
 

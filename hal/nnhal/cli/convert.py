@@ -6,9 +6,9 @@ from pathlib import Path
 
 from nnhal.cli import flags
 from nnhal.cli.console import show
+from nnhal.compiler.compiled_model import compile
 from nnhal.compiler.options import Options
 from nnhal.progress import progress
-from nnhal.runtime.compiled import compile
 
 help = "convert a model to a .nnhal file, which runs with no framework; with options, prepared"
 

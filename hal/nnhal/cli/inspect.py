@@ -12,11 +12,12 @@ from nnhal import files
 from nnhal.cli import flags
 from nnhal.cli.console import number, show
 from nnhal.cli.diagram import draw
+from nnhal.compiler.compiled_model import compile, program_of
 from nnhal.compiler.options import Options
 from nnhal.compiler.report import table
 from nnhal.model.model import Model, TensorInfo, network_of
+from nnhal.program.listing import listing
 from nnhal.progress import progress
-from nnhal.runtime.compiled import compile
 
 help = "show a model's inputs, outputs and operators; with options, also where they would run"
 
@@ -24,6 +25,7 @@ help = "show a model's inputs, outputs and operators; with options, also where t
 def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
     parser.add_argument("--ops", action="store_true", help="list every operator")
+    parser.add_argument("--program", action="store_true", help="compile it, and list the program")
     parser.add_argument("--html", type=Path, metavar="FILE", help="draw it, coloured by device")
     flags.add_options(parser)
     flags.add_json(parser)
@@ -47,10 +49,13 @@ def run(args: argparse.Namespace) -> int:
         lines += table(["name", "type", "source"], [(o.name, o.type, o.source) for o in model.ops])
     else:
         lines += table(["type", "count"], Counter(op.type for op in model.ops).most_common())
-    if args.html or options != Options():
+    if args.html or args.program or options != Options():
         with progress("compiling"), compile(model, options=options) as compiled:
             result["report"] = compiled.report.model_dump()
             lines += ["", str(compiled.report)]
+            if args.program:
+                result["program"] = list(listing(program_of(compiled)))
+                lines += ["", *result["program"]]
     if args.html:
         files.write(args.html, draw(Path(args.model).name, model, compiled.report))
     show(args, result, lines)

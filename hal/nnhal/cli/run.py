@@ -13,11 +13,11 @@ from nnhal import files
 from nnhal.cli import flags
 from nnhal.cli.console import number, show, to_json
 from nnhal.cli.inputs import add_inputs, read_inputs
+from nnhal.compiler.compiled_model import compile
 from nnhal.compiler.report import table
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.types import Array
 from nnhal.progress import progress
-from nnhal.runtime.compiled import compile
 
 _SHOWN_ELEMENTS = 6
 

@@ -11,6 +11,7 @@ import numpy as np
 from nnhal.cli import flags
 from nnhal.cli.console import show
 from nnhal.cli.inputs import add_inputs, read_inputs
+from nnhal.compiler.compiled_model import compile
 from nnhal.compiler.options import Options, Precision
 from nnhal.compiler.report import table
 from nnhal.compiler.selection import Selection
@@ -20,7 +21,6 @@ from nnhal.graph.types import Array
 from nnhal.model.model import Model, network_of
 from nnhal.model.passes.pipeline import simplify
 from nnhal.progress import progress
-from nnhal.runtime.compiled import compile
 
 _REFERENCE = Options(devices=["reference"], fallback=False)
 

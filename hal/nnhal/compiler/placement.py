@@ -1,80 +1,65 @@
 """Gives each node a device, decomposing the nodes that a device takes only in parts."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from typing import NamedTuple
 
-from nnhal.compiler.blanks import without_results
 from nnhal.compiler.deviations import spoiled
 from nnhal.compiler.selection import DeviceFailure, Selection
 from nnhal.compiler.support import NO_SAMPLE, ask, enclose
+from nnhal.compiler.zero_results import without_results
 from nnhal.driver.access import OpenDevice
-from nnhal.errors import Error, UnsupportedError
+from nnhal.errors import DeadlineExceededError, Error, InvalidArgumentError, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import HostOperator
 from nnhal.model.network import Network
-from nnhal.model.passes.decomposition import alternatives, widened
+from nnhal.model.passes.decomposition import alternatives, correctly_rounded, widened
 from nnhal.model.passes.narrowing import Narrower, out_of_range
 from nnhal.model.passes.widening import Widener
 
 
-class Host(Enum):
-    """Work that no device gets."""
-
-    SHAPES = "depends on shapes alone, so it runs once for each set of them"
-    DATA = "a host operator, or a cast for a device that has only float16"
-
-
-Place = OpenDevice | Host
-
-
-def host_work(graph: Graph) -> dict[Node, Host]:
-    work = {}
-    from_shapes: set[Value] = set()
-    for node in graph.nodes:
-        given = all(value.data is not None or value in from_shapes for value in node.inputs)
-        if given and not (node.op.binds or node.op.subgraphs):
-            work[node] = Host.SHAPES
-            from_shapes.update(node.outputs)
-        elif isinstance(node.op, HostOperator):
-            work[node] = Host.DATA
-    return work
+def _host_work(graph: Graph) -> set[Node]:
+    """What the model's devices never get."""
+    return {*graph.from_shapes(), *(n for n in graph.nodes if isinstance(n.op, HostOperator))}
 
 
 @dataclass(frozen=True)
 class Placement:
-    """`graph` is what will run, and `places` says where, for the nodes of its subgraphs too.
+    """`network` has the graph that will run, and `places` says where, for its subgraphs too.
 
-    `refusals` has the reasons by operator and device name.
+    A host operator has no device. `refusals` has the reasons by operator and device name.
     """
 
-    # The model, with the placed graph for its own.
     network: Network
-    places: Mapping[Node, Place]
+    places: Mapping[Node, OpenDevice | None]
     refusals: Mapping[tuple[str, str], str]
+    # Those of the model, as opposed to the host's own.
+    devices: Collection[OpenDevice]
 
-    @property
-    def graph(self) -> Graph:
-        return self.network.graph
+    def is_for_host(self, node: Node) -> bool:
+        return self.places[node] not in self.devices
 
 
 def place(
-    network: Network, graph: Graph, selection: Selection, preferred: Mapping[Node, OpenDevice]
+    network: Network,
+    graph: Graph,
+    selection: Selection,
+    order: Sequence[OpenDevice],
+    preferred: Mapping[Node, OpenDevice],
 ) -> Placement:
     """A node, with those of its subgraphs, is offered to its `preferred` device first."""
-    placer = _Placer(selection, preferred)
+    placer, devices = _Placer(selection, order, preferred), set(selection.devices.values())
     placed = placer.place(graph, None)
     if placer.unplaced:
         raise UnsupportedError("\n".join(placer.explain(network)))
-    blank = {
-        node: place.info.name
-        for node, place in placer.places.items()
-        if isinstance(place, OpenDevice) and not selection.traits[place.info.name].computes
+    zeroed = {
+        node: device.info.name
+        for node, device in placer.places.items()
+        if device and device in devices and not selection.traits[device.info.name].computes
     }
-    if blank:
-        placed = without_results(network, placed, blank)
-    return Placement(replace(network, graph=placed), placer.places, placer.refusals)
+    if zeroed:
+        placed = without_results(network, placed, zeroed)
+    return Placement(replace(network, graph=placed), placer.places, placer.refusals, devices)
 
 
 class _Narrowed(NamedTuple):
@@ -83,8 +68,13 @@ class _Narrowed(NamedTuple):
 
 
 class _Placer:
-    def __init__(self, selection: Selection, preferred: Mapping[Node, OpenDevice]) -> None:
-        self._selection = selection
+    def __init__(
+        self,
+        selection: Selection,
+        order: Sequence[OpenDevice],
+        preferred: Mapping[Node, OpenDevice],
+    ) -> None:
+        self._selection, self._order = selection, order
         self._preferred = {
             inner: device
             for node, device in preferred.items()
@@ -93,13 +83,16 @@ class _Placer:
         self._answers: dict[tuple[OpenDevice, Node], str | None] = {}
         self._alternatives: dict[Node, list[Graph]] = {}
         self.unplaced: list[tuple[Node, Sequence[OpenDevice]]] = []
-        self.places: dict[Node, Place] = {}
+        self.places: dict[Node, OpenDevice | None] = {}
         self.refusals: dict[tuple[str, str], str] = {}
 
     def _candidates(self, node: Node) -> Sequence[OpenDevice]:
         if pin := self._selection.pins.get(node.origins[0]):
             return [self._selection.devices[pin]]
-        return sorted(self._selection.order, key=lambda d: d is not self._preferred.get(node))
+        return sorted(self._order, key=lambda d: d is not self._preferred.get(node))
+
+    def _is_hosts(self, device: OpenDevice) -> bool:
+        return device is not self._selection.devices.get(device.info.name)
 
     def _answer(self, device: OpenDevice, node: Node, among: Sequence[Node]) -> str | None:
         """Asks about all of `among` at once, since a vendor's compiler judges whole graphs."""
@@ -107,29 +100,36 @@ class _Placer:
             permit = self._selection.permits.get(device.info.name)
             try:
                 answers = ask(device, among)
+            except (InvalidArgumentError, DeadlineExceededError) as error:
+                # A wrong or late call is no device's failure.
+                raise DeviceFailure(device, error).error from None
             except Error as error:
-                raise DeviceFailure.of(device, error, f"device '{device.info.name}'") from None
+                raise DeviceFailure(device, error) from None
             for other, answer in zip(among, answers, strict=True):
+                # The last device gets its chance when the sizes are known.
+                if self._is_hosts(device):
+                    last = device is self._selection.host_devices[-1]
+                    self._answers[device, other] = None if last else answer
+                    continue
                 if answer == NO_SAMPLE and device is self._candidates(other)[-1]:
-                    # The last device gets its chance when the sizes are known.
                     answer = None
                 answer = answer or spoiled(self._selection, device, other)
                 self._answers[device, other] = answer or (permit(other) if permit else None)
         return self._answers[device, node]
 
-    def _spelling(self, devices: Sequence[OpenDevice], node: Node) -> Graph | None:
+    def _alternative(self, devices: Sequence[OpenDevice], node: Node) -> Graph | None:
         """The first alternative to `node` that `devices` can run between them."""
         if node not in self._alternatives:
             self._alternatives[node] = list(alternatives(node))
         return next((g for g in self._alternatives[node] if self._covers(devices, g)), None)
 
     def _covers(self, devices: Sequence[OpenDevice], graph: Graph) -> bool:
-        work = host_work(graph)
+        work = _host_work(graph)
         among = [node for node in graph.nodes if node not in work]
         inner = (subgraph for node in work for subgraph in node.op.subgraphs.values())
         return all(
             any(self._answer(device, node, among) is None for device in devices)
-            or self._spelling(devices, node)
+            or self._alternative(devices, node)
             for node in among
         ) and all(self._covers(devices, subgraph) for subgraph in inner)
 
@@ -137,12 +137,14 @@ class _Placer:
         self, node: Node, among: Sequence[Node], devices: Sequence[OpenDevice], narrower: Narrower
     ) -> OpenDevice | Graph | _Narrowed | None:
         """The device for `node`, or what stands for it: a placed graph, or itself in float16."""
+        if self._is_hosts(devices[0]) and (precise := correctly_rounded(node)):
+            return self.place(precise, self._selection.host_devices)
         for device in devices:
             reason = self._answer(device, node, among)
             if reason is None:
                 return device
-            if spelling := self._spelling([device], node):
-                return self.place(spelling, [device])
+            if alternative := self._alternative([device], node):
+                return self.place(alternative, [device])
             relaxed = device.settings.precision == "relaxed"
             if relaxed and out_of_range(node):
                 reason = self._answers[device, node] = f"{reason}; a constant does not fit float16"
@@ -151,46 +153,44 @@ class _Placer:
                     return _Narrowed(narrow, device)
                 if (other := self._answers[device, narrow]) != reason:
                     reason = self._answers[device, node] = f"{reason}; in float16: {other}"
-            for name in node.origins:
+            for name in () if self._is_hosts(device) else node.origins:
                 self.refusals.setdefault((name, device.info.name), reason)
-        if spelling := self._spelling(devices, node):
-            return self.place(spelling, devices)
+        if alternative := self._alternative(devices, node):
+            return self.place(alternative, devices)
         self.unplaced.append((node, devices))
         return None
 
     def _in_float32(self, node: Node, place: object, relays: bool) -> Graph | None:
         """A placed graph for a float16 node that `place` takes, but would round too early."""
-        if place is Host.SHAPES and (relays or not node.op.moves_data) and (graph := widened(node)):
-            self.places.update(dict.fromkeys(graph.nodes, Host.SHAPES))
-            return graph
         if isinstance(place, OpenDevice) and relays and (graph := widened(node)):
             return self.place(graph, [place]) if self._covers([place], graph) else None
         return None
 
     def place(self, graph: Graph, devices: Sequence[OpenDevice] | None) -> Graph:
-        work = host_work(graph)
+        work = _host_work(graph)
         among = [node for node in graph.nodes if node not in work]
+        on_shapes = [n for n in graph.nodes if n in work and not isinstance(n.op, HostOperator)]
         aliases: dict[Value, Value] = {}
         nodes, narrower, widener = [], Narrower(), Widener(graph)
 
-        def add(node: Node, place: Place) -> None:
+        def add(node: Node, place: OpenDevice | None) -> None:
             inputs = tuple(aliases.get(value, value) for value in node.inputs)
             if cast := widener.unrounded_cast(node, inputs):
                 if cast.inputs[0].type == cast.output.type:
                     aliases[cast.output] = cast.inputs[0]
                     return
-                if isinstance(place, Host) or self._answer(place, cast, [cast]) is None:
+                if place is None or self._answer(place, cast, [cast]) is None:
                     inputs = cast.inputs
             nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
             self.places[nodes[-1]] = place
 
-        def put(node: Node, choice: Place | Graph | _Narrowed | None) -> None:
+        def put(node: Node, choice: OpenDevice | Graph | _Narrowed | None) -> None:
             # Not recursive: a closure that names itself would keep the devices until a collection.
             after: Sequence[Node] = ()
             if isinstance(choice, _Narrowed):
                 before, after = narrower.casts(node)
                 for cast in before:
-                    add(cast, Host.DATA)
+                    add(cast, self._selection.host_devices[0])
                 node, choice = choice.node, self._choose(choice.node, (), [choice.device], narrower)
             assert not isinstance(choice, _Narrowed)
             if isinstance(choice, Graph):
@@ -200,15 +200,20 @@ class _Placer:
                     aliases[old] = aliases.get(new, new)
             elif subgraphs := node.op.subgraphs:
                 placed = {name: self.place(inner, devices) for name, inner in subgraphs.items()}
-                add(replace(node, op=node.op.replace(**placed)), Host.DATA)
-            elif choice is not None:
+                add(replace(node, op=node.op.replace(**placed)), None)
+            else:
                 add(node, choice)
             for cast in after:
-                add(cast, Host.DATA)
+                add(cast, self._selection.host_devices[0])
 
         for node in graph.nodes:
-            candidates = () if node in work else devices or self._candidates(node)
-            choice = work.get(node) or self._choose(node, among, candidates, narrower)
+            choice: OpenDevice | Graph | _Narrowed | None = None
+            if node not in work:
+                choice = self._choose(node, among, devices or self._candidates(node), narrower)
+            elif not isinstance(node.op, HostOperator):
+                choice = self._choose(node, on_shapes, self._selection.host_devices, narrower)
+            elif node.quantized and not node.op.subgraphs:
+                choice = self.place(next(alternatives(node)), self._selection.host_devices)
             relays = widener.relays(node, tuple(aliases.get(x, x) for x in node.inputs))
             put(node, self._in_float32(node, choice, relays) or choice)
         placed = Graph(graph.inputs, tuple(nodes), tuple(aliases.get(v, v) for v in graph.outputs))

@@ -3,6 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
@@ -15,13 +16,13 @@ from nnhal.driver.contract import Settings, Traits
 from nnhal.driver.isolation.devices import Drivers, IsolatedDrivers
 from nnhal.driver.permission import permits
 from nnhal.errors import (
-    DeadlineExceededError,
     DeviceUnavailableError,
     DriverError,
     Error,
     InvalidArgumentError,
-    InvalidModelError,
+    from_status,
 )
+from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Node
 from nnhal.model.model import Model, OpInfo, network_of
 
@@ -33,29 +34,12 @@ Permit = Callable[[Node], str | None]
 
 
 class DeviceFailure(Exception):
-    """A device could not answer or prepare. With fallback, the others may take its place."""
+    """A device could not answer. With fallback, the others may take its place."""
 
     def __init__(self, device: OpenDevice, error: Error) -> None:
-        self.device, self.error = device, error
-
-    @staticmethod
-    def of(device: OpenDevice, error: Error, where: str) -> Exception:
-        """What to raise for a driver's `error`: a wrong or late call is no device's failure."""
-        located = locate(error, where)
-        return (
-            located
-            if isinstance(error, InvalidArgumentError | DeadlineExceededError)
-            else DeviceFailure(device, located)
-        )
-
-
-def locate(error: Error, where: str) -> Error:
-    """A driver's `error`, with the place at which it arose."""
-    # The host has checked the graph, so a driver that calls it malformed is at fault.
-    kind = DriverError if isinstance(error, InvalidModelError) else type(error)
-    located = kind(str(error) if str(error).startswith(where) else f"{where}: {error}")
-    located.__cause__ = error.__cause__
-    return located
+        located = from_status(error._status, "", f"device '{device.info.name}'", True, error)
+        assert isinstance(located, Error)
+        self.device, self.error = device, located
 
 
 class Selection:
@@ -74,6 +58,7 @@ class Selection:
         self.permits: dict[str, Permit] = {}
         self.skipped: dict[str, str] = {}
         self.order: list[OpenDevice] = []
+        self.dropped: list[OpenDevice] = []
         isolated = options.isolation is Isolation.PROCESS
         self.drivers = drivers = (
             IsolatedDrivers(options.isolation_timeout) if isolated else Drivers()
@@ -97,15 +82,27 @@ class Selection:
                 self.order += [device] * (device not in self.order)
         self.pins = self._pins(model.ops) if options.op_devices else {}
 
-    def drop(self, failure: DeviceFailure) -> None:
-        """Leaves out a device that failed, or raises its error if nothing may take its place."""
-        name = failure.device.info.name
-        others = [device for device in self.order if device is not failure.device]
-        replaceable = self.options.fallback and 0 < len(others) < len(self.order)
-        if not replaceable or name in self.pins.values():
-            raise failure.error from failure.error.__cause__
-        self.order = others
-        self._skip(name, failure.error)
+    @cached_property
+    def host_devices(self) -> list[OpenDevice]:
+        """For the host's own work, whatever the options are. They take no turns."""
+        found = []
+        for name in _FALLBACK:
+            with suppress(DeviceUnavailableError):
+                found.append(self.drivers.open(name, Settings()))
+        return found
+
+    def can_replace(self, device: OpenDevice) -> bool:
+        others = device in self.order and len(self.order) > 1
+        return self.options.fallback and others and device.info.name not in self.pins.values()
+
+    def drop(self, device: OpenDevice, error: Error) -> bool:
+        """Leaves out a device that has failed, if others may take its place."""
+        if not self.can_replace(device):
+            return False
+        self._skip(device.info.name, error)
+        self.order = [other for other in self.order if other is not device]
+        self.dropped.append(device)
+        return True
 
     def _skip(self, name: str, error: Error) -> None:
         reason = str(error).removeprefix(f"device '{name}': ")

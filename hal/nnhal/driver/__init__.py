@@ -4,7 +4,6 @@ from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.certificate import Certificate
 from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Signal, Traits
 from nnhal.driver.flat import FlatGraph
-from nnhal.driver.forks import keep_after_fork
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.identity import code_digest
 from nnhal.driver.isolation.channel import Channel
@@ -23,6 +22,7 @@ from nnhal.driver.operands import Guards, int32_refusal
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
 from nnhal.driver.vendor_library import importing, memory_errors
+from nnhal.forks import keep_after_fork
 from nnhal.graph.difference import differences
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value

@@ -4,8 +4,8 @@ import os
 from pathlib import Path
 from typing import Any
 
-from nnhal.driver.declarations import ffi
 from nnhal.errors import DeviceUnavailableError, DriverError
+from nnhal.program.declarations import ffi
 
 ABI_VERSION: int = ffi.integer_const("NNHAL_ABI_VERSION")
 _REQUIRED = (

@@ -15,9 +15,9 @@ import numpy as np
 
 from nnhal.driver import registry
 from nnhal.driver.contract import Driver, Execution, Settings, Traits
-from nnhal.driver.forks import when_collected
-from nnhal.driver.probation import run_on_probation
-from nnhal.errors import DriverError, Error, InvalidArgumentError
+from nnhal.driver.output_guard import run_guarded
+from nnhal.errors import DeviceMemoryError, DriverError, Error, InvalidArgumentError
+from nnhal.forks import when_collected
 from nnhal.graph import dims
 from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
@@ -33,7 +33,7 @@ class OpenDevice:
     """The device `name` under given settings. `info` describes it."""
 
     def __init__(self, name: str, settings: Settings | None = None) -> None:
-        self.driver, self._index, self.info = self._find(name)
+        self.driver, self.index, self.info = self._find(name)
         self.settings = settings or Settings()
 
     def _find(self, name: str) -> tuple[Driver, int, registry.Device]:
@@ -54,17 +54,17 @@ class OpenDevice:
         except Error:
             raise
         except Exception as error:
-            raise DriverError(
+            raise (DeviceMemoryError if isinstance(error, MemoryError) else DriverError)(
                 f"device '{self.info.name}' failed in {function.__name__}: "
                 f"{type(error).__name__}: {error}"
             ) from error
 
     def traits(self) -> Traits:
-        return self.guarded(self.driver.traits, self._index, self.settings)
+        return self.guarded(self.driver.traits, self.index, self.settings)
 
     def support(self, graph: Graph) -> list[str | None]:
         """For each node, None if the device claims it, else its reason."""
-        answers = list(self.guarded(self.driver.support, self._index, self.settings, graph))
+        answers = list(self.guarded(self.driver.support, self.index, self.settings, graph))
         if len(answers) != len(graph.nodes) or not all(isinstance(a, str | None) for a in answers):
             raise DriverError(
                 f"device '{self.info.name}' must answer None or a reason for each of "
@@ -73,7 +73,7 @@ class OpenDevice:
         return answers
 
     def context(self, settings: Settings | None = None) -> "Context":
-        arguments = (self._index, settings or self.settings)
+        arguments = (self.index, settings or self.settings)
         return Context(self, self.guarded(self.driver.create_context, *arguments))
 
 
@@ -98,14 +98,9 @@ class Context:
 
     def import_partition(self, graph: Graph, data: bytes | Array) -> "Partition | None":
         """None if the driver finds the data unfit. Aligned data is used in place."""
-        aligned = given = np.frombuffer(data, np.uint8)
-        if given.ctypes.data % _IMPORT_ALIGNMENT:
-            padded = np.empty(given.size + _IMPORT_ALIGNMENT, np.uint8)
-            aligned = padded[-padded.ctypes.data % _IMPORT_ALIGNMENT :][: given.size]
-            aligned[:] = given
         with self.lock:
             function = self.device.driver.import_partition
-            handle = self.device.guarded(function, self.handle, graph, aligned)
+            handle = self.device.guarded(function, self.handle, graph, importable(data))
         return None if handle is None else Partition(self, graph, handle)
 
 
@@ -121,7 +116,8 @@ class Partition:
             [value.type for value in values]
             for values in (sized.template.inputs, sized.template.outputs)
         )
-        self._layouts = [(dims.static(t.shape, sized.sizes), t.dtype) for t in self._outputs]
+        self.output_layouts = [(dims.static(t.shape, sized.sizes), t.dtype) for t in self._outputs]
+        self.input_layouts = [(dims.static(t.shape, sized.sizes), t.dtype) for t in self._inputs]
         self._unproven = None if sized.template in context.proven else sized.template
         _release_with(self, self._device.driver.release_partition, handle, context)
 
@@ -143,7 +139,7 @@ class Partition:
 
     def run(self, inputs: Sequence[Array], execution: Execution = _PLAIN) -> list[Array]:
         """New outputs for `inputs`, which must be contiguous, aligned and of the right types."""
-        outputs = [np.empty(shape, dtype) for shape, dtype in self._layouts]
+        outputs = [np.empty(shape, dtype) for shape, dtype in self.output_layouts]
         self._fill(inputs, tuple(outputs), execution)
         return outputs
 
@@ -155,13 +151,24 @@ class Partition:
             device.guarded(device.driver.execute, self.handle, inputs, outputs, execution)
             return
         execute = partial(device.guarded, device.driver.execute, self.handle, inputs)
-        run_on_probation(lambda buffers: execute(buffers, execution), outputs, device.info.name)
+        run_guarded(lambda buffers: execute(buffers, execution), outputs, device.info.name)
         self.context.proven.add(graph)
         self._unproven = None
 
     def export(self) -> bytes | None:
         with self.context.lock:
             return self._device.guarded(self._device.driver.export_partition, self.handle)
+
+
+def importable(data: bytes | Array) -> Array:
+    """The bytes, aligned as a driver's `import_partition` needs them."""
+    given = np.frombuffer(data, np.uint8)
+    if not given.ctypes.data % _IMPORT_ALIGNMENT:
+        return given
+    padded = np.empty(given.size + _IMPORT_ALIGNMENT, np.uint8)
+    aligned = padded[-padded.ctypes.data % _IMPORT_ALIGNMENT :][: given.size]
+    aligned[:] = given
+    return aligned
 
 
 def _check(role: str, arrays: Sequence[Array], types: Sequence[TensorType]) -> None:

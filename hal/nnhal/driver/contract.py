@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
+import _nnhal
 from nnhal.errors import DeadlineExceededError, InvalidArgumentError
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import FEATURE_LEVEL
@@ -108,6 +109,12 @@ class Execution:
             raise DeadlineExceededError("the deadline has passed")
 
 
+def current_execution() -> Execution:
+    """Of the call that this thread prepares or runs a partition for."""
+    current = _nnhal.current_execution()
+    return Execution(current[0], current[1], current[2].view("int32")) if current else Execution()
+
+
 class Driver(ABC):
     """A vendor's driver. Its entry point, in `nnhal.drivers`, is the class or a factory.
 
@@ -193,6 +200,12 @@ class Driver(ABC):
         """The context's choices, given and timed, or None if the driver does not tune.
 
         Equal choices give equal bytes.
+        """
+        return None
+
+    def _table_with(self, settings: Settings) -> tuple[int, int, object] | None:
+        """For the runtime to call it with no Python: the addresses of its C table and of the
+        settings, and the owner of the latter.
         """
         return None
 

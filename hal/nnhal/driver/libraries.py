@@ -12,9 +12,9 @@ from pathlib import Path
 from nnhal.driver import probe
 from nnhal.driver.abi import ABI_VERSION
 from nnhal.driver.contract import Driver
-from nnhal.driver.declarations import ffi
 from nnhal.driver.native import NativeDriver
 from nnhal.errors import DriverError, Error
+from nnhal.program.declarations import ffi
 
 VARIABLE = "NNHAL_DRIVER_PATH"
 _LIBRARY = re.compile(r"[^.].*\.so(\.\d+)*")

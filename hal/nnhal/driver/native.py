@@ -1,9 +1,8 @@
 """A C driver, wrapped as a Python one."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -18,21 +17,15 @@ from nnhal.driver.contract import (
     Settings,
     Traits,
 )
-from nnhal.driver.declarations import ffi
 from nnhal.driver.flat import FlatGraph, FlatMemory
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array
+from nnhal.program.declarations import ffi
 
 _SIGNAL, _TIMINGS = ffi.typeof("int32_t[]"), ffi.typeof("uint64_t[]")
-_ERRORS: dict[str, type[errors.Error]] = {
-    "NNHAL_INVALID_GRAPH": errors.InvalidModelError,
-    "NNHAL_INVALID_ARGUMENT": errors.InvalidArgumentError,
-    "NNHAL_UNSUPPORTED": errors.UnsupportedError,
-    "NNHAL_UNAVAILABLE": errors.DeviceUnavailableError,
-    "NNHAL_DEADLINE_EXCEEDED": errors.DeadlineExceededError,
-    "NNHAL_CANCELLED": errors.DeadlineExceededError,
-}
+_RUNNING = ("create_context", "release_context", "prepare", "release_partition", "execute")
+_STORING = ("export_partition", "import_partition")
 
 
 @dataclass
@@ -99,10 +92,21 @@ class NativeDriver(Driver):
         return str(ffi.string(characters).decode(errors="replace")) if characters else ""
 
     def _failure(self, status: int, error: Any) -> errors.Error:
-        kinds = {getattr(self._c, name): kind for name, kind in _ERRORS.items()}
         message = self._text(error.message) or f"error code {status}"
-        operation = error.operation if error.operation >= 0 else None
-        return kinds.get(status, errors.DriverError)(message, operation=operation)
+        failure = errors.from_status(status, message, "", of_driver=True)
+        assert isinstance(failure, errors.Error)
+        failure.operation = error.operation if error.operation >= 0 else None
+        return failure
+
+    def _table_with(self, settings: Settings) -> tuple[int, int, object] | None:
+        # A subclass may do more in Python.
+        for name in _RUNNING + _STORING:
+            if getattr(getattr(self, name), "__func__", None) is not getattr(NativeDriver, name):
+                return None
+        memory = FlatMemory()
+        structs = self._table, self._settings(memory, settings)
+        table, address = (int(ffi.cast("uintptr_t", struct)) for struct in structs)
+        return table, address, memory
 
     def _call(self, entry: str, *args: Any, allowed: int = 0) -> int:
         error = new_struct("nnhal_error", operation=-1)
@@ -114,8 +118,9 @@ class NativeDriver(Driver):
     def _settings(self, memory: FlatMemory, settings: Settings) -> Any:
         options = []
         for name, value in settings.options.items():
-            items = list(value) if isinstance(value, list | tuple) else [value]
-            options.append(memory.attribute(name, items, any(isinstance(x, float) for x in items)))
+            options.append(
+                memory.attribute(name, value if isinstance(value, list | tuple) else [value])
+            )
         return memory.struct(
             "nnhal_settings",
             precision=int(settings.precision == "relaxed"),
@@ -171,7 +176,7 @@ class NativeDriver(Driver):
         flat = context.templates.get(template)
         if flat is None:
             flat = FlatGraph(template, self.name)
-            context.borrowed.update({id(value.data): value.data for value in flat.constants})
+            context.borrowed.update({id(kept.data): kept.data for kept in flat.constants})
         if isinstance(graph, SizedGraph):
             context.templates[template] = flat
             flat.resize(graph.sizes)
@@ -206,21 +211,6 @@ class NativeDriver(Driver):
         if status := self._execute(partition.handle, frame.execution, frame.error):
             raise self._failure(status, frame.error)
         partition.frames.append(frame)
-
-    def bound(
-        self, partition: _Partition, types: Sequence[TensorType], inputs: int, execution: Execution
-    ) -> tuple[Any, list[Any], Callable[[], int]]:
-        """Structs for the execution and for tensors of `types`, and the call that reads them.
-
-        The tensors lack only `data`.
-        """
-        frame = _Frame(inputs, len(types) - inputs)
-        frame.describe(execution)
-        for buffer, tensor in zip(frame.buffers, types, strict=True):
-            buffer.size = tensor.size * tensor.dtype.itemsize
-        call = partial(self._execute, partition.handle, frame.execution, frame.error)
-        vars(call)["frame"] = frame
-        return frame.execution, frame.buffers, call
 
     def export_partition(self, partition: _Partition) -> bytes | None:
         if not (self.offers("export_partition") and self.offers("import_partition")):

@@ -19,6 +19,7 @@ from typing import IO
 import numpy as np
 
 from nnhal.files.snapshots import SMALL_BYTES, MappedFile, private_copy, snapshot
+from nnhal.forks import around_fork
 
 _F_SETOWN_EX, _F_OWNER_TID, _MREMAP_TO_ADDRESS = 15, 0, 3
 # A process ignores it by default.
@@ -91,6 +92,4 @@ def _before_fork() -> None:
     _give_up(every=True)
 
 
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_lock.release, after_in_child=_lock.release
-)
+around_fork(_before_fork, _lock.release)

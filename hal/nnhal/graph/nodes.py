@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 import itertools
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
@@ -19,7 +19,7 @@ from nnhal.graph.extension import Kernel, Mapping
 from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import DTYPES, FLOAT32, Array, DType, Quantization, TensorType, as_dtype
 
-_ids = itertools.count(1)
+new_id = itertools.count(1).__next__
 
 
 @dataclass(eq=False, slots=True)
@@ -28,7 +28,7 @@ class Value:
 
     type: TensorType
     data: Array | None = field(default=None, repr=False)
-    id: int = field(default_factory=_ids.__next__)
+    id: int = field(default_factory=new_id)
 
     @property
     def dtype(self) -> DType:
@@ -299,6 +299,15 @@ class Graph(Subgraph):
             yield node
             for subgraph in node.op.subgraphs.values():
                 yield from subgraph.walk()
+
+    def from_shapes(self, constants: Iterable[Value] = ()) -> Iterator[Node]:
+        """The nodes that depend on nothing but sizes and constants, such as the inputs given."""
+        known = set(constants)
+        for node in self.nodes:
+            given = all(value.data is not None or value in known for value in node.inputs)
+            if given and not (node.op.binds or node.op.subgraphs):
+                known.update(node.outputs)
+                yield node
 
     def mapped(self, change: Callable[[Node, Node], Node]) -> Graph:
         """`change(node, original)` replaces each node; `node` has its subgraphs changed already."""

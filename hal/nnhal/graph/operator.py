@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 from nnhal.graph.nodes import Operator
-from nnhal.graph.types import Array
 
 FEATURE_LEVEL = 1
 OPERATORS: dict[str, type[Operator]] = {}
@@ -56,7 +55,3 @@ class Composite(Operator):
 
 class HostOperator(Operator):
     """An operator that the host runs itself. No driver ever sees one."""
-
-    def measure(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[int]:
-        """The values that a run gave to `binds`."""
-        return ()

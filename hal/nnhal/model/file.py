@@ -1,15 +1,21 @@
 """The `.nnhal` file. `docs/format.md` specifies it."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping
+import json
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import ConfigDict, TypeAdapter
 
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.files import track_input
 from nnhal.graph.types import Array
 from nnhal.model import container
+from nnhal.model.container import raw_bytes
 from nnhal.model.decoding import decode
 from nnhal.model.encoding import encode
 from nnhal.model.network import Network
@@ -18,20 +24,41 @@ from nnhal.model.schema import ModelRecord
 # A file bears the lowest version that has all it uses.
 FORMAT_VERSION = 3
 _SIGNATURE = b'{"__metadata__":{"nnhal.format":'
-_ATTACHED = "nnhal.attached."
+_PROGRAM = "nnhal.program"
+_LISTED = TypeAdapter(tuple[str, list[tuple[str, str]]], config=ConfigDict(defer_build=True))
+
+
+class Attachment(NamedTuple):
+    data: Array
+    checksum: str
+
+    @classmethod
+    def of(cls, data: Array) -> "Attachment":
+        return cls(data, container.checksum(data))
+
+    def checked(self) -> Array:
+        if container.checksum(self.data) != self.checksum:
+            raise InvalidModelError("it is damaged")
+        return self.data
+
+
+class Compiled(NamedTuple):
+    """A program, then its constants. `key` is the digest of all that it was compiled for."""
+
+    key: str
+    attachments: Sequence[Attachment]
 
 
 @dataclass(frozen=True)
 class Stored:
-    """What a file holds. `attached` has bytes that a model can do without, with their checksums.
+    """What a file holds. A model can do without what was `compiled` of it.
 
-    `network` decodes and checks the rest, which a compilation that finds its cache never needs.
+    `network` decodes and checks the rest, which a compilation that finds a program never needs.
     """
 
     digest: str
-    attached: Mapping[str, tuple[Array, str]]
+    compiled: Compiled | None
     network: Callable[[], Network]
-    may_have_custom: bool
 
 
 def recognizes(head: bytes) -> bool:
@@ -61,32 +88,46 @@ def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> St
         )
     if hashlib.sha256(text.encode()).hexdigest() != metadata["nnhal.digest"]:
         raise InvalidModelError("its graph does not match its digest")
-    attached = {
-        name.removeprefix(_ATTACHED): (tensors[name], checksum)
-        for name, checksum in metadata.items()
-        if name.startswith(_ATTACHED)
-    }
     return Stored(
         metadata["nnhal.digest"],
-        attached,
+        compiled_in(metadata, tensors) if _PROGRAM in metadata else None,
         lambda: decode(ModelRecord.model_validate_json(text), tensors),
-        version > 1 and '"custom"' in text,
     )
 
 
+def compiled_in(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> Compiled:
+    key, listed = _LISTED.validate_json(metadata[_PROGRAM])
+    return Compiled(key, [Attachment(tensors[name], checksum) for name, checksum in listed])
+
+
+def attach(metadata: dict[str, str], tensors: dict[str, Array], compiled: Compiled) -> None:
+    """A constant that is among `tensors` already, as most weights are, is not stored again."""
+    names: dict[tuple[object, int, str], str] = {}
+    wanted = {(data.dtype, data.size) for data, _ in compiled.attachments}
+    for name, data in tensors.items():
+        if (data.dtype, data.size) in wanted:
+            names[data.dtype, data.size, container.checksum(data)] = name
+    listed = []
+    for index, (data, checksum) in enumerate(compiled.attachments):
+        name = names.get((data.dtype, data.size, checksum), "")
+        if not name or not np.array_equal(raw_bytes(data), raw_bytes(tensors[name])):
+            names[data.dtype, data.size, checksum] = name = f"{_PROGRAM}.{index}"
+            tensors[name] = data
+        listed.append((name, checksum))
+    metadata[_PROGRAM] = json.dumps([compiled.key, listed], separators=(",", ":"))
+
+
 def contents(
-    network: Network, attached: Mapping[str, tuple[Array, str]]
+    network: Network, compiled: Compiled | None
 ) -> tuple[dict[str, str], dict[str, Array]]:
     metadata, tensors = serialize(network)
-    for name, (data, checksum) in attached.items():
-        metadata[_ATTACHED + name], tensors[_ATTACHED + name] = checksum, data
+    if compiled:
+        attach(metadata, tensors, compiled)
     return metadata, tensors
 
 
-def write(network: Network, path: Path, attached: Mapping[str, Array]) -> None:
-    summed = {name: (data, container.checksum(data)) for name, data in attached.items()}
-    metadata, tensors = contents(network, summed)
-    container.write(path, metadata, tensors)
+def write(network: Network, path: Path, compiled: Compiled | None = None) -> None:
+    container.write(path, *contents(network, compiled))
 
 
 def read(source: Path | bytes) -> Stored:

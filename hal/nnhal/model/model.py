@@ -1,13 +1,12 @@
 """The public face of a model."""
 
 import os
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from nnhal.graph.cached import cached_property
-from nnhal.graph.nodes import Node, Value
-from nnhal.graph.types import Array, DType, Quantization
+from nnhal.graph.nodes import Value
+from nnhal.graph.types import DType, Quantization
 from nnhal.model import file, pickling
 from nnhal.model.network import Network
 from nnhal.model.structure import Caller
@@ -70,10 +69,10 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.nnhal` file, atomically."""
-        file.write(self._network, Path(path), {})
+        file.write(self._network, Path(path))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return unpickle, (pickling.pack(self._network, attached_to(self), self._caller),)
+        return unpickle, (pickling.pack(self._network, compiled_in(self), self._caller),)
 
     def __repr__(self) -> str:
         inputs, outputs = ([tensor.name for tensor in side] for side in (self.inputs, self.outputs))
@@ -100,15 +99,8 @@ def digest_of(model: Model) -> str:
     return model._digest
 
 
-def attached_to(model: Model) -> Mapping[str, tuple[Array, str]]:
-    return model._content.attached if isinstance(model._content, file.Stored) else {}
-
-
-def custom_nodes(model: Model) -> list[Node]:
-    """A file that cannot have any is not decoded for them."""
-    if isinstance(model._content, file.Stored) and not model._content.may_have_custom:
-        return []
-    return [node for node in model._network.graph.walk() if node.op.namespace]
+def compiled_in(model: Model) -> file.Compiled | None:
+    return model._content.compiled if isinstance(model._content, file.Stored) else None
 
 
 def network_of(model: Model) -> Network:

@@ -73,13 +73,12 @@ class Network:
 def _check_folding(graph: Graph, constants: Iterable[Value], budget: FoldingBudget) -> None:
     """`constants` are those of the graph's inputs that follow from constants."""
     known = set(constants)
+    for node in graph.from_shapes(known):
+        budget.spend(node)
+        known.update(node.outputs)
     for node in graph.nodes:
         op = node.op
-        given = [value.data is not None or value in known for value in node.inputs]
         stored = [stored_definition(op).decomposition] if isinstance(op, OpaqueOperator) else []
         for inner in (*op.subgraphs.values(), *stored):
-            pairs = zip(inner.inputs[::-1], given[::-1], strict=False)
-            _check_folding(inner, (value for value, is_given in pairs if is_given), budget)
-        if all(given) and not (op.binds or op.subgraphs):
-            budget.spend(node)
-            known.update(node.outputs)
+            pairs = zip(inner.inputs[::-1], node.inputs[::-1], strict=False)
+            _check_folding(inner, [v for v, x in pairs if x.data is not None or x in known], budget)

@@ -2,7 +2,6 @@
 
 import pickle
 import warnings
-from collections.abc import Mapping
 
 import cloudpickle
 import numpy as np
@@ -17,10 +16,8 @@ Packed = tuple[dict[str, str], dict[str, Array], bytes | None]
 _LOSS = "so its copy is called like a model from a file"
 
 
-def pack(
-    network: Network, attached: Mapping[str, tuple[Array, str]], caller: Caller | None
-) -> Packed:
-    metadata, tensors = file.contents(network, attached)
+def pack(network: Network, compiled: file.Compiled | None, caller: Caller | None) -> Packed:
+    metadata, tensors = file.contents(network, compiled)
     try:
         pickled = None if caller is None else cloudpickle.dumps(caller)
     except Exception as error:

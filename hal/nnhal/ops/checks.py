@@ -1,4 +1,4 @@
-"""Checks for `infer`. Each passes what symbolic sizes leave undecided."""
+"""Checks for `infer`. What symbolic sizes leave undecided becomes a constraint."""
 
 from collections.abc import Sequence
 from itertools import zip_longest
@@ -6,6 +6,7 @@ from typing import Self
 
 from nnhal.errors import InvalidModelError
 from nnhal.graph import dims
+from nnhal.graph.constraints import require_any, require_equal
 from nnhal.graph.dims import Dim, Shape
 from nnhal.graph.nodes import Operator
 from nnhal.graph.operator import family
@@ -33,21 +34,20 @@ def require_rank(tensor: TensorType, rank: int, role: str) -> None:
         raise InvalidModelError(f"{role} must have rank {rank}, but is {tensor}")
 
 
-def require_at_most(a: Dim, b: Dim, problem: str) -> None:
-    if dims.bounds(a - b)[0] > 0:
-        raise InvalidModelError(f"{problem}: {a} > {b}")
+def require_at_most(a: Dim, b: Dim, problem: str, *, unless_zero: Sequence[Dim] = ()) -> None:
+    require_any("{}: {} > {}", problem, a, b, zero=unless_zero, not_negative=[b - a])
 
 
 def same_dim(a: Dim, b: Dim, role: str) -> Dim:
     """The more definite of two sizes that must be equal."""
-    if a != b and dims.differ(a, b):
-        raise InvalidModelError(f"{role} differ: {a} and {b}")
+    require_equal([a], [b], "{} differ: {} and {}", role, a, b)
     return b if isinstance(b, int) else a
 
 
 def require_shape(tensor: TensorType, shape: Shape, role: str) -> None:
-    if tensor.rank != len(shape) or any(map(dims.differ, tensor.shape, shape)):
-        raise InvalidModelError(f"{role} must have the shape {list(shape)}, but is {tensor}")
+    problem = ("{} must have the shape {}, but is {}", role, shape, tensor)
+    require_equal([tensor.rank], [len(shape)], *problem)
+    require_equal(tensor.shape, shape, *problem)
 
 
 def broadcast_shapes(*shapes: Shape) -> Shape:
@@ -55,18 +55,20 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     for column in zip_longest(*map(reversed, shapes), fillvalue=1):
         size: Dim = 1
         for dim in column:
-            if dim != size and all(dims.differ(*p) for p in ((dim, size), (dim, 1), (size, 1))):
-                listed = " and ".join(str(list(shape)) for shape in shapes)
-                raise InvalidModelError(f"the shapes {listed} do not broadcast")
+            if dim != size and 1 not in (dim, size):
+                problem = f"the shapes {' and '.join(['{}'] * len(shapes))} do not broadcast"
+                require_any(problem, *shapes, zero=[dim - size, dim - 1, size - 1])
             size = dims.broadcast(size, dim)
         result.append(size)
     return tuple(reversed(result))
 
 
 def require_broadcasts_to(tensor: TensorType, shape: Shape, role: str) -> None:
-    pairs = zip(reversed(tensor.shape), reversed(shape), strict=False)
-    if tensor.rank > len(shape) or any(dims.differ(a, b) and dims.differ(a, 1) for a, b in pairs):
-        raise InvalidModelError(f"{role} {tensor} does not broadcast to {list(shape)}")
+    problem = ("{} {} does not broadcast to {}", role, tensor, shape)
+    require_any(*problem, not_negative=[len(shape) - tensor.rank])
+    for a, b in zip(reversed(tensor.shape), reversed(shape), strict=False):
+        if a not in (b, 1):
+            require_any(*problem, zero=[a - b, a - 1])
 
 
 def normalize_axis(axis: int, rank: int) -> int:

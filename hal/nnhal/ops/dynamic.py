@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from nnhal.errors import InvalidArgumentError
@@ -62,9 +60,6 @@ class ReadSizes(HostOperator):
     def reference(self, x: Array) -> tuple[Array, ...]:
         return ()
 
-    def measure(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[int]:
-        return [int(size) for size in inputs[0].flat]
-
 
 @operator(number=203, since=1)
 class Check(HostOperator):
@@ -92,9 +87,6 @@ class Selection(HostOperator):
     """Its first output has `count` rows, as many as the data gives."""
 
     count: Symbol
-
-    def measure(self, inputs: Sequence[Array], outputs: Sequence[Array]) -> Sequence[int]:
-        return [len(outputs[0])]
 
 
 @operator(number=204, since=1)

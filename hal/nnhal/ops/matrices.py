@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from nnhal.graph import dims
+from nnhal.graph.constraints import require_any
 from nnhal.graph.dims import Sizes
 from nnhal.graph.nodes import Node, Operator, Value
 from nnhal.graph.operator import Composite, operator
@@ -172,8 +173,8 @@ class Attention(Composite):
         _, groups, keys, _ = key.shape
         require_shape(key, (batch, groups, keys, depth), "key")
         require_shape(value, (batch, groups, keys, value.shape[3]), "value")
-        uneven = dims.differ(dims.floor_divide(heads, groups) * groups, heads)
-        require(not uneven, f"{groups} groups do not divide {heads} heads")
+        rest = heads - dims.floor_divide(heads, groups) * groups
+        require_any("{} groups do not divide {} heads", groups, heads, zero=[rest])
         if mask is not None:
             require_dtype(mask, (BOOL, query.dtype), "mask")
             require_broadcasts_to(mask, (batch, heads, length, keys), "mask")

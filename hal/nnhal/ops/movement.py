@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 
 from nnhal.graph import dims
+from nnhal.graph.constraints import require_equal
 from nnhal.graph.dims import Shape, static
 from nnhal.graph.nodes import Operator
 from nnhal.graph.operator import operator
@@ -52,7 +53,7 @@ class Reshape(Movement):
 
     def infer(self, x: TensorType) -> TensorType:
         result = x.with_shape(self.shape)
-        require(not dims.differ(x.size, result.size), f"cannot reshape {x} to {list(self.shape)}")
+        require_equal([x.size], [result.size], "cannot reshape {} to {}", x, self.shape)
         return result
 
     def reference(self, x: Array) -> Array:
@@ -136,13 +137,11 @@ class Slice(Movement):
         lengths = {len(self.starts), len(self.steps), len(self.shape)}
         require(lengths == {x.rank}, f"needs a start, a step and a size for each axis of {x}")
         require(0 not in self.steps, "a step is 0")
-        if all(dims.differ(count, 0) for count in self.shape):
-            for size, start, step, count in zip(
-                x.shape, self.starts, self.steps, self.shape, strict=True
-            ):
-                for index in (start, start + (count - 1) * step):
-                    require_at_most(0, index, "the slice begins before the tensor")
-                    require_at_most(index, size - 1, "the slice reaches past the tensor")
+        axes = zip(x.shape, self.starts, self.steps, self.shape, strict=True)
+        for size, start, step, count in axes:
+            for index in (start, start + (count - 1) * step):
+                for a, b, end in ((0, index, "begins before"), (index, size - 1, "reaches past")):
+                    require_at_most(a, b, f"the slice {end} the tensor", unless_zero=self.shape)
         return x.with_shape(self.shape)
 
     def reference(self, x: Array) -> Array:
@@ -216,8 +215,9 @@ class Pad(Operator):
         require(len(self.before) == len(self.after) == x.rank, f"needs pads for each axis of {x}")
         for size, before, after in zip(x.shape, self.before, self.after, strict=True):
             require_at_most(0, dims.minimum(before, after), "padding is negative")
-            if self.mode != "constant" and dims.differ(before + after, 0):
-                require_at_most(1, size, f"an empty axis cannot be padded in mode {self.mode}")
+            if self.mode != "constant":
+                problem = f"an empty axis cannot be padded in mode {self.mode}"
+                require_at_most(1, size, problem, unless_zero=[before + after])
         if x.dtype not in FLOATS:
             low, high = (
                 (0, 1) if x.dtype == BOOL else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)

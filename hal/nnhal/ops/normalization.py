@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnhal.graph import dims
+from nnhal.graph.constraints import require_any
 from nnhal.graph.dims import Shape, static
 from nnhal.graph.nodes import Value
 from nnhal.graph.operator import Composite, family, operator
@@ -205,8 +206,8 @@ class GroupNorm(Normalization):
 
     def infer(self, x: TensorType, scale: TensorType, bias: TensorType) -> TensorType:
         require(x.rank >= 2, "the input must have rank 2 or more")
-        even = self.groups > 0 and not dims.differ(x.shape[-1] % self.groups, 0)
-        require(even, f"groups={self.groups} does not divide the channels of {x}")
+        rest = x.shape[-1] % self.groups if self.groups > 0 else 1
+        require_any("groups={} does not divide the channels of {}", self.groups, x, zero=[rest])
         return self.check(x, scale, bias)
 
     def _grouped(self, shape: Shape) -> Shape:

@@ -11,6 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from nnhal.graph import dims
+from nnhal.graph.constraints import require_any
 from nnhal.graph.dims import Shape, Sizes, static
 from nnhal.graph.nodes import Node, Operator, Value
 from nnhal.graph.operator import Composite, family, operator
@@ -119,8 +120,9 @@ class Convolution(Windowed):
         require_same_dtype(x, weights, bias)
         require_rank(weights, x.rank, "weights")
         self.check(x, weights.shape[1:-1])
-        even = self.groups > 0 and not dims.differ(weights.shape[0] % self.groups, 0)
-        require(even, f"groups={self.groups} does not divide the outputs of the weights {weights}")
+        rest = weights.shape[0] % self.groups if self.groups > 0 else 1
+        problem = "groups={} does not divide the outputs of the weights {}"
+        require_any(problem, self.groups, weights, zero=[rest])
         same_dim(x.shape[-1], weights.shape[-1] * self.groups, "the input's and weights' channels")
         if bias is not None:
             require_shape(bias, weights.shape[:1], "bias")

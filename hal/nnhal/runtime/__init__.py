@@ -1,1 +1,1 @@
-"""The compiled model: puts placement, caches and tuning together, and takes the calls."""
+"""Python's side of the executor in `hal/runtime`: its arguments, futures and drivers."""

@@ -26,6 +26,10 @@ _DEFAULT_BYTES = 4 << 30
 _ABANDONED_SECONDS = 3600
 
 
+class Stale(Exception):
+    """An entry is sound, but for what is no longer so."""
+
+
 def fingerprint(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
@@ -63,6 +67,8 @@ class Folder:
             found = parse(metadata, tensors)
         except FileNotFoundError:
             self.note(f"{kind} cache: {self._difference(kind, subject, key)}")
+        except Stale as reason:
+            self.note(f"{kind} cache: {reason}")
         except OSError as error:
             self.note(f"{kind} cache: cannot read {self._path}: {error.strerror}")
         except (Error, *container.DAMAGE):
@@ -78,8 +84,8 @@ class Folder:
     ) -> None:
         limit = os.environ.get("NNHAL_CACHE_BYTES", "")
         room = int(limit) if limit.isdecimal() else _DEFAULT_BYTES
-        room -= sum(array.nbytes for array in tensors.values())
-        if room < 0:
+        size = sum(array.nbytes for array in tensors.values())
+        if size > room:
             self.note(f"{kind} cache: the entry is larger than NNHAL_CACHE_BYTES allows")
             return
         texts = {name: str(value) for name, value in metadata.items()} | {
@@ -87,8 +93,10 @@ class Folder:
         }
         try:
             self._path.mkdir(parents=True, exist_ok=True)
-            self._evict(room)
+            self._evict(room - size)
             container.write(self._file(kind, subject, key), texts, tensors, durable=False)
+            # Its header counts too.
+            self._evict(room)
         except OSError as error:
             self.note(f"{kind} cache: cannot write to {self._path}: {error.strerror}")
         except Error as error:
@@ -109,7 +117,7 @@ class Folder:
 
         return self.get(kind, subject, key, checked)
 
-    def put_bytes(self, kind: str, subject: str, key: Key, data: bytes) -> None:
+    def put_bytes(self, kind: str, subject: str, key: Key, data: bytes | Array) -> None:
         array = np.frombuffer(data, np.uint8)
         self.put(kind, subject, key, {"checksum": container.checksum(array)}, {"data": array})
 

@@ -1,16 +1,15 @@
 """All that a cached result depends on, beside the model."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Sequence
 
-from nnhal.compiler.cache.folder import Key, fingerprint
+from nnhal.compiler.cache.folder import Key
 from nnhal.compiler.selection import Selection
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.identity import code_digest, operator_digest, package_digest
-from nnhal.graph.nodes import Graph, Node, Operator, Value
-from nnhal.model import container
+from nnhal.graph import custom
+from nnhal.graph.nodes import Graph
 from nnhal.model.decomposition import decomposition_of
-from nnhal.model.model import Model, custom_nodes
 
 
 def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str, object]:
@@ -25,49 +24,30 @@ def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str,
     }
 
 
-def _build(op: Operator) -> str:
-    """Empty for a built-in operator."""
-    definition: type = type(op)
-    return op.namespace and f"{op.name} {op.version} {operator_digest(definition)}"
+def build_of(name: str, version: int) -> str:
+    """The digest of a custom operator's code, or nothing if its package is absent."""
+    definition: type | None = custom.versions(name).get(version)
+    return operator_digest(definition) if definition else ""
 
 
-def _builds(nodes: Iterable[Node]) -> Iterator[str]:
-    """Of the custom operators among `nodes`, and of those in their decompositions."""
-    for node in (node for node in nodes if node.op.namespace):
-        yield _build(node.op)
+def custom_builds(graph: Graph) -> list[tuple[str, int, str]]:
+    """Of the graph's custom operators, and of those in their decompositions."""
+    found = set()
+    for node in (node for node in graph.walk() if node.op.namespace):
+        found.add((node.op.name, node.op.version, build_of(node.op.name, node.op.version)))
         if parts := decomposition_of(node, (f"#{number}" for number in itertools.count())):
-            yield from _builds(parts.walk())
+            found.update(custom_builds(parts))
+    return sorted(found)
 
 
-def placement_key(selection: Selection, model: Model) -> Key:
+def placement_key(selection: Selection, order: Sequence[OpenDevice]) -> Key:
     certificates = [path.read_bytes().hex() for path in selection.options.certificates]
-    pinned = [device for device in selection.devices.values() if device not in selection.order]
-    return device_key(selection, [*selection.order, *pinned]) | {
-        "devices": [device.info.name for device in selection.order],
+    pinned = [device for device in selection.devices.values() if device not in order]
+    return device_key(selection, [*order, *pinned]) | {
+        "devices": [device.info.name for device in order],
         "nnhal build": package_digest("nnhal"),
-        "custom operators": sorted(set(_builds(custom_nodes(model)))),
         "pins": selection.pins,
         "devices by default": selection.unnamed,
         "deviations": [traits.deviations.value for traits in selection.traits.values()],
         "certificates": certificates,
     }
-
-
-def content_of(graph: Graph) -> str:
-    """A digest of a partition's operators, types and constants, the same on every machine."""
-    numbers: dict[Value, int] = {}
-    described: list[tuple[str, str | None]] = []
-
-    def refer(values: tuple[Value, ...]) -> list[int]:
-        for value in values:
-            if value not in numbers:
-                numbers[value] = len(numbers)
-                data = None if value.data is None else container.checksum(value.data)
-                described.append((repr(value.type), data))
-        return [numbers[value] for value in values]
-
-    nodes = [
-        (_build(node.op) + repr(node.op), refer(node.inputs), refer(node.outputs))
-        for node in graph.nodes
-    ]
-    return fingerprint(nodes, refer(graph.inputs), refer(graph.outputs), described)

@@ -1,76 +1,88 @@
 """Finds prepared partitions in a model's file or in the cache, and puts new ones in the cache."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 
-from nnhal.compiler.cache.folder import Folder, fingerprint
-from nnhal.compiler.cache.keys import content_of, device_key
+import _nnhal
+from nnhal.compiler.cache.folder import Folder
+from nnhal.compiler.cache.keys import device_key
 from nnhal.compiler.selection import Selection
-from nnhal.driver.access import Context, OpenDevice, Partition
-from nnhal.errors import Error
-from nnhal.graph.nodes import Graph
-from nnhal.graph.sizing import SizedGraph
+from nnhal.driver.access import importable
+from nnhal.errors import Error, InvalidModelError
 from nnhal.graph.types import Array
-from nnhal.model import container
+from nnhal.model.file import Attachment
+from nnhal.program.program import Program
+from nnhal.runtime.host import Loaded
 
 _KIND = "partition"
+_Shape = tuple[int, ...]
 
 
-def shipping_name(device: OpenDevice, content: str, sizes: Mapping[str, int]) -> str:
-    """It leaves out the driver's build and the hardware: whether those fit is the driver's call."""
-    settings = device.settings
-    parts = (device.info.name, settings.precision, settings.options, content, sizes)
-    return f"{_KIND}.{fingerprint(*parts)}"
+def _identity(program: Program, partition: int) -> tuple[str, ...]:
+    device = program.device_of(partition)
+    return program.digests[partition], *map(program.string, (device.name, device.settings))
 
 
 class Partitions:
-    """`found` and `missed` count the partitions that drivers imported, and those they did not."""
+    """`found` and `missed` count the partitions that drivers imported, and those they did not.
+
+    The exports of a `shipped` program serve any other that has the same partitions.
+    """
 
     def __init__(
-        self, selection: Selection, folder: Folder | None, shipped: Mapping[str, tuple[Array, str]]
+        self, selection: Selection, folder: Folder | None, shipped: Program | None
     ) -> None:
-        self._selection, self._folder, self._shipped = selection, folder, shipped
-        self.active = bool(folder or shipped)
-        self._contents: dict[Graph, str] = {}
+        self._selection, self._folder, self.shipped = selection, folder, shipped
+        self._shipped: dict[tuple[str, ...], dict[_Shape, Attachment]] = {}
+        for partition, sizes, attachment in shipped.exported() if shipped else ():
+            assert shipped
+            self._shipped.setdefault(_identity(shipped, partition), {})[sizes] = attachment
+        # What drivers may point to.
+        self._imported: dict[tuple[Program, int, _Shape], Array] = {}
         self.found = self.missed = 0
         self.notes: list[str] = []
 
-    def prepare(self, context: Context, graph: Graph, worth_storing: bool) -> Partition:
-        device, folder = context.device, self._folder
-        sized = graph if isinstance(graph, SizedGraph) else SizedGraph(graph, {})
-        if sized.template not in self._contents:
-            self._contents[sized.template] = content_of(sized.template)
-        content = self._contents[sized.template]
-        if shipped := self._shipped.get(shipping_name(device, content, sized.sizes)):
-            data, checksum = shipped
-            if container.checksum(data) != checksum:
-                self.notes.append("a partition in the model's file is damaged")
-            elif partition := self._import(context, graph, data):
-                return partition
-        if not worth_storing:
-            return context.prepare(graph)
-        key = device_key(self._selection, [device])
-        key |= {"sizes": sized.sizes, "tuning": device.settings.tuning.hex()}
-        cached = folder.get_bytes(_KIND, content, key) if folder and device.exports else None
-        if cached is not None and (partition := self._import(context, graph, cached)):
-            return partition
-        partition = context.prepare(graph)
-        self.missed += device.exports
-        if folder and device.exports:
-            try:
-                if (exported := partition.export()) is not None:
-                    folder.put_bytes(_KIND, content, key, exported)
-            except Error as error:
-                self.notes.append(f"'{device.info.name}' could not export a partition: {error}")
-        return partition
+    def shipped_shapes(self, program: Program) -> Iterator[tuple[int, _Shape]]:
+        for index, row in enumerate(program.partitions if self._shipped else ()):
+            shapes = self._shipped.get(_identity(program, index), ())
+            yield from ((index, sizes) for sizes in shapes if len(sizes) == row.symbols.count)
 
-    def _import(self, context: Context, graph: Graph, data: Array) -> Partition | None:
+    def prepare(self, preparation: object, loaded: Loaded, partition: int, sizes: _Shape) -> bool:
+        """Whether it has imported or built the partition."""
+        program, device, folder = loaded.program, loaded.device_of(partition), self._folder
+        if not device.exports:
+            return False
+        key = device_key(self._selection, [device])
+        key |= {"sizes": sizes, "tuning": device.settings.tuning.hex()}
+        place = (program, partition, sizes)
+        for data in (
+            [self._imported[place]] if place in self._imported else self._stored(*place, key)
+        ):
+            try:
+                reason = "" if _nnhal.import_partition(preparation, data) else "it is unfit"
+            except Error as error:
+                reason = str(error)
+            if not reason:
+                self._imported[place] = data
+                self.found += 1
+                return True
+            self.notes.append(f"'{device.info.name}' prepared a stored partition again: {reason}")
+        _nnhal.build_partition(preparation)
+        self.missed += 1
         try:
-            partition, reason = context.import_partition(graph, data), "it is unfit"
+            if folder and (exported := _nnhal.export_partition(preparation)) is not None:
+                folder.put_bytes(_KIND, program.digests[partition], key, exported)
         except Error as error:
-            partition, reason = None, str(error)
-        if partition is None:
-            self.notes.append(
-                f"'{context.device.info.name}' prepared a stored partition again: {reason}"
-            )
-        self.found += partition is not None
-        return partition
+            self.notes.append(f"'{device.info.name}' could not export a partition: {error}")
+        return True
+
+    def _stored(
+        self, program: Program, partition: int, sizes: _Shape, key: dict[str, object]
+    ) -> Iterator[Array]:
+        if shipped := self._shipped.get(_identity(program, partition), {}).get(sizes):
+            try:
+                yield importable(shipped.checked())
+            except InvalidModelError:
+                self.notes.append("a partition in the model's file is damaged")
+        digest = program.digests[partition]
+        if self._folder and (cached := self._folder.get_bytes(_KIND, digest, key)) is not None:
+            yield importable(cached)

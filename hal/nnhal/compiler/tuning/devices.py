@@ -2,13 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
+from nnhal.compiler.lowering import lower
 from nnhal.compiler.placement import place
 from nnhal.compiler.selection import DeviceFailure, Selection
 from nnhal.compiler.support import enclose, sample_sizes
@@ -17,10 +17,10 @@ from nnhal.compiler.tuning.samples import draw
 from nnhal.compiler.tuning.stopwatch import Stopwatch
 from nnhal.driver.access import OpenDevice
 from nnhal.errors import Error
-from nnhal.execution.plan import Plan
-from nnhal.execution.steps import Frame, Workspace
-from nnhal.graph.nodes import Graph
+from nnhal.graph.nodes import Graph, Value
+from nnhal.graph.types import BOOL, Array, TensorType
 from nnhal.model.network import Network
+from nnhal.runtime.host import Host
 
 SPLIT = "split"
 # A split must win by more than noise could explain.
@@ -48,7 +48,7 @@ class Search:
         count = len(network.input_names)
         arrays = [draw(value.type.sized(self._sizes), generator) for value in graph.inputs[:count]]
         arrays += [np.asarray(value.data, order="C") for value in network.states.values()]
-        self._frame: Frame = dict(zip(graph.inputs, arrays, strict=True))
+        self._frame: dict[Value, Array] = dict(zip(graph.inputs, arrays, strict=True))
 
     def run(self) -> None:
         if len(self._devices) < 2 or not self._graph.nodes:
@@ -58,28 +58,26 @@ class Search:
                 self.notes.append(f"placement was not measured, since {name} executes nothing")
                 return
         choices = {device.info.name: [device] * len(self._graph.nodes) for device in self._devices}
-        with ExitStack() as stack:
-            plans: dict[str, Plan] = {}
+        runs: dict[str, Callable[[], object]] = {}
 
-            def enter(name: str) -> None:
-                self._stopwatch.announce(f"the whole model on {name}")
-                if plan := stack.enter_context(self._ready(self._graph, choices[name])):
-                    plans[name] = plan
+        def enter(name: str) -> None:
+            self._stopwatch.announce(f"the whole model on {name}")
+            if run := self._ready(self._graph, choices[name]):
+                runs[name] = run
 
-            def race() -> None:
-                runs = [partial(self._run, plan) for plan in plans.values()]
-                for name, seconds in zip(plans, self._stopwatch.race(runs, _ROUNDS), strict=True):
-                    self.milliseconds[name] = seconds * 1e3
+        def race() -> None:
+            times = self._stopwatch.race(list(runs.values()), _ROUNDS)
+            self.milliseconds |= {name: t * 1e3 for name, t in zip(runs, times, strict=True)}
 
-            for name in list(choices):
-                if self._stopwatch.left or not plans:
-                    enter(name)
+        for name in list(choices):
+            if self._stopwatch.left or not runs:
+                enter(name)
+        race()
+        split = self._split([choices[name][0] for name in runs]) if len(runs) > 1 else None
+        if split and len(set(split)) > 1 and self._stopwatch.left:
+            choices[SPLIT] = split
+            enter(SPLIT)
             race()
-            split = self._split([choices[name][0] for name in plans]) if len(plans) > 1 else None
-            if split and len(set(split)) > 1 and self._stopwatch.left:
-                choices[SPLIT] = split
-                enter(SPLIT)
-                race()
         handicapped = {
             n: t / (_SPLIT_MARGIN if n == SPLIT else 1) for n, t in self.milliseconds.items()
         }
@@ -88,28 +86,31 @@ class Search:
         if not self._stopwatch.left:
             self.notes.append("tuning stopped at its budget, with the best that it had found")
 
-    @contextmanager
-    def _ready(self, graph: Graph, choice: Sequence[OpenDevice]) -> Iterator[Plan | None]:
-        """A plan that has run once, or None if it cannot."""
-        workspace, plan = Workspace(self._network), None
+    def _ready(self, graph: Graph, choice: Sequence[OpenDevice]) -> Callable[[], object] | None:
+        """What runs `graph` as a model of its own, and has run once; or None if it cannot."""
+        selection, preferred = self._selection, dict(zip(graph.nodes, choice, strict=True))
         try:
-            try:
-                preferred = dict(zip(graph.nodes, choice, strict=True))
-                placement = place(self._network, graph, self._selection, preferred)
-                plan = Plan(workspace, placement.graph, placement.places)
-                results = plan.run([self._frame[value] for value in graph.inputs], self._sizes)
-                self._frame.update(zip(graph.outputs, map(_dense, results), strict=True))
-            except (Error, DeviceFailure, KeyError) as failure:
-                reason = failure.error if isinstance(failure, DeviceFailure) else failure
-                plan = None
-                if graph is self._graph:
-                    self.notes.append(f"tuning could not time {choice[0].info.name}: {reason}")
-            yield plan
-        finally:
-            workspace.close()
-
-    def _run(self, plan: Plan) -> None:
-        plan.run([self._frame[value] for value in plan.graph.inputs], self._sizes)
+            # An empty input for each symbol brings its value.
+            given = {
+                Value(TensorType(BOOL, (0, s))): np.empty((0, self._sizes[s.name]), BOOL)
+                for s in graph.symbols
+            }
+            given |= {value: self._frame[value] for value in graph.inputs}
+            part = Graph(tuple(given), graph.nodes, graph.outputs)
+            names = (tuple(map(str, range(len(side)))) for side in (part.inputs, part.outputs))
+            network = Network(part, next(names), next(names), {}, self._network.sources, None)
+            loaded = lower(place(network, part, selection, selection.order, preferred))
+            run = partial(
+                Host({}, selection.cores).open(loaded).instance(None).run_in_order,
+                [*given.values()],
+            )
+            self._frame.update(zip(graph.outputs, run(), strict=True))
+        except (Error, DeviceFailure, KeyError) as failure:
+            reason = failure.error if isinstance(failure, DeviceFailure) else failure
+            if graph is self._graph:
+                self.notes.append(f"tuning could not time {choice[0].info.name}: {reason}")
+            return None
+        return run
 
     def _split(self, devices: Sequence[OpenDevice]) -> list[OpenDevice] | None:
         runs = segments.cut(self._graph)
@@ -129,13 +130,7 @@ class Search:
                 self._stopwatch.announce(
                     f"part {len(own) + 1} of {len(parts)} on {device.info.name}"
                 )
-                with self._ready(part, [device] * len(part.nodes)) as plan:
-                    own.append(
-                        self._stopwatch.fastest(partial(self._run, plan)) if plan else math.inf
-                    )
+                timed = self._ready(part, [device] * len(part.nodes))
+                own.append(self._stopwatch.fastest(timed) if timed else math.inf)
         path = segments.cheapest([t[: len(runs)] for t in times], [t[len(runs) :] for t in times])
         return [devices[index] for index, run in zip(path, runs, strict=True) for _ in run]
-
-
-def _dense(array: np.ndarray) -> np.ndarray:
-    return np.asarray(array, order="C")

@@ -7,6 +7,7 @@ from typing import Self
 
 from pydantic import BaseModel
 
+from nnhal.compiler.lowering import lower
 from nnhal.compiler.options import TuningMode
 from nnhal.compiler.placement import place
 from nnhal.compiler.selection import DeviceFailure, Selection
@@ -15,9 +16,9 @@ from nnhal.compiler.tuning.devices import Search
 from nnhal.compiler.tuning.stopwatch import Stopwatch
 from nnhal.driver.access import OpenDevice
 from nnhal.errors import Error
-from nnhal.execution.plan import Plan
-from nnhal.execution.steps import Workspace
 from nnhal.graph.nodes import Graph, Node
+from nnhal.graph.size_check import SizeCheck
+from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
 from nnhal.model.network import Network
 from nnhal.progress import progress
@@ -84,17 +85,14 @@ def _time_kernels(
     seconds: float,
 ) -> bytes | None:
     """In a context of its own, so that the model's real one never measures during a call."""
-    placement = place(network, graph, selection, preferred)
+    placement = place(network, graph, selection, selection.order, preferred)
     if not seconds or device not in placement.places.values():
         return None
-    workspace = Workspace(network)
-    try:
-        context = workspace.context(device, replace(device.settings, tuning_seconds=seconds))
-        Plan(workspace, placement.graph, placement.places)
-        sizes = sample_sizes(graph)
-        for step in workspace.device_steps:
-            if step.device is device:
-                step.prepare(sizes)
-        return context.export_tuning()
-    finally:
-        workspace.close()
+    context = device.context(replace(device.settings, tuning_seconds=seconds))
+    loaded, sizes = lower(placement), sample_sizes(graph)
+    for index in range(len(loaded.program.partitions)):
+        part = loaded.program.graph(index)
+        known = all(symbol.name in sizes for symbol in part.symbols)
+        if loaded.device_of(index) is device and known and not SizeCheck(part.nodes).problem(sizes):
+            context.prepare(SizedGraph(part, sizes) if part.symbols else part)
+    return context.export_tuning()

@@ -12,12 +12,12 @@ from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 from nnhal.driver.isolation import memory
+from nnhal.forks import reset_in_child
 
 Parts = Sequence[bytes | memoryview]
 # A longer body travels in shared memory.
 _INLINE_BYTES = 16 << 10
 _INLINE, _SHARED = b"i", b"s"
-_channels: weakref.WeakSet[Channel] = weakref.WeakSet()
 
 
 class Message(NamedTuple):
@@ -40,7 +40,7 @@ class Channel:
         self._poll = select.poll()
         self._poll.register(descriptor, select.POLLIN)
         weakref.finalize(self, self._socket.close).atexit = False
-        _channels.add(self)
+        reset_in_child(self, "channels")
 
     @classmethod
     def pair(cls) -> tuple[Self, Self]:
@@ -52,6 +52,8 @@ class Channel:
 
     def close(self) -> None:
         self._socket.close()
+
+    after_fork = close
 
     def hang_up(self) -> None:
         """The other end sees the end, whoever else has a copy of this one."""
@@ -116,11 +118,3 @@ def _split(body: memoryview) -> list[memoryview]:
     if end > len(body):
         raise IndexError("it is truncated")
     return [body[start : start + size] for start, size in zip(starts, sizes, strict=True)]
-
-
-def _after_fork() -> None:
-    for channel in list(_channels):
-        channel.close()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -21,7 +21,7 @@ from nnhal.driver.isolation.channel import Parts
 from nnhal.driver.registry import Device
 from nnhal.graph.types import Array, TensorType
 
-_ERRORS = {kind.__name__: kind for kind in errors.Error.__subclasses__()}
+_ERRORS = {kind.__name__: kind for kind in errors.KINDS}
 
 
 class RemoteCall(NamedTuple):

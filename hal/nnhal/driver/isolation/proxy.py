@@ -3,12 +3,21 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any
 
+import _nnhal
 from nnhal.driver import registry
-from nnhal.driver.contract import DeviceInfo, Driver, Execution, Settings, Signal, Traits
+from nnhal.driver.contract import (
+    DeviceInfo,
+    Driver,
+    Execution,
+    Settings,
+    Signal,
+    Traits,
+    current_execution,
+)
 from nnhal.driver.identity import code_digest
 from nnhal.driver.isolation import graphs
 from nnhal.driver.isolation.process import TICK_SECONDS, WorkerLost
@@ -21,13 +30,12 @@ from nnhal.driver.isolation.resources import (
     for_worker,
     pickled_driver,
 )
-from nnhal.driver.isolation.supervisor import ATTEMPTS, Resource, Supervisor, Task, caller, pause
+from nnhal.driver.isolation.supervisor import ATTEMPTS, Resource, Supervisor, Task, pause
 from nnhal.driver.isolation.worker import Connection, Worker
-from nnhal.errors import DeadlineExceededError, DriverError
+from nnhal.errors import DeadlineExceededError, DeviceUnavailableError, DriverError
 from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
 from nnhal.graph.types import Array
-from nnhal.scheduling.flag import mirrored
 
 # What a late or cancelled execution gets to end in, unless the one before it took longer.
 _GRACE_SECONDS = 0.25
@@ -37,13 +45,15 @@ _MOST_CRASHES = 3
 class KeepsCrashing(DriverError):
     """Executions have ended several workers in a row, so another device should take over."""
 
+    _status = DeviceUnavailableError._status
+
 
 class IsolatedDriver(Driver):
     """Stands for the driver of the device `name`, which is its only one."""
 
     def __init__(self, supervisor: Supervisor, name: str) -> None:
         self._supervisor, self._device = supervisor, RemoteDevice(name)
-        supervisor.run(self._device, lambda task: None, caller.get())
+        supervisor.run(self._device, lambda task: None, current_execution())
         self.info = info = self._device.opened.info
         self.name, self.version = info.driver, info.version
         self.feature_level, self.library = info.feature_level, info.library
@@ -87,7 +97,7 @@ class IsolatedDriver(Driver):
 
     def _create(self, resource: Resource) -> None:
         """A caller that is late leaves it to be finished, and learns so when it executes."""
-        execution = caller.get()
+        execution = current_execution()
         try:
             self._supervisor.run(resource, lambda task: None, execution)
         except BaseException as error:
@@ -120,7 +130,7 @@ class IsolatedDriver(Driver):
             return partition
 
         try:
-            return self._supervisor.run(partition.parent, load, caller.get())
+            return self._supervisor.run(partition.parent, load, current_execution())
         except BaseException:
             self._supervisor.release(partition)
             raise
@@ -176,7 +186,7 @@ class IsolatedDriver(Driver):
         start = time.monotonic()
         arguments = (partition.number, execution.priority, execution.deadline_ns, timed)
         try:
-            with mirrored(execution.signal, signal):
+            with _following(signal):
                 worker.call(connection, RemoteCall("execute", arguments))
                 reply = self._reply(worker, connection, signal, execution)
         except (WorkerLost, OSError):
@@ -207,6 +217,16 @@ class IsolatedDriver(Driver):
             if waited > self._supervisor.timeout:
                 raise worker.hung(connection, waited)
         return reply
+
+
+@contextmanager
+def _following(signal: Array) -> Iterator[None]:
+    """The executor writes its call's signal to the worker's too, so that nothing here polls it."""
+    try:
+        _nnhal.mirror_signal(signal)
+        yield
+    finally:
+        _nnhal.mirror_signal(None)
 
 
 def _is_over(execution: Execution) -> bool:

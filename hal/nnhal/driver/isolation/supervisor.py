@@ -11,14 +11,14 @@ import time
 import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from nnhal.driver.contract import Execution
+from nnhal.driver.contract import Execution, current_execution
 from nnhal.driver.isolation.process import TICK_SECONDS, WorkerLost
 from nnhal.driver.isolation.protocol import RemoteCall
 from nnhal.driver.isolation.worker import Worker
 from nnhal.errors import DriverError, UnsupportedError
+from nnhal.forks import reset_in_child
 
 _Result = TypeVar("_Result")
 # How often a request is tried, where the ends of its workers were not its fault.
@@ -28,10 +28,7 @@ _START_SECONDS = 60.0
 _LEAST_ABANDONED_SECONDS = 1.0
 _STARTED = 0
 _numbers = itertools.count(_STARTED + 1)
-_supervisors: weakref.WeakSet[Supervisor] = weakref.WeakSet()
 _UNLIMITED = Execution()
-# The execution for which this thread is preparing. The driver contract has no place for it.
-caller = ContextVar("caller", default=_UNLIMITED)
 
 
 class Resource(ABC):
@@ -107,10 +104,10 @@ class Supervisor:
         self.timeout, self.abandoned_timeout = timeout, _LEAST_ABANDONED_SECONDS
         self._path = [os.path.abspath(entry) for entry in sys.path if isinstance(entry, str)]
         self._stop: Callable[[], object] = lambda: None
-        self.forget()
-        _supervisors.add(self)
+        self.after_fork()
+        reset_in_child(self, "supervisors")
 
-    def forget(self) -> None:
+    def after_fork(self) -> None:
         self._worker: Worker | None = None
         self._lock = threading.Lock()
         self._abandoned: set[threading.Event] = set()
@@ -139,7 +136,7 @@ class Supervisor:
         return self.run(resource, lambda task: task.worker, execution)
 
     def ask(self, needed: Resource | None, request: RemoteCall, kind: Any) -> Any:
-        return self.run(needed, lambda task: task.ask(request, kind), caller.get())
+        return self.run(needed, lambda task: task.ask(request, kind), current_execution())
 
     def run(
         self, needed: Resource | None, job: Callable[[Task], _Result], execution: Execution
@@ -216,11 +213,3 @@ def _wait(event: threading.Event, execution: Execution) -> None:
 def _wait_for_all(events: set[threading.Event], execution: Execution) -> None:
     for event in events.copy():
         _wait(event, execution)
-
-
-def _after_fork() -> None:
-    for supervisor in _supervisors:
-        supervisor.forget()
-
-
-os.register_at_fork(after_in_child=_after_fork)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from nnhal import ops
 from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import FLOAT16, FLOAT32
+from nnhal.graph.types import FLOAT16, FLOAT32, FLOAT64
 from nnhal.model.decomposition import apply_decomposition
 from nnhal.model.opaque import OpaqueOperator, needs_host
 from nnhal.model.passes import identities, layout
@@ -71,6 +71,19 @@ def widened(node: Node) -> Graph | None:
     """A built-in float16 node in float32, between casts."""
     plain = not (node.op.namespace or node.op.binds or node.op.subgraphs)
     return _lowered(node, _in_float32) if plain and _in_float32 in _lowerings(node) else None
+
+
+def _in_float64(b: Rebuilder, node: Node) -> Sequence[Value]:
+    (result,) = b.apply(node.op, *(b.cast(x, dtype=FLOAT64) for x in node.inputs))
+    return [b.cast(result, dtype=FLOAT32)]
+
+
+def correctly_rounded(node: Node) -> Graph | None:
+    """A float32 function in float64, so that a whole result does not fall just short."""
+    op = node.op
+    inexact = isinstance(op, ops.Elementwise) and (op.accuracy.function or isinstance(op, ops.Pow))
+    plain = all(value.dtype == FLOAT32 for value in node.inputs + node.outputs)
+    return _lowered(node, _in_float64) if inexact and plain and not op.namespace else None
 
 
 def alternatives(node: Node) -> Iterator[Graph]:

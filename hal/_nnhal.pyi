@@ -1,0 +1,92 @@
+"""The executor in `hal/runtime`, as `hal/runtime/python` binds it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
+
+import numpy.typing as npt
+
+_Array: TypeAlias = npt.NDArray[Any]
+# Dense data, its id, and whether it lies in a mapped file.
+_Constant: TypeAlias = tuple[_Array, int, bool]
+
+# The futures that are not done.
+pending_futures: set[Any]
+
+class Model:
+    """Calls the methods of `host` and `signature` that `nnhal.runtime` defines."""
+
+    host: Any
+    def __init__(
+        self,
+        host: object,
+        signature: object,
+        input_names: tuple[str, ...],
+        output_names: tuple[str, ...],
+        dtypes: tuple[object, ...],
+        priority: int,
+        background_calls: int,
+        profile: bool,
+        stores: bool,
+        /,
+    ) -> None: ...
+    def add(
+        self,
+        program: object,
+        data: _Array,
+        constants: Sequence[_Constant],
+        devices: tuple[tuple[object, int, int, int, float, bool], ...],
+        preferred: bool,
+        /,
+    ) -> str | None:
+        """Gives what is wrong with it. `program` stands for it in the other methods.
+
+        A device is (driver, index, address of the settings, number, share, interruptible). Its
+        driver is the address of a table, or a function that makes a context.
+        """
+    def current(self) -> Any: ...
+    def mark_stored(self, program: object, partition: int, sizes: tuple[int, ...], /) -> None: ...
+    def profile(self, program: object, partition: int, totals_ns: _Array, /) -> int: ...
+    def instance(self, states: list[bytes] | None, /) -> Instance: ...
+
+class Instance:
+    model: Model
+    def run(
+        self, inputs: Mapping[str, Any], outputs: Mapping[str, Any] | None, deadline: object, /
+    ) -> dict[str, _Array]: ...
+    def run_in_order(self, inputs: Sequence[Any], /) -> list[Any]: ...
+    def submit(
+        self,
+        inputs: Mapping[str, Any],
+        outputs: Mapping[str, Any] | None,
+        deadline: object,
+        copy: bool,
+        future: object,
+        /,
+    ) -> None: ...
+    def prepare(self, shapes: Sequence[Sequence[int]] | None, /) -> None: ...
+    def export(self, listener: Callable[[object, Any, int, tuple[int, ...]], None], /) -> None: ...
+    def reset(self) -> None: ...
+    def read_state(self) -> list[bytes]: ...
+
+class Call:
+    def cancel(self) -> bool: ...
+    def has_started(self) -> bool: ...
+
+def find_flaw(program: _Array, /) -> str | None: ...
+def flatten(graph: _Array, constants: Sequence[_Constant], /) -> tuple[object, int]:
+    """What owns a `nnhal_graph`, and its address."""
+
+def resize(flat: object, sizes: Sequence[int], /) -> None: ...
+def build_partition(preparation: object, /) -> None: ...
+def import_partition(preparation: object, data: _Array, /) -> bool:
+    """The caller keeps `data` for as long as the model."""
+
+def export_partition(preparation: object, /) -> bytes | _Array | None: ...
+def current_execution() -> tuple[int, int, _Array] | None:
+    """The priority, the deadline and the bytes of the signal of the call that this thread runs."""
+
+def mirror_signal(mirror: _Array | None, /) -> None: ...
+def is_idle(device: str = ..., /) -> bool:
+    """Whether no call has or awaits a turn at the device, or else no background thread works."""
+
+def set_main_thread(ident: int, /) -> None: ...

@@ -1,0 +1,51 @@
+"""Stored programs, with which a compilation skips the passes, the queries and the model itself."""
+
+from collections.abc import Mapping
+
+from nnhal.compiler.cache.folder import Folder, Key, Stale
+from nnhal.compiler.cache.keys import build_of
+from nnhal.compiler.selection import Selection
+from nnhal.errors import UnsupportedError
+from nnhal.graph.types import Array
+from nnhal.model import file
+from nnhal.program.program import Program
+from nnhal.runtime.host import Host, Loaded
+
+_KIND = "placement"
+
+
+def load(program: Program, selection: Selection) -> Loaded:
+    """Raises `Stale` or an `nnhal.Error`, or one of `container.DAMAGE`, unless it can run."""
+    if any(
+        build_of(name, version) != build for name, version, build in program.notes.custom_operators
+    ):
+        raise Stale("the closest entry differs in its custom operators")
+    devices = []
+    for row in program.devices:
+        listed = selection.host_devices if row.for_host else selection.devices.values()
+        devices.append({device.info.name: device for device in listed}[program.string(row.name)])
+    loaded = Loaded(program, devices)
+    # The executor checks the constants as it loads a program.
+    Host({}, 1).open(loaded)
+    for index in range(len(program.partitions)):
+        device = loaded.device_of(index)
+        if program.has_flag(index, "CUSTOM") or not device.driver._table_with(device.settings):
+            try:
+                program.graph(index)
+            except UnsupportedError as error:
+                raise Stale(str(error)) from None
+    return loaded
+
+
+def store(folder: Folder, digest: str, key: Key, program: Program) -> None:
+    metadata: dict[str, str] = {}
+    tensors: dict[str, Array] = {}
+    file.attach(metadata, tensors, file.Compiled("", program.attachments()))
+    folder.put(_KIND, digest, key, metadata, tensors)
+
+
+def fetch(folder: Folder, digest: str, key: Key, selection: Selection) -> Loaded | None:
+    def parse(metadata: dict[str, str], tensors: Mapping[str, Array]) -> Loaded:
+        return load(Program.stored(file.compiled_in(metadata, tensors).attachments), selection)
+
+    return folder.get(_KIND, digest, key, parse)

@@ -1,0 +1,195 @@
+"""Finds or makes the programs of one model: the first, and one more when a device fails."""
+
+import threading
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+import _nnhal
+from nnhal.compiler.cache import keys, programs
+from nnhal.compiler.cache.folder import Folder, Key, Stale, fingerprint
+from nnhal.compiler.cache.partitions import Partitions
+from nnhal.compiler.lowering import lower
+from nnhal.compiler.options import Options, Priority, TuningMode
+from nnhal.compiler.placement import place
+from nnhal.compiler.selection import DeviceFailure, Selection
+from nnhal.compiler.tuning.tuner import Tuning, measure
+from nnhal.driver.access import OpenDevice
+from nnhal.errors import DeviceMemoryError, Error, InvalidArgumentError
+from nnhal.forks import reset_in_child
+from nnhal.graph.cached import cached_property
+from nnhal.graph.nodes import Graph
+from nnhal.model import container, file
+from nnhal.model.model import Model, compiled_in, digest_of, network_of
+from nnhal.model.passes.pipeline import simplify
+from nnhal.program.program import Export, Program
+from nnhal.runtime.host import Host, Loaded
+
+_LEVELS = {Priority.LOW: -1, Priority.MEDIUM: 0, Priority.HIGH: 1}
+
+
+class Compilation(Host):
+    """`found` says whether the program was a stored one."""
+
+    def __init__(self, model: Model, options: Options) -> None:
+        self._model = model
+        self.selection = selection = Selection(options, model)
+        super().__init__(
+            {d: selection.traits[n] for n, d in selection.devices.items()}, selection.cores
+        )
+        self.cache = Folder(options.cache_dir) if options.cache_dir else None
+        self.tuning_cache = Folder(options.tuning_cache_dir) if options.tuning_cache_dir else None
+        self.notes: list[str] = []
+        self.found, self._started = False, False
+        self._shipped = compiled_in(model)
+        self.stores = bool(self.cache or self._shipped)
+        self.partitions = Partitions(selection, self.cache, self._shipped_program())
+        self.tuning = Tuning()
+        self.tuning_source: Literal["hit", "measured", "off"] = "off"
+        # The lists of devices that there is a program for.
+        self._orders: list[Sequence[OpenDevice]] = []
+        self._lock = threading.Lock()
+        reset_in_child(self, "compilations")
+
+    def after_fork(self) -> None:
+        self._lock = threading.Lock()
+
+    def start(self) -> _nnhal.Instance:
+        """Packs the weights now rather than in the first call, wherever sizes are at hand."""
+        options = self.selection.options
+        if options.tuning_mode is not TuningMode.OFF:
+            self._tune()
+        model = self.open(self._program(), _LEVELS[options.priority], options.profile, self.stores)
+        instance = model.instance(None)
+        instance.prepare(None)
+        notes = model.current().program.notes
+        # A stored partition brings its packed weights along, which then serve every other shape.
+        if shapes := notes.sample_shapes if self.stores else notes.example_shapes:
+            with suppress(InvalidArgumentError):
+                instance.prepare(shapes)
+        self._started = True
+        return instance
+
+    def add(self, model: _nnhal.Model, loaded: Loaded, preferred: bool) -> None:
+        super().add(model, loaded, preferred)
+        for partition, sizes in self.partitions.shipped_shapes(loaded.program):
+            model.mark_stored(loaded, partition, sizes)
+
+    @cached_property
+    def _simplified(self) -> Graph:
+        return simplify(network_of(self._model).graph, self.selection.pins)
+
+    def _tune(self) -> None:
+        folder, selection = self.tuning_cache, self.selection
+        if folder:
+            # Example sizes, at which a symbolic model is timed, are part of the digest.
+            key = {
+                **keys.placement_key(selection, selection.order),
+                "mode": selection.options.tuning_mode,
+            }
+            key["custom operators"] = keys.custom_builds(network_of(self._model).graph)
+            entry = ("tuning", digest_of(self._model), key)
+            if found := folder.get_parsed(*entry, lambda data: Tuning.parse(data, selection)):
+                self.tuning, self.tuning_source = found, "hit"
+                self.tuning.apply(selection)
+                return
+        self.tuning = measure(network_of(self._model), self._simplified, selection)
+        self.tuning_source = "measured"
+        if folder:
+            folder.put_bytes(*entry, self.tuning.model_dump_json().encode())
+
+    def _key(self, order: Sequence[OpenDevice]) -> Key:
+        return {**keys.placement_key(self.selection, order), "tuning": self.tuning.placement}
+
+    def _shipped_program(self) -> Program | None:
+        try:
+            return self._shipped and Program.stored(self._shipped.attachments)
+        except (Error, *container.DAMAGE) as error:
+            self.notes.append(f"the program in the model's file cannot be used: {error!s:.200}")
+            return None
+
+    def _stored(self, order: Sequence[OpenDevice]) -> Loaded | None:
+        digest, key, shipped = digest_of(self._model), self._key(order), self.partitions.shipped
+        if shipped and self._shipped and self._shipped.key == fingerprint(digest, key):
+            with suppress(Stale, Error, *container.DAMAGE):
+                return programs.load(shipped, self.selection)
+        return programs.fetch(self.cache, digest, key, self.selection) if self.cache else None
+
+    def _program(self, avoided: Sequence[OpenDevice] = ()) -> Loaded:
+        """For the devices that have not failed, but for `avoided`."""
+        selection = self.selection
+        while True:
+            self._orders.append(order := [d for d in selection.order if d not in avoided])
+            loaded = self._stored(order) if self.stores else None
+            self.found = loaded is not None
+            if loaded:
+                return loaded
+            network, graph = network_of(self._model), self._simplified
+            try:
+                placement = place(
+                    network, graph, selection, order, self.tuning.preferred(graph, selection)
+                )
+            except DeviceFailure as failure:
+                if not selection.drop(failure.device, failure.error):
+                    raise failure.error from failure.error.__cause__
+                continue
+            loaded = lower(placement, keys.custom_builds(network.graph))
+            if self.cache:
+                programs.store(self.cache, digest_of(self._model), self._key(order), loaded.program)
+            return loaded
+
+    def prepare_stored(
+        self, preparation: object, loaded: Loaded, partition: int, values: tuple[int, ...]
+    ) -> bool:
+        return self.stores and self.partitions.prepare(preparation, loaded, partition, values)
+
+    def fall_back(
+        self, model: _nnhal.Model, device: int, lasting: bool, avoided: int, error: Error
+    ) -> bool:
+        failed, selection = self.devices[device], self.selection
+        out_of_memory = isinstance(error, DeviceMemoryError)
+        with self._lock:
+            if failed in selection.order and (lasting or not (self._started or out_of_memory)):
+                if not selection.drop(failed, error):
+                    return False
+                self.add(model, self._program(), preferred=True)
+            elif not (failed in selection.dropped or selection.can_replace(failed)):
+                return False
+            others = [d for number, d in enumerate(self.devices) if avoided >> number & 1]
+            order = [d for d in selection.order if d not in others]
+            # NumPy in float64 would need more memory still.
+            if not [d for d in order if not (out_of_memory and d.info.name == "reference")]:
+                return lasting
+            if order not in self._orders:
+                warnings.warn(f"a call goes to other devices: {error}", stacklevel=3)
+                self.notes.append(f"calls that do not fit go to other devices, as after: {error}")
+                self.add(model, self._program(others), preferred=False)
+        return True
+
+    def close(self) -> None:
+        # An error that the caller still holds would keep a worker.
+        self.selection.drivers.rest()
+
+    def save(self, instance: _nnhal.Instance, path: Path) -> None:
+        exports: list[tuple[Loaded, Export]] = []
+
+        def collect(
+            preparation: object, loaded: Loaded, partition: int, sizes: tuple[int, ...]
+        ) -> None:
+            exporting = loaded.device_of(partition).exports
+            if exporting and (data := _nnhal.export_partition(preparation)) is not None:
+                attachment = file.Attachment.of(np.frombuffer(data, np.uint8))
+                exports.append((loaded, Export(partition, sizes, attachment)))
+
+        # The sizes that whoever loads the file prepares first.
+        with suppress(InvalidArgumentError):
+            instance.prepare(instance.model.current().program.notes.sample_shapes)
+        instance.export(collect)
+        current: Loaded = instance.model.current()
+        attachments = current.program.attachments([e for owner, e in exports if owner is current])
+        key = fingerprint(digest_of(self._model), self._key(self.selection.order))
+        file.write(network_of(self._model), path, file.Compiled(key, attachments))

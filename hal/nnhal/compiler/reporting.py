@@ -1,0 +1,94 @@
+"""Reads a report off a compiled model."""
+
+from typing import Literal
+
+import numpy as np
+
+import _nnhal
+from nnhal.compiler.compilation import Compilation
+from nnhal.compiler.options import TuningMode
+from nnhal.compiler.report import PartitionEntry, Refusal, Report, Timing
+from nnhal.driver.access import OpenDevice
+from nnhal.runtime.host import Loaded
+
+
+def report_of(model: _nnhal.Model) -> Report:
+    compilation: Compilation = model.host
+    loaded: Loaded = model.current()
+    program, selection = loaded.program, compilation.selection
+    used: dict[str, OpenDevice] = {}
+    partitions: list[PartitionEntry] = []
+    profile: list[Timing] = []
+    for index, ops in enumerate(program.notes.partitions):
+        if program.device_of(index).for_host:
+            continue
+        name, milliseconds = loaded.device_of(index).info.name, None
+        used[name] = loaded.device_of(index)
+        graph = program.stored_graphs[index] if selection.options.profile else None
+        totals_ns = np.zeros(len(graph.operations) + 1 if graph else 0, np.uint64)
+        if graph and (runs := model.profile(loaded, index, totals_ns)):
+            milliseconds, *times = (totals_ns / runs / 1e6).tolist()
+            order = {op: position for position, op in enumerate(ops)}
+            for row, time in zip(graph.operations, times, strict=True):
+                names = sorted(set(graph.names(row.origins)), key=lambda op: order.get(op, 0))
+                kind = ".".join(filter(None, map(graph.string, (row.domain, row.name))))
+                profile.append(
+                    Timing(
+                        ops=names,
+                        type=kind,
+                        device=name,
+                        partition=len(partitions),
+                        milliseconds=time,
+                    )
+                )
+        partitions.append(PartitionEntry(device=name, ops=ops, milliseconds=milliseconds))
+    sources = (
+        compilation.tuning,
+        compilation.tuning_cache,
+        compilation.cache,
+        compilation.partitions,
+        compilation,
+    )
+    notes = [note for source in sources if source for note in source.notes]
+    notes += filter(None, (selection.traits[name].note for name in used))
+    return Report(
+        partitions=partitions,
+        folded=program.notes.folded,
+        host=program.notes.host,
+        refusals=[
+            Refusal(op=op, device=device, reason=reason)
+            for op, device, reason in program.notes.refusals
+        ],
+        skipped_devices=selection.skipped,
+        ignored_options={n: unmet for n, d in used.items() if (unmet := _ignored(compilation, d))},
+        deviations={
+            name: [str(deviation.name).lower() for deviation in deviations]
+            for name in used
+            if (deviations := selection.traits[name].deviations)
+        },
+        cache=_cache(compilation),
+        tuning=compilation.tuning_source,
+        measured_ms=compilation.tuning.milliseconds,
+        notes=list(dict.fromkeys(notes)),
+        profile=profile,
+    )
+
+
+def _cache(compilation: Compilation) -> Literal["hit", "miss", "off"]:
+    partitions = compilation.partitions
+    if not compilation.stores:
+        return "off"
+    found = compilation.found or (partitions.found and not compilation.cache)
+    return "hit" if found and not partitions.missed else "miss"
+
+
+def _ignored(compilation: Compilation, device: OpenDevice) -> list[str]:
+    options = compilation.selection.options
+    asked = options.model_dump(exclude_defaults=True)
+    ignored = asked.keys() & compilation.selection.traits[device.info.name].ignored_settings
+    unmet = {
+        "threads": (options.threads or 0) > compilation.selection.threads,
+        "tuning_mode": options.tuning_mode is TuningMode.AUTO and not device.tunes,
+        "cache_dir": options.cache_dir is not None and not device.exports,
+    }
+    return sorted(ignored | {name for name, applies in unmet.items() if applies})

@@ -1,1 +1,0 @@
-"""Runs a compiled model: its inputs, its steps, its state."""

@@ -1,0 +1,159 @@
+"""Checks and converts those arguments of a call that the executor cannot take as they are."""
+
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from nnhal.adapter.registry import adapter_of_tensor
+from nnhal.errors import InvalidArgumentError
+from nnhal.graph.types import Array, DType, dtype_of_number
+from nnhal.program.program import Program
+
+# The kinds of Python number that each kind of element type takes.
+_NUMBERS = {"b": "b", "i": "iu", "u": "iu", "f": "iuf"}
+# Some years.
+_NEVER_SECONDS = 1e8
+_SECONDS = (float, int, np.floating, np.integer)
+
+
+class Signature:
+    def __init__(self, program: Program) -> None:
+        self.input_names, self.output_names = program.notes.input_names, program.notes.output_names
+        self._inputs, self._outputs = (
+            [
+                (dtype_of_number(program.tensors[port.tensor].dtype), program.string(port.type))
+                for port in program.rows("ports", span)
+            ]
+            for span in (program.header.inputs, program.header.outputs)
+        )
+
+    @staticmethod
+    def deadline(seconds: object) -> int:
+        """The time on `time.monotonic_ns`, or 0 for none."""
+        if not isinstance(seconds, _SECONDS) or isinstance(seconds, bool) or seconds != seconds:
+            raise InvalidArgumentError(f"`deadline` must be seconds from now, not {seconds!r:.80}")
+        number = seconds if isinstance(seconds, int) else float(seconds)
+        return time.monotonic_ns() + int(max(number, 0) * 1e9) if number < _NEVER_SECONDS else 0
+
+    def by_name(self, given: Mapping[str, Any]) -> list[Any]:
+        """The entries of `given`, in the order of the inputs."""
+        if not isinstance(given, Mapping):
+            raise InvalidArgumentError(
+                f"expected a mapping from the input names {quoted(self.input_names)}, "
+                f"got a {type(given).__name__}"
+            )
+        if len(given) == len(self.input_names):
+            try:
+                return [given[name] for name in self.input_names]
+            except KeyError:
+                pass
+        missing = [name for name in self.input_names if name not in given]
+        unknown = [name for name in given if name not in self.input_names]
+        problems = [f"missing input {quoted(missing)}"] * bool(missing)
+        problems += [f"unknown input {quoted(unknown)}"] * bool(unknown)
+        raise InvalidArgumentError(
+            f"{'; '.join(problems)}: the model takes {quoted(self.input_names)}"
+        )
+
+    def by_position(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        """The first inputs are in `args`, and the others in `kwargs`."""
+        if len(args) == len(self.input_names) and not kwargs:
+            return args
+        if len(args) > len(self.input_names):
+            raise InvalidArgumentError(
+                f"the model takes {len(self.input_names)} inputs, {quoted(self.input_names)}, "
+                f"but got {len(args)}"
+            )
+        if twice := [name for name in self.input_names[: len(args)] if name in kwargs]:
+            raise InvalidArgumentError(f"input {quoted(twice)} came by position and by name")
+        return self.by_name({**dict(zip(self.input_names, args, strict=False)), **kwargs})
+
+    def as_input(self, index: int, tensor: Any) -> Array:
+        """A contiguous, aligned array of the right element type; a copy only where need be."""
+        (dtype, expected), name = self._inputs[index], self.input_names[index]
+        where = f"input '{name}': expected {expected}"
+        array = tensor if type(tensor) is np.ndarray else _as_array(where, dtype, tensor)
+        if array.dtype.kind in "OSUV" or array.dtype.newbyteorder("=") != dtype:
+            raise InvalidArgumentError(f"{where}, got {array.dtype}{list(array.shape)}")
+        return np.require(array, dtype, ("C", "A", "E"))
+
+    def buffers(self, given: Mapping[str, Any]) -> tuple[Any, ...]:
+        """The entries of `given` in the order of the outputs, with None for the others."""
+        names = self.output_names
+        if not isinstance(given, Mapping):
+            raise InvalidArgumentError(
+                f"`outputs` must map output names, of {quoted(names)}, to buffers, "
+                f"but is a {type(given).__name__}"
+            )
+        known = set(names)
+        if unknown := [name for name in given if name not in known]:
+            raise InvalidArgumentError(
+                f"unknown output {quoted(unknown)}: the model gives {quoted(names)}"
+            )
+        return tuple(_as_buffer(name, given[name]) if name in given else None for name in names)
+
+    def as_output(self, index: int, tensor: Any, shape: tuple[int, ...]) -> Array:
+        """A view of the tensor's memory, and never a copy. A size of -1 is not known yet."""
+        (dtype, _), name = self._outputs[index], self.output_names[index]
+        array = _as_buffer(name, tensor)
+        fits = len(shape) == array.ndim and all(
+            a < 0 or a == b for a, b in zip(shape, array.shape, strict=True)
+        )
+        expected = f"{dtype}[{', '.join('?' if size < 0 else str(size) for size in shape)}]"
+        needs = {
+            f"expected {expected}, got {array.dtype}{list(array.shape)}": fits
+            and array.dtype == dtype,
+            "the buffer is read-only": array.flags.writeable,
+            "the buffer must be contiguous, in row-major order": array.flags.c_contiguous,
+            "the buffer must be aligned to its elements' size": array.flags.aligned,
+        }
+        if problem := next((problem for problem, met in needs.items() if not met), None):
+            raise InvalidArgumentError(f"output '{name}': {problem}")
+        return array
+
+
+def quoted(names: Iterable[object]) -> str:
+    return ", ".join(map(repr, names)) or "nothing"
+
+
+def _shared(tensor: Any) -> Array:
+    if hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray):
+        try:
+            return np.from_dlpack(tensor)
+        except Exception:
+            # Memory on another device, say, which its owner may be willing to copy.
+            if not hasattr(tensor, "__array__"):
+                raise
+    return np.asarray(tensor)
+
+
+def _as_array(where: str, dtype: DType, tensor: Any) -> Array:
+    adapter = adapter_of_tensor(type(tensor))
+    try:
+        array = adapter.to_numpy(tensor) if adapter else _shared(tensor)
+    except Exception as error:
+        raise InvalidArgumentError(f"{where}, but {error}") from error
+    if array.dtype.kind == "O":
+        raise InvalidArgumentError(f"{where}, got a {type(tensor).__name__}")
+    plain = type(tensor) in (list, tuple, bool, int, float)
+    if plain and (array.dtype.kind in _NUMBERS[dtype.kind] or not array.size):
+        converted = array.astype(dtype)
+        if dtype.kind == "f" or np.array_equal(converted, array):
+            return converted
+    return array
+
+
+def _as_buffer(name: str, tensor: Any) -> Array:
+    if isinstance(tensor, np.ndarray):
+        return np.asarray(tensor)
+    try:
+        if hasattr(tensor, "__dlpack__"):
+            return np.from_dlpack(tensor)
+        return np.asarray(memoryview(tensor))
+    except Exception as error:
+        raise InvalidArgumentError(
+            f"output '{name}': expected a NumPy array, or host memory that DLPack or the buffer "
+            f"protocol can share, but got a {type(tensor).__name__}: {error}"
+        ) from error

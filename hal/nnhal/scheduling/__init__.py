@@ -1,1 +1,0 @@
-"""Decides when each call gets its devices, and on which thread it runs."""

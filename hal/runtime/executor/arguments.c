@@ -1,0 +1,328 @@
+/* Between a call's arguments and a program's tensors and symbols. */
+#include <inttypes.h>
+
+#include "executor/internal.h"
+
+static void free_frame(Workspace *workspace) {
+    free(workspace->slots);
+    free(workspace->sizes.values);
+    free(workspace->sizes.known);
+    free(workspace->key);
+    free(workspace->operands);
+    free(workspace->operand_list);
+    free(workspace->timings_ns);
+}
+
+void workspace_free(Workspace *workspace) {
+    free_frame(workspace);
+    free(workspace->inputs);
+    buffer_release(NULL, workspace->signal);
+    workspace->pool.wanted = 0;
+    pool_trim(&workspace->pool);
+    os_condition_destroy(&workspace->changed);
+}
+
+static void *zeroed(uint32_t count, size_t size) { return calloc(count + (size_t)1, size); }
+
+static bool fit_frame(Workspace *workspace, const Executable *executable) {
+    if (workspace->sized_for == executable)
+        return true;
+    const uint32_t tensors = count_of(&executable->program, TABLE_TENSORS),
+                   symbols = count_of(&executable->program, TABLE_SYMBOLS);
+    free_frame(workspace);
+    workspace->sized_for = NULL;
+    workspace->slots = zeroed(tensors, sizeof(Slot));
+    workspace->sizes = (Sizes){zeroed(symbols, sizeof(int64_t)), zeroed(symbols, sizeof(bool))};
+    workspace->key = zeroed(executable->most_symbols, sizeof(int64_t));
+    workspace->operands = zeroed(executable->most_operands, sizeof(Operand));
+    workspace->operand_list = zeroed(executable->most_operands, sizeof(void *));
+    workspace->timings_ns = zeroed(executable->most_operations, sizeof(uint64_t));
+    if (!(workspace->slots && workspace->sizes.values && workspace->sizes.known && workspace->key &&
+          workspace->operands && workspace->operand_list && workspace->timings_ns))
+        return false;
+    for (uint32_t i = 0; i < executable->most_operands; i++)
+        workspace->operand_list[i] = &workspace->operands[i].buffer;
+    workspace->pool.most = tensors + 1;
+    workspace->sized_for = executable;
+    return true;
+}
+
+void workspace_clear(Call *call) {
+    Workspace *workspace = &call->workspace;
+    if (!workspace->sized_for)
+        return;
+    const Program *program = &workspace->sized_for->program;
+    for (uint32_t i = 0; i < count_of(program, TABLE_TENSORS); i++) {
+        buffer_release(&workspace->pool, workspace->slots[i].owner);
+        workspace->slots[i] = (Slot){0};
+    }
+    memset(workspace->sizes.known, 0, count_of(program, TABLE_SYMBOLS));
+}
+
+nnhal_status workspace_switch(Call *call, Executable *executable) {
+    if (call->executable) {
+        workspace_clear(call);
+        executable_release(call->model, call->executable);
+    }
+    call->executable = executable;
+    call->step = 0;
+    call->has_begun = false;
+    if (fit_frame(&call->workspace, executable))
+        return NNHAL_OK;
+    return fail_memory(call, count_of(&executable->program, TABLE_TENSORS) * sizeof(Slot));
+}
+
+nnhal_status bind_symbol(Call *call, uint32_t symbol, int64_t value) {
+    const SymbolRecord *record = &program_of(call)->symbols[symbol];
+    if (value < record->min || value > record->max)
+        return fail(call, NNHAL_INVALID_ARGUMENT,
+                    "the size %s must be at %s %" PRId64 ", but is %" PRId64,
+                    program_of(call)->text + record->name, value < record->min ? "least" : "most",
+                    value < record->min ? record->min : record->max, value);
+    call->workspace.sizes.values[symbol] = value;
+    call->workspace.sizes.known[symbol] = true;
+    return NNHAL_OK;
+}
+
+static nnhal_status blame_input(Call *call, uint32_t index) {
+    Failure *failure = &call->workspace.failure;
+    snprintf(failure->where, sizeof failure->where, "input '%s'",
+             program_of(call)->text + input_port(program_of(call), index)->name);
+    return failure->status;
+}
+
+static nnhal_status fail_input(Call *call, uint32_t index) {
+    const Program *program = program_of(call);
+    const Argument *input = &call->workspace.inputs[index];
+    const PortRecord *port = input_port(program, index);
+    fail(call, NNHAL_INVALID_ARGUMENT, "expected %s", program->text + port->type);
+    explain_symbols(call, program, port->symbols, call->workspace.sizes, " with ");
+    explain(call, ", got the shape ");
+    explain_shape(call, input->rank, input->shape);
+    return blame_input(call, index);
+}
+
+static bool same_shape(uint32_t rank, const int64_t *a, const int64_t *b) {
+    for (uint32_t axis = 0; axis < rank; axis++)
+        if (a[axis] != b[axis])
+            return false;
+    return true;
+}
+
+nnhal_status bind_sizes(Call *call) {
+    const Program *program = program_of(call);
+    const Argument *inputs = call->workspace.inputs;
+    const Sizes sizes = call->workspace.sizes;
+    const uint32_t count = program->header->inputs.count;
+    for (uint32_t i = 0; i < count; i++)
+        if (inputs[i].rank != program->tensors[input_port(program, i)->tensor].shape.count)
+            return fail_input(call, i);
+    for (uint32_t i = 0; i < count_of(program, TABLE_SOLUTIONS); i++) {
+        const SolutionRecord *solution = &program->solutions[i];
+        int64_t value;
+        if (!solve(program, solution, sizes, inputs[solution->input].shape[solution->axis], &value))
+            return fail_malformed(call);
+        if (bind_symbol(call, solution->symbol, value) != NNHAL_OK)
+            return blame_input(call, solution->input);
+    }
+    for (uint32_t i = 0; i < count; i++) {
+        const uint32_t tensor = input_port(program, i)->tensor;
+        int64_t shape[PROGRAM_MAX_RANK];
+        if (!evaluate_shape(program, tensor, sizes, shape) ||
+            !same_shape(inputs[i].rank, shape, inputs[i].shape))
+            return fail_input(call, i);
+        if (byte_size(program, program->tensors[tensor].dtype, inputs[i].rank, shape) < 0) {
+            fail_size(call, program, inputs[i].rank, shape);
+            return blame_input(call, i);
+        }
+    }
+    return NNHAL_OK;
+}
+
+Argument *call_inputs(Call *call) { return call->workspace.inputs; }
+
+Argument *call_outputs(Call *call) { return call->workspace.outputs; }
+
+nnhal_status call_bind(Call *call) {
+    TRY(bind_sizes(call));
+    call->is_bound = true;
+    const Program *program = program_of(call);
+    for (uint32_t i = 0; i < program->header->outputs.count; i++) {
+        Argument *output = &call->workspace.outputs[i];
+        const uint32_t tensor = output_port(program, i)->tensor;
+        output->data = NULL;
+        output->restricted = false;
+        output->rank = program->tensors[tensor].shape.count;
+        evaluate_shape(program, tensor, call->workspace.sizes, output->shape);
+    }
+    return NNHAL_OK;
+}
+
+/* Of an argument whose shape has been checked, or is that of real memory. */
+static uint64_t size_of(const Program *program, const PortRecord *port, const Argument *argument) {
+    uint64_t size = nnhal_dtype_size(program->tensors[port->tensor].dtype);
+    for (uint32_t axis = 0; axis < argument->rank; axis++)
+        size *= (uint64_t)argument->shape[axis];
+    return size;
+}
+
+typedef struct Extent {
+    uintptr_t start, end;
+    const PortRecord *port;
+    bool is_output;
+} Extent;
+
+static int by_start(const void *a, const void *b) {
+    const Extent *x = a, *y = b;
+    return x->start != y->start ? (x->start > y->start) - (x->start < y->start)
+                                : (x->port > y->port) - (x->port < y->port);
+}
+
+static nnhal_status find_overlap(Call *call, const Extent *extents, size_t count) {
+    const char *text = program_of(call)->text;
+    const Extent *furthest = NULL;
+    /* Until one is found, nothing but inputs can reach past the start of another extent. */
+    for (const Extent *extent = extents; extent < extents + count; extent++) {
+        if (furthest && furthest->end > extent->start &&
+            (furthest->is_output || extent->is_output)) {
+            const Extent *output = extent->is_output ? extent : furthest;
+            const Extent *other = extent->is_output ? furthest : extent;
+            return fail(call, NNHAL_INVALID_ARGUMENT, "output '%s': the buffer overlaps %s '%s'",
+                        text + output->port->name, other->is_output ? "output" : "input",
+                        text + other->port->name);
+        }
+        if (!furthest || extent->end > furthest->end)
+            furthest = extent;
+    }
+    return NNHAL_OK;
+}
+
+nnhal_status call_check_overlaps(Call *call) {
+    const Program *program = program_of(call);
+    const size_t inputs = program->header->inputs.count,
+                 total = inputs + program->header->outputs.count;
+    Buffer *memory = buffer_new(&call->workspace.pool, total * sizeof(Extent));
+    if (!memory)
+        return fail_memory(call, total * sizeof(Extent));
+    Extent *extents = memory->data;
+    size_t count = 0;
+    for (size_t i = 0; i < total; i++) {
+        const Argument *argument = &call->workspace.inputs[i];
+        if (i >= inputs && !argument->restricted)
+            continue;
+        const PortRecord *port =
+            i < inputs ? input_port(program, i) : output_port(program, i - inputs);
+        const uintptr_t start = (uintptr_t)argument->data;
+        extents[count] =
+            (Extent){start, start + size_of(program, port, argument), port, i >= inputs};
+        count += extents[count].end > start;
+    }
+    qsort(extents, count, sizeof *extents, by_start);
+    const nnhal_status status = find_overlap(call, extents, count);
+    buffer_release(&call->workspace.pool, memory);
+    return status;
+}
+
+void load_arguments(Call *call) {
+    const Program *program = program_of(call);
+    Workspace *workspace = &call->workspace;
+    for (uint32_t i = 0; call->mode == CALL_RUN && i < program->header->inputs.count; i++) {
+        const Argument *input = &workspace->inputs[i];
+        const PortRecord *port = input_port(program, i);
+        slot_assign(call, port->tensor,
+                    (Slot){input->data, size_of(program, port, input), NULL, input->restricted, 0});
+    }
+    for (uint32_t i = program->header->outputs.count; call->mode == CALL_RUN && i > 0; i--)
+        if (workspace->outputs[i - 1].data)
+            workspace->slots[output_port(program, i - 1)->tensor].output = i;
+    if (!count_of(program, TABLE_STATES))
+        return;
+    runtime_lock();
+    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++) {
+        buffer_retain(call->instance->states[i].owner);
+        slot_assign(call, program->states[i].before, call->instance->states[i]);
+    }
+    runtime_unlock();
+}
+
+uint64_t output_size(const Call *call, uint32_t index) {
+    return size_of(program_of(call), output_port(program_of(call), index),
+                   &call->workspace.outputs[index]);
+}
+
+static nnhal_status check_output(Call *call, uint32_t index) {
+    const Program *program = program_of(call);
+    const PortRecord *port = output_port(program, index);
+    Argument *output = &call->workspace.outputs[index];
+    const Slot slot = slot_at(call, port->tensor);
+    int64_t shape[PROGRAM_MAX_RANK];
+    evaluate_shape(program, port->tensor, call->workspace.sizes, shape);
+    const int64_t size =
+        byte_size(program, program->tensors[port->tensor].dtype, output->rank, shape);
+    if (!slot.data || size < 0 || slot.size != (uint64_t)size)
+        return fail_malformed(call);
+    if (!output->data) {
+        memcpy(output->shape, shape, output->rank * sizeof *shape);
+    } else if (!same_shape(output->rank, shape, output->shape)) {
+        fail(call, NNHAL_INVALID_ARGUMENT, "output '%s': expected the shape ",
+             program->text + port->name);
+        explain_shape(call, output->rank, shape);
+        explain(call, ", got a buffer of the shape ");
+        explain_shape(call, output->rank, output->shape);
+        return NNHAL_INVALID_ARGUMENT;
+    }
+    return NNHAL_OK;
+}
+
+/* A state must not live in an argument. */
+static nnhal_status keep_state(Call *call, uint32_t index) {
+    const uint32_t tensor = program_of(call)->states[index].after;
+    const Slot slot = slot_at(call, tensor);
+    if (!slot.data || slot.size != initial_state(call->model, index).size)
+        return fail_malformed(call);
+    if (slot.owner || program_of(call)->tensors[tensor].constant)
+        return NNHAL_OK;
+    Buffer *copy = buffer_new(&call->workspace.pool, slot.size);
+    if (!copy)
+        return fail_memory(call, slot.size);
+    memcpy(copy->data, slot.data, slot.size);
+    slot_assign(call, tensor, slot_of(copy, slot.size));
+    return NNHAL_OK;
+}
+
+nnhal_status store_results(Call *call) {
+    const Program *program = program_of(call);
+    const Argument *outputs = call->workspace.outputs;
+    const uint32_t count = program->header->outputs.count;
+    bool copies = false, restricted = false;
+    for (uint32_t i = 0; i < count; i++) {
+        TRY(check_output(call, i));
+        if (outputs[i].data &&
+            outputs[i].data != slot_at(call, output_port(program, i)->tensor).data) {
+            copies = true;
+            restricted |= outputs[i].restricted;
+        }
+    }
+    if (restricted) {
+        runtime_lock();
+        const nnhal_status status = call_begin_writing(call, true);
+        runtime_unlock();
+        TRY(status);
+    }
+    for (uint32_t i = 0; copies && i < count; i++) {
+        const Slot slot = slot_at(call, output_port(program, i)->tensor);
+        if (outputs[i].data && outputs[i].data != slot.data)
+            memmove(outputs[i].data, slot.data, slot.size);
+    }
+    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++)
+        TRY(keep_state(call, i));
+    return NNHAL_OK;
+}
+
+const void *call_result(Call *call, uint32_t index, uint64_t *size) {
+    const Program *program = program_of(call);
+    const Slot slot = slot_at(call, call->mode == CALL_RUN ? output_port(program, index)->tensor
+                                                           : program->states[index].before);
+    *size = slot.size;
+    return slot.data;
+}

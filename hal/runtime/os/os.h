@@ -1,0 +1,29 @@
+/* All that the runtime asks of the operating system. */
+#pragma once
+
+#include <pthread.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+typedef pthread_cond_t Condition;
+
+/* The runtime has one lock. It is held briefly, and never across a call to a driver or a host. */
+void os_lock(void);
+void os_unlock(void);
+
+void os_condition_init(Condition *condition);
+void os_condition_destroy(Condition *condition);
+/* With the lock held. `until_ns` is on the clock of os_now, or 0 for no limit. */
+void os_wait(Condition *condition, int64_t until_ns);
+void os_wake_one(Condition *condition);
+void os_wake_all(Condition *condition);
+
+/* Nanoseconds on the clock of a driver's deadlines. */
+int64_t os_now(void);
+
+/* Nothing waits for the thread's end, so that a driver which hangs cannot keep the process. */
+bool os_start_thread(void *(*body)(void *));
+
+/* Differs between a process and the child of its fork, and is never 0. What bears another number
+ * belongs to threads or drivers that this process does not have, and is dropped untouched. */
+uint32_t os_generation(void);
