@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    calls,
     decoding,
     floats,
     int8,
@@ -30,6 +31,7 @@ SUITES = {
     "int8": int8.int8,
     "small": small_models.small,
     "decode": decoding.decoding,
+    "calls": calls.calls,
     "scheduling": scheduling.scheduling,
     "memory": memory.memory,
     "drivers": placement.drivers,

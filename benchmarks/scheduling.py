@@ -1,4 +1,4 @@
-"""What the call path costs, and how it behaves under load."""
+"""How calls behave under load."""
 
 import threading
 import time
@@ -20,12 +20,10 @@ _URGENT, _HEAVY = "mobilenet_v2", "resnet50"
 _CALLS_A_BLOCK = 20
 # Between two urgent calls: none, and enough for the heavy model to take the cores back.
 _GAPS_SECONDS = (0.0, 0.01)
-_TRIVIAL: list[tuple[str, str, list[int | str]]] = [("Relu", "x", [1, 8]), ("Add", "ab", ["n", 8])]
-_TRIVIAL_CALLS = 200
 
 
 def scheduling(bench: Bench) -> None:
-    """priority under load, missed deadlines, requests side by side, and the cost of a call"""
+    """priority under load, missed deadlines, and requests side by side"""
     from benchmarks import float_models
 
     urgent, heavy = (float_models.subject_of(name, bench.folder) for name in (_URGENT, _HEAVY))
@@ -35,7 +33,6 @@ def scheduling(bench: Bench) -> None:
     overtaking(bench, urgent.nnhal, urgent.inputs, heavy.nnhal, heavy.inputs)
     deadlines(bench, heavy.nnhal, heavy.inputs)
     side_by_side(bench, urgent.nnhal, urgent.inputs)
-    one_operator(bench)
 
 
 def _compiled(bench: Bench, source: Path | nnhal.Model, **fields: Any) -> nnhal.CompiledModel:
@@ -146,46 +143,3 @@ def side_by_side(bench: Bench, path: Path, inputs: Inputs) -> None:
         for name in names
     ]
     bench.show(f"{_CALLS_A_BLOCK} submitted requests of {_URGENT}", rows)
-
-
-def one_operator(bench: Bench) -> None:
-    import onnxruntime
-    from onnx import TensorProto, helper
-
-    onnxruntime.disable_telemetry_events()
-    rows = []
-    for operator, names, shape in _TRIVIAL:
-        *sources, result = (
-            helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name in names + "y"
-        )
-        node = helper.make_node(operator, list(names), ["y"])
-        graph = helper.make_graph([node], operator, sources, [result])
-        source = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 17)])
-        compiled = _compiled(bench, nnhal.convert(source))
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = bench.threads
-        session = onnxruntime.InferenceSession(
-            source.SerializeToString(), options, providers=["CPUExecutionProvider"]
-        )
-        inputs = {name: np.linspace([-1], [1], 8, axis=1, dtype=np.float32) for name in names}
-        checked_error("nnhal", partial(_listed, compiled), inputs, session.run(None, inputs)[0])
-        calls = {
-            "nnhal": partial(compiled.run, inputs),
-            "onnxruntime": partial(session.run, None, inputs),
-        }
-        times = interleaved(
-            {name: partial(_repeat, call) for name, call in calls.items()}, bench.rounds
-        )
-        ours, peer = (times[name].p10 * 1e3 / _TRIVIAL_CALLS for name in calls)
-        row = {"operator": f"{operator} {shape}", "nnhal, µs": ours, "onnxruntime, µs": peer}
-        rows.append(row | {"nnhal / onnxruntime": ours / peer})
-    bench.show("one operator", rows)
-
-
-def _listed(compiled: nnhal.CompiledModel, inputs: Inputs) -> list[Any]:
-    return list(compiled.run(inputs).values())
-
-
-def _repeat(call: Callable[[], object]) -> None:
-    for _ in range(_TRIVIAL_CALLS):
-        call()
