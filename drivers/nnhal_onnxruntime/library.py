@@ -8,8 +8,8 @@ from typing import Any
 import nnhal
 from nnhal.driver import importing
 
-# Older ones pad AveragePool wrongly.
-OLDEST = "1.25"
+# Older ones give wrong maxima, minima and signs of int64, and the oldest pad AveragePool wrongly.
+OLDEST = "1.32"
 _EXTRA = "nnhal[onnxruntime]"
 
 

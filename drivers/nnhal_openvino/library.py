@@ -7,7 +7,8 @@ from typing import Any
 
 from nnhal.driver import importing, keep_after_fork
 
-OLDEST = "2025.4"
+# Older ones round integers in Select, and fail on some reshapes before a reduction.
+OLDEST = "2026.3"
 # `import openvino` pulls this package in, and importing it sends an event to Google Analytics.
 _CONVERTER = "openvino.tools.ovc"
 
