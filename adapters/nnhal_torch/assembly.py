@@ -14,7 +14,8 @@ from nnhal_torch.capture.calling import Arguments, ModuleCaller
 from nnhal_torch.capture.coverage import Path
 from nnhal_torch.capture.trace import Trace
 from nnhal_torch.lowerings import Site
-from nnhal_torch.tensors import identity, numpy_dtype, snapshot, storage_of
+from nnhal_torch.storages import identity, storage_of
+from nnhal_torch.tensors import numpy_dtype, snapshot
 from nnhal_torch.translation.dispatch import Dispatcher
 from nnhal_torch.translation.interpreter import ROOT, WAY_OUT, run, translation
 from nnhal_torch.translation.sizes import enforce, some

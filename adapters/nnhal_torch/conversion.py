@@ -17,6 +17,7 @@ from nnhal_torch.capture.attributes import Contents
 from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.coverage import Path, cover
 from nnhal_torch.capture.declarations import declare
+from nnhal_torch.internals import uncompiled
 from nnhal_torch.tensors import is_dense, numpy_dtype
 
 # Exporting patches Python's built-ins and PyTorch's global settings while it runs.
@@ -28,7 +29,7 @@ def convert(request: Request) -> Model:
     source = request.source
     if isinstance(source, torch.nn.Module):
         with _exporting:
-            return _from_module(getattr(source, "_orig_mod", source), request)
+            return _from_module(uncompiled(source), request)
     request.forbid("an exported program, whose sizes are settled", "dynamic_shapes")
     program = archive.load(source) if isinstance(source, FilePath | bytes) else source
     arguments, shapes, trace = programs.read(program)

@@ -17,6 +17,7 @@ from nnhal.adapter import (
     model_of,
     substitute,
 )
+from nnhal_torch.internals import pytree
 from nnhal_torch.lowerings.custom import REGISTERED
 from nnhal_torch.tensors import TORCH_DTYPES, numpy_dtype, to_numpy
 
@@ -90,8 +91,8 @@ def _define(definition: type[ops.Operator], outputs: int) -> Callable[..., Any]:
     def calling(compute: Callable[..., Sequence[torch.Tensor]]) -> Callable[..., Any]:
         def call(*args: Any, **kwargs: Any) -> Any:
             given = dict(zip(names, args, strict=False)) | kwargs
-            tensors = torch.utils._pytree.tree_leaves([given.pop(name, None) for name in operands])
-            plain = torch.utils._pytree.tree_map_only(torch.dtype, numpy_dtype, given)
+            tensors = pytree.tree_leaves([given.pop(name, None) for name in operands])
+            plain = pytree.tree_map_only(torch.dtype, numpy_dtype, given)
             op = definition(**{name: x for name, x in plain.items() if x is not None})
             present = [tensor for tensor in tensors if tensor is not None]
             if any(tensor is None for tensor in tensors[: len(present)]):

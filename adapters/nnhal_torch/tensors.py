@@ -1,7 +1,5 @@
 """PyTorch's tensors and element types as NumPy's."""
 
-from collections.abc import Hashable
-
 import numpy as np
 import torch
 
@@ -42,15 +40,3 @@ def snapshot(tensor: torch.Tensor) -> Array:
     if not is_dense(tensor):
         raise UnsupportedError("a weight is sparse, nested or on the meta device; make it dense")
     return to_numpy(tensor.detach().clone(memory_format=torch.contiguous_format))
-
-
-def storage_of(tensor: torch.Tensor) -> int:
-    """A number that the tensors which share memory have in common."""
-    return int(tensor.untyped_storage()._cdata) if tensor.layout == torch.strided else id(tensor)
-
-
-def identity(tensor: torch.Tensor) -> Hashable:
-    """Equal for tensors that are the same elements of the same memory, as tied weights are."""
-    if not is_dense(tensor):
-        return id(tensor)
-    return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype

@@ -9,10 +9,9 @@ from typing import Any
 import torch
 
 from nnhal import UnsupportedError
-from nnhal_torch.tensors import identity
+from nnhal_torch.internals import MODULE_BOOKKEEPING, tensor_tables, version_of
+from nnhal_torch.storages import identity
 
-# A recurrent layer's list of its own parameters changes when export swaps those.
-_BOOKKEEPING = {*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"}
 _SCALARS = (torch.SymInt, torch.SymFloat, int, float, str)
 _DEEPEST = 5
 
@@ -62,7 +61,7 @@ class Attributes:
             (holder, copy.copy(holder)) for holder in holders if type(holder) in (dict, list, deque)
         ]
         self._tensors = [
-            (x, x.detach().clone(), x._version)
+            (x, x.detach().clone(), version_of(x))
             for x in self._before.items.values()
             if isinstance(x, torch.Tensor) and not x.is_inference()
         ]
@@ -74,7 +73,7 @@ class Attributes:
                 f"{path}.{name}".lstrip("."): item
                 for path, child in self._module.named_modules()
                 for name, item in vars(child).items()
-                if name not in _BOOKKEEPING
+                if name not in MODULE_BOOKKEEPING
             }
         )
 
@@ -93,7 +92,7 @@ class Attributes:
                 holder.clear()
                 holder.extend(content)
         for tensor, content, version in self._tensors:
-            if tensor._version != version:
+            if version_of(tensor) != version:
                 tensor.detach().copy_(content)
 
     def check(self, read: set[Hashable]) -> None:
@@ -117,7 +116,7 @@ class Buffers:
 
     def _entries(self) -> Iterator[tuple[str, dict[str, Any], str]]:
         for path, child in self._module.named_modules():
-            for table in (child._buffers, child._parameters):
+            for table in (read(child) for read in tensor_tables):
                 yield from ((f"{path}.{name}".lstrip("."), table, name) for name in list(table))
 
     def write_back(self, outputs: list[Any]) -> list[Any]:

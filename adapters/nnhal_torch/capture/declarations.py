@@ -8,13 +8,13 @@ from inspect import Parameter
 from typing import Any
 
 import torch
-from torch.export.dynamic_shapes import _DerivedDim, _DimHint, _StaticDim
 
 from nnhal import InvalidArgumentError, Symbol
 from nnhal.adapter import Dim, Expr, Shape, bounds
 from nnhal_torch.capture import trees
 from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.trees import Branch, Leaf, Tree
+from nnhal_torch.internals import DerivedDim, DimHint, StaticDim
 
 
 @dataclass
@@ -104,16 +104,16 @@ def _by_axis(spec: Any, name: str, rank: int) -> dict[int, Any]:
 def _dim(declared: Declaration, wish: Any, name: str, axis: int, size: int) -> Dim:
     where = f"axis {axis} of '{name}'"
     dim: Dim
-    if isinstance(wish, _DimHint) and wish.type.name != "STATIC":
+    if isinstance(wish, DimHint) and wish.type.name != "STATIC":
         dim = _symbol(declared, f"{name}_{axis}", wish, size)
         declared.unnamed.add(dim.name)
         if wish.type.name == "AUTO":
             declared.optional.add(dim.name)
-    elif wish is None or isinstance(wish, _DimHint):
+    elif wish is None or isinstance(wish, DimHint):
         return size
-    elif isinstance(wish, int | _StaticDim):
+    elif isinstance(wish, int | StaticDim):
         dim = wish if isinstance(wish, int) else wish.value
-    elif isinstance(wish, _DerivedDim):
+    elif isinstance(wish, DerivedDim):
         factor, offset = wish.fn(1) - wish.fn(0), wish.fn(0)
         root = _symbol(declared, wish.root.__name__, wish.root, (size - offset) // factor)
         dim = root * factor + offset

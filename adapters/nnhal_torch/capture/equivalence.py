@@ -4,13 +4,13 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from nnhal_torch.capture.trace import Trace
-from nnhal_torch.tensors import identity, snapshot
+from nnhal_torch.internals import aten, pytree, schema_of
+from nnhal_torch.storages import identity
+from nnhal_torch.tensors import snapshot
 from nnhal_torch.translation.schemas import spelled_out
 
-aten = torch.ops.aten
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 # Tracing leaves these out where it can tell that they change nothing.
 _IDLE_IF_SAME_SHAPE = {
@@ -77,6 +77,6 @@ def _effects(
             arguments = keys((x, dim, start or 0, step)), shape(node)
         call = target, arguments, len(effects)
         seen[node] = numbers.setdefault(call, len(numbers))
-        if node.op == "output" or (packet and node.target._schema.is_mutable):
+        if node.op == "output" or (packet and schema_of(node.target).is_mutable):
             effects.append(seen[node])
     return effects

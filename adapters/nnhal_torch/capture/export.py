@@ -7,8 +7,6 @@ from typing import Any
 
 import sympy
 import torch
-from torch.fx.experimental import _config as symbolic_config
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 
 from nnhal import Error, InvalidArgumentError, UnsupportedError
 from nnhal_torch.capture import trees
@@ -16,7 +14,8 @@ from nnhal_torch.capture.attributes import Attributes, Buffers, Contents
 from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.substitutes import Substitutes
 from nnhal_torch.capture.trace import Trace, expression, guards_of
-from nnhal_torch.tensors import identity
+from nnhal_torch.internals import guarding_size_one, symbolic_shapes
+from nnhal_torch.storages import identity
 from nnhal_torch.translation.interpreter import ROOT
 
 
@@ -60,8 +59,7 @@ def export(
             warnings.catch_warnings(),
             torch.inference_mode(any(x.is_inference() for x in module.parameters())),
             torch.no_grad(),
-            # Otherwise a branch on a size of 1 is taken for granted, and leaves no guard.
-            symbolic_config.patch(backed_size_oblivious=True),
+            guarding_size_one(),
         ):
             warnings.filterwarnings("ignore", "The tensor attribute.* assigned during export")
             program = torch.export.export(
@@ -99,7 +97,7 @@ def blame(error: ExportError, module: torch.nn.Module, arguments: Arguments) -> 
 
 def _explanation(error: Exception) -> str:
     first_line = str(error).strip().partition("\n")[0]
-    if isinstance(error, GuardOnDataDependentSymNode):
+    if isinstance(error, symbolic_shapes.GuardOnDataDependentSymNode):
         return (
             f"torch.export cannot trace the module, whose Python code depends on the data: "
             f"{first_line}\nUse torch.cond, torch.while_loop or torch.where, or "

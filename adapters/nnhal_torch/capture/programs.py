@@ -7,8 +7,6 @@ from typing import Any
 import sympy
 import torch
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
-from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
-from torch.utils import _pytree as pytree
 
 from nnhal import Builder, Symbol, UnsupportedError
 from nnhal.adapter import Shape
@@ -16,6 +14,7 @@ from nnhal_torch.capture import trees
 from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.declarations import finite
 from nnhal_torch.capture.trace import Trace, expression, guards_of, linear_form
+from nnhal_torch.internals import pytree, stored_guards, symbolic_shapes
 from nnhal_torch.translation.sizes import Sizes
 
 
@@ -87,10 +86,15 @@ def _stored_guards(
     starred = {name.rpartition("_")[0] for name in names if name.endswith("_0")}
     for star in starred - given.keys():
         given[star] = [x for name, x in given.items() if name.rpartition("_")[0] == star]
-    scope = {**SYMPY_INTERP, "math": math, "min": torch.sym_min, "max": torch.sym_max}
+    scope = {
+        **symbolic_shapes.SYMPY_INTERP,
+        "math": math,
+        "min": torch.sym_min,
+        "max": torch.sym_max,
+    }
     scope["L"] = {"args": args, "kwargs": kwargs, "flat_args": flat, **given}
     guards = []
-    for code in program._guards_code:
+    for code in stored_guards(program):
         try:
             guards.append(eval(code, scope))
         except Exception as error:

@@ -10,9 +10,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from nnhal.adapter import Slot
+from nnhal_torch.internals import node_type_of, pytree
 
 Path: TypeAlias = tuple[Any, ...]
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -46,7 +46,7 @@ Tree: TypeAlias = Leaf | Constant | Branch
 
 def split(item: Any) -> tuple[dict[Any, Any], Callable[[list[Any]], Any], type] | None:
     """A container's children by key, a way to make one like it, and its plain type."""
-    node = pytree.SUPPORTED_NODES.get(pytree._get_node_type(item))
+    node = pytree.SUPPORTED_NODES.get(node_type_of(item))
     if node is None and isinstance(item, Mapping):
         return dict(item), partial(_mapping, list(item)), dict
     if node is None and isinstance(item, tuple | list):

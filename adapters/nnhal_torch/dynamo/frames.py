@@ -9,10 +9,13 @@ from typing import Any
 import torch
 
 import nnhal
+from nnhal_torch import internals
 from nnhal_torch.dynamo import graphs
 from nnhal_torch.dynamo.results import Results, without_gradient
 from nnhal_torch.dynamo.watching import content
-from nnhal_torch.tensors import is_dense, storage_of
+from nnhal_torch.internals import is_static_input
+from nnhal_torch.storages import storage_of
+from nnhal_torch.tensors import is_dense
 
 # After this many changes, the weights that change are passed in on each call instead.
 _PATIENCE = 3
@@ -54,7 +57,7 @@ class Frame:
             for place, node in enumerate(nodes)
             if getattr(node.meta.get("grapharg"), "pass_arg_as_tensor", False)
         }
-        switches = graph.graph.find_nodes(op="call_function", target=torch._C._set_grad_enabled)
+        switches = graph.graph.find_nodes(op="call_function", target=internals.set_grad_enabled)
         self._grad_mode_after = switches[-1].args[0] if switches else None
         self._frozen = {*self._weights, *self._floats}
         self._models: dict[Hashable, _Compiled] = {}
@@ -129,10 +132,10 @@ def _forget(reference: "weakref.ref[Frame]", key: Hashable) -> None:
 
 
 def _is_weight(node: torch.fx.Node, argument: Any) -> bool:
-    static = node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type")
+    static = is_static_input(node)
     shape = getattr(node.meta.get("example_value"), "shape", ())
     fixed_shape = all(isinstance(size, int) for size in shape)
-    return fixed_shape and (isinstance(argument, torch.nn.Parameter) or bool(static))
+    return fixed_shape and (isinstance(argument, torch.nn.Parameter) or static)
 
 
 def _require_separate(arguments: Sequence[Any], written: Sequence[int]) -> None:

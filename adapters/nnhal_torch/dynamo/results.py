@@ -6,10 +6,10 @@ from typing import Any
 
 import torch
 from torch.fx import Node
-from torch.utils import _pytree as pytree
 
 from nnhal import UnsupportedError
-from nnhal_torch.tensors import storage_of
+from nnhal_torch.internals import pytree
+from nnhal_torch.storages import storage_of
 
 
 class Results:

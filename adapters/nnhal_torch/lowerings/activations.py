@@ -4,7 +4,8 @@ from functools import partial
 from typing import Any
 
 from nnhal import UnsupportedError, Value
-from nnhal_torch.lowerings.registry import Site, aten, fixed, lowers, rewrites
+from nnhal_torch.internals import aten
+from nnhal_torch.lowerings.registry import Site, fixed, lowers, rewrites
 
 TRAINING = "the module is in training mode; call eval() on it first"
 

@@ -11,7 +11,8 @@ import torch
 
 from nnhal import Value
 from nnhal.adapter import DType, Expr, Operand
-from nnhal_torch.lowerings.registry import Site, aten, lowers, prims
+from nnhal_torch.internals import aten, prims
+from nnhal_torch.lowerings.registry import Site, lowers
 from nnhal_torch.tensors import NUMPY_DTYPES, TORCH_DTYPES
 
 _SAME_NAME = [

@@ -8,7 +8,8 @@ import numpy as np
 
 from nnhal import Value
 from nnhal.adapter import Dim, DType, Expr, Operand, floor_divide, maximum
-from nnhal_torch.lowerings.registry import Site, aten, lowers, prims, rewrites
+from nnhal_torch.internals import aten, prims
+from nnhal_torch.lowerings.registry import Site, lowers, rewrites
 
 
 @lowers(aten.full.default)

@@ -8,6 +8,7 @@ import torch
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import CustomLowering, Expr, custom_lowering
+from nnhal_torch.internals import schema_of
 from nnhal_torch.lowerings.registry import Site
 from nnhal_torch.tensors import numpy_dtype
 
@@ -17,12 +18,12 @@ REGISTERED: dict[str, CustomLowering] = {}
 
 def mapped_lowering(op: Any) -> Callable[..., list[Value]] | None:
     """It takes every argument of the schema."""
-    name, overload = op._schema.name, op._schema.overload_name
+    name, overload = schema_of(op).name, schema_of(op).overload_name
     names = [f"{name}.{overload}", name] if overload else [name]
     found = REGISTERED.get(name) or next(
         filter(None, (custom_lowering("torch", n) for n in names)), None
     )
-    return partial(_lower, found, op._schema) if found else None
+    return partial(_lower, found, schema_of(op)) if found else None
 
 
 def _lower(

@@ -6,7 +6,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from nnhal_torch.lowerings.registry import aten, rewrites
+from nnhal_torch.internals import aten
+from nnhal_torch.lowerings.registry import rewrites
 
 _PADDING_MASK = 1
 

@@ -5,8 +5,9 @@ from typing import Any
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Operand, Shape, broadcast_shapes, product
+from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.arithmetic import numeric
-from nnhal_torch.lowerings.registry import Site, aten, axis_of, lowers, rewrites
+from nnhal_torch.lowerings.registry import Site, axis_of, lowers, rewrites
 from nnhal_torch.translation.sizes import compare, enforce
 
 _COMBINATIONS: dict[str | None, Any] = {

@@ -7,9 +7,10 @@ import torch
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, Operand, broadcast_shapes, product
+from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.activations import TRAINING
 from nnhal_torch.lowerings.arithmetic import add, scaled
-from nnhal_torch.lowerings.registry import Site, aten, fixed, lowers, rewrites
+from nnhal_torch.lowerings.registry import Site, fixed, lowers, rewrites
 
 
 @lowers(aten.matmul, aten.mm, aten.bmm, aten.mv, aten.dot, aten.vdot, aten._int_mm)

@@ -8,8 +8,9 @@ import torch
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, product
+from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.activations import TRAINING
-from nnhal_torch.lowerings.registry import Site, aten, fixed, lowers, rewrites
+from nnhal_torch.lowerings.registry import Site, fixed, lowers, rewrites
 
 
 def _parameter(b: Site, given: Value | None, default: int, count: Dim) -> Value:

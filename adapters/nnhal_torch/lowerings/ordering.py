@@ -6,8 +6,9 @@ import torch
 
 from nnhal import Value
 from nnhal.adapter import Dim, product
+from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.arithmetic import numeric
-from nnhal_torch.lowerings.registry import Site, aten, lowers, rewrites
+from nnhal_torch.lowerings.registry import Site, lowers, rewrites
 
 
 @lowers(aten.topk.default)

@@ -6,8 +6,9 @@ from typing import Any
 
 from nnhal import Value
 from nnhal.adapter import Dim, Expr, Shape, ceil_mode_padding, minimum, product
+from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.matrices import per_axis
-from nnhal_torch.lowerings.registry import Site, aten, lowers
+from nnhal_torch.lowerings.registry import Site, lowers
 from nnhal_torch.lowerings.strided import grid
 
 

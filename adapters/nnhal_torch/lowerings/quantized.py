@@ -5,14 +5,13 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-import torch
-import torch.ao.quantization.fx._decomposed  # Defines the operators.
 
 from nnhal import Quantization, Value
 from nnhal.adapter import Operand
+from nnhal_torch.internals import quantized_decomposed
 from nnhal_torch.lowerings.registry import Site, axis_of, lowers
 
-_ops = torch.ops.quantized_decomposed
+_ops = quantized_decomposed
 # These take a tensor with its quantization. All other operators see the stored integers.
 READERS = {_ops.dequantize_per_tensor, _ops.dequantize_per_channel}
 

@@ -11,8 +11,9 @@ from typing import Any
 import torch
 
 from nnhal import UnsupportedError, Value
+from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.activations import TRAINING
-from nnhal_torch.lowerings.registry import Site, aten, lowers, rewrites
+from nnhal_torch.lowerings.registry import Site, lowers, rewrites
 
 KINDS = ("lstm", "gru", "rnn_tanh", "rnn_relu")
 torch.library.define(

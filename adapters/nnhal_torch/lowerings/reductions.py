@@ -9,8 +9,9 @@ import torch
 
 from nnhal import Value
 from nnhal.adapter import product
+from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.arithmetic import numeric
-from nnhal_torch.lowerings.registry import Site, aten, axis_of, lowers, rewrites
+from nnhal_torch.lowerings.registry import Site, axis_of, lowers, rewrites
 
 _Dims: TypeAlias = int | Sequence[int] | None
 

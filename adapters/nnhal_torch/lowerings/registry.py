@@ -9,13 +9,11 @@ from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
-import torch
 
 from nnhal import Builder, UnsupportedError, Value
 from nnhal.adapter import Dim, DType, Expr, Operand, normalize_axis
+from nnhal_torch.internals import schema_of
 
-aten = torch.ops.aten
-prims = torch.ops.prims
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Table: TypeAlias = dict[Any, Callable[..., Any]]
 LOWERINGS: _Table = {}
@@ -104,7 +102,7 @@ def lowering_of(op: Any) -> Callable[..., Any] | None:
 
 
 def rewrite_of(op: Any) -> Callable[..., Any] | None:
-    whole = None if op._schema.is_mutable else _REWRITES.get(op.overloadpacket)
+    whole = None if schema_of(op).is_mutable else _REWRITES.get(op.overloadpacket)
     return _REWRITES.get(op, whole)
 
 

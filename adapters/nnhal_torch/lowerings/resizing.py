@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.utils import _pytree as pytree
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, Expr
-from nnhal_torch.lowerings.registry import Site, aten, fixed, lowers, rewrites
+from nnhal_torch.internals import aten, pytree
+from nnhal_torch.lowerings.registry import Site, fixed, lowers, rewrites
 
 _ZEROS, _REFLECTION = 0, 2
 _NEAREST = {"mode": "nearest", "coordinates": "asymmetric", "rounding": "floor"}

@@ -9,7 +9,8 @@ from typing import Any
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, Expr, Operand, bounds, if_negative, minimum, normalize_axis, product
-from nnhal_torch.lowerings.registry import Site, aten, axis_of, inverts, lowers, prims, rewrites
+from nnhal_torch.internals import aten, prims
+from nnhal_torch.lowerings.registry import Site, axis_of, inverts, lowers, rewrites
 from nnhal_torch.translation.sizes import compare, enforce
 
 

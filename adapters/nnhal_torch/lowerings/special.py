@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from nnhal_torch.lowerings.registry import aten, rewrites
+from nnhal_torch.internals import aten
+from nnhal_torch.lowerings.registry import rewrites
 
 
 def _floating(x: Any) -> Any:

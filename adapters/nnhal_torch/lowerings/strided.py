@@ -5,7 +5,8 @@ from typing import Any
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, maximum, minimum, product
-from nnhal_torch.lowerings.registry import Site, aten, axis_of, lowers, rewrites
+from nnhal_torch.internals import aten
+from nnhal_torch.lowerings.registry import Site, axis_of, lowers, rewrites
 
 
 def grid(b: Site, sizes: Sequence[Dim], steps: Sequence[Dim], offset: Dim = 0) -> Value:

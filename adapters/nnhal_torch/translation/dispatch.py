@@ -7,27 +7,35 @@ from functools import cache, partial
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import NO_MAPPING, Expr, Refusals, differ
 from nnhal_torch import lowerings
+from nnhal_torch.internals import (
+    TorchDispatchMode,
+    aten,
+    decomposition_table,
+    disable_current_modes,
+    is_composite,
+    prim,
+    pytree,
+    schema_of,
+)
 from nnhal_torch.lowerings import Site, quantized, strided
 from nnhal_torch.lowerings.custom import mapped_lowering
-from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot, storage_of
+from nnhal_torch.storages import storage_of
+from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot
 from nnhal_torch.translation import schemas
 from nnhal_torch.translation.fakes import Fakes
 from nnhal_torch.translation.memory import Memory, View
 
-aten = torch.ops.aten
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _Args = Sequence[Any]
 _Kwargs = Mapping[str, Any]
 # These ask about a tensor's layout, or state a fact about a size that is also asserted.
 _QUERIES = {
-    torch.ops.prim.device,
-    torch.ops.prim.layout,
+    prim.device,
+    prim.layout,
     aten.sym_size,
     aten.sym_stride,
     aten.sym_numel,
@@ -155,7 +163,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         if op.overloadpacket not in quantized.READERS:
             given = pytree.tree_map_only(Value, partial(quantized.stored, self.b), given)
         if not _accepts(lowering, len(given), tuple(named)):
-            raise UnsupportedError(f"unknown attributes in {op._schema}")
+            raise UnsupportedError(f"unknown attributes in {schema_of(op)}")
 
         def lower(*operands: Any) -> Any:
             self.b.dtypes = dtypes
@@ -214,7 +222,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
             return result
         targets = [args[place] if place < len(args) else kwargs[name] for place, name in written]
         others = {name: x for name, x in kwargs.items() if name not in dict(written).values()}
-        if "dtype" in (a.name for a in functional._schema.arguments) and others != kwargs:
+        if "dtype" in (a.name for a in schema_of(functional).arguments) and others != kwargs:
             others.setdefault("dtype", targets[0].dtype)
         results = pytree.tree_leaves(self._call(functional, args, others))
         for target, result in zip(pytree.tree_leaves(targets), results, strict=True):
@@ -225,7 +233,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
                 self._write(target, result, resizable=written[0][0] >= len(args))
         # PyTorch remembers how many elements of a tensor are not zero, until the epoch changes.
         self.fakes.mode.epoch += 1
-        if not op._schema.returns:
+        if not schema_of(op).returns:
             return None
         return targets[0] if len(targets) == 1 else tuple(targets)
 
@@ -239,15 +247,15 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
             self.memory.write(target, self.b.shaped(new, old.shape))
 
     def _decompose(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
-        if op._can_decompose():
+        if is_composite(op):
             with self:
                 return op.decompose(*args, **kwargs)
-        function = torch._decomp.decomposition_table.get(op) or getattr(op, "impl_aten", None)
+        function = decomposition_table.get(op) or getattr(op, "impl_aten", None)
         if function is None:
             return NotImplemented
         with self:
             results = function(*args, **kwargs)
-            if any(result.alias_info for result in op._schema.returns):
+            if any(result.alias_info for result in schema_of(op).returns):
                 return results
             # The operator's results are new tensors, even where its decomposition's are not.
             return pytree.tree_map_only(torch.Tensor, aten.clone.default, results)
@@ -267,7 +275,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
 @contextmanager
 def bypassed() -> Iterator[None]:
     """Lets calls reach PyTorch itself."""
-    with torch.utils._python_dispatch._disable_current_modes():
+    with disable_current_modes():
         yield
 
 

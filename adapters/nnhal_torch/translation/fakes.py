@@ -7,12 +7,15 @@ from typing import Any
 
 import sympy
 import torch
-from torch._dynamo.source import ConstantSource
-from torch._subclasses.fake_tensor import FakeTensorMode
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
 from nnhal import Builder, Value
 from nnhal.adapter import Dim, Expr, bounds
+from nnhal_torch.internals import (
+    ConstantSource,
+    FakeTensorMode,
+    symbolic_shapes,
+    unsimplified_expression,
+)
 from nnhal_torch.tensors import TORCH_DTYPES
 from nnhal_torch.translation.sizes import Sizes
 
@@ -20,7 +23,7 @@ from nnhal_torch.translation.sizes import Sizes
 class Fakes:
     def __init__(self, b: Builder) -> None:
         self._b = b
-        self.env = ShapeEnv()
+        self.env = symbolic_shapes.ShapeEnv()
         self.mode = FakeTensorMode(shape_env=self.env, allow_non_fake_inputs=True)
         self.sizes = Sizes(b)
         self._symints: dict[Expr, torch.SymInt] = {}
@@ -32,7 +35,7 @@ class Fakes:
             symbol = self.env.create_symbol(
                 example,
                 source,
-                DimDynamic.DYNAMIC,
+                symbolic_shapes.DimDynamic.DYNAMIC,
                 positive=True if example > 1 else None,
                 do_not_specialize_zero_one=example < 2,
             )
@@ -40,7 +43,7 @@ class Fakes:
 
     def equate(self, size: Any, dim: Dim) -> None:
         if isinstance(size, torch.SymInt):
-            for expr in (size.node._expr, size.node.expr):
+            for expr in (unsimplified_expression(size), size.node.expr):
                 self.sizes.dims.setdefault(expr, dim)
             if isinstance(dim, Expr):
                 self._symints.setdefault(dim, size)

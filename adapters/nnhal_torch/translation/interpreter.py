@@ -6,11 +6,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch._dispatch.python import enable_python_dispatcher
-from torch.utils import _pytree as pytree
 
 from nnhal import Error, UnsupportedError, Value
 from nnhal.adapter import Refusals
+from nnhal_torch import internals
+from nnhal_torch.internals import HigherOrderOperator, aten, enable_python_dispatcher, pytree
 from nnhal_torch.lowerings import Site
 from nnhal_torch.translation.dispatch import Dispatcher, bypassed
 from nnhal_torch.translation.sizes import enforce
@@ -80,9 +80,9 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         return fakes.empty(shape, example.dtype)
 
     def call_function(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-        if target in (torch.ops.aten._assert_scalar.default, torch._check):
+        if target in (aten._assert_scalar.default, internals.check):
             return self._assert(*args)
-        if not isinstance(target, torch._ops.HigherOrderOperator):
+        if not isinstance(target, HigherOrderOperator):
             return target(*args, **kwargs)
         if target.name() not in self._special:
             raise UnsupportedError("not implemented")
@@ -98,7 +98,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         if expr.free_symbols <= {*sizes.dims, *sizes.floats}:
             enforce(b, sizes.truth(expr), f"the model needs sizes with {sizes.spell(expr)}")
         with self._dispatcher.fakes.env.suppress_guards():
-            torch._check(condition)
+            internals.check(condition)
 
     def _inline(self, body: torch.fx.GraphModule, *inputs: Any) -> Any:
         return _Interpreter(body, self._dispatcher).run(*inputs)

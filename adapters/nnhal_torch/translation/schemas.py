@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from nnhal import UnsupportedError
+from nnhal_torch.internals import schema_of
 
 # Lowerings never see these. A result's element type is in `Site.dtype`, and the others say where
 # and how elements are stored.
@@ -20,7 +21,7 @@ def spelled_out(
 ) -> tuple[list[Any], dict[str, Any]]:
     """Every argument of a call, defaults included; by keyword only where the schema demands it."""
     positional, keywords = [], {}
-    for place, argument in enumerate(op._schema.arguments):
+    for place, argument in enumerate(schema_of(op).arguments):
         if argument.name in _IMPLIED and not with_implied:
             continue
         given = (
@@ -38,7 +39,7 @@ def written_arguments(op: Any) -> tuple[tuple[int, str], ...]:
     """The place and name of each argument that the operator changes."""
     return tuple(
         (place, argument.name)
-        for place, argument in enumerate(op._schema.arguments)
+        for place, argument in enumerate(schema_of(op).arguments)
         if argument.alias_info and argument.alias_info.is_write
     )
 
@@ -61,6 +62,6 @@ def _inputs(op: Any) -> list[str]:
     """The types of the arguments, without those that an `out=` tensor stands for."""
     return [
         str(argument.type)
-        for argument in op._schema.arguments
+        for argument in schema_of(op).arguments
         if not (argument.is_out or (argument.kwarg_only and argument.name in _IMPLIED))
     ]

@@ -1,0 +1,123 @@
+"""All that the adapter uses of PyTorch beyond its public interface.
+
+PyTorch may rename or remove any of this in a release. That is then an `UnsupportedError` which
+names what is gone. No other file of the adapter spells a private name, but for those of operators,
+which it looks up in `aten` and `prims`.
+"""
+
+import operator
+import pkgutil
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from nnhal import UnsupportedError
+
+# The oldest and the newest release that the adapter's tests have passed with.
+TESTED = ("2.13", "2.14")
+
+
+def _gone(name: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"PyTorch {torch.__version__} has no {name}, which nnhal needs. Install a release from "
+        f"{TESTED[0]} to {TESTED[1]}, or a newer nnhal."
+    )
+
+
+def _find(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError) as error:
+        raise _gone(path) from error
+
+
+def _member(owner: str, name: str) -> Callable[[Any], Any]:
+    """A function that reads the attribute `name` of an instance of `owner`."""
+    read = operator.attrgetter(name)
+
+    def member(instance: Any) -> Any:
+        try:
+            return read(instance)
+        except AttributeError as error:
+            raise _gone(f"{owner}.{name}") from error
+
+    return member
+
+
+class _Namespace:
+    """A module, or a namespace of operators."""
+
+    def __init__(self, path: str) -> None:
+        self._path, self._namespace = path, _find(path)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") and not hasattr(self._namespace, name):
+            raise AttributeError(name)
+        found = vars(self)[name] = _member(self._path, name)(self._namespace)
+        return found
+
+
+# Operators.
+aten = _Namespace("torch.ops.aten")
+prim = _Namespace("torch.ops.prim")
+prims = _Namespace("torch.ops.prims")
+_find("torch.ao.quantization.fx._decomposed")  # Importing it defines the next ones.
+quantized_decomposed = _Namespace("torch.ops.quantized_decomposed")
+HigherOrderOperator = _find("torch._ops.HigherOrderOperator")
+decomposition_table = _find("torch._decomp.decomposition_table")
+schema_of = _member("OpOverload", "_schema")
+_can_decompose = _member("OpOverload", "_can_decompose")
+check = _find("torch._check")
+set_grad_enabled = _find("torch._C._set_grad_enabled")
+
+# Dispatch, and tensors without data.
+pytree = _Namespace("torch.utils._pytree")
+node_type_of = _find("torch.utils._pytree._get_node_type")
+TorchDispatchMode = _find("torch.utils._python_dispatch.TorchDispatchMode")
+disable_current_modes = _find("torch.utils._python_dispatch._disable_current_modes")
+enable_python_dispatcher = _find("torch._dispatch.python.enable_python_dispatcher")
+FakeTensorMode = _find("torch._subclasses.fake_tensor.FakeTensorMode")
+
+# Symbolic sizes.
+symbolic_shapes = _Namespace("torch.fx.experimental.symbolic_shapes")
+ConstantSource = _find("torch._dynamo.source.ConstantSource")
+DerivedDim = _find("torch.export.dynamic_shapes._DerivedDim")
+DimHint = _find("torch.export.dynamic_shapes._DimHint")
+StaticDim = _find("torch.export.dynamic_shapes._StaticDim")
+unsimplified_expression = _member("SymInt", "node._expr")
+stored_guards = _member("ExportedProgram", "_guards_code")
+_symbolic_config = _Namespace("torch.fx.experimental._config")
+_find("torch.fx.experimental._config.backed_size_oblivious")
+
+# Memory.
+version_of = _member("Tensor", "_version")
+storage_address = _member("UntypedStorage", "_cdata")
+is_copy_on_write = _find("torch._C._is_cow_tensor")
+lazy_clone = _find("torch._lazy_clone")
+
+# Modules.
+tensor_tables = _member("Module", "_buffers"), _member("Module", "_parameters")
+# What a module keeps for PyTorch. A recurrent layer's list of its own parameters changes when
+# export swaps those.
+MODULE_BOOKKEEPING = frozenset([*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"])
+
+
+def is_composite(op: Any) -> bool:
+    """Whether PyTorch itself runs the operator as calls of others."""
+    return bool(_can_decompose(op)())
+
+
+def guarding_size_one() -> Any:
+    """A context in which a branch on a size of 1 leaves a guard, and is not taken for granted."""
+    return _symbolic_config.patch(backed_size_oblivious=True)
+
+
+def uncompiled(module: torch.nn.Module) -> torch.nn.Module:
+    """The module that `torch.compile` has wrapped, if it has."""
+    return getattr(module, "_orig_mod", module)
+
+
+def is_static_input(node: torch.fx.Node) -> bool:
+    """Whether Dynamo expects the same tensor for this input of a graph in each call."""
+    return bool(node.meta.get("tensor_dict", {}).get("_dynamo_static_input_type"))

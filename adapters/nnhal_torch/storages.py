@@ -1,0 +1,22 @@
+"""Which tensors share memory."""
+
+from collections.abc import Hashable
+
+import torch
+
+from nnhal_torch.internals import storage_address
+from nnhal_torch.tensors import is_dense
+
+
+def storage_of(tensor: torch.Tensor) -> int:
+    """A number that the tensors which share memory have in common."""
+    if tensor.layout != torch.strided:
+        return id(tensor)
+    return int(storage_address(tensor.untyped_storage()))
+
+
+def identity(tensor: torch.Tensor) -> Hashable:
+    """Equal for tensors that are the same elements of the same memory, as tied weights are."""
+    if not is_dense(tensor):
+        return id(tensor)
+    return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
