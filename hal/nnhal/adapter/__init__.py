@@ -1,5 +1,6 @@
 """For the authors of adapters: the hooks to implement, and what lowerings have in common."""
 
+from nnhal.adapter.arguments import ConstantArgument
 from nnhal.adapter.contraction import einsum
 from nnhal.adapter.custom import (
     NO_MAPPING,
@@ -13,6 +14,8 @@ from nnhal.adapter.hooks import Adapter, Request
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
 from nnhal.adapter.slicing import strided_slice
+from nnhal.adapter.snapshot import Snapshot
+from nnhal.adapter.verification import Disturbance, difference, is_cheap, keeping_random_state
 from nnhal.adapter.widening import rounding_once
 from nnhal.graph import limits
 from nnhal.graph.dims import (
@@ -37,24 +40,30 @@ __all__ = [
     "Adapter",
     "Array",
     "Caller",
+    "ConstantArgument",
     "CustomLowering",
     "DType",
     "Dim",
+    "Disturbance",
     "Expr",
     "Operand",
     "Refusals",
     "Request",
     "Shape",
     "Slot",
+    "Snapshot",
     "bounds",
     "broadcast_shapes",
     "ceil_mode_padding",
     "custom_definitions",
     "custom_lowering",
     "differ",
+    "difference",
     "einsum",
     "floor_divide",
     "if_negative",
+    "is_cheap",
+    "keeping_random_state",
     "limits",
     "maximum",
     "minimum",
