@@ -36,7 +36,7 @@ def multi_head_attention(
     y = functional.scaled_dot_product_attention(q, k, v, mask).transpose(1, 2).flatten(2)
     weights = None
     if need_weights:
-        scores = q @ k.transpose(2, 3) / math.sqrt(width // heads)
+        scores = q / math.sqrt(width // heads) @ k.transpose(2, 3)
         weights = (scores if mask is None else torch.where(mask, scores, -math.inf)).softmax(-1)
         weights = weights.mean(1) if average_weights else weights
     return functional.linear(y, out_weight, out_bias), weights

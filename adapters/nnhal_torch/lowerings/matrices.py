@@ -33,6 +33,7 @@ def linear(b: Site, x: Value, weight: Value, bias: Value | None) -> Value:
 @lowers(aten.addmm, aten.baddbmm, aten.addmv)
 def addmm(b: Site, bias: Value, x: Value, y: Value, beta: Operand, alpha: Operand) -> Value:
     if beta == alpha == 1 and y.rank == 2:
+        bias = b.expanded(bias, y.shape[1:]) if bias.rank == 1 else bias
         return linear(b, x, b.move_axis(y, 0, 1), bias)
     result = b.typed(scaled(b, matmul(b, x, y), alpha))
     # A factor of 0 hides the NaNs of what it scales.

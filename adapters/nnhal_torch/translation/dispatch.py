@@ -21,7 +21,7 @@ from nnhal_torch.internals import (
     pytree,
     schema_of,
 )
-from nnhal_torch.lowerings import Site, quantized, strided
+from nnhal_torch.lowerings import Site, float16, quantized, strided
 from nnhal_torch.lowerings.custom import mapped_lowering
 from nnhal_torch.storages import storage_of
 from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot
@@ -119,7 +119,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         if self._active.count(op) < _MOST_REENTRIES:
             self._active.append(op)
             try:
-                for way in (self._rewrite, self._lower, self._mutate, self._decompose):
+                for way in (self._widen, self._rewrite, self._lower, self._mutate, self._decompose):
                     if (result := way(op, args, kwargs)) is not NotImplemented:
                         return result
             finally:
@@ -137,6 +137,14 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         """The call's results, without data. What PyTorch assumes to choose strides is dropped."""
         with self.fakes.mode, self.fakes.env.suppress_guards():
             return op(*args, **kwargs)
+
+    def _widen(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        if schemas.written_arguments(op) or not float16.widens(op, args, kwargs):
+            return NotImplemented
+        narrow = self._trace(op, args, kwargs)
+        with self:
+            args, kwargs = float16.widened((args, kwargs))
+            return pytree.tree_map(lambda x, like: x.to(like.dtype), op(*args, **kwargs), narrow)
 
     def _rewrite(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
         if op in self._special:
