@@ -53,6 +53,15 @@ test-floors: ## test with the oldest release of each library that pyproject.toml
 		--config-settings build-dir=$(FLOORS)-cmake
 	$(FLOORS)/bin/python -m pytest $(or $(ARGS),$(FLOOR_TESTS))
 
+# The newest PyTorch is a build for CUDA, of several GB.
+NEWEST ?= build/newest
+.PHONY: test-newest
+test-newest: ## test the PyTorch adapter with the newest PyTorch, in a venv of its own
+	test -x $(NEWEST)/bin/python || $(PYTHON) -m venv $(NEWEST)
+	$(NEWEST)/bin/python -m pip install --quiet --no-compile --upgrade \
+		'.[conformance]' torch transformers expecttest hypothesis
+	$(NEWEST)/bin/python -m pytest tests/torch_adapter $(ARGS)
+
 test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; needs libsimde-dev
 	cmake -S . -B build/avx512 -DNNHAL_EMULATE_AVX512=ON
 	cmake --build build/avx512 --target nnhal_cpu --parallel 4

@@ -2,10 +2,9 @@
 
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
-from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
+from torch.export.graph_signature import ConstantArgument, OutputKind
 
 from nnhal import Model, UnsupportedError, Value
 from nnhal.adapter import Refusals, Shape
@@ -21,7 +20,10 @@ from nnhal_torch.translation.interpreter import ROOT, WAY_OUT, run, translation
 from nnhal_torch.translation.sizes import enforce, some
 
 
-def assemble(arguments: Arguments, shapes: Sequence[Shape], paths: Sequence[Path]) -> Model:
+def assemble(
+    arguments: Arguments, shapes: Sequence[Shape], paths: Sequence[Path]
+) -> tuple[Model, list[torch.Tensor]]:
+    """The model, and the tensors of the module that have become its state."""
     results = paths[0].trace.results
     for end in trees.ends(results):
         if isinstance(end, trees.Constant) and not isinstance(end.value, int | float | str | None):
@@ -34,7 +36,8 @@ def assemble(arguments: Arguments, shapes: Sequence[Shape], paths: Sequence[Path
     assembly = _Assembly(arguments, shapes, paths, constants, {})
     if assembly.written:
         assembly = _Assembly(arguments, shapes, paths, constants, assembly.written)
-    return assembly.b.build(trees.slots(results), ModuleCaller(arguments, results))
+    model = assembly.b.build(trees.slots(results), ModuleCaller(arguments, results))
+    return model, list(assembly.written.values())
 
 
 class _Assembly:
@@ -100,7 +103,7 @@ class _Assembly:
                 else:
                     held.setdefault(key, dispatcher.weight(weight, partial(self._constant, weight)))
             weights = {path: held[identity(weight)] for path, weight in trace.weights.items()}
-            results = run(dispatcher, trace.program.graph_module, _arguments(trace, given, weights))
+            results = run(dispatcher, trace.program.graph_module, trace.arguments(given, weights))
             specs = trace.program.graph_signature.output_specs
             wanted = [
                 (spec, dispatcher.value(result))
@@ -139,16 +142,3 @@ class _Assembly:
                 self._refusals.add("a change in place", name, reason)
             if identity(weight) not in map(identity, self.written.values()):
                 self.written[name] = weight
-
-
-def _arguments(
-    trace: Trace, given: Sequence[torch.Tensor], weights: dict[str, torch.Tensor]
-) -> list[Any]:
-    tensors = iter(given)
-
-    def argument(spec: Any) -> Any:
-        if spec.kind != InputKind.USER_INPUT:
-            return weights[spec.target]
-        return spec.arg.value if isinstance(spec.arg, ConstantArgument) else next(tensors)
-
-    return [argument(spec) for _, spec in trace.placeholders]

@@ -14,9 +14,10 @@ from nnhal_torch import archive
 from nnhal_torch.assembly import assemble
 from nnhal_torch.capture import programs, trees
 from nnhal_torch.capture.attributes import Contents
-from nnhal_torch.capture.calling import Arguments
+from nnhal_torch.capture.calling import Arguments, refuse_autocast
 from nnhal_torch.capture.coverage import Path, cover
 from nnhal_torch.capture.declarations import declare
+from nnhal_torch.capture.verification import verify
 from nnhal_torch.internals import uncompiled
 from nnhal_torch.tensors import is_dense, numpy_dtype
 
@@ -26,6 +27,7 @@ _exporting = threading.RLock()
 
 def convert(request: Request) -> Model:
     request.forbid("a PyTorch model", "signature", "inputs", "outputs")
+    refuse_autocast()
     source = request.source
     if isinstance(source, torch.nn.Module):
         with _exporting:
@@ -33,7 +35,7 @@ def convert(request: Request) -> Model:
     request.forbid("an exported program, whose sizes are settled", "dynamic_shapes")
     program = archive.load(source) if isinstance(source, FilePath | bytes) else source
     arguments, shapes, trace = programs.read(program)
-    return assemble(arguments, shapes, [Path(trace)])
+    return assemble(arguments, shapes, [Path(trace)])[0]
 
 
 def _from_module(module: torch.nn.Module, request: Request) -> Model:
@@ -51,7 +53,11 @@ def _from_module(module: torch.nn.Module, request: Request) -> Model:
     dynamic_shapes = request.dynamic_shapes
     if isinstance(dynamic_shapes, torch.export.ShapesCollection | torch.export.AdditionalInputs):
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, request.args, dict(request.kwargs))
-    return assemble(arguments, *cover(module, arguments, declare(arguments, dynamic_shapes)))
+    declared = declare(arguments, dynamic_shapes)
+    shapes, paths = cover(module, arguments, declared)
+    model, states = assemble(arguments, shapes, paths)
+    verify(model, module, arguments, declared, shapes, paths, states)
+    return model
 
 
 def _example(name: str, example: Any) -> torch.Tensor:

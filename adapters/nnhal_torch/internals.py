@@ -9,6 +9,7 @@ import operator
 import pkgutil
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import torch
 
@@ -91,13 +92,21 @@ _symbolic_config = _Namespace("torch.fx.experimental._config")
 _find("torch.fx.experimental._config.backed_size_oblivious")
 
 # Memory.
-version_of = _member("Tensor", "_version")
 storage_address = _member("UntypedStorage", "_cdata")
 is_copy_on_write = _find("torch._C._is_cow_tensor")
 lazy_clone = _find("torch._lazy_clone")
+_tensor_use_count = _find("torch.Tensor._use_count")
+_storage_use_count = _find("torch._C._storage_Use_Count")
 
 # Modules.
 tensor_tables = _member("Module", "_buffers"), _member("Module", "_parameters")
+_hook_tables = _member("Module", "_forward_pre_hooks"), _member("Module", "_forward_hooks")
+GLOBAL_HOOK_TABLES = (
+    _find("torch.nn.modules.module._global_forward_pre_hooks"),
+    _find("torch.nn.modules.module._global_forward_hooks"),
+)
+_DETECT_CAUSAL_MASK = "torch.nn.modules.transformer._detect_is_causal_mask"
+_find(_DETECT_CAUSAL_MASK)
 # What a module keeps for PyTorch. A recurrent layer's list of its own parameters changes when
 # export swaps those.
 MODULE_BOOKKEEPING = frozenset([*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"])
@@ -111,6 +120,25 @@ def is_composite(op: Any) -> bool:
 def guarding_size_one() -> Any:
     """A context in which a branch on a size of 1 leaves a guard, and is not taken for granted."""
     return _symbolic_config.patch(backed_size_oblivious=True)
+
+
+def is_sole_user(tensor: torch.Tensor) -> bool:
+    """Whether no view, DLPack capsule or other holder in C++ keeps the tensor or its memory."""
+    storage = tensor.untyped_storage()
+    # The two that remain are the tensor itself and `storage`.
+    return bool(
+        _tensor_use_count(tensor) == 1 and _storage_use_count(storage_address(storage)) == 2
+    )
+
+
+def hook_tables(module: torch.nn.Module) -> list[dict[int, Any]]:
+    """The hooks that run around `forward`, of a module and of all that are in it."""
+    return [read(child) for child in module.modules() for read in _hook_tables]
+
+
+def without_causal_mask_detection() -> Any:
+    """A context in which the transformer stacks apply a mask without first reading it."""
+    return mock.patch(_DETECT_CAUSAL_MASK, lambda mask, hint=None, size=None: hint is True)
 
 
 def uncompiled(module: torch.nn.Module) -> torch.nn.Module:

@@ -17,6 +17,7 @@ TORCH_DTYPES = {dtype: original for original, dtype in NUMPY_DTYPES.items()}
 def numpy_dtype(dtype: torch.dtype) -> DType:
     if dtype not in NUMPY_DTYPES:
         way_out = "; call .float() on the module and its inputs" * dtype.is_floating_point
+        way_out += ", and leave torch.autocast out" * (dtype == torch.bfloat16)
         raise UnsupportedError(f"tensors of type {dtype} are not supported{way_out}")
     return NUMPY_DTYPES[dtype]
 

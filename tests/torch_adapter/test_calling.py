@@ -1,7 +1,9 @@
+import copy
 import subprocess
 import sys
 from collections import namedtuple
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -174,3 +176,67 @@ def test_what_cannot_be_exported_gets_a_typed_error(module, args, error, words):
 @torch.inference_mode()
 def test_a_module_made_in_inference_mode_converts():
     check(nn.Linear(3, 2), torch.randn(4, 3))
+
+
+@pytest.mark.parametrize(("first", "second"), [(0.0, -0.0), (1, True), (1, 1.0), ({0.0}, {-0.0})])
+def test_constants_that_are_only_equal_are_told_apart(first, second):
+    x = torch.ones(2)
+    model = compiled(lambda x, number: x * (min(number) if number == {0} else number), x, first)
+    with pytest.raises(nnhal.InvalidArgumentError, match="became the constant"):
+        model(x, second)
+
+
+def test_a_constant_may_be_nan():
+    x = torch.ones(2)
+    assert compiled(torch.mul, x, float("nan"))(x, float("nan")).isnan().all()
+
+
+def test_an_object_that_has_changed_is_another_constant():
+    x, settings = torch.ones(2), SimpleNamespace(gain=2, table=np.ones(2))
+    model = compiled(lambda x, given: x * given.gain * float(given.table[0]), x, settings)
+    assert_same(model(x, settings), x * 2)
+    for change in ({"gain": 3}, {"gain": 2, "table": np.zeros(2)}):
+        vars(settings).update(change)
+        with pytest.raises(nnhal.InvalidArgumentError, match="became the constant"):
+            model(x, settings)
+
+
+@pytest.mark.parametrize("form", ["module", "program"])
+def test_no_later_write_reaches_a_model(form):
+    class Holder(nn.Linear):
+        def forward(self, x):
+            self.total += 1
+            return super().forward(x) + self.total + self.plain + outer + torch.from_numpy(table)
+
+    module, x, outer, table = Holder(2, 2), torch.ones(2), torch.ones(2), np.ones(2, "float32")
+    module.total, module.plain = nn.Buffer(torch.ones(2)), torch.ones(2)
+    module.weight.data = torch.from_numpy(np.ones((2, 2), "float32"))
+    expected = copy.deepcopy(module)(x)
+    converted = (
+        nnhal.convert(module, (x,))
+        if form == "module"
+        else nnhal.convert(torch.export.export(module, (x,)))
+    )
+    for tensor in (*module.parameters(), module.total, module.plain, outer):
+        tensor.detach().numpy()[:] = 100
+    table[:] = 100
+    assert_same(nnhal.compile(converted, options=REFERENCE)(x), expected)
+
+
+def test_zeros_keep_their_signs():
+    def function(x):
+        zeros = (0.0, -0.0)
+        return [
+            *(nn.functional.pad(x, (1, 1), value=zero) for zero in zeros),
+            *(torch.full_like(x, zero) for zero in zeros),
+            *(x.masked_fill(x > 0, zero) for zero in zeros),
+            *(x * zero for zero in zeros),
+            *(x * -0.0 + zero for zero in zeros),
+            *(x * torch.tensor(zero) for zero in zeros),
+            *(torch.copysign(x, zero) for zero in zeros),
+            torch.arange(0, -2, -1.0),
+        ]
+
+    x = torch.tensor([1.0, -2.0])
+    for ours, theirs in zip(compiled(function, x)(x), function(x), strict=True):
+        assert ours.numpy().tobytes() == theirs.numpy().tobytes()

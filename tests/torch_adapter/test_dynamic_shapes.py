@@ -130,3 +130,50 @@ def test_unnamed_sizes_keep_their_relation_when_the_example_is_small():
 
     calls = [(torch.randn(n), torch.randn(n + 1)) for n in (1, 0, 6)]
     check(function, *calls[0], dynamic=([Dim.AUTO], [Dim.AUTO]), also=calls[1:])
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [nn.BatchNorm1d(3), nn.InstanceNorm1d(3), nn.GroupNorm(1, 3), nn.MaxPool1d(2), nn.PReLU(3)],
+)
+def test_a_slice_may_be_longer_than_its_axis(layer):
+    class Head(nn.Sequential):
+        def forward(self, x):
+            return super().forward(x[..., :5])
+
+    also = inputs((2, 2, 5), (2, 2, 4), (2, 2, 11))
+    module, dynamic = Head(nn.Conv1d(2, 3, 3), layer), ({2: Dim("n", min=4)},)
+    check(module, torch.randn(2, 2, 8), dynamic=dynamic, also=also)
+
+
+def test_a_slice_that_is_reshaped_may_take_all_of_its_axis():
+    also = inputs((2, 5), (2, 3), (2, 11))
+    check(lambda x: x[:, :5].flatten(), torch.randn(2, 8), dynamic=({1: Dim("n")},), also=also)
+
+
+N = Dim("n")
+
+
+@pytest.mark.parametrize(
+    "dynamic", [({0: N},), (({0: N},),), ([[N]],), ([N],), {"inputs": ({0: N},)}], ids=str
+)
+def test_one_starred_argument_may_be_described_alone_or_in_its_tuple(dynamic):
+    check(torch.exp, torch.randn(3), dynamic=dynamic, also=inputs(5))
+
+
+@pytest.mark.parametrize("dynamic", [({0: N},), ({"x": {0: N}},), {"x": {0: N}}], ids=str)
+def test_one_keyword_argument_may_be_described_alone_or_in_its_dict(dynamic):
+    class Keywords(nn.Module):
+        def forward(self, **given):
+            return given["x"].exp()
+
+    model = nnhal.convert(Keywords(), (), {"x": torch.randn(3)}, dynamic_shapes=dynamic)
+    assert model.inputs[0].shape == ("n",)
+
+
+def test_results_that_are_only_equal_are_not_taken_for_the_same():
+    model = check(
+        lambda x: (x * 2, True if x.shape[0] == 1 else 1), torch.randn(3), dynamic=({0: N},)
+    )
+    with pytest.raises(nnhal.InvalidArgumentError, match="needs sizes"):
+        model(torch.randn(1))

@@ -1,11 +1,12 @@
 import copy
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
 
 import nnhal
-from nnhal_torch.dynamo import graphs
+from nnhal_torch.dynamo import graphs, watching
 from tests.torch_adapter.checking import assert_same
 
 
@@ -49,8 +50,7 @@ def test_weights_are_constants_and_converted_once(conversions):
     assert (converted.ops[0].type, converted.ops[0].source) == ("Linear", "body.0")
 
 
-def through_numpy(net):
-    view = net.body[0].bias.detach().numpy()
+def through(view):
     return lambda: view.__setitem__(0, view[0] + 1)
 
 
@@ -64,7 +64,10 @@ def through_numpy(net):
         lambda net: lambda: setattr(net.body[0], "bias", nn.Parameter(torch.randn(4))),
         lambda net: lambda: net.body[1].running_mean[0].add_(1),
         lambda net: lambda: net.load_state_dict(Net().state_dict()),
-        through_numpy,
+        lambda net: through(net.body[0].bias.detach().numpy()),
+        lambda net: through(np.from_dlpack(net.body[0].bias.detach())),
+        lambda net: through(np.from_dlpack(net.body[1].running_mean)),
+        lambda net: through(torch.from_dlpack(net.body[0].weight.detach()[1])),
     ],
 )
 @torch.no_grad()
@@ -164,3 +167,29 @@ def test_layers_with_fused_forms_match(conversions):
     padding = ahead[1:]
     assert_same(fast(function, fullgraph=True)(x), function(x))
     assert len(conversions) == 1
+
+
+@torch.no_grad()
+def test_autocast_around_the_call_is_followed_or_refused():
+    net, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2)), torch.randn(3, 4)
+    model = fast(net)
+    for half in (False, True, False):
+        with torch.autocast("cpu", torch.float16, enabled=half):
+            assert_same(model(x), net(x), 2e-3 if half else 1e-5)
+    with torch.autocast("cpu"), pytest.raises(nnhal.UnsupportedError, match="autocast"):
+        model(x)
+
+
+@torch.no_grad()
+def test_a_weight_that_nothing_else_holds_is_not_read_again(monkeypatch):
+    net, x, reads, digest = Net(), torch.randn(3, 4), [], watching._digest
+    monkeypatch.setattr(watching, "_digest", lambda x: reads.append(x.shape) or digest(x))
+    model, view = fast(net), np.from_dlpack(net.body[0].weight.detach())
+    model(x)
+    reads.clear()
+    model(x)
+    assert reads == [view.shape]
+    del view
+    model(x)
+    model(x)
+    assert len(reads) == 2

@@ -1,6 +1,5 @@
 """Notices what `forward` assigns to, which an exported graph leaves out."""
 
-import copy
 from collections import Counter, deque
 from collections.abc import Hashable, Iterator
 from types import ModuleType
@@ -9,7 +8,7 @@ from typing import Any
 import torch
 
 from nnhal import UnsupportedError
-from nnhal_torch.internals import MODULE_BOOKKEEPING, tensor_tables, version_of
+from nnhal_torch.internals import MODULE_BOOKKEEPING, tensor_tables
 from nnhal_torch.storages import identity
 
 _SCALARS = (torch.SymInt, torch.SymFloat, int, float, str)
@@ -21,7 +20,7 @@ class Contents:
 
     def __init__(self, roots: dict[str, Any]) -> None:
         self.items: dict[str, Any] = {}
-        self.containers: dict[int, Any] = {}
+        self._seen: set[int] = set()
         for path, root in roots.items():
             self._visit(path, root, _DEEPEST, scalars=True)
 
@@ -29,18 +28,17 @@ class Contents:
         if isinstance(item, torch.Tensor) or (scalars and isinstance(item, _SCALARS)):
             self.items[path] = item
         elif depth and isinstance(item, dict | list | tuple | deque):
-            if not isinstance(item, tuple):
-                self.containers[id(item)] = item
+            self._seen.add(id(item))
             for key, child in item.items() if isinstance(item, dict) else enumerate(item):
                 self._visit(f"{path}[{key!r}]", child, depth - 1, scalars)
-        elif depth and _is_record(item) and id(vars(item)) not in self.containers:
+        elif depth and _is_record(item) and id(vars(item)) not in self._seen:
             # An object's numbers are settings, such as a configuration that fills in its defaults.
             self._visit(path, vars(item), depth, scalars=False)
 
     def changed_in(self, later: "Contents") -> list[str]:
         def differs(old: Any, new: Any) -> bool:
             plain = isinstance(old, int | float | str) and type(old) is type(new)
-            return old is not new and not (plain and old == new)
+            return old is not new and not (plain and repr(old) == repr(new))
 
         paths = self.items | later.items
         return [path for path in paths if differs(self.items.get(path), later.items.get(path))]
@@ -56,15 +54,6 @@ class Attributes:
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
         self._before = self._contents()
-        holders: list[Any] = [*self._before.containers.values(), *map(vars, module.modules())]
-        self._copies = [
-            (holder, copy.copy(holder)) for holder in holders if type(holder) in (dict, list, deque)
-        ]
-        self._tensors = [
-            (x, x.detach().clone(), version_of(x))
-            for x in self._before.items.values()
-            if isinstance(x, torch.Tensor) and not x.is_inference()
-        ]
         self._assigned: list[str] = []
 
     def _contents(self) -> Contents:
@@ -80,20 +69,6 @@ class Attributes:
     def observe(self) -> None:
         """Call this right after `forward`, before export puts some of the attributes back."""
         self._assigned = self._before.changed_in(self._contents())
-
-    def restore(self) -> None:
-        """Undoes what export leaves behind: tensors without data, and writes to plain tensors."""
-        for holder, content in self._copies:
-            if isinstance(holder, dict):
-                holder.update(content)
-                for key in holder.keys() - content.keys():
-                    del holder[key]
-            elif list(map(id, holder)) != list(map(id, content)):
-                holder.clear()
-                holder.extend(content)
-        for tensor, content, version in self._tensors:
-            if version_of(tensor) != version:
-                tensor.detach().copy_(content)
 
     def check(self, read: set[Hashable]) -> None:
         """Refuses assignments, unless they replace a tensor that is not among those `read`."""

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from inspect import Parameter, Signature
 from typing import Any
 
-from nnhal import InvalidArgumentError
+import torch
+
+from nnhal import InvalidArgumentError, UnsupportedError
 from nnhal_torch.capture import trees
 from nnhal_torch.capture.trees import Branch, Constant, Leaf, Tree
 
@@ -63,7 +65,7 @@ class Arguments:
         for name, parameter in self._signature.parameters.items():
             if name in expected and parameter.default is not Parameter.empty:
                 given.setdefault(name, parameter.default)
-            elif name in given and _same(given[name], parameter.default):
+            elif name in given and Constant(parameter.default).matches(given[name]):
                 del given[name]
         tensors: list[Any] = []
         _collect(self.tree, given, "", tensors)
@@ -72,12 +74,24 @@ class Arguments:
 
 class ModuleCaller:
     def __init__(self, arguments: Arguments, results: Tree) -> None:
-        self.flatten = arguments.tensors_of
-        self._results = results
+        self._arguments, self._results = arguments, results
+
+    def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
+        refuse_autocast()
+        return self._arguments.tensors_of(args, kwargs)
 
     def unflatten(self, outputs: Sequence[Any]) -> Any:
         return trees.fill(
             self._results, lambda x: outputs[x.index].item() if x.number else outputs[x.index]
+        )
+
+
+def refuse_autocast() -> None:
+    if torch.is_autocast_enabled("cpu"):
+        raise UnsupportedError(
+            "torch.autocast is on, but a converted model's element types are fixed. Convert and "
+            'call it outside that block, with precision="relaxed" for 16-bit floats, or move the '
+            "block into forward."
         )
 
 
@@ -87,10 +101,11 @@ def _collect(tree: Tree, item: Any, where: str, tensors: list[Any]) -> None:
             raise InvalidArgumentError(f"the input '{where}' is missing")
         tensors.append(item)
     elif isinstance(tree, Constant):
-        if not _same(item, tree.value):
+        if not tree.matches(item):
             raise InvalidArgumentError(
                 f"'{where}' became the constant {tree.value!r} when the model was converted, but "
-                f"is {item!r:.60}. Convert again for this value, or make it a tensor."
+                f"is {'now another' if item is tree.value else f'{item!r:.60}'}. Convert again "
+                "for this value, or make it a tensor."
             )
     else:
         children = (trees.split(item) or [None])[0]
@@ -104,8 +119,3 @@ def _collect(tree: Tree, item: Any, where: str, tensors: list[Any]) -> None:
             raise InvalidArgumentError(f"{subject} {list(tree.children)}, but got {list(children)}")
         for key, child in tree.children.items():
             _collect(child, children[key], f"{where}[{key!r}]" if where else key, tensors)
-
-
-def _same(a: Any, b: Any) -> bool:
-    """Equal, and of one type: 2 and 2.0 lead to different element types."""
-    return a is b or (type(a) is type(b) and (bool(a == b) or (a != a and b != b)))

@@ -43,6 +43,7 @@ def cover(
         return any(trace.covers(_at(shapes, sizes)) for trace in traces)
 
     pending = [declared.example, *_neighbours(sizes, symbols, declared.unnamed)]
+    pending += _whole_slices(general, shapes, sizes)
     failed: list[set[tuple[str, int]]] = []
     while pending and len(traces) + len(failed) < _MOST_TRACES:
         sizes = min(pending, key=lambda x: x != declared.example and 0 in x.values())
@@ -168,9 +169,7 @@ def _upper_bounds(trace: Trace) -> dict[sympy.Symbol, int]:
     for guard in trace.guards:
         # Slicing a table of positions to the input's length leaves `min(table, length) == length`.
         if isinstance(guard, sympy.Eq):
-            for least, symbol in (guard.args, guard.args[::-1]):
-                if type(least).__name__ == "Min" and least.args[1:] == (symbol,):
-                    limits[symbol] = int(least.args[0]) if least.args[0].is_Integer else None
+            limits |= {s: n for s in guard.free_symbols if (n := _slice_length(guard, s))}
     return {symbol: limit for symbol, limit in limits.items() if limit is not None}
 
 
@@ -187,6 +186,27 @@ def _neighbours(
             yield sizes | dict.fromkeys(equal if name in equal else [name], 0)
 
 
+def _whole_slices(
+    trace: Trace, shapes: Sequence[Shape], sizes: dict[str, int]
+) -> Iterator[dict[str, int]]:
+    """`sizes` with one of them so small that a slice such as `[:5]` takes all of its axis.
+
+    PyTorch asks about that to learn whether the slice is contiguous.
+    """
+    for expr, dim in dict(trace.axes(shapes)).items():
+        if isinstance(dim, Symbol):
+            lengths = (_slice_length(x, expr) for x in trace.guards if isinstance(x, sympy.Ne))
+            yield from (sizes | {dim.name: n} for n in lengths if n and n >= (dim.min or 0))
+
+
+def _slice_length(guard: sympy.Basic, symbol: sympy.Basic) -> int | None:
+    """`n`, if the guard compares `symbol` with `min(n, symbol)`."""
+    for least, other in (guard.args, guard.args[::-1]):
+        if other == symbol and type(least).__name__ == "Min" and least.args[1:] == (symbol,):
+            return int(least.args[0]) if least.args[0].is_Integer else None
+    return None
+
+
 def _is_empty(trace: Trace) -> bool:
     """Whether no result has any element, which is not worth a condition in the model."""
     results = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
@@ -200,7 +220,8 @@ def _joinable(general: Trace, other: Trace) -> bool:
         results = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
         return [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else type(x) for x in results]
 
-    same_structure = trees.slots(general.results) == trees.slots(other.results)
+    # As text, since a constant 1 is neither 1.0 nor True.
+    same_structure = repr(trees.slots(general.results)) == repr(trees.slots(other.results))
     return bool(same_structure and kinds(general) == kinds(other))
 
 

@@ -60,7 +60,14 @@ def _by_argument(arguments: Arguments, spec: Any) -> Any:
         groups = list(
             dict.fromkeys(n if n in parameters else star if n in starred else stars for n in names)
         )
-        nested = len(spec) == len(groups) != len(names)
+        nested = len(spec) == len(groups)
+        if nested and len(spec) == len(names):
+            # With one argument in each group, only the entries tell which form is meant.
+            entries = zip(groups, names, spec, strict=True)
+            nested = any(
+                group != name and _wraps(entry, name, arguments, group == star)
+                for group, name, entry in entries
+            )
         if len(spec) != len(names) and not nested:
             raise InvalidArgumentError(f"dynamic_shapes needs an entry for each of {names}")
         spec = dict(zip(groups if nested else names, spec, strict=True))
@@ -70,6 +77,27 @@ def _by_argument(arguments: Arguments, spec: Any) -> Any:
     if stars in spec and stars not in names:
         spec.update(spec.pop(stars) or {})
     return spec
+
+
+def _wraps(entry: Any, name: str, arguments: Arguments, positional: bool) -> bool:
+    """Whether `entry` is for `*args` or `**kwargs` as a whole, not for `name`, their only item."""
+    if not positional:
+        return isinstance(entry, Mapping) and list(entry) == [name]
+    return (
+        isinstance(entry, tuple | list)
+        and len(entry) == 1
+        and _fits(arguments.tree.children[name], entry[0], arguments)
+    )
+
+
+def _fits(tree: Tree, spec: Any, arguments: Arguments) -> bool:
+    specs: dict[int, Any] = {}
+    try:
+        _assign(tree, spec, "", specs)
+        wishes = [_by_axis(x, "", arguments.examples[i].ndim) for i, x in specs.items()]
+    except InvalidArgumentError:
+        return False
+    return not any(isinstance(x, Mapping | Sequence) for axes in wishes for x in axes.values())
 
 
 def _assign(tree: Tree, spec: Any, where: str, specs: dict[int, Any]) -> None:

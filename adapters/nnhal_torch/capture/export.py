@@ -13,7 +13,9 @@ from nnhal_torch.capture import trees
 from nnhal_torch.capture.attributes import Attributes, Buffers, Contents
 from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.substitutes import Substitutes
+from nnhal_torch.capture.surroundings import Surroundings
 from nnhal_torch.capture.trace import Trace, expression, guards_of
+from nnhal_torch.capture.transformers import traceable_transformers
 from nnhal_torch.internals import guarding_size_one, symbolic_shapes
 from nnhal_torch.storages import identity
 from nnhal_torch.translation.interpreter import ROOT
@@ -56,6 +58,8 @@ def export(
     auto = [{i: torch.export.Dim.AUTO for i, on in enumerate(axes) if on} for axes in dynamic]
     try:
         with (
+            Surroundings(module),
+            traceable_transformers(),
             warnings.catch_warnings(),
             torch.inference_mode(any(x.is_inference() for x in module.parameters())),
             torch.no_grad(),
@@ -69,8 +73,6 @@ def export(
         raise
     except Exception as error:
         raise ExportError(_explanation(error)) from error
-    finally:
-        attributes.restore()
     trace = Trace(program, results[-1], ())
     # SymPy knows the symbols as positive, so comparing one with 0 leaves no guard of its own.
     symbols = {s: None for x in trace.inputs for n in x.shape for s in expression(n).free_symbols}
@@ -88,7 +90,8 @@ def blame(error: ExportError, module: torch.nn.Module, arguments: Arguments) -> 
         return UnsupportedError(str(error))
     args, kwargs = arguments.call_with([x.detach().clone() for x in arguments.examples])
     try:
-        with torch.no_grad():
+        # The twin's hooks are the module's own.
+        with Surroundings(twin), torch.random.fork_rng(devices=[]), torch.no_grad():
             twin(*args, **kwargs)
     except Exception as own:
         return InvalidArgumentError(f"the module itself fails on the example inputs: {own!r}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import sympy
 import torch
-from torch.export.graph_signature import ConstantArgument, InputKind
+from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 
 from nnhal import Builder, UnsupportedError, Value
 from nnhal.adapter import Shape
@@ -53,6 +53,22 @@ class Trace:
                     raise UnsupportedError(f"the program's input {spec.arg.name} is not a tensor")
                 found[spec.target] = stored[spec.target]
         return found
+
+    def arguments(self, inputs: Sequence[Any], weights: Mapping[str, Any]) -> list[Any]:
+        """What to call the graph with, given a stand-in for each of `inputs` and `weights`."""
+        given = iter(inputs)
+
+        def argument(spec: Any) -> Any:
+            if spec.kind != InputKind.USER_INPUT:
+                return weights[spec.target]
+            return spec.arg.value if isinstance(spec.arg, ConstantArgument) else next(given)
+
+        return [argument(spec) for _, spec in self.placeholders]
+
+    def user_results(self, results: Sequence[Any]) -> list[Any]:
+        """Those of the graph's results that the module returns."""
+        pairs = zip(self.program.graph_signature.output_specs, results, strict=True)
+        return [result for spec, result in pairs if spec.kind == OutputKind.USER_OUTPUT]
 
     def axes(self, shapes: Sequence[Sequence[Any]]) -> Iterator[tuple[sympy.Expr, Any]]:
         """Each size of each input, paired with its counterpart in `shapes`."""

@@ -11,10 +11,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from nnhal.adapter import Slot
+from nnhal.adapter import ConstantArgument, Slot
 from nnhal_torch.internals import node_type_of, pytree
 
 Path: TypeAlias = tuple[Any, ...]
+Constant: TypeAlias = ConstantArgument
 _NUMBERS = (torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
@@ -25,11 +26,6 @@ class Leaf:
     index: int
     path: Path
     number: bool
-
-
-@dataclass(frozen=True)
-class Constant:
-    value: Any
 
 
 @dataclass(frozen=True)

@@ -63,7 +63,12 @@ def arange(b: Site, *limits: Operand, step: Operand = 1) -> Value:
         exact = np.dtype(np.int64)
     values = b.typed(b.iota(count=count), exact)
     values = values if step == 1 else b.mul(values, b.typed(step, exact))
-    return values if start == 0 else b.add(values, b.typed(start, exact))
+    # Adding 0 turns the -0.0 of a negative step into 0.0.
+    return (
+        values
+        if start == 0 and (step == 1 or exact.kind != "f")
+        else b.add(values, b.typed(start, exact))
+    )
 
 
 @lowers(prims.iota)

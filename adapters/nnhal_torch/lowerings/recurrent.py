@@ -28,7 +28,23 @@ def _shapes(kind: str, x: Any, states: Any, *attributes: Any) -> list[Any]:
     return [x.new_empty(*x.shape[:2], width), *(state.new_empty(state.shape) for state in states)]
 
 
+def _compute(
+    kind: str,
+    x: Any,
+    states: Any,
+    parameters: Any,
+    biased: bool,
+    layers: int,
+    dropping: bool,
+    bidirectional: bool,
+) -> list[Any]:
+    start = states if kind == "lstm" else states[0]
+    layer = getattr(torch, kind)
+    return list(layer(x, start, parameters, biased, layers, 0.0, False, bidirectional, False))
+
+
 torch.library.register_fake("nnhal::recurrent", _shapes)
+torch.library.impl("nnhal::recurrent", "cpu", _compute)
 
 
 def whole_sequence(

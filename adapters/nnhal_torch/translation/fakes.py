@@ -27,19 +27,29 @@ class Fakes:
         self.mode = FakeTensorMode(shape_env=self.env, allow_non_fake_inputs=True)
         self.sizes = Sizes(b)
         self._symints: dict[Expr, torch.SymInt] = {}
+        self._examples: dict[str, int] = {}
 
     def declare(self, dim: Dim, example: int) -> None:
         """Introduces a size of an input. Code that branches on it takes the path of `example`."""
         if isinstance(dim, Expr) and dim not in self._symints:
-            source = ConstantSource(f"size{len(self._symints)}")
-            symbol = self.env.create_symbol(
-                example,
-                source,
-                symbolic_shapes.DimDynamic.DYNAMIC,
-                positive=True if example > 1 else None,
-                do_not_specialize_zero_one=example < 2,
-            )
-            self.equate(self.env.create_symintnode(symbol, hint=example, source=source), dim)
+            self.equate(self._with_example(example, may_be_small=example < 2), dim)
+            if len(dim.symbols) == 1:
+                # It is `factor * symbol + offset`.
+                (name,) = (symbol.name for symbol in dim.symbols)
+                offset = dim.evaluate({name: 0})
+                if factor := dim.evaluate({name: 1}) - offset:
+                    self._examples.setdefault(name, (example - offset) // factor)
+
+    def _with_example(self, example: int, may_be_small: bool) -> torch.SymInt:
+        source = ConstantSource(f"size{len(self._symints)}")
+        symbol = self.env.create_symbol(
+            example,
+            source,
+            symbolic_shapes.DimDynamic.DYNAMIC,
+            positive=None if may_be_small else True,
+            do_not_specialize_zero_one=may_be_small,
+        )
+        return self.env.create_symintnode(symbol, hint=example, source=source)
 
     def equate(self, size: Any, dim: Dim) -> None:
         if isinstance(size, torch.SymInt):
@@ -53,7 +63,11 @@ class Fakes:
         if not isinstance(dim, Expr):
             return int(dim)
         if dim not in self._symints:
-            size = self.env.create_unbacked_symint()
+            # PyTorch's rules for shapes can ask anything of a size that has an example.
+            if all(symbol.name in self._examples for symbol in dim.symbols):
+                size = self._with_example(dim.evaluate(self._examples), may_be_small=True)
+            else:
+                size = self.env.create_unbacked_symint()
             self.equate(size, dim)
             if bounds(dim)[0] >= 0:
                 self.env.constrain_symbol_range(size.node.expr, 0, 2**62)

@@ -10,7 +10,13 @@ import torch
 from nnhal import Error, UnsupportedError, Value
 from nnhal.adapter import Refusals
 from nnhal_torch import internals
-from nnhal_torch.internals import HigherOrderOperator, aten, enable_python_dispatcher, pytree
+from nnhal_torch.internals import (
+    HigherOrderOperator,
+    aten,
+    enable_python_dispatcher,
+    guarding_size_one,
+    pytree,
+)
 from nnhal_torch.lowerings import Site
 from nnhal_torch.translation.dispatch import Dispatcher, bypassed
 from nnhal_torch.translation.sizes import enforce
@@ -23,8 +29,10 @@ WAY_OUT = "Rewrite these with other operators, or move them out of the module."
 @contextmanager
 def translation(b: Site, refusals: Refusals) -> Iterator[Dispatcher]:
     """A dispatcher to make inputs with, to `run` a graph with, and to read its results from."""
+    # The caller's autocast goes on, and one that the graph leaves open ends here.
+    autocast = torch.autocast("cpu", enabled=torch.is_autocast_enabled("cpu"))
     # Without autograd's dispatch keys, composites such as `linear` reach the dispatcher whole.
-    with torch.inference_mode(), torch.autocast("cpu", enabled=False), enable_python_dispatcher():
+    with torch.inference_mode(), autocast, guarding_size_one(), enable_python_dispatcher():
         dispatcher = Dispatcher(b, refusals)
         yield dispatcher
     sizes = dispatcher.fakes.sizes
