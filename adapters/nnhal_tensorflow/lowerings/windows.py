@@ -4,6 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, differ, product, same_padding
 from nnhal_tensorflow.graph.builder import GraphBuilder
@@ -202,7 +204,9 @@ def morphological_dilation(
     if x.dtype.kind != "f":
         raise UnsupportedError(f"an input of type {x.dtype} is not supported")
     patches = _patches(b, x, kernel.shape[:2], strides, rates, padding, -math.inf)
-    return b.reduce_max(b.add(patches, kernel), axes=[3, 4])
+    # TensorFlow's search starts from the lowest finite number.
+    lowest = float(np.finfo(x.dtype).min)
+    return b.clamp(b.reduce_max(b.add(patches, kernel), axes=[3, 4]), low=lowest)
 
 
 @lowers("MaxPoolWithArgmax")

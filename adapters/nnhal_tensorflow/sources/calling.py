@@ -2,14 +2,12 @@
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-import numpy as np
-
 from nnhal import InvalidArgumentError
-from nnhal.adapter import Slot
+from nnhal.adapter import ConstantArgument, Slot
 from nnhal_tensorflow.sources import trees
 
 
@@ -36,6 +34,10 @@ class Call:
     arguments: Mapping[str, Any]
     names: Sequence[str]
     results: Any = None
+    _expected: Mapping[str, Any] = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "_expected", trees.map_leaves(_expectation, self.arguments))
 
     @cached_property
     def _plain(self) -> bool:
@@ -72,6 +74,7 @@ class Call:
             expected, actual = (side.get(name, default) for side in (self.arguments, given))
             # Keras takes None for False here.
             if not (name == "training" and expected in (None, False) and _is_off(actual)):
+                expected = self._expected.get(name) or trees.map_leaves(_expectation, expected)
                 _collect(name, expected, actual, tensors)
         return tensors
 
@@ -84,6 +87,10 @@ _NOTHING: dict[Any, Any] = {inspect.Parameter.VAR_POSITIONAL: (), inspect.Parame
 
 class _Reshaped(InvalidArgumentError):
     """The call's nesting is not the one that was converted."""
+
+
+def _expectation(_: trees.Path, leaf: Any) -> Slot | ConstantArgument:
+    return leaf if isinstance(leaf, Slot) else ConstantArgument(leaf)
 
 
 def _is_off(flag: Any) -> bool:
@@ -110,7 +117,7 @@ def _collect(where: str, expected: Any, given: Any, tensors: list[Any]) -> None:
             _collect(f"{where}[{index}]", item, given[index], tensors)
     elif isinstance(expected, Slot | Mapping | tuple | list) or trees.is_tensor(given):
         raise _Reshaped(f"argument {where}: expected {_outline(expected)}, got {_outline(given)}")
-    elif given is not expected and not np.all(given == expected):
+    elif not expected.matches(given):
         raise InvalidArgumentError(
             f"argument {where} became the constant {expected!r} when the model was converted, "
             f"but is now {given!r}; convert the model again, with a tensor there if it varies"

@@ -80,6 +80,7 @@ def _keras2(config: Any, weights: Any, source: Path | bytes) -> Traceable:
         None if specs is None else {"inputs": specs},
         casts=True,
         named_specs=True,
+        stock=True,
         output_names=network.output_names(),
     )
 

@@ -50,16 +50,17 @@ def _plain_signature(function: Any, constants: Mapping[str, Any]) -> inspect.Sig
 def _function(function: Any) -> Traceable:
     signature = _plain_signature(function, {})
     if function.input_signature is None:
-        return Traceable(function, signature)
+        return Traceable(function, signature, is_graph=True)
     declared = signature.bind(*function.input_signature).arguments
-    return Traceable(function, signature, declared, named_specs=True)
+    return Traceable(function, signature, declared, named_specs=True, is_graph=True)
 
 
 def _concrete(function: Any) -> Traceable:
     args, kwargs = function.structured_input_signature
     declared = _plain_signature(function, {}).bind(*args, **kwargs).arguments
     constants = {name: value for name, value in declared.items() if not trees.split(value)[1]}
-    return Traceable(function, _plain_signature(function, constants), declared, named_specs=True)
+    signature = _plain_signature(function, constants)
+    return Traceable(function, signature, declared, named_specs=True, is_graph=True)
 
 
 def _keras(model: Any, has_examples: bool) -> Traceable:
@@ -76,7 +77,7 @@ def _keras(model: Any, has_examples: bool) -> Traceable:
         with _without_cudnn(model):
             return model(*args, **kwargs)
 
-    source = Traceable(infer, signature, casts=True)
+    source = Traceable(infer, signature, casts=True, stock=_is_stock(model))
     inputs = _keras_inputs(model, has_examples)
     if inputs is not None:
         specs = trees.map_leaves(lambda _, x: tf.TensorSpec(x.shape, x.dtype, x.name), inputs)
@@ -89,6 +90,11 @@ def _keras(model: Any, has_examples: bool) -> Traceable:
     else:
         return source
     return replace(source, declared={next(iter(source.signature.parameters)): specs})
+
+
+def _is_stock(model: Any) -> bool:
+    kinds = {type(layer) for layer in model._flatten_layers()}
+    return all(x.__module__.startswith("keras.") and x.__name__ != "Lambda" for x in kinds)
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,8 @@ from nnhal_tensorflow.graph.protos import Library, Port, graph_nodes, numpy_dtyp
 from nnhal_tensorflow.sources import trees
 from nnhal_tensorflow.sources.calling import Call
 from nnhal_tensorflow.sources.sizes import Clues, shapes_of
+from nnhal_tensorflow.sources.time_distributed import counting_steps
+from nnhal_tensorflow.sources.verification import Traced, verify
 from nnhal_tensorflow.translation.assembly import Input, Program
 
 
@@ -23,7 +26,8 @@ class Traceable:
     """`declared` are the arguments as `tf.TensorSpec`s, if the source knows them by itself.
 
     With `casts`, it takes tensors of other element types too. `output_names` are for results that
-    have no key, and so are the names of the declared specs if `named_specs` is set.
+    have no key, and so are the names of the declared specs if `named_specs` is set. With
+    `is_graph`, calling it runs a trace too, and with `stock` it has only layers of Keras's own.
     """
 
     function: Callable[..., Any]
@@ -32,6 +36,8 @@ class Traceable:
     casts: bool = False
     named_specs: bool = False
     output_names: Sequence[str] = field(default_factory=list)
+    is_graph: bool = False
+    stock: bool = False
 
 
 def convert(source: Traceable, request: Request) -> Model:
@@ -60,7 +66,26 @@ def convert(source: Traceable, request: Request) -> Model:
         },
         [operation.name for operation in graph.control_outputs],
     )
-    return program.build(results, replace(call, results=results))
+    model = program.build(results, replace(call, results=results))
+    symbolic = any(not isinstance(size, int) for shape in shapes for size in shape)
+    # A `tf.function` without a signature is traced anew for the sizes of each call.
+    if not source.is_graph or (source.declared is None and symbolic):
+        python = getattr(source.function, "python_function", source.function)
+        # The function itself would now answer with the trace that is to be checked.
+        run = partial(_tensors_of, tf.function(python) if source.is_graph else python, call)
+        traced = Traced(run, concrete, message, inputs, [each.example for each in clues])
+        verify(model, traced, [python, call.arguments], source.stock)
+    return model
+
+
+def _results_of(function: Callable[..., Any], call: Call, tensors: Sequence[Any]) -> Any:
+    """The structure of the results, and their tensors by path."""
+    arguments = inspect.BoundArguments(call.signature, trees.fill(call.arguments, tensors))
+    return trees.split({"output": function(*arguments.args, **arguments.kwargs)})
+
+
+def _tensors_of(function: Callable[..., Any], call: Call, *tensors: Any) -> list[Any]:
+    return [tf.convert_to_tensor(x) for x in _results_of(function, call, tensors)[1].values()]
 
 
 def _arguments(source: Traceable, request: Request) -> tuple[Call, list[Clues]]:
@@ -117,9 +142,8 @@ def _trace(
 
     @tf.autograph.experimental.do_not_convert  # type: ignore[untyped-decorator]
     def flat(*tensors: Any) -> list[Any]:
-        arguments = inspect.BoundArguments(call.signature, trees.fill(call.arguments, tensors))
         function = tf.__internal__.autograph.tf_convert(source.function, context)
-        results, leaves = trees.split({"output": function(*arguments.args, **arguments.kwargs)})
+        results, leaves = _results_of(function, call, tensors)
         found.update(results=results["output"], paths=[*leaves])
         trees.map_leaves(_require_plain, results)
         for leaf in leaves.values():
@@ -133,7 +157,8 @@ def _trace(
         for x in inputs
     ]
     try:
-        concrete = tf.function(flat).get_concrete_function(*specs)
+        with counting_steps():
+            concrete = tf.function(flat).get_concrete_function(*specs)
     except Error:
         raise
     except Exception as error:
