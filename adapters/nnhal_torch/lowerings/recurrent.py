@@ -28,16 +28,8 @@ def _shapes(kind: str, x: Any, states: Any, *attributes: Any) -> list[Any]:
     return [x.new_empty(*x.shape[:2], width), *(state.new_empty(state.shape) for state in states)]
 
 
-def _compute(
-    kind: str,
-    x: Any,
-    states: Any,
-    parameters: Any,
-    biased: bool,
-    layers: int,
-    dropping: bool,
-    bidirectional: bool,
-) -> list[Any]:
+def _compute(kind: str, x: Any, states: Any, parameters: Any, *attributes: Any) -> list[Any]:
+    biased, layers, _, bidirectional = attributes
     start = states if kind == "lstm" else states[0]
     layer = getattr(torch, kind)
     return list(layer(x, start, parameters, biased, layers, 0.0, False, bidirectional, False))
