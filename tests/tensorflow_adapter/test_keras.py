@@ -1,5 +1,8 @@
 """Keras's layers and applications, wholly on the cpu driver."""
 
+import importlib
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -153,7 +156,8 @@ def test_recurrent_layers_match(name):
 def test_recurrent_layers_convert_where_keras_would_use_cudnn(monkeypatch):
     model, x = functional(SEQUENCE, layers.Bidirectional(layers.LSTM(3))), floats(2, 4, 6)
     expected = model(x)
-    monkeypatch.setattr("keras.src.backend.tensorflow.rnn._is_gpu_available", lambda: True)
+    backend = importlib.import_module("keras.src.backend.tensorflow.rnn")
+    monkeypatch.setattr(backend, "_is_gpu_available", lambda: True)
     assert_matches(compiled(model)(x), expected)
     assert model.layers[-1].forward_layer.use_cudnn == "auto"
 
@@ -178,7 +182,8 @@ def test_a_stateful_layer_carries_its_state():
 
 def test_operators_name_their_layers():
     model = functional((6,), layers.Dense(3, name="head"))
-    assert all("/head/" in op.source for op in compiled(model).model.ops)
+    # Older releases of Keras number the scope.
+    assert all(re.search("/head(_1)?/", op.source) for op in compiled(model).model.ops)
 
 
 def test_mixed_precision_matches():
