@@ -5,7 +5,7 @@ BIN := $(VENV)/bin
 READY := $(VENV)/.nnhal-installed
 DEMO_READY := $(VENV)/.nnhal-installed-for-demo
 FLOORS := build/floors
-# The others exercise C, or libraries that `make test` has at their oldest already.
+# The others exercise C, or PyTorch, which `make test` has at its oldest already.
 FLOOR_TESTS := $(addprefix tests/,abi conformance custom hal isolation onnx_adapter recording \
 	tensorflow_adapter tflite_adapter vendor_drivers)
 C_SOURCES := $(shell find hal drivers tests benchmarks examples fuzz -name '*.[ch]')
@@ -49,7 +49,7 @@ test-floors: ## test with the oldest release of each library that pyproject.toml
 	$(FLOORS)/bin/python tools/floors.py > $(FLOORS)/requirements.txt
 	$(FLOORS)/bin/pip install --quiet --no-compile --no-deps uv $$(grep ^torch= $(FLOORS)/requirements.txt)
 	$(FLOORS)/bin/uv pip install --quiet --python $(FLOORS) --requirements $(FLOORS)/requirements.txt
-	$(FLOORS)/bin/pip install --quiet --no-compile --no-deps --no-build-isolation --editable . \
+	$(FLOORS)/bin/pip install --quiet --no-compile --no-deps --no-build-isolation . \
 		--config-settings build-dir=$(FLOORS)-cmake
 	$(FLOORS)/bin/python -m pytest $(or $(ARGS),$(FLOOR_TESTS))
 

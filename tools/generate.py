@@ -7,10 +7,10 @@ import ast
 import contextlib
 import dataclasses
 import inspect
-import io
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -85,13 +85,14 @@ def declarations() -> str:
     # cffi has no preprocessor, and the headers use it only for guards and macros.
     text = re.sub(r"#ifdef __cplusplus.*?#endif", "", text, flags=re.DOTALL)
     text = re.sub(r"^#(.*\\\n)*.*$|^NNHAL_EXPORT", "", text, flags=re.MULTILINE)
-    ffi, code = cffi.FFI(), io.StringIO()
+    ffi = cffi.FFI()
     ffi.cdef(text)
     ffi.set_source("nnhal.program.declarations", None)
-    with contextlib.redirect_stdout(None):
-        ffi.emit_python_code(code)
+    with contextlib.redirect_stdout(None), tempfile.TemporaryDirectory() as folder:
+        ffi.emit_python_code(str(path := Path(folder, "declarations.py")))
+        code = path.read_text()
     notice = "Generated from the C headers by `make docs`. Do not edit."
-    return f'"""{notice}"""\n' + code.getvalue().partition("\n")[2]
+    return f'"""{notice}"""\n' + code.partition("\n")[2]
 
 
 def parameter(attribute: Any) -> str:

@@ -92,7 +92,7 @@ def test_a_node_gives_its_float32_result_rounded(operator, inputs, options, devi
         ("Gemm", [half(3, 4), half(4, 5), half(5)], {}),
         ("Conv", [half(1, 2, 5, 5), half(3, 2, 3, 3), half(3)], {}),
         ("LayerNormalization", [half(3, 4), half(4)], {}),
-        ("Attention", [half(1, 2, 3, 4)] * 3 + [half(3, 3)], {"left_window_size": 1, "opset": 25}),
+        ("Attention", [half(1, 2, 3, 4)] * 3 + [half(3, 3), None, None, [2]], {"opset": 24}),
         ("Max", [half(4), half(4, seed=1), half(4, seed=2)], {}),
     ],
 )

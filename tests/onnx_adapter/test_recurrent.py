@@ -3,7 +3,17 @@
 import numpy as np
 import pytest
 
-from tests.onnx_adapter.oracle import assert_heavy_on_cpu, check, normal, single, types_in
+import nnhal
+from tests.onnx_adapter.oracle import (
+    OPTIONS,
+    assert_close,
+    assert_heavy_on_cpu,
+    check,
+    expected,
+    normal,
+    single,
+    types_in,
+)
 
 GATES = {"LSTM": 4, "GRU": 3, "RNN": 1}
 
@@ -23,7 +33,13 @@ def layer(operator, direction, lengths=None, peepholes=False, **attributes):
 @pytest.mark.parametrize("direction", ["forward", "reverse", "bidirectional"])
 @pytest.mark.parametrize("operator", GATES)
 def test_a_layer_runs_on_cpu(operator, direction, lengths):
-    compiled = check(*layer(operator, direction, lengths))
+    model, feed = layer(operator, direction, lengths)
+    compiled, wanted = nnhal.compile(model, options=OPTIONS), expected(model, feed)
+    if operator == "RNN" and lengths is not None:
+        # ONNX Runtime 1.25 leaves an empty sequence's state unwritten. Later ones write zeros.
+        wanted[1][:, lengths == 0] = 0
+    for actual, right in zip(compiled.run(feed).values(), wanted, strict=True):
+        assert_close(actual, right)
     assert_heavy_on_cpu(compiled)
     assert ("While" in types_in(compiled)) == (operator == "RNN")
 

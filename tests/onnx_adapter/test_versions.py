@@ -1,4 +1,4 @@
-"""The oldest release of `onnx` that reads tensors right, and those before it."""
+"""The oldest release of `onnx` that gives right results, and those before it."""
 
 import tomllib
 from pathlib import Path
@@ -36,7 +36,7 @@ def test_narrow_types_are_read_as_numbers(kind, stored, numbers):
     assert nnhal.compile(holding(kind, stored))(np.zeros(2, np.float32)).tolist() == numbers
 
 
-@pytest.mark.parametrize("version", ["1.9.0", "1.18.0", "1.19.0rc2"])
+@pytest.mark.parametrize("version", ["1.9.0", "1.18.0", "1.22.0rc2"])
 def test_an_older_release_is_refused_with_the_way_out(version, monkeypatch):
     monkeypatch.setattr(onnx, "__version__", version)
     with pytest.raises(nnhal.UnsupportedError, match=f"{version}.*pip install 'onnx>="):
