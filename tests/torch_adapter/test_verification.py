@@ -4,6 +4,7 @@ import copy
 import random
 from collections import defaultdict
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 import pytest
@@ -195,6 +196,22 @@ def test_hooks_leave_nothing_behind():
     assert_same(model(x), module(x))
     assert (len(found), type(found[1]), recorder.count) == (2, torch.Tensor, 1)
     SEEN.clear()
+
+
+def test_a_list_that_a_method_finds_in_its_class_is_restored():
+    class Watcher:
+        seen: ClassVar = []
+
+        def __call__(self, module, inputs, output):
+            self.note(output)
+
+        def note(self, output):
+            self.seen.append(output)
+
+    module = nn.Linear(2, 2)
+    module.register_forward_hook(Watcher())
+    compiled(module, torch.randn(2))
+    assert Watcher.seen == []
 
 
 def test_a_hook_that_only_watches_does_not_see_the_comparison(capsys):

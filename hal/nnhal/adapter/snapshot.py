@@ -48,6 +48,10 @@ class Snapshot:
         self._layers = (*layers, SimpleNamespace, argparse.Namespace)
         self._held: list[tuple[_Holder, list[Any]]] = []
         self.leaves: list[Any] = []
+        # A class's member is searched only once some code names it: most methods never run.
+        self._classes: set[type] = set()
+        self._members: dict[str, list[Any]] = {}
+        self._used = {"__call__", "call", "forward"}
         # Imports are not to be undone.
         seen: dict[int, Any] = {id(sys.modules): sys.modules}
         pending = deque((root, _DEEPEST) for root in roots)
@@ -100,10 +104,16 @@ class Snapshot:
         elif issubclass(kind, self._layers) or self._is_open(kind.__module__):
             yield from self._attributes(item)
             for base in kind.__mro__:
-                if self._is_open(base.__module__):
-                    yield from vars(base).values()
+                if base not in self._classes and self._is_open(base.__module__):
+                    self._classes.add(base)
+                    for name, member in vars(base).items():
+                        self._members.setdefault(name, []).append(member)
+            yield from self._used_members()
         else:
             self.leaves.append(item)
+
+    def _used_members(self) -> list[Any]:
+        return [x for name in self._used & self._members.keys() for x in self._members.pop(name)]
 
     def _attributes(self, item: Any) -> list[Any]:
         # Not `getattr`, which would run the object's own code.
@@ -121,7 +131,10 @@ class Snapshot:
         for cell in function.__closure__ or ():
             yield from self._hold(_cell(cell))
         scope = function.__globals__
-        for value in self._hold(_globals(scope, sorted(_names(function.__code__)))):
+        names = _names(function.__code__)
+        self._used |= names
+        yield from self._used_members()
+        for value in self._hold(_globals(scope, sorted(names))):
             # Functions of other modules lead into whole libraries.
             if type(value) is not FunctionType or value.__globals__ is scope:
                 yield value
