@@ -21,7 +21,8 @@ class Command:
             else hardware.kernel(launch.program, launch.kernel)
         )
         self._grid = (launch.groups * launch.items,), (launch.items,)
-        self._arguments = [np.int32(x) if isinstance(x, int) else x for x in launch.arguments]
+        given = (hardware.placeholder if x is None else x for x in launch.arguments)
+        self._arguments = [np.int32(x) if isinstance(x, int) else x for x in given]
 
     def fits(self) -> bool:
         """A kernel that takes many registers allows smaller work-groups than its device."""

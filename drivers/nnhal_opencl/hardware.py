@@ -31,13 +31,15 @@ class Hardware:
         self._programs: dict[Program, Any] = {}
         self._kernels: dict[tuple[Program, str], Any] = {}
         self._alive: bool | None = None
+        # For an argument that a kernel will not use: not every pyopencl takes None.
+        self.placeholder = self.allocate(4)
         keep_after_fork(self)
 
     def require_alive(self) -> None:
         """Another library may have started OpenCL before a fork, and its threads are then gone."""
         if self._alive is None:
-            self._probe = self.allocate(4)
-            self._event = opencl().enqueue_fill_buffer(self.queue, self._probe, np.int32(0), 0, 4)
+            fill = opencl().enqueue_fill_buffer
+            self._event = fill(self.queue, self.placeholder, np.int32(0), 0, 4)
             self.queue.flush()
             self._alive = any(self._answered() for _ in range(_POLLS))
         if not self._alive:

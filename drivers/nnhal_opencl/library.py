@@ -7,7 +7,7 @@ from typing import Any
 import nnhal
 from nnhal.driver import importing
 
-OLDEST = "2024.2"
+OLDEST = "2024.2.7"
 FORKED = (
     "OpenCL does not work in the child of a process that has started it; "
     "start workers with the 'spawn' method, or fork before the first call of nnhal"
