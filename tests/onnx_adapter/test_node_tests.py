@@ -4,6 +4,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import pytest
 from onnx import helper
 
@@ -13,10 +14,18 @@ from tests.onnx_adapter.oracle import OPTIONS, normal, parse
 from tests.onnx_adapter.variants import with_constants, with_symbols
 from tools.coverage import onnx_nodes
 
+# onnx 1.23 expects other results of these than later releases do.
+CORRECTED_IN_1_24 = (
+    "test_maxunpool_export_with_output_shape",
+    "test_resize_downsample_scales_cubic_align_corners",
+    "test_resize_downsample_scales_linear_align_corners",
+)
+
 
 @pytest.fixture(scope="module")
 def cases():
-    return onnx_nodes.eligible_cases()
+    outdated = CORRECTED_IN_1_24 if onnx.__version__.startswith("1.23.") else ()
+    return [case for case in onnx_nodes.eligible_cases() if case.name not in outdated]
 
 
 def test_node_tests_pass_or_are_refused(cases):
