@@ -36,9 +36,8 @@ def _seal(header: dict[str, Any], body: bytes) -> None:
     metadata = header["__metadata__"]
     if "nnhal.program" in metadata:
         key, listed = json.loads(metadata["nnhal.program"])
-        metadata["nnhal.program"] = json.dumps(
-            [key, [[name, checksum(name)] for name, _ in listed]]
-        )
+        summed = [[[name, checksum(name)] for name, _ in program] for program in listed]
+        metadata["nnhal.program"] = json.dumps([key, summed])
     if "checksum" in metadata:
         metadata["checksum"] = checksum("data")
     if "nnhal.model" in metadata:

@@ -24,7 +24,7 @@ class Model:
         output_names: tuple[str, ...],
         dtypes: tuple[object, ...],
         priority: int,
-        background_calls: int,
+        cores: int,
         profile: bool,
         stores: bool,
         /,
@@ -34,18 +34,18 @@ class Model:
         program: object,
         data: _Array,
         constants: Sequence[_Constant],
-        devices: tuple[tuple[object, int, int, int, float, bool], ...],
+        devices: tuple[tuple[object, int, int, int, int, int, int, bool], ...],
         preferred: bool,
         /,
     ) -> str | None:
         """Gives what is wrong with it. `program` stands for it in the other methods.
 
-        A device is (driver, index, address of the settings, number, share, interruptible). Its
-        driver is the address of a table, or a function that makes a context.
+        A device is (driver, index, address of the settings, number, kind, preference, threads,
+        interruptible). Its driver is the address of a table, or a function that makes a context.
         """
     def current(self) -> Any: ...
     def mark_stored(self, program: object, partition: int, sizes: tuple[int, ...], /) -> None: ...
-    def profile(self, program: object, partition: int, totals_ns: _Array, /) -> int: ...
+    def mean_ns(self, program: object, partition: int, slot: int, /) -> float: ...
     def instance(self, states: list[bytes] | None, /) -> Instance: ...
 
 class Instance:

@@ -96,9 +96,14 @@ static void load_and_run(const Program *program, size_t size, const Constant *co
     static const nnhal_settings settings = {.struct_size = sizeof settings, .threads = 1};
     Device devices[MOST_DEVICES];
     for (uint32_t i = 0; i < MOST_DEVICES; i++)
-        devices[i] = (Device){nnhal_get_driver(), 0, &settings, i, 0, true, size % 16 == 0};
+        devices[i] = (Device){.driver = nnhal_get_driver(),
+                              .settings = &settings,
+                              .number = i,
+                              .threads = 1,
+                              .interruptible = true,
+                              .guarded = size % 16 == 0};
     const uint32_t device_count = count_of(program, TABLE_DEVICES);
-    Model *model = model_new(&host, (ModelOptions){.background_calls = 1, .profile = true});
+    Model *model = model_new(&host, (ModelOptions){.cores = 1, .profile = true});
     if (device_count <= MOST_DEVICES &&
         !model_add(model, program->header, size, constants, program->header->constant_count,
                    devices, device_count, true, NULL)) {

@@ -3,6 +3,12 @@ file(GLOB sources CONFIGURE_DEPENDS executor/*.c kernels/*.c os/*.c program/*.c 
 add_library(nnhal_runtime OBJECT ${sources})
 target_include_directories(nnhal_runtime BEFORE PRIVATE .)
 
+file(GLOB api CONFIGURE_DEPENDS api/*.c)
+add_library(nnhal SHARED ${api})
+target_include_directories(nnhal BEFORE PRIVATE .)
+target_link_libraries(nnhal PRIVATE nnhal_runtime Threads::Threads m ${CMAKE_DL_LIBS})
+target_link_options(nnhal PRIVATE LINKER:--no-undefined)
+
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   file(GLOB binding CONFIGURE_DEPENDS python/*.c)

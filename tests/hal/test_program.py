@@ -97,7 +97,7 @@ def test_the_first_version_of_the_program_still_runs():
     stored = file.read(FIXTURES / "compiled_program_1.nnhal")
     model = nnhal.load(FIXTURES / "compiled_program_1.nnhal")
     host = compilation.Compilation(model, on("cpu"))
-    loaded = compilation.programs.load(Program.stored(stored.compiled.attachments), host.selection)
+    loaded = compilation.programs.load(Program.stored(stored.compiled.programs[0]), host.selection)
     check(nnhal.CompiledModel(model, host.open(loaded).instance(None)))
 
 
@@ -127,12 +127,10 @@ def saved(tmp_path_factory):
 def forged(path, change):
     metadata, tensors = container.read(path.read_bytes())
     tensors, compiled = dict(tensors), file.compiled_in(metadata, tensors)
-    program, *constants = compiled.attachments
+    program, *constants = compiled.programs[0]
     change(data := program.data.copy())
-    del tensors["nnhal.program.0"]
-    file.attach(
-        metadata, tensors, compiled._replace(attachments=[file.Attachment.of(data), *constants])
-    )
+    programs = [[file.Attachment.of(data), *constants]]
+    file.attach(metadata, tensors, compiled._replace(programs=programs))
     container.write(other := path.with_name("forged.nnhal"), metadata, tensors)
     return other
 

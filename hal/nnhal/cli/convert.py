@@ -10,7 +10,7 @@ from nnhal.compiler.compiled_model import compile
 from nnhal.compiler.options import Options
 from nnhal.progress import progress
 
-help = "convert a model to a .nnhal file, which runs with no framework; with options, prepared"
+help = "convert a model to a .nnhal file, which runs with no framework; with options, compiled"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +18,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     where = parser.add_mutually_exclusive_group()
     where.add_argument("target", nargs="?", help="by default the model's name with .nnhal")
     where.add_argument("-o", "--output", metavar="TARGET", help="the same, as a flag")
+    parser.add_argument(
+        "--prepared",
+        action=argparse.BooleanOptionalAction,
+        help="compile it, with or without the prepared partitions; either form runs from C",
+    )
     flags.add_options(parser)
     flags.add_json(parser)
 
@@ -28,7 +33,10 @@ def run(args: argparse.Namespace) -> int:
     options, model = flags.read_options(args), flags.read_model(args)
     flags.check_outputs(args, model=True)
     with progress(f"writing {target}"):
-        (model if options == Options() else compile(model, options=options)).save(target)
+        if options == Options() and args.prepared is None:
+            model.save(target)
+        else:
+            compile(model, options=options).save(target, prepared=args.prepared is not False)
     size = target.stat().st_size if target.is_file() else None
     line = f"wrote {target}: {len(model.ops)} operators"
     result = {"path": target, "bytes": size, "operators": len(model.ops)}

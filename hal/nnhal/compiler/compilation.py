@@ -4,10 +4,7 @@ import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Literal
-
-import numpy as np
 
 import _nnhal
 from nnhal.compiler.cache import keys, programs
@@ -23,10 +20,10 @@ from nnhal.errors import DeviceMemoryError, Error, InvalidArgumentError
 from nnhal.forks import reset_in_child
 from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
-from nnhal.model import container, file
+from nnhal.model import container
 from nnhal.model.model import Model, compiled_in, digest_of, network_of
 from nnhal.model.passes.pipeline import simplify
-from nnhal.program.program import Export, Program
+from nnhal.program.program import Program
 from nnhal.runtime.host import Host, Loaded
 
 _LEVELS = {Priority.LOW: -1, Priority.MEDIUM: 0, Priority.HIGH: 1}
@@ -66,9 +63,9 @@ class Compilation(Host):
         model = self.open(self._program(), _LEVELS[options.priority], options.profile, self.stores)
         instance = model.instance(None)
         instance.prepare(None)
-        notes = model.current().program.notes
+        program: Program = model.current().program
         # A stored partition brings its packed weights along, which then serve every other shape.
-        if shapes := notes.sample_shapes if self.stores else notes.example_shapes:
+        if shapes := program.sample_shapes if self.stores else program.notes.example_shapes:
             with suppress(InvalidArgumentError):
                 instance.prepare(shapes)
         self._started = True
@@ -80,7 +77,7 @@ class Compilation(Host):
             model.mark_stored(loaded, partition, sizes)
 
     @cached_property
-    def _simplified(self) -> Graph:
+    def simplified(self) -> Graph:
         return simplify(network_of(self._model).graph, self.selection.pins)
 
     def _tune(self) -> None:
@@ -97,7 +94,7 @@ class Compilation(Host):
                 self.tuning, self.tuning_source = found, "hit"
                 self.tuning.apply(selection)
                 return
-        self.tuning = measure(network_of(self._model), self._simplified, selection)
+        self.tuning = measure(network_of(self._model), self.simplified, selection)
         self.tuning_source = "measured"
         if folder:
             folder.put_bytes(*entry, self.tuning.model_dump_json().encode())
@@ -105,16 +102,26 @@ class Compilation(Host):
     def _key(self, order: Sequence[OpenDevice]) -> Key:
         return {**keys.placement_key(self.selection, order), "tuning": self.tuning.placement}
 
+    def shipping_key(self, digest: str, order: Sequence[OpenDevice]) -> str:
+        """It leaves out the processor, on which nothing in a program for `cpu` depends."""
+        others = [
+            d for d in self.selection.devices.values() if d.info.name not in ("cpu", "reference")
+        ]
+        key = {**self._key(order), **keys.device_key(self.selection, others)}
+        return fingerprint(
+            digest, [d.info.name for d in order], key | {"threads": 0, "deviations": 0}
+        )
+
     def _shipped_program(self) -> Program | None:
         try:
-            return self._shipped and Program.stored(self._shipped.attachments)
+            return self._shipped and Program.stored(self._shipped.programs[0])
         except (Error, *container.DAMAGE) as error:
             self.notes.append(f"the program in the model's file cannot be used: {error!s:.200}")
             return None
 
     def _stored(self, order: Sequence[OpenDevice]) -> Loaded | None:
         digest, key, shipped = digest_of(self._model), self._key(order), self.partitions.shipped
-        if shipped and self._shipped and self._shipped.key == fingerprint(digest, key):
+        if shipped and self._shipped and self._shipped.key == self.shipping_key(digest, order):
             with suppress(Stale, Error, *container.DAMAGE):
                 return programs.load(shipped, self.selection)
         return programs.fetch(self.cache, digest, key, self.selection) if self.cache else None
@@ -128,7 +135,7 @@ class Compilation(Host):
             self.found = loaded is not None
             if loaded:
                 return loaded
-            network, graph = network_of(self._model), self._simplified
+            network, graph = network_of(self._model), self.simplified
             try:
                 placement = place(
                     network, graph, selection, order, self.tuning.preferred(graph, selection)
@@ -173,23 +180,3 @@ class Compilation(Host):
     def close(self) -> None:
         # An error that the caller still holds would keep a worker.
         self.selection.drivers.rest()
-
-    def save(self, instance: _nnhal.Instance, path: Path) -> None:
-        exports: list[tuple[Loaded, Export]] = []
-
-        def collect(
-            preparation: object, loaded: Loaded, partition: int, sizes: tuple[int, ...]
-        ) -> None:
-            exporting = loaded.device_of(partition).exports
-            if exporting and (data := _nnhal.export_partition(preparation)) is not None:
-                attachment = file.Attachment.of(np.frombuffer(data, np.uint8))
-                exports.append((loaded, Export(partition, sizes, attachment)))
-
-        # The sizes that whoever loads the file prepares first.
-        with suppress(InvalidArgumentError):
-            instance.prepare(instance.model.current().program.notes.sample_shapes)
-        instance.export(collect)
-        current: Loaded = instance.model.current()
-        attachments = current.program.attachments([e for owner, e in exports if owner is current])
-        key = fingerprint(digest_of(self._model), self._key(self.selection.order))
-        file.write(network_of(self._model), path, file.Compiled(key, attachments))

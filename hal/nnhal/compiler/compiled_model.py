@@ -14,6 +14,7 @@ import numpy as np
 import _nnhal
 from nnhal.adapter.conversion import open_source
 from nnhal.adapter.registry import adapter_of_tensor
+from nnhal.compiler import shipping
 from nnhal.compiler.compilation import Compilation
 from nnhal.compiler.options import Options
 from nnhal.compiler.report import Report
@@ -107,9 +108,13 @@ class CompiledModel:
             raise InvalidArgumentError(f"expected a shape for each input, got {shapes!r}") from None
         self._open().prepare(numbers)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the model with its program and its prepared partitions inside, for shipping."""
-        self._open().model.host.save(self._open(), Path(path))
+    def save(self, path: str | os.PathLike[str], prepared: bool = True) -> None:
+        """Writes the model with its program, for Python or for an application in C.
+
+        Unless it is `prepared`, the file has no prepared partitions: it is small, and the same for
+        every processor.
+        """
+        shipping.save(self._model, self._open(), Path(path), prepared)
 
     def instance(self) -> CompiledModel:
         """The same model with a fresh state of its own. It shares the prepared weights."""

@@ -17,7 +17,7 @@ from nnhal.graph.dims import Dim, Shape, Sizes, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.sizing import solution_order
 from nnhal.model import structure
-from nnhal.program.graphs import write_graph
+from nnhal.program.graphs import write_graph, write_options
 from nnhal.program.program import Notes, Program
 from nnhal.program.tables import Constant, Writer, clamped, code
 from nnhal.runtime.host import Loaded
@@ -46,7 +46,6 @@ def lower(placement: Placement, custom_operators: Iterable[tuple[str, int, str]]
         output_names=network.output_names,
         structure=structure.encode(network.structure),
         example_shapes=shapes(examples) if len(examples) == len(graph.symbols) else None,
-        sample_shapes=shapes(sample_sizes(graph)),
         partitions=[names(part.nodes) for part in lowering.graphs],
         folded=[name for name in order if name not in running],
         host=names(node for node in on_host if node not in lowering.from_shapes),
@@ -62,6 +61,10 @@ def settings_of(device: OpenDevice) -> str:
     """It leaves out the driver's build and the hardware: whether those fit is the driver's call."""
     settings = device.settings
     return json.dumps([settings.precision, settings.options], sort_keys=True, default=str)
+
+
+def _flags(kind: str, **flags: bool) -> int:
+    return sum(code(f"{kind}_{flag.upper()}") for flag, holds in flags.items() if holds)
 
 
 class _Lowering:
@@ -99,9 +102,10 @@ class _Lowering:
         for step in self._steps:
             lists = {k: writer.add("operands", step[k]) for k in ("inputs", "outputs", "released")}
             writer.add("steps", [step | lists])
+        sample = sample_sizes(graph)
         return (
-            writer.ports(network.input_names, graph.inputs, inputs),
-            writer.ports(network.output_names, graph.outputs, outputs),
+            writer.ports(network.input_names, graph.inputs, inputs, sample),
+            writer.ports(network.output_names, graph.outputs, outputs, sample),
         )
 
     def _emit(
@@ -176,24 +180,37 @@ class _Lowering:
         made = (value for value in dict.fromkeys(graph.outputs) if value in last_use)
         return find(graph.outputs), [tensors[value] for value in made if value not in graph.inputs]
 
+    def _add_device(self, device: OpenDevice, for_host: bool) -> None:
+        in_python, writer = device.driver.library is None, self.writer
+        flags = _flags(
+            "DEVICE",
+            for_host=for_host,
+            relaxed=device.settings.precision == "relaxed",
+            narrowed=device in self._placement.narrowed,
+            in_python=in_python,
+        )
+        options = write_options(writer, {} if in_python else device.settings.options)
+        texts = map(writer.text, (device.info.name, settings_of(device)))
+        self.devices[device], _ = writer.add("devices", [(*texts, flags, options)])
+
     def _partition(
         self, graph: Graph, device: OpenDevice, inputs: list[int], outputs: list[int], nested: bool
     ) -> None:
         writer, from_shapes = self.writer, graph.nodes[0] in self.from_shapes
         if device not in self.devices:
-            texts = map(writer.text, (device.info.name, settings_of(device)))
-            row = (*texts, self._placement.is_for_host(graph.nodes[0]))
-            self.devices[device], _ = writer.add("devices", [row])
+            self._add_device(device, self._placement.is_for_host(graph.nodes[0]))
         symbols = sorted(self._depends[graph.outputs[0]] if from_shapes else graph.symbols, key=str)
         data, constants = write_graph(graph, symbols, self._network.sources)
-        flags = {
-            "FROM_SHAPES": from_shapes,
-            "CUSTOM": any(node.op.namespace for node in graph.nodes),
-            "NESTED": nested,
-        }
+        flags = _flags(
+            "PARTITION",
+            from_shapes=from_shapes,
+            custom=any(node.op.namespace for node in graph.nodes),
+            nested=nested,
+            kernels=any(node.op.kernel_for(device.driver.name) for node in graph.nodes),
+        )
         partition = {
             "device": self.devices[device],
-            "flags": sum(code(f"PARTITION_{flag}") for flag, holds in flags.items() if holds),
+            "flags": flags,
             "graph": [length // 8 for length in writer.add("graphs", data.tobytes())],
             "symbols": writer.symbol_refs(symbols),
             "constants": writer.add("constant_refs", list(map(writer.constant, constants))),

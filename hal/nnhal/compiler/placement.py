@@ -35,6 +35,8 @@ class Placement:
     refusals: Mapping[tuple[str, str], str]
     # Those of the model, as opposed to the host's own.
     devices: Collection[OpenDevice]
+    # Those that get float16 for float32.
+    narrowed: Collection[OpenDevice]
 
     def is_for_host(self, node: Node) -> bool:
         return self.places[node] not in self.devices
@@ -59,7 +61,9 @@ def place(
     }
     if zeroed:
         placed = without_results(network, placed, zeroed)
-    return Placement(replace(network, graph=placed), placer.places, placer.refusals, devices)
+    return Placement(
+        replace(network, graph=placed), placer.places, placer.refusals, devices, placer.narrowed
+    )
 
 
 class _Narrowed(NamedTuple):
@@ -84,6 +88,7 @@ class _Placer:
         self._alternatives: dict[Node, list[Graph]] = {}
         self.unplaced: list[tuple[Node, Sequence[OpenDevice]]] = []
         self.places: dict[Node, OpenDevice | None] = {}
+        self.narrowed: set[OpenDevice] = set()
         self.refusals: dict[tuple[str, str], str] = {}
 
     def _candidates(self, node: Node) -> Sequence[OpenDevice]:
@@ -188,6 +193,7 @@ class _Placer:
             # Not recursive: a closure that names itself would keep the devices until a collection.
             after: Sequence[Node] = ()
             if isinstance(choice, _Narrowed):
+                self.narrowed.add(choice.device)
                 before, after = narrower.casts(node)
                 for cast in before:
                     add(cast, self._selection.host_devices[0])

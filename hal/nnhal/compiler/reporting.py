@@ -2,8 +2,6 @@
 
 from typing import Literal
 
-import numpy as np
-
 import _nnhal
 from nnhal.compiler.compilation import Compilation
 from nnhal.compiler.options import TuningMode
@@ -20,14 +18,15 @@ def report_of(model: _nnhal.Model) -> Report:
     partitions: list[PartitionEntry] = []
     profile: list[Timing] = []
     for index, ops in enumerate(program.notes.partitions):
-        if program.device_of(index).for_host:
+        if program.is_for_host(index):
             continue
         name, milliseconds = loaded.device_of(index).info.name, None
         used[name] = loaded.device_of(index)
-        graph = program.stored_graphs[index] if selection.options.profile else None
-        totals_ns = np.zeros(len(graph.operations) + 1 if graph else 0, np.uint64)
-        if graph and (runs := model.profile(loaded, index, totals_ns)):
-            milliseconds, *times = (totals_ns / runs / 1e6).tolist()
+        if total_ns := model.mean_ns(loaded, index, 0):
+            graph, milliseconds = program.stored_graphs[index], total_ns / 1e6
+            times = [
+                model.mean_ns(loaded, index, 1 + i) / 1e6 for i in range(len(graph.operations))
+            ]
             order = {op: position for position, op in enumerate(ops)}
             for row, time in zip(graph.operations, times, strict=True):
                 names = sorted(set(graph.names(row.origins)), key=lambda op: order.get(op, 0))

@@ -14,9 +14,7 @@ from nnhal.ops.cases.calibration import type_name
 
 def element_type(node: Node) -> str:
     """The type under which cases and certificates file the node, such as `float32` or `qint8`."""
-    # An operator whose first input can only be a condition goes by the data after it.
-    position = len(node.inputs) > 1 and list(map(str, node.op.dtypes)) == ["bool"]
-    return type_name((*node.inputs, *node.outputs)[position].type)
+    return type_name((*node.inputs, *node.outputs)[node.typed_by].type)
 
 
 def permits(paths: Sequence[Path], device: OpenDevice) -> Callable[[Node], str | None] | None:

@@ -267,6 +267,11 @@ class Node:
         return self.outputs[0]
 
     @property
+    def typed_by(self) -> int:
+        """The operand that gives the node its element type: the first, unless it is a condition."""
+        return int(len(self.inputs) > 1 and list(map(str, self.op.dtypes)) == ["bool"])
+
+    @property
     def quantized(self) -> bool:
         return any(value.type.quantization for value in self.inputs + self.outputs)
 

@@ -45,17 +45,23 @@ def checksum(array: Array) -> str:
     return digest
 
 
+def layout(tensors: Mapping[str, Array]) -> dict[str, tuple[int, int]]:
+    """Where each begins and ends. No gaps are allowed, so wide elements go first to stay aligned."""
+    spans, end = {}, 0
+    for name in sorted(tensors, key=lambda name: -tensors[name].itemsize):
+        spans[name] = (end, end := end + tensors[name].nbytes)
+    return spans
+
+
 def write(
     path: Path, metadata: Mapping[str, str], tensors: Mapping[str, Array], durable: bool = True
 ) -> None:
     header: dict[str, object] = {"__metadata__": dict(metadata)}
-    # The layout allows no gaps, so wide elements go first to keep every tensor aligned.
-    ordered = sorted(tensors.items(), key=lambda item: -item[1].itemsize)
-    end = 0
+    spans = layout(tensors)
+    ordered = [(name, tensors[name]) for name in spans]
     for name, array in ordered:
-        span = (end, end := end + array.nbytes)
         code = ELEMENT_TYPES[array.dtype].safetensors
-        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": span}
+        header[name] = {"dtype": code, "shape": array.shape, "data_offsets": spans[name]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
     head = len(text).to_bytes(_LENGTH_BYTES, "little") + text

@@ -25,7 +25,7 @@ from nnhal.model.schema import ModelRecord
 FORMAT_VERSION = 3
 _SIGNATURE = b'{"__metadata__":{"nnhal.format":'
 _PROGRAM = "nnhal.program"
-_LISTED = TypeAdapter(tuple[str, list[tuple[str, str]]], config=ConfigDict(defer_build=True))
+_LISTED = TypeAdapter(tuple[str, list[list[tuple[str, str]]]], config=ConfigDict(defer_build=True))
 
 
 class Attachment(NamedTuple):
@@ -43,10 +43,10 @@ class Attachment(NamedTuple):
 
 
 class Compiled(NamedTuple):
-    """A program, then its constants. `key` is the digest of all that it was compiled for."""
+    """Each program, with its constants after it. `key` is the digest of what the first is for."""
 
     key: str
-    attachments: Sequence[Attachment]
+    programs: Sequence[Sequence[Attachment]]
 
 
 @dataclass(frozen=True)
@@ -97,24 +97,29 @@ def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> St
 
 def compiled_in(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> Compiled:
     key, listed = _LISTED.validate_json(metadata[_PROGRAM])
-    return Compiled(key, [Attachment(tensors[name], checksum) for name, checksum in listed])
+    return Compiled(
+        key, [[Attachment(tensors[name], sum_) for name, sum_ in own] for own in listed]
+    )
 
 
-def attach(metadata: dict[str, str], tensors: dict[str, Array], compiled: Compiled) -> None:
-    """A constant that is among `tensors` already, as most weights are, is not stored again."""
+def attach(metadata: dict[str, str], tensors: dict[str, Array], compiled: Compiled) -> list[str]:
+    """Gives each attachment's tensor. One that is there already, as most weights are, is shared."""
     names: dict[tuple[object, int, str], str] = {}
-    wanted = {(data.dtype, data.size) for data, _ in compiled.attachments}
+    wanted = {(data.dtype, data.size) for own in compiled.programs for data, _ in own}
     for name, data in tensors.items():
         if (data.dtype, data.size) in wanted:
             names[data.dtype, data.size, container.checksum(data)] = name
-    listed = []
-    for index, (data, checksum) in enumerate(compiled.attachments):
+
+    def stored(data: Array, checksum: str) -> tuple[str, str]:
         name = names.get((data.dtype, data.size, checksum), "")
         if not name or not np.array_equal(raw_bytes(data), raw_bytes(tensors[name])):
-            names[data.dtype, data.size, checksum] = name = f"{_PROGRAM}.{index}"
+            names[data.dtype, data.size, checksum] = name = f"{_PROGRAM}.{len(tensors)}"
             tensors[name] = data
-        listed.append((name, checksum))
+        return name, checksum
+
+    listed = [[stored(*attachment) for attachment in own] for own in compiled.programs]
     metadata[_PROGRAM] = json.dumps([compiled.key, listed], separators=(",", ":"))
+    return [name for own in listed for name, _ in own]
 
 
 def contents(
@@ -126,8 +131,8 @@ def contents(
     return metadata, tensors
 
 
-def write(network: Network, path: Path, compiled: Compiled | None = None) -> None:
-    container.write(path, *contents(network, compiled))
+def write(network: Network, path: Path) -> None:
+    container.write(path, *serialize(network))
 
 
 def read(source: Path | bytes) -> Stored:

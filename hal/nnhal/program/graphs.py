@@ -6,7 +6,7 @@ from typing import Any
 
 from nnhal.errors import UnsupportedError
 from nnhal.graph import custom
-from nnhal.graph.attributes import Attribute
+from nnhal.graph.attributes import Attribute, Kind
 from nnhal.graph.constraints import constraints_of
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Node, Operator, Value
@@ -51,12 +51,24 @@ def write_graph(
             writer.add("operands", refer(node.outputs)),
             attributes[op],
             writer.origins(node.origins if sources else ()),
+            node.typed_by,
         )
         writer.add("operations", [row])
     outputs = writer.ports(repeat(""), graph.outputs, refer(graph.outputs))
     if sources is not None:
         writer.constraints(constraints_of(graph.nodes))
     return writer.finish(inputs, outputs, ""), list(writer.constants)
+
+
+def write_options(writer: Writer, options: Mapping[str, Any]) -> Span:
+    """Those of a driver in C."""
+    rows = []
+    for name, value in options.items():
+        many = isinstance(value, list | tuple)
+        floats = any(isinstance(item, float) for item in (value if many else [value]))
+        kind: Kind = "str" if isinstance(value, str) else "float" if floats else "int"
+        rows.append(_attribute(writer, Attribute(name, kind, many, (), None), value))
+    return writer.add("attributes", rows)
 
 
 def _attribute(writer: Writer, attribute: Attribute, value: Any) -> tuple[int, int, Span]:

@@ -27,7 +27,7 @@ def listing(program: Program) -> Iterator[str]:
         yield from _constraints(program, program.rows("constraints", step.constraints))
     for index, graph in enumerate(program.stored_graphs):
         device = program.device_of(index)
-        where = program.string(device.name) + ", for the host" * bool(device.for_host)
+        where = program.string(device.name) + ", for the host" * program.is_for_host(index)
         kept = ", once for each set of sizes" * program.has_flag(index, "FROM_SHAPES")
         inputs, outputs = (
             ", ".join(_typed(graph, port.tensor) for port in graph.rows("ports", span))

@@ -24,9 +24,8 @@ class Notes(BaseModel, defer_build=True):
     input_names: tuple[str, ...]
     output_names: tuple[str, ...]
     structure: JsonValue
-    # The inputs' shapes at the model's examples if it has all, and at plausible sizes.
+    # The inputs' shapes at the model's examples, if it has all.
     example_shapes: list[list[int]] | None
-    sample_shapes: list[list[int]]
     # For the report: what each partition stands for, and (operator, device, reason).
     partitions: list[list[str]]
     folded: list[str]
@@ -55,7 +54,7 @@ class Program(Reader):
         self._checksums: dict[int, str] = {}
         self.notes = notes = Notes.model_validate_json(self.string(self.header.notes.first))
         self.structure = structure.decode(notes.structure, len(notes.output_names))
-        listed = (notes.input_names, notes.sample_shapes, notes.example_shapes or notes.input_names)
+        listed = (notes.input_names, notes.example_shapes or notes.input_names)
         if (
             {*map(len, listed)} != {self.header.inputs.count}
             or len(notes.output_names) != self.header.outputs.count
@@ -108,6 +107,29 @@ class Program(Reader):
 
     def device_of(self, partition: int) -> Any:
         return self.devices[self.partitions[partition].device]
+
+    def is_for_host(self, partition: int) -> bool:
+        return bool(self.device_of(partition).flags & code("DEVICE_FOR_HOST"))
+
+    @property
+    def sample_shapes(self) -> list[list[int]]:
+        """Of the inputs, at plausible sizes."""
+        bounds = (self.rows("dims", port.bounds) for port in self.rows("ports", self.header.inputs))
+        return [[dim.value for dim in dims[len(dims) // 3 * 2 :]] for dims in bounds]
+
+    def needs_python(self) -> dict[str, list[str]]:
+        """By device, the operators that an application in C could not run."""
+        found: dict[str, list[str]] = {}
+        for index, names in enumerate(self.notes.partitions):
+            device, graph = self.device_of(index), self.stored_graphs[index]
+            if not device.flags & code("DEVICE_IN_PYTHON"):
+                rows = graph.operations if self.has_flag(index, "KERNELS") else ()
+                names = [
+                    name for row in rows if not row.number for name in graph.names(row.origins)
+                ]
+            if names:
+                found.setdefault(self.string(device.name), []).extend(names)
+        return found
 
     @cached_property
     def stored_graphs(self) -> list[Reader]:

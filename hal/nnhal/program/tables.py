@@ -7,7 +7,7 @@ import numpy as np
 
 from nnhal.graph import dims, limits, pages
 from nnhal.graph.constraints import Constraint
-from nnhal.graph.dims import Call, Dim, Expr, Polynomial, Symbol
+from nnhal.graph.dims import Call, Dim, Expr, Polynomial, Sizes, Symbol
 from nnhal.graph.nodes import Node, Value
 from nnhal.graph.sizing import typical_sizes
 from nnhal.graph.types import Array, Quantization, TensorType, dtype_number, dtype_of_number
@@ -55,6 +55,12 @@ class Constant(NamedTuple):
 
 def clamped(number: float) -> int:
     return int(min(max(number, -_INT64), _INT64 - 1))
+
+
+def _bounds(dim: Dim, sample: Sizes) -> tuple[int, ...]:
+    if not all(symbol.name in sample for symbol in dims.symbols_of([dim])):
+        return -1, -1, -1
+    return tuple(clamped(max(n, 0)) for n in (*dims.bounds(dim), dims.evaluate(dim, sample)))
 
 
 def pack(header: Mapping[str, Any], tables: Mapping[str, Any]) -> Array:
@@ -152,14 +158,23 @@ class Writer:
             row += [self.add("scales", given.scales), -1 if given.axis is None else given.axis, 1]
         return self.add("tensors", [row])[0]
 
-    def ports(self, names: Iterable[str], values: Iterable[Value], tensors: Iterable[int]) -> Span:
-        return self.add(
-            "ports",
-            [
-                (tensor, self.text(name), self.text(str(v.type)), self._listed(v.type.symbols))
-                for name, v, tensor in zip(names, values, tensors, strict=False)
-            ],
-        )
+    def ports(
+        self,
+        names: Iterable[str],
+        values: Iterable[Value],
+        tensors: Iterable[int],
+        sample: Sizes | None = None,
+    ) -> Span:
+        """A program's have bounds, which need the `sample` sizes of its inputs' symbols."""
+        rows = []
+        for name, value, tensor in zip(names, values, tensors, strict=False):
+            bounds = [] if sample is None else [_bounds(dim, sample) for dim in value.shape]
+            listed = (
+                self._listed(value.type.symbols),
+                self.dims([n for ns in zip(*bounds, strict=True) for n in ns]),
+            )
+            rows.append((tensor, self.text(name), self.text(str(value.type)), *listed))
+        return self.add("ports", rows)
 
     def _listed(self, symbols: Iterable[Symbol]) -> Span:
         return self.symbol_refs(sorted(symbols, key=str))

@@ -11,11 +11,9 @@ from nnhal.errors import Error, InvalidArgumentError, InvalidModelError
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.types import DTYPES
 from nnhal.program.program import Program
+from nnhal.program.tables import code
 from nnhal.runtime.python_driver import PythonContext
 from nnhal.runtime.signature import Signature
-
-# Enough calls to keep an accelerator busy while others copy their tensors.
-_STREAMS = 4
 
 
 class Loaded(NamedTuple):
@@ -48,9 +46,9 @@ class Host:
         """The model keeps this host, and so the host must not keep the model."""
         self.signature = signature = Signature(loaded.program)
         names = (signature.input_names, signature.output_names)
-        # Each submitted call that is under way needs a thread.
-        background = 2 * max(self._cores, _STREAMS)
-        model = _nnhal.Model(self, signature, *names, DTYPES, priority, background, profile, stores)
+        model = _nnhal.Model(
+            self, signature, *names, DTYPES, priority, self._cores, profile, stores
+        )
         self.add(model, loaded, preferred=True)
         return model
 
@@ -63,17 +61,17 @@ class Host:
             number, traits = self.devices.index(device), self._traits.get(device)
             # Of the host's own devices, the one in C is `cpu`.
             interruptible = traits.interruptible if traits else bool(native)
-            share = self._share(device) if traits else 0
-            described.append((driver, device.index, settings, number, share, interruptible))
+            kind, preference = device.info.kind, device.settings.preference
+            codes = (
+                code(f"NNHAL_KIND_{kind.upper()}"),
+                code(f"NNHAL_PREFERENCE_{preference.upper()}"),
+            )
+            threads = device.settings.threads if traits else 0
+            described.append(
+                (driver, device.index, settings, number, *codes, threads, interruptible)
+            )
         if flaw := model.add(loaded, program.data, program.constants, (*described,), preferred):
             raise InvalidModelError(flaw)
-
-    def _share(self, device: OpenDevice) -> float:
-        """How much of the device one call takes."""
-        on_cores = device.info.kind == "cpu"
-        if device.settings.preference == "throughput":
-            return 1 / (max(self._cores, 2) if on_cores else _STREAMS)
-        return device.settings.threads / self._cores if on_cores else 1
 
     def prepare(
         self,

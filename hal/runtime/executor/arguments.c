@@ -75,10 +75,10 @@ nnhal_status workspace_switch(Call *call, Executable *executable) {
 nnhal_status bind_symbol(Call *call, uint32_t symbol, int64_t value) {
     const SymbolRecord *record = &program_of(call)->symbols[symbol];
     if (value < record->min || value > record->max)
-        return fail(call, NNHAL_INVALID_ARGUMENT,
-                    "the size %s must be at %s %" PRId64 ", but is %" PRId64,
-                    program_of(call)->text + record->name, value < record->min ? "least" : "most",
-                    value < record->min ? record->min : record->max, value);
+        return call_fail(
+            call, NNHAL_INVALID_ARGUMENT, "the size %s must be at %s %" PRId64 ", but is %" PRId64,
+            program_of(call)->text + record->name, value < record->min ? "least" : "most",
+            value < record->min ? record->min : record->max, value);
     call->workspace.sizes.values[symbol] = value;
     call->workspace.sizes.known[symbol] = true;
     return NNHAL_OK;
@@ -95,7 +95,7 @@ static nnhal_status fail_input(Call *call, uint32_t index) {
     const Program *program = program_of(call);
     const Argument *input = &call->workspace.inputs[index];
     const PortRecord *port = input_port(program, index);
-    fail(call, NNHAL_INVALID_ARGUMENT, "expected %s", program->text + port->type);
+    call_fail(call, NNHAL_INVALID_ARGUMENT, "expected %s", program->text + port->type);
     explain_symbols(call, program, port->symbols, call->workspace.sizes, " with ");
     explain(call, ", got the shape ");
     explain_shape(call, input->rank, input->shape);
@@ -151,7 +151,7 @@ nnhal_status call_bind(Call *call) {
         Argument *output = &call->workspace.outputs[i];
         const uint32_t tensor = output_port(program, i)->tensor;
         output->data = NULL;
-        output->restricted = false;
+        output->restricted = output->any_shape = false;
         output->rank = program->tensors[tensor].shape.count;
         evaluate_shape(program, tensor, call->workspace.sizes, output->shape);
     }
@@ -160,6 +160,8 @@ nnhal_status call_bind(Call *call) {
 
 /* Of an argument whose shape has been checked, or is that of real memory. */
 static uint64_t size_of(const Program *program, const PortRecord *port, const Argument *argument) {
+    if (argument->any_shape)
+        return argument->capacity;
     uint64_t size = nnhal_dtype_size(program->tensors[port->tensor].dtype);
     for (uint32_t axis = 0; axis < argument->rank; axis++)
         size *= (uint64_t)argument->shape[axis];
@@ -172,10 +174,22 @@ typedef struct Extent {
     bool is_output;
 } Extent;
 
-static int by_start(const void *a, const void *b) {
-    const Extent *x = a, *y = b;
-    return x->start != y->start ? (x->start > y->start) - (x->start < y->start)
-                                : (x->port > y->port) - (x->port < y->port);
+static bool starts_before(const Extent *a, const Extent *b) {
+    return a->start != b->start ? a->start < b->start : a->port < b->port;
+}
+
+/* Shell's sort, since qsort may allocate. */
+static void sort_extents(Extent *extents, size_t count) {
+    for (size_t gap = count; gap > 1;) {
+        gap = gap < 5 ? 1 : gap * 5 / 11;
+        for (size_t i = gap; i < count; i++) {
+            const Extent extent = extents[i];
+            size_t at = i;
+            for (; at >= gap && starts_before(&extent, &extents[at - gap]); at -= gap)
+                extents[at] = extents[at - gap];
+            extents[at] = extent;
+        }
+    }
 }
 
 static nnhal_status find_overlap(Call *call, const Extent *extents, size_t count) {
@@ -187,9 +201,9 @@ static nnhal_status find_overlap(Call *call, const Extent *extents, size_t count
             (furthest->is_output || extent->is_output)) {
             const Extent *output = extent->is_output ? extent : furthest;
             const Extent *other = extent->is_output ? furthest : extent;
-            return fail(call, NNHAL_INVALID_ARGUMENT, "output '%s': the buffer overlaps %s '%s'",
-                        text + output->port->name, other->is_output ? "output" : "input",
-                        text + other->port->name);
+            return call_fail(call, NNHAL_INVALID_ARGUMENT,
+                             "output '%s': the buffer overlaps %s '%s'", text + output->port->name,
+                             other->is_output ? "output" : "input", text + other->port->name);
         }
         if (!furthest || extent->end > furthest->end)
             furthest = extent;
@@ -217,11 +231,27 @@ nnhal_status call_check_overlaps(Call *call) {
             (Extent){start, start + size_of(program, port, argument), port, i >= inputs};
         count += extents[count].end > start;
     }
-    qsort(extents, count, sizeof *extents, by_start);
+    sort_extents(extents, count);
     const nnhal_status status = find_overlap(call, extents, count);
     buffer_release(&call->workspace.pool, memory);
     return status;
 }
+
+nnhal_status call_copy_inputs(Call *call) {
+    const Program *program = program_of(call);
+    for (uint32_t i = 0; i < program->header->inputs.count; i++) {
+        Argument *input = &call->workspace.inputs[i];
+        const uint64_t size = size_of(program, input_port(program, i), input);
+        if (input->owner)
+            continue;
+        if (!(input->owner = buffer_new(&call->workspace.pool, size)))
+            return fail_memory(call, size);
+        input->data = memcpy(input->owner->data, input->data, size);
+    }
+    return NNHAL_OK;
+}
+
+void call_recycle(Call *call, Buffer *buffer) { buffer_release(&call->workspace.pool, buffer); }
 
 void load_arguments(Call *call) {
     const Program *program = program_of(call);
@@ -230,7 +260,8 @@ void load_arguments(Call *call) {
         const Argument *input = &workspace->inputs[i];
         const PortRecord *port = input_port(program, i);
         slot_assign(call, port->tensor,
-                    (Slot){input->data, size_of(program, port, input), NULL, input->restricted, 0});
+                    (Slot){input->data, size_of(program, port, input), buffer_retain(input->owner),
+                           input->restricted, 0});
     }
     for (uint32_t i = program->header->outputs.count; call->mode == CALL_RUN && i > 0; i--)
         if (workspace->outputs[i - 1].data)
@@ -245,9 +276,10 @@ void load_arguments(Call *call) {
     runtime_unlock();
 }
 
-uint64_t output_size(const Call *call, uint32_t index) {
-    return size_of(program_of(call), output_port(program_of(call), index),
-                   &call->workspace.outputs[index]);
+bool output_fits(const Call *call, uint32_t index, uint64_t size) {
+    const Argument *output = &call->workspace.outputs[index];
+    const uint64_t room = size_of(program_of(call), output_port(program_of(call), index), output);
+    return output->any_shape ? size <= room : size == room;
 }
 
 static nnhal_status check_output(Call *call, uint32_t index) {
@@ -261,11 +293,15 @@ static nnhal_status check_output(Call *call, uint32_t index) {
         byte_size(program, program->tensors[port->tensor].dtype, output->rank, shape);
     if (!slot.data || size < 0 || slot.size != (uint64_t)size)
         return fail_malformed(call);
-    if (!output->data) {
+    if (output->any_shape && slot.size > output->capacity)
+        return call_fail(call, NNHAL_INVALID_ARGUMENT,
+                         "output '%s': it has %" PRIu64 " bytes, and its buffer holds %" PRIu64,
+                         program->text + port->name, slot.size, output->capacity);
+    if (!output->data || output->any_shape) {
         memcpy(output->shape, shape, output->rank * sizeof *shape);
     } else if (!same_shape(output->rank, shape, output->shape)) {
-        fail(call, NNHAL_INVALID_ARGUMENT, "output '%s': expected the shape ",
-             program->text + port->name);
+        call_fail(call, NNHAL_INVALID_ARGUMENT, "output '%s': expected the shape ",
+                  program->text + port->name);
         explain_shape(call, output->rank, shape);
         explain(call, ", got a buffer of the shape ");
         explain_shape(call, output->rank, output->shape);
@@ -274,12 +310,9 @@ static nnhal_status check_output(Call *call, uint32_t index) {
     return NNHAL_OK;
 }
 
-/* A state must not live in an argument. */
-static nnhal_status keep_state(Call *call, uint32_t index) {
-    const uint32_t tensor = program_of(call)->states[index].after;
+/* What outlasts the call must not live in an argument. */
+static nnhal_status keep(Call *call, uint32_t tensor) {
     const Slot slot = slot_at(call, tensor);
-    if (!slot.data || slot.size != initial_state(call->model, index).size)
-        return fail_malformed(call);
     if (slot.owner || program_of(call)->tensors[tensor].constant)
         return NNHAL_OK;
     Buffer *copy = buffer_new(&call->workspace.pool, slot.size);
@@ -287,6 +320,20 @@ static nnhal_status keep_state(Call *call, uint32_t index) {
         return fail_memory(call, slot.size);
     memcpy(copy->data, slot.data, slot.size);
     slot_assign(call, tensor, slot_of(copy, slot.size));
+    return NNHAL_OK;
+}
+
+static nnhal_status keep_states(Call *call) {
+    const Program *program = program_of(call);
+    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++) {
+        const Slot slot = slot_at(call, program->states[i].after);
+        if (!slot.data || slot.size != initial_state(call->model, i).size)
+            return fail_malformed(call);
+        TRY(keep(call, program->states[i].after));
+        /* Later runs give the pool an old state for each new one. The first has none to give. */
+        if (!slot_at(call, program->states[i].before).owner)
+            buffer_release(&call->workspace.pool, buffer_new(NULL, slot.size));
+    }
     return NNHAL_OK;
 }
 
@@ -314,9 +361,10 @@ nnhal_status store_results(Call *call) {
         if (outputs[i].data && outputs[i].data != slot.data)
             memmove(outputs[i].data, slot.data, slot.size);
     }
-    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++)
-        TRY(keep_state(call, i));
-    return NNHAL_OK;
+    for (uint32_t i = 0; i < count; i++)
+        if (!outputs[i].data)
+            TRY(keep(call, output_port(program, i)->tensor));
+    return keep_states(call);
 }
 
 const void *call_result(Call *call, uint32_t index, uint64_t *size) {
@@ -325,4 +373,8 @@ const void *call_result(Call *call, uint32_t index, uint64_t *size) {
                                                            : program->states[index].before);
     *size = slot.size;
     return slot.data;
+}
+
+Buffer *call_result_owner(Call *call, uint32_t index) {
+    return slot_at(call, output_port(program_of(call), index)->tensor).owner;
 }

@@ -17,6 +17,8 @@ Call *call_current(void) { return current; }
 
 void *call_user(const Call *call) { return call->user; }
 
+void *call_model_user(const Call *call) { return call->model->options.user; }
+
 nnhal_status call_status(const Call *call) { return call->status; }
 
 bool call_was_stopped(const Call *call) { return call->stopped; }
@@ -39,7 +41,7 @@ static Call *allocate(const Model *model) {
     const Header *header = model_signature(model)->header;
     Call *call = calloc(1, sizeof *call);
     Argument *arguments =
-        malloc(((size_t)header->inputs.count + header->outputs.count + 1) * sizeof *arguments);
+        calloc((size_t)header->inputs.count + header->outputs.count + 1, sizeof *arguments);
     if (!call || !arguments) {
         free(call);
         free(arguments);
@@ -56,7 +58,12 @@ static void dispose(Call *call) {
     Workspace *workspace = &call->workspace;
     void *user = call->user;
     workspace_clear(call);
-    pool_trim(&workspace->pool);
+    for (Argument *input = workspace->inputs; input < workspace->outputs; input++) {
+        buffer_release(&workspace->pool, input->owner);
+        input->owner = NULL;
+    }
+    if (call->mode == CALL_RUN && call->status == NNHAL_OK && call->has_begun)
+        pool_trim(&workspace->pool);
     /* A driver that the host implements may have kept it. */
     if (workspace->signal && atomic_load(&workspace->signal->references) > 1) {
         buffer_release(NULL, workspace->signal);
@@ -176,7 +183,7 @@ static void commit(Call *call) {
 
 static void end(Call *call, nnhal_status status) {
     if (!call->stopped && status == NNHAL_OK && is_late(call))
-        status = fail(call, NNHAL_DEADLINE_EXCEEDED, "the deadline has passed");
+        status = call_fail(call, NNHAL_DEADLINE_EXCEEDED, "the deadline has passed");
     if (!call->stopped && (call->status = status) == NNHAL_OK)
         commit(call);
     call->phase = PHASE_ENDED;
@@ -202,6 +209,8 @@ static bool stop(Call *call, nnhal_status reason) {
     call->stopped = true;
     call->status = reason;
     signal_set(&call->signal, NNHAL_SIGNAL_CANCEL);
+    if (call->phase == PHASE_NEW)
+        return true;
     if (call->phase != PHASE_RUNNING) {
         end(call, reason);
         return true;
@@ -216,8 +225,8 @@ static void expire(Task *task) { stop(OWNER(task, Call, expiry), NNHAL_DEADLINE_
 
 nnhal_status call_poll(Call *call) {
     if (__atomic_load_n(call->signal.value, __ATOMIC_RELAXED) == NNHAL_SIGNAL_CANCEL)
-        return fail(call, NNHAL_CANCELLED, "the call was cancelled");
-    return is_late(call) ? fail(call, NNHAL_DEADLINE_EXCEEDED, "the deadline has passed")
+        return call_fail(call, NNHAL_CANCELLED, "the call was cancelled");
+    return is_late(call) ? call_fail(call, NNHAL_DEADLINE_EXCEEDED, "the deadline has passed")
                          : NNHAL_OK;
 }
 
@@ -252,10 +261,12 @@ static void turn_granted(Turn *turn) {
 
 static void enter_device(Call *call, const Context *context) {
     const bool shared = call->outer_scheduler == context->scheduler;
+    const Device *device = &context->device;
     call->has_stepped = false;
-    call->turn = (Turn){.share = context->device.share,
+    call->turn = (Turn){.share = device_share(device->kind, device->preference, device->threads,
+                                              call->model->options.cores),
                         .priority = shared ? call->outer_priority : call_priority(call),
-                        .interruptible = context->device.interruptible,
+                        .interruptible = device->interruptible,
                         .signal = &call->signal,
                         .granted_to = turn_granted};
     /* To wait for one device while an outer call holds another could close a circle. */
@@ -372,9 +383,10 @@ static nnhal_status note_outer_call(Call *call) {
     for (const Call *outer = current; outer; outer = outer->outer)
         if (outer->place.scheduler == &call->instance->queue && call->mode != CALL_PREPARE &&
             call->mode != CALL_EXPORT)
-            return fail(call, NNHAL_INVALID_ARGUMENT,
-                        "a model with state was used from inside its own run, and would wait for "
-                        "itself; use an instance() of it there");
+            return call_fail(
+                call, NNHAL_INVALID_ARGUMENT,
+                "a model with state was used from inside its own run, and would wait for "
+                "itself; use an instance() of it there");
     call->outer = current;
     return NNHAL_OK;
 }
@@ -383,15 +395,17 @@ static nnhal_status enqueue(Call *call) {
     const CallOptions *options = &call->options;
     TRY(note_outer_call(call));
     if (options->background && !threads_reserve(options->deadline_ns != 0))
-        return fail(call, NNHAL_FAILED, "there is no thread to run the call on");
+        return call_fail(call, NNHAL_FAILED, "there is no thread to run the call on");
     call->on_worker = call->reserves_threads = options->background;
     call->references++;
     call->phase = PHASE_WAITING;
     call->advancing.run = advance_on_worker;
-    if (is_late(call)) {
+    if (call->stopped)
+        end(call, call->status);
+    else if (is_late(call))
         stop(call, NNHAL_DEADLINE_EXCEEDED);
+    if (call->stopped)
         return NNHAL_OK;
-    }
     if (options->background && options->deadline_ns) {
         call->expiry = (Task){.run = expire, .due_ns = options->deadline_ns};
         task_post(QUEUE_TIMERS, &call->expiry);
@@ -400,7 +414,7 @@ static nnhal_status enqueue(Call *call) {
     if (state_count(call) && call->mode != CALL_PREPARE && call->mode != CALL_EXPORT) {
         scheduler_enter(&call->instance->queue, &call->place, false);
     } else if (options->background) {
-        call->place.share /= call->model->options.background_calls;
+        call->place.share /= background_calls(call->model->options.cores);
         scheduler_enter(&call->model->background_queue, &call->place,
                         call->outer_scheduler != NULL);
     } else {

@@ -27,7 +27,9 @@ typedef struct Device {
     uint32_t index;
     const nnhal_settings *settings;
     uint32_t number; /* below MOST_DEVICES, and the same in all programs of a model */
-    double share;    /* how much of the device one call takes; with 0, it takes no turn */
+    nnhal_device_kind kind;
+    nnhal_preference preference;
+    uint32_t threads; /* as in its settings; with 0, its calls take no turns */
     bool interruptible;
     bool guarded; /* whether to check the ends of each partition's first outputs */
 } Device;
@@ -65,13 +67,15 @@ typedef struct Host {
 
 typedef struct ModelOptions {
     nnhal_priority priority;
-    uint32_t background_calls; /* how many calls without state may be under way at once */
+    uint32_t cores; /* that the process may use */
     bool profile, stores;
+    void *user;
 } ModelOptions;
 
 /* Models and instances. Each must outlive what was made from it. */
 
 Model *model_new(const Host *host, ModelOptions options);
+extern const char no_memory_for_program[];
 /* Gives NULL, or what is wrong. All that it is given must outlive the model, but for `devices`. */
 const char *model_add(Model *model, const void *data, uint64_t size, const Constant *constants,
                       uint32_t constant_count, const Device *devices, uint32_t device_count,
@@ -83,10 +87,13 @@ const Program *model_signature(const Model *model);
 uint64_t model_state_size(const Model *model, uint32_t index);
 /* The `user` of the program that a new call would take, or NULL. */
 void *model_current(Model *model);
+/* The context of a device of the first program, or NULL. No call may be under way. */
+nnhal_context *model_context(const Model *model, uint32_t device);
 /* Has the host's `prepare` see this shape too. False if there is no memory. */
 bool model_mark_stored(Model *model, void *program, uint32_t partition, const int64_t *symbols);
-/* Copies a partition's time in all, then that of each operation. Gives the number of runs. */
-uint64_t model_profile(Model *model, void *program, uint32_t partition, uint64_t *totals_ns);
+/* Over the runs so far: of the whole partition for `slot` 0, then of each operation. 0 with no
+ * profile. */
+double model_mean_ns(Model *model, void *program, uint32_t partition, uint32_t slot);
 
 /* `states` has the data of each, or is NULL for their first values. */
 Instance *instance_new(Model *model, const void *const *states);
@@ -109,6 +116,11 @@ typedef struct Argument {
     /* Of an input: the memory is read-only. Of an output: its owner may use it again as soon as the
      * call has an outcome. All other memory stays until `disposed`. */
     bool restricted;
+    /* An output with `any_shape` takes any result of up to `capacity` bytes, and then has its
+     * shape. */
+    bool any_shape;
+    uint64_t capacity;
+    Buffer *owner; /* of an input, or NULL: a reference that the call takes over */
 } Argument;
 
 typedef struct CallOptions {
@@ -123,6 +135,7 @@ Call *call_new(Instance *instance, CallMode mode, void *user);
 void call_retain(Call *call);
 void call_release(Call *call);
 void *call_user(const Call *call);
+void *call_model_user(const Call *call);
 
 /* A call is set up in this order. A CALL_PREPARE that is not bound prepares what has no symbols. */
 Argument *call_inputs(Call *call);
@@ -131,6 +144,10 @@ nnhal_status call_bind(Call *call);
 Argument *call_outputs(Call *call);
 /* For restricted outputs, which must overlap no other argument. */
 nnhal_status call_check_overlaps(Call *call);
+/* Lets the call outlast its inputs' memory. */
+nnhal_status call_copy_inputs(Call *call);
+/* Releases a result of an earlier call, for this one to use again. */
+void call_recycle(Call *call, Buffer *buffer);
 /* If it fails, the call has not started. */
 nnhal_status call_start(Call *call, CallOptions options);
 
@@ -149,6 +166,8 @@ bool call_was_stopped(const Call *call);
 const Failure *call_failure(const Call *call);
 /* The data of an output, or after CALL_READ_STATE of a state, until the call is released. */
 const void *call_result(Call *call, uint32_t index, uint64_t *size);
+/* What holds a result that has no argument to go to, or NULL for a constant. */
+Buffer *call_result_owner(Call *call, uint32_t index);
 
 /* For drivers and hooks that the host implements. */
 

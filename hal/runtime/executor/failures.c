@@ -15,7 +15,7 @@ __attribute__((format(printf, 2, 3))) static void append(char *text, const char 
     va_end(arguments);
 }
 
-nnhal_status fail(Call *call, nnhal_status status, const char *format, ...) {
+nnhal_status call_fail(Call *call, nnhal_status status, const char *format, ...) {
     Failure *failure = &call->workspace.failure;
     failure->status = status;
     failure->of_driver = false;
@@ -75,20 +75,21 @@ nnhal_status blame(Call *call, const Program *program, Span origins) {
 }
 
 nnhal_status fail_malformed(Call *call) {
-    return fail(call, NNHAL_INVALID_GRAPH,
-                "step %u of the compiled program does not fit its tensors and sizes", call->step);
+    return call_fail(call, NNHAL_INVALID_GRAPH,
+                     "step %u of the compiled program does not fit its tensors and sizes",
+                     call->step);
 }
 
 nnhal_status fail_memory(Call *call, uint64_t size) {
-    return fail(call, NNHAL_OUT_OF_MEMORY,
-                "there is not enough memory to run: %" PRIu64 " bytes are needed", size);
+    return call_fail(call, NNHAL_OUT_OF_MEMORY,
+                     "there is not enough memory to run: %" PRIu64 " bytes are needed", size);
 }
 
 nnhal_status fail_size(Call *call, const Program *program, uint32_t rank, const int64_t *shape) {
     bool negative = false;
     for (uint32_t axis = 0; axis < rank; axis++)
         negative |= shape[axis] < 0;
-    fail(call, NNHAL_INVALID_ARGUMENT, "these sizes give a tensor of the shape ");
+    call_fail(call, NNHAL_INVALID_ARGUMENT, "these sizes give a tensor of the shape ");
     explain_shape(call, rank, shape);
     if (negative)
         explain(call, ", which has a negative size");
@@ -101,7 +102,7 @@ nnhal_status check_constraints(Call *call, const Program *program, Span constrai
     const ConstraintRecord *broken = broken_constraint(program, constraints, sizes);
     if (!broken)
         return NNHAL_OK;
-    fail(call, NNHAL_INVALID_ARGUMENT, "%s", "");
+    call_fail(call, NNHAL_INVALID_ARGUMENT, "%s", "");
     char *message = call->workspace.failure.message;
     append_origins(message, program, broken->origins);
     explain_symbols(call, program, broken->symbols, sizes, " cannot take ");
@@ -127,7 +128,7 @@ nnhal_status fail_driver(Call *call, const Partition *partition, nnhal_status st
             snprintf(error->message, sizeof error->message, "error code %d", status);
         status = NNHAL_FAILED;
     }
-    fail(call, status, "%.*s", (int)sizeof error->message, error->message);
+    call_fail(call, status, "%.*s", (int)sizeof error->message, error->message);
     Failure *failure = &call->workspace.failure;
     const Program *graph = &partition->graph;
     if ((uint32_t)error->operation < count_of(graph, TABLE_OPERATIONS))

@@ -126,6 +126,6 @@ nnhal_status check_condition(Call *call, const StepRecord *step) {
         return fail_malformed(call);
     if (!memchr(condition.data, 0, condition.size))
         return NNHAL_OK;
-    fail(call, NNHAL_INVALID_ARGUMENT, "%s", program->text + step->operand);
+    call_fail(call, NNHAL_INVALID_ARGUMENT, "%s", program->text + step->operand);
     return blame(call, program, step->origins);
 }

@@ -196,7 +196,7 @@ nnhal_status bind_symbol(Call *call, uint32_t symbol, int64_t value);
 /* Fills the slots from the arguments and the state, and afterwards the outputs from the slots. */
 void load_arguments(Call *call);
 nnhal_status store_results(Call *call);
-uint64_t output_size(const Call *call, uint32_t index);
+bool output_fits(const Call *call, uint32_t index, uint64_t size);
 
 /* call.c. The first four need the lock. */
 
@@ -245,8 +245,8 @@ nnhal_status execute_guarded(const Partition *partition, const Prepared *prepare
 
 /* failures.c. Each gives the status that it has recorded. */
 
-__attribute__((format(printf, 3, 4))) nnhal_status fail(Call *call, nnhal_status status,
-                                                        const char *format, ...);
+__attribute__((format(printf, 3, 4))) nnhal_status call_fail(Call *call, nnhal_status status,
+                                                             const char *format, ...);
 /* Appends to the message. */
 __attribute__((format(printf, 2, 3))) void explain(Call *call, const char *format, ...);
 void explain_shape(Call *call, uint32_t rank, const int64_t *shape);

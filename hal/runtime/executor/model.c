@@ -1,7 +1,7 @@
 /* Models, their programs and their instances. */
 #include "executor/internal.h"
 
-static const char no_memory[] = "there is not enough memory for it";
+const char no_memory_for_program[] = "there is not enough memory for it";
 
 static uint32_t greater(uint32_t a, uint32_t b) { return a > b ? a : b; }
 
@@ -142,7 +142,7 @@ static const char *check_constants(const Program *program, const Constant *const
                                    uint32_t count) {
     Use *uses = calloc(count + (size_t)1, sizeof *uses);
     if (!uses)
-        return no_memory;
+        return no_memory_for_program;
     bool fit =
         count == program->header->constant_count && constants_fit(program, constants, NULL, uses);
     for (uint32_t i = 0; fit && i < count_of(program, TABLE_PARTITIONS); i++) {
@@ -152,22 +152,6 @@ static const char *check_constants(const Program *program, const Constant *const
     }
     free(uses);
     return fit ? NULL : "a constant does not fit its type";
-}
-
-static bool same_kind(const Program *a, uint32_t in_a, const Program *b, uint32_t in_b) {
-    const TensorRecord *x = &a->tensors[in_a], *y = &b->tensors[in_b];
-    return x->dtype == y->dtype && x->shape.count == y->shape.count;
-}
-
-static bool same_signature(const Program *a, const Program *b) {
-    const uint32_t inputs = a->header->inputs.count, outputs = a->header->outputs.count;
-    bool same = inputs == b->header->inputs.count && outputs == b->header->outputs.count &&
-                count_of(a, TABLE_STATES) == count_of(b, TABLE_STATES);
-    for (uint32_t i = 0; same && i < inputs; i++)
-        same = same_kind(a, input_port(a, i)->tensor, b, input_port(b, i)->tensor);
-    for (uint32_t i = 0; same && i < outputs; i++)
-        same = same_kind(a, output_port(a, i)->tensor, b, output_port(b, i)->tensor);
-    return same;
 }
 
 static const char *bind_devices(Executable *executable, const Device *devices) {
@@ -180,10 +164,10 @@ static const char *bind_devices(Executable *executable, const Device *devices) {
             return "it uses too many devices";
         executable->devices |= (uint64_t)1 << devices[i].number;
         runtime_lock();
-        context->scheduler = devices[i].share ? scheduler_of(context->name) : NULL;
+        context->scheduler = devices[i].threads ? scheduler_of(context->name) : NULL;
         runtime_unlock();
-        if (devices[i].share && !context->scheduler)
-            return no_memory;
+        if (devices[i].threads && !context->scheduler)
+            return no_memory_for_program;
     }
     return NULL;
 }
@@ -205,7 +189,7 @@ static const char *add_partition(Executable *executable, uint32_t index, bool pr
     partition->last_symbols = calloc(symbols + (size_t)1, sizeof(int64_t));
     partition->profile_ns = profile ? calloc(operations + (size_t)1, sizeof(uint64_t)) : NULL;
     if (!partition->last_symbols || (profile && !partition->profile_ns))
-        return no_memory;
+        return no_memory_for_program;
     for (uint32_t i = 0; i < symbols; i++)
         partition->last_symbols[i] = graph->symbols[i].typical;
     executable->most_operands = greater(executable->most_operands,
@@ -230,7 +214,7 @@ const char *model_add(Model *model, const void *data, uint64_t size, const Const
         return "it has other inputs, outputs or states than the model";
     Executable *executable = calloc(1, sizeof *executable);
     if (!executable)
-        return no_memory;
+        return no_memory_for_program;
     const uint32_t partitions = count_of(&program, TABLE_PARTITIONS);
     *executable = (Executable){.program = program,
                                .constants = constants,
@@ -239,7 +223,7 @@ const char *model_add(Model *model, const void *data, uint64_t size, const Const
                                .user = user,
                                .generation = os_generation()};
     flaw = executable->contexts && executable->partitions ? bind_devices(executable, devices)
-                                                          : no_memory;
+                                                          : no_memory_for_program;
     for (uint32_t i = 0; !flaw && i < partitions; i++)
         flaw = add_partition(executable, i, model->options.profile);
     if (flaw) {
@@ -277,6 +261,11 @@ void *model_current(Model *model) {
     return executable ? executable->user : NULL;
 }
 
+nnhal_context *model_context(const Model *model, uint32_t device) {
+    const Context *context = &model->signature->contexts[device];
+    return context->created ? context->handle : NULL;
+}
+
 static Executable *executable_of(Model *model, void *user) {
     Executable *executable = model->executables;
     while (executable->user != user)
@@ -291,16 +280,14 @@ bool model_mark_stored(Model *model, void *program, uint32_t partition, const in
     return marked;
 }
 
-uint64_t model_profile(Model *model, void *program, uint32_t index, uint64_t *totals_ns) {
+double model_mean_ns(Model *model, void *program, uint32_t index, uint32_t slot) {
     runtime_lock();
     const Executable *executable = executable_of(model, program);
-    const Partition *partition = &executable->partitions[index];
-    const uint64_t runs = partition->profile_ns ? executable->runs : 0;
-    if (runs)
-        memcpy(totals_ns, partition->profile_ns,
-               (count_of(&partition->graph, TABLE_OPERATIONS) + 1) * sizeof *totals_ns);
+    const uint64_t *totals_ns = executable->partitions[index].profile_ns;
+    const double mean =
+        totals_ns && executable->runs ? (double)totals_ns[slot] / executable->runs : 0;
     runtime_unlock();
-    return runs;
+    return mean;
 }
 
 Slot initial_state(const Model *model, uint32_t index) {

@@ -63,7 +63,7 @@ bool mark_stored(Partition *partition, const int64_t *key) {
 }
 
 static bool is_for_host(const Call *call, const Partition *partition) {
-    return program_of(call)->devices[partition->record->device].for_host;
+    return program_of(call)->devices[partition->record->device].flags & DEVICE_FOR_HOST;
 }
 
 void prepared_free(Partition *partition, Prepared *prepared) {

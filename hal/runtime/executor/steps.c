@@ -50,7 +50,7 @@ static nnhal_status place_outputs(Call *call, const StepRecord *step, const Part
         const Argument *output = number ? &workspace->outputs[number - 1] : NULL;
         Slot slot = {0};
         if (output && !(partition->record->flags & PARTITION_FROM_SHAPES) &&
-            (trusted || !output->restricted) && output_size(call, number - 1) == sizes[i]) {
+            (trusted || !output->restricted) && output_fits(call, number - 1, sizes[i])) {
             slot = (Slot){.data = output->data, .size = sizes[i]};
             *restricted |= output->restricted;
         } else {
@@ -184,8 +184,8 @@ static nnhal_status jump(Call *call, const StepRecord *step, uint32_t *next) {
         if (!flag.data)
             return fail_malformed(call);
         if (flag.size != 1) {
-            fail(call, NNHAL_INVALID_ARGUMENT, "the condition has %llu elements, not one",
-                 (unsigned long long)flag.size);
+            call_fail(call, NNHAL_INVALID_ARGUMENT, "the condition has %llu elements, not one",
+                      (unsigned long long)flag.size);
             return blame(call, program_of(call), step->origins);
         }
         if (*(const uint8_t *)flag.data)

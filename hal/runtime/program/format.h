@@ -120,6 +120,7 @@ typedef struct PortRecord {
     uint32_t tensor;
     uint32_t name, type; /* text */
     Span symbols;        /* symbol refs: those of its shape */
+    Span bounds;         /* dims: in a program, its least, its greatest and a sample shape */
 } PortRecord;
 
 typedef struct StateRecord {
@@ -145,20 +146,30 @@ typedef struct OperationRecord {
     Span inputs, outputs;  /* operands */
     Span attributes;
     Span origins;
+    uint32_t typed_by; /* the input, or past those the output, by whose type certificates file it */
 } OperationRecord;
 
 /* Steps */
 
+enum {
+    DEVICE_FOR_HOST = 1, /* it does the host's own work: shapes, and casts for other devices */
+    DEVICE_RELAXED = 2,  /* the precision that it was compiled with */
+    DEVICE_NARROWED = 4, /* it gets float16 for float32, as only that precision allows */
+    DEVICE_IN_PYTHON = 8
+};
+
 typedef struct DeviceRecord {
     uint32_t name;     /* text */
     uint32_t settings; /* text: what its exported partitions depend on */
-    uint32_t for_host; /* it does the host's own work: shapes, and casts for other devices */
+    uint32_t flags;
+    Span options; /* attributes: those of a driver in C */
 } DeviceRecord;
 
 enum {
     PARTITION_FROM_SHAPES = 1, /* its results depend on its symbols alone, and are kept */
     PARTITION_CUSTOM = 2,      /* it has custom operators */
-    PARTITION_NESTED = 4       /* it lies in a branch or a loop */
+    PARTITION_NESTED = 4,      /* it lies in a branch or a loop */
+    PARTITION_KERNELS = 8      /* a custom operator needs a kernel from its Python package */
 };
 
 typedef struct PartitionRecord {
@@ -204,3 +215,20 @@ typedef struct ExportRecord {
     uint32_t constant; /* from 0 */
     Span sizes;        /* export sizes */
 } ExportRecord;
+
+/* Files
+ *
+ * A file from `compiled.save` ends with a directory, so that C need not read its JSON: entries,
+ * then references to them as uint32_t, padded to 8 bytes, then the trailer. The references list
+ * each program, followed by its constants. Checksums are XXH64 with the seed 0. */
+
+typedef struct DirectoryEntry {
+    uint64_t offset; /* from the end of the JSON header */
+    uint64_t size, checksum;
+} DirectoryEntry;
+
+typedef struct DirectoryTrailer {
+    uint32_t entry_count, reference_count;
+    uint64_t checksum; /* of the entries and the references */
+    char magic[8];     /* "nnhaldir" */
+} DirectoryTrailer;

@@ -47,6 +47,7 @@ static const Reference references[] = {
     INDEX(PORTS, PortRecord, name, TEXT),
     INDEX(PORTS, PortRecord, type, TEXT),
     SPAN(PORTS, PortRecord, symbols, SYMBOL_REFS),
+    SPAN(PORTS, PortRecord, bounds, DIMS),
     INDEX(ORIGINS, OriginRecord, name, TEXT),
     INDEX(ORIGINS, OriginRecord, source, TEXT),
     SPAN(CONSTRAINTS, ConstraintRecord, zeros, DIMS),
@@ -70,6 +71,7 @@ static const Reference references[] = {
     INDEX(SOLUTIONS, SolutionRecord, rest, DIMS),
     INDEX(DEVICES, DeviceRecord, name, TEXT),
     INDEX(DEVICES, DeviceRecord, settings, TEXT),
+    SPAN(DEVICES, DeviceRecord, options, ATTRIBUTES),
     INDEX(PARTITIONS, PartitionRecord, device, DEVICES),
     SPAN(PARTITIONS, PartitionRecord, graph, GRAPHS),
     SPAN(PARTITIONS, PartitionRecord, symbols, SYMBOL_REFS),
@@ -200,6 +202,12 @@ static const char *read_tables(Program *program, const void *data, uint64_t size
     for (uint32_t i = 0; i < count_of(program, TABLE_ATTRIBUTES); i++)
         if (!attribute_holds(program, &program->attributes[i]))
             return "an attribute is malformed";
+    for (uint32_t i = 0; i < count_of(program, TABLE_OPERATIONS); i++) {
+        const OperationRecord *operation = &program->operations[i];
+        if (operation->typed_by &&
+            operation->typed_by >= (uint64_t)operation->inputs.count + operation->outputs.count)
+            return "an operation is malformed";
+    }
     return NULL;
 }
 
@@ -267,6 +275,11 @@ const char *program_read(Program *program, const void *data, uint64_t size) {
                 program->tensors[input_port(program, solution->input)->tensor].shape.count)
             return "a size is read from an axis that no input has";
     }
+    for (uint32_t i = 0; i < count_of(program, TABLE_PORTS); i++)
+        if (program->ports[i].bounds.count &&
+            program->ports[i].bounds.count !=
+            3 * program->tensors[program->ports[i].tensor].shape.count)
+            return "an input or an output is malformed";
     for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++)
         if (!program->tensors[program->states[i].initial].constant)
             return "a state has no first value";
@@ -277,4 +290,20 @@ const char *program_read(Program *program, const void *data, uint64_t size) {
             return "an exported partition is malformed";
     }
     return NULL;
+}
+
+static bool same_kind(const Program *a, uint32_t in_a, const Program *b, uint32_t in_b) {
+    const TensorRecord *x = &a->tensors[in_a], *y = &b->tensors[in_b];
+    return x->dtype == y->dtype && x->shape.count == y->shape.count;
+}
+
+bool same_signature(const Program *a, const Program *b) {
+    const uint32_t inputs = a->header->inputs.count, outputs = a->header->outputs.count;
+    bool same = inputs == b->header->inputs.count && outputs == b->header->outputs.count &&
+                count_of(a, TABLE_STATES) == count_of(b, TABLE_STATES);
+    for (uint32_t i = 0; same && i < inputs; i++)
+        same = same_kind(a, input_port(a, i)->tensor, b, input_port(b, i)->tensor);
+    for (uint32_t i = 0; same && i < outputs; i++)
+        same = same_kind(a, output_port(a, i)->tensor, b, output_port(b, i)->tensor);
+    return same;
 }

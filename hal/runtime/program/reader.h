@@ -56,3 +56,6 @@ const char *program_read(Program *program, const void *data, uint64_t size);
 
 /* The graph of a partition of a program that has been read. */
 Program graph_of(const Program *program, uint32_t partition);
+
+/* Whether the inputs, outputs and states of the two agree in their numbers, types and ranks. */
+bool same_signature(const Program *a, const Program *b);

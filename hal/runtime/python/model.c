@@ -8,7 +8,7 @@ static PyObject *new_model(PyTypeObject *type, PyObject *arguments, PyObject *un
     int profile, stores;
     if (!PyArg_ParseTuple(arguments, "OOO!O!O!iIpp", &host, &signature, &PyTuple_Type, &input_names,
                           &PyTuple_Type, &output_names, &PyTuple_Type, &dtypes, &options.priority,
-                          &options.background_calls, &profile, &stores))
+                          &options.cores, &profile, &stores))
         return NULL;
     options.profile = profile;
     options.stores = stores;
@@ -44,14 +44,14 @@ static void dealloc_model(PyModel *self) {
     PyErr_Restore(type, value, traceback);
 }
 
-/* From (driver, index, settings, number, share, interruptible). The driver is the address of a
- * table, or a function that makes a context. */
+/* From (driver, index, settings, number, kind, preference, threads, interruptible). The driver is
+ * the address of a table, or a function that makes a context. */
 static bool read_device(PyObject *fields, Device *device, PythonSettings *python_settings) {
     PyObject *driver;
     unsigned long long settings;
     int interruptible;
-    if (!PyArg_ParseTuple(fields, "OIKIdp", &driver, &device->index, &settings, &device->number,
-                          &device->share, &interruptible))
+    if (!PyArg_ParseTuple(fields, "OIKIiiIp", &driver, &device->index, &settings, &device->number,
+                          &device->kind, &device->preference, &device->threads, &interruptible))
         return false;
     device->interruptible = interruptible;
     device->guarded = PyLong_Check(driver);
@@ -110,14 +110,12 @@ static PyObject *mark_stored(PyModel *self, PyObject *arguments) {
     return marked ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
-static PyObject *profile(PyModel *self, PyObject *arguments) {
+static PyObject *mean_ns(PyModel *self, PyObject *arguments) {
     PyObject *program;
-    unsigned partition;
-    PyArrayObject *totals;
-    if (!PyArg_ParseTuple(arguments, "OIO!", &program, &partition, &PyArray_Type, &totals))
+    unsigned partition, slot;
+    if (!PyArg_ParseTuple(arguments, "OII", &program, &partition, &slot))
         return NULL;
-    return PyLong_FromUnsignedLongLong(
-        model_profile(self->model, program, partition, PyArray_DATA(totals)));
+    return PyFloat_FromDouble(model_mean_ns(self->model, program, partition, slot));
 }
 
 static bool read_states(PyModel *self, PyObject *states, const void **data) {
@@ -160,7 +158,7 @@ static PyObject *get_host(PyModel *self, void *unused) {
 static PyMethodDef methods[] = {{"add", METHOD(add), METH_VARARGS, NULL},
                                 {"current", METHOD(current), METH_NOARGS, NULL},
                                 {"mark_stored", METHOD(mark_stored), METH_VARARGS, NULL},
-                                {"profile", METHOD(profile), METH_VARARGS, NULL},
+                                {"mean_ns", METHOD(mean_ns), METH_VARARGS, NULL},
                                 {"instance", METHOD(new_instance), METH_O, NULL},
                                 {0}};
 static PyGetSetDef fields[] = {{"host", (getter)get_host, NULL, NULL, NULL}, {0}};

@@ -11,7 +11,9 @@ enum {
     /* After this long, a call of several steps lets others in between two of them. */
     SLICE_NS = 250000000,
     /* A driver may go on with a stopped call. Only so many are left to run beside new ones. */
-    MOST_ABANDONED = 4
+    MOST_ABANDONED = 4,
+    /* Enough calls to keep an accelerator busy while others copy their tensors. */
+    STREAMS = 4
 };
 
 typedef struct DeviceScheduler {
@@ -33,6 +35,15 @@ Scheduler *scheduler_of(const char *device) {
     }
     return found ? &found->scheduler : NULL;
 }
+
+double device_share(nnhal_device_kind kind, nnhal_preference preference, uint32_t threads,
+                    uint32_t cores) {
+    if (preference == NNHAL_PREFERENCE_THROUGHPUT)
+        return 1.0 / (kind != NNHAL_KIND_CPU ? STREAMS : cores > 2 ? cores : 2);
+    return kind == NNHAL_KIND_CPU && threads < cores ? (double)threads / cores : 1;
+}
+
+uint32_t background_calls(uint32_t cores) { return 2 * (cores > STREAMS ? cores : STREAMS); }
 
 void signal_set(Signal *signal, int32_t value) {
     __atomic_store_n(signal->value, value, __ATOMIC_RELAXED);

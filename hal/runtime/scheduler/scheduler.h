@@ -37,6 +37,12 @@ typedef struct Turn {
     int64_t since_ns; /* when it was first passed, and later when another first waited for it */
 } Turn;
 
+/* How much of a device one call takes, where the process has `cores`. */
+double device_share(nnhal_device_kind kind, nnhal_preference preference, uint32_t threads,
+                    uint32_t cores);
+/* How many background calls of a model without state may be under way, each with a thread. */
+uint32_t background_calls(uint32_t cores);
+
 void signal_set(Signal *signal, int32_t value);
 
 /* The one that all of this process's models share. NULL if there is no memory. */

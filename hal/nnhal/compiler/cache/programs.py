@@ -9,6 +9,7 @@ from nnhal.errors import UnsupportedError
 from nnhal.graph.types import Array
 from nnhal.model import file
 from nnhal.program.program import Program
+from nnhal.program.tables import code
 from nnhal.runtime.host import Host, Loaded
 
 _KIND = "placement"
@@ -22,7 +23,11 @@ def load(program: Program, selection: Selection) -> Loaded:
         raise Stale("the closest entry differs in its custom operators")
     devices = []
     for row in program.devices:
-        listed = selection.host_devices if row.for_host else selection.devices.values()
+        listed = (
+            selection.host_devices
+            if row.flags & code("DEVICE_FOR_HOST")
+            else selection.devices.values()
+        )
         devices.append({device.info.name: device for device in listed}[program.string(row.name)])
     loaded = Loaded(program, devices)
     # The executor checks the constants as it loads a program.
@@ -40,12 +45,12 @@ def load(program: Program, selection: Selection) -> Loaded:
 def store(folder: Folder, digest: str, key: Key, program: Program) -> None:
     metadata: dict[str, str] = {}
     tensors: dict[str, Array] = {}
-    file.attach(metadata, tensors, file.Compiled("", program.attachments()))
+    file.attach(metadata, tensors, file.Compiled("", [program.attachments()]))
     folder.put(_KIND, digest, key, metadata, tensors)
 
 
 def fetch(folder: Folder, digest: str, key: Key, selection: Selection) -> Loaded | None:
     def parse(metadata: dict[str, str], tensors: Mapping[str, Array]) -> Loaded:
-        return load(Program.stored(file.compiled_in(metadata, tensors).attachments), selection)
+        return load(Program.stored(file.compiled_in(metadata, tensors).programs[0]), selection)
 
     return folder.get(_KIND, digest, key, parse)

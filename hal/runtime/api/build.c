@@ -1,0 +1,151 @@
+/* Loads a model's programs into the executor. */
+#include "api/api.h"
+
+static bool allow_fallback(Call *call, uint32_t device, bool lasting, uint64_t avoided) {
+    (void)device, (void)avoided;
+    nnhal_model *model = call_model_user(call);
+    const Failure *failure = call_failure(call);
+    if (!model->options.no_fallback)
+        model_note(model, "%s %s: %s", lasting ? "failed:" : "too large for", failure->where,
+                   failure->message);
+    return !model->options.no_fallback;
+}
+
+static const Host application = {.prepare = prepare_stored,
+                                 .fall_back = allow_fallback,
+                                 .completed = call_completed,
+                                 .disposed = call_disposed};
+
+static nnhal_status gather_constants(nnhal_model *model, Alternative *alternative) {
+    const uint32_t count = alternative->program.header->constant_count;
+    /* Exported partitions come last, and are checked if they are ever needed. */
+    const uint32_t own = count - count_of(&alternative->program, TABLE_EXPORTS);
+    if (alternative->constants)
+        return NNHAL_OK;
+    Constant *constants = model_allocate(model, count, sizeof *constants);
+    if (!constants)
+        return refuse_memory();
+    for (uint32_t i = 0; i < own; i++) {
+        const uint32_t entry = alternative->entries[1 + i];
+        constants[i] = (Constant){verified_entry(model, entry), model->entries[entry].size,
+                                  i + (uint64_t)1, model->mapped};
+        if (!constants[i].data)
+            return refuse_damaged(model, "its weights do not match their checksum");
+    }
+    alternative->constants = constants;
+    return NNHAL_OK;
+}
+
+static Device describe(const OpenDevice *device) {
+    return (Device){.driver = device->known->driver,
+                    .index = device->known->index,
+                    .settings = &device->settings,
+                    .number = device->number,
+                    .kind = device->known->info.kind,
+                    .preference = device->settings.preference,
+                    .threads = device->for_host ? 0 : device->settings.threads,
+                    .interruptible = device->traits.abilities & NNHAL_ABILITY_INTERRUPTIBLE,
+                    .guarded = true};
+}
+
+static nnhal_status add_alternative(nnhal_model *model, Model *loaded, Alternative *alternative) {
+    TRY(gather_constants(model, alternative));
+    const Program *program = &alternative->program;
+    const uint32_t count = count_of(program, TABLE_DEVICES);
+    Device devices[MOST_DEVICES];
+    for (uint32_t i = 0; i < count; i++)
+        devices[i] = describe(alternative->devices[i]);
+    const char *flaw =
+        model_add(loaded, program->header, model->entries[alternative->entries[0]].size,
+                  alternative->constants, program->header->constant_count, devices, count, false,
+                  alternative);
+    if (flaw && flaw != no_memory_for_program)
+        return refuse_damaged(model, flaw);
+    return flaw || !mark_exported_shapes(loaded, alternative) ? refuse_memory() : NNHAL_OK;
+}
+
+nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative *const *listed,
+                               uint32_t count, Model **loaded) {
+    const Options *options = &model->options;
+    *loaded = model_new(host, (ModelOptions){.priority = options->priority,
+                                             .cores = model->cores,
+                                             .profile = options->profile,
+                                             .stores = true,
+                                             .user = model});
+    nnhal_status status = *loaded ? NNHAL_OK : refuse_memory();
+    for (uint32_t i = 0; status == NNHAL_OK && i < count; i++)
+        status = add_alternative(model, *loaded, listed[i]);
+    if (status != NNHAL_OK && *loaded) {
+        model_free(*loaded);
+        *loaded = NULL;
+    }
+    return status;
+}
+
+static nnhal_status perform(Call *call, nnhal_status status) {
+    if (status == NNHAL_OK && (status = call_start(call, (CallOptions){0})) == NNHAL_OK) {
+        call_wait(call, 0);
+        status = call_status(call);
+    }
+    if (status != NNHAL_OK)
+        refuse_call(call, status);
+    call_release(call);
+    return status;
+}
+
+nnhal_status perform_unbound(Instance *instance, CallMode mode) {
+    Call *call = call_new(instance, mode, NULL);
+    return call ? perform(call, NNHAL_OK) : refuse_memory();
+}
+
+nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inputs) {
+    Call *call = call_new(instance, inputs ? CALL_RUN : CALL_PREPARE, NULL);
+    if (!call)
+        return refuse_memory();
+    for (uint32_t i = 0; i < model->input_count; i++) {
+        Argument *input = &call_inputs(call)[i];
+        input->data = inputs ? inputs[i] : NULL;
+        input->rank = model->ports[i].rank;
+        memcpy(input->shape, model->ports[i].sample_shape, input->rank * sizeof(int64_t));
+    }
+    return perform(call, call_bind(call));
+}
+
+static nnhal_status prepare_ahead(nnhal_model *model, Model *loaded) {
+    Instance *instance = instance_new(loaded, NULL);
+    if (!instance)
+        return refuse_memory();
+    nnhal_status status = perform_unbound(instance, CALL_PREPARE);
+    /* The sample is a guess, and a model need not take it. */
+    if (status == NNHAL_OK &&
+        (status = run_sample(model, instance, NULL)) == NNHAL_INVALID_ARGUMENT)
+        status = NNHAL_OK;
+    instance_free(instance);
+    return status == NNHAL_OK ? model_check_snapshots(model) : status;
+}
+
+nnhal_status nnhal_model_build(nnhal_model *model) {
+    REQUIRE(model, "the model is NULL");
+    REQUIRE(!model->built, "the model has been built already");
+    model->cores = os_usable_cores();
+    model->devices = NULL;
+    model->notes[0] = '\0';
+    model->imported = model->missed = 0;
+    model->tuning = NNHAL_CACHE_OFF;
+    Alternative **usable = model_allocate(model, model->alternative_count, sizeof *usable);
+    if (!usable)
+        return refuse_memory();
+    uint32_t count;
+    TRY(select_alternatives(model, usable, &count));
+    if (model->options.tuning_mode != NNHAL_TUNING_OFF)
+        TRY(tune_model(model, usable, count));
+    Model *loaded;
+    TRY(load_alternatives(model, &application, usable, model->options.no_fallback ? 1 : count,
+                          &loaded));
+    const nnhal_status status = prepare_ahead(model, loaded);
+    if (status == NNHAL_OK)
+        model->built = loaded;
+    else
+        model_free(loaded);
+    return status;
+}

@@ -1,0 +1,383 @@
+/* An application's call: its arguments, and one run of the executor after another. */
+#include <inttypes.h>
+
+#include "api/api.h"
+
+/* An input as it was set, or an output's buffer and its last result. */
+typedef struct Port {
+    void *data;
+    uint64_t size;
+    uint32_t rank;
+    int64_t shape[PROGRAM_MAX_RANK];
+    bool is_set;
+    const void *result;
+    uint64_t result_size;
+    Buffer *owner; /* of the result */
+} Port;
+
+struct nnhal_call {
+    nnhal_instance *instance;
+    int64_t timeout_ns;
+    nnhal_callback callback;
+    void *user;
+    bool has_results;
+    /* These need the lock. */
+    Condition changed;
+    int references; /* the application's, and one for each run that the executor still has */
+    Call *run;      /* that is under way */
+    int cancelling, calling_back;
+    bool has_run, abandoned, released;
+    nnhal_status status;
+    char message[MESSAGE_SIZE];
+    Port ports[]; /* the inputs, then the outputs */
+};
+
+/* The call whose callback this thread is in. */
+static _Thread_local const nnhal_call *in_callback;
+
+static nnhal_model *model_of(const nnhal_call *call) { return call->instance->model; }
+
+static bool is_idle(const nnhal_call *call) {
+    os_lock();
+    const bool idle = !call->run;
+    os_unlock();
+    return idle;
+}
+
+#define REQUIRE_IDLE(call)                                                                         \
+    REQUIRE(call, "the call is NULL");                                                             \
+    REQUIRE(is_idle(call), "a run of the call is under way; wait for it first")
+
+nnhal_status nnhal_call_create(nnhal_instance *instance, nnhal_call **created) {
+    REQUIRE(created, "the place for the call is NULL");
+    *created = NULL;
+    REQUIRE(instance, "the instance is NULL");
+    const size_t ports = (size_t)instance->model->input_count + instance->model->output_count;
+    nnhal_call *call = calloc(1, sizeof *call + ports * sizeof(Port));
+    if (!call)
+        return refuse_memory();
+    call->instance = instance;
+    call->references = 1;
+    os_condition_init(&call->changed);
+    instance->references++;
+    *created = call;
+    return NNHAL_OK;
+}
+
+void call_disposed(void *user) {
+    nnhal_call *call = user;
+    os_lock();
+    const bool last = !--call->references;
+    os_wake_all(&call->changed);
+    os_unlock();
+    if (!last)
+        return;
+    for (uint32_t i = 0; i < model_of(call)->output_count; i++)
+        buffer_release(NULL, call->ports[model_of(call)->input_count + i].owner);
+    nnhal_instance_release(call->instance);
+    os_condition_destroy(&call->changed);
+    free(call);
+}
+
+static bool is_aligned(const void *data, nnhal_dtype dtype) {
+    return (uintptr_t)data % nnhal_dtype_size(dtype) == 0;
+}
+
+nnhal_status nnhal_call_set_input(nnhal_call *call, uint32_t index, nnhal_dtype dtype,
+                                  const int64_t *shape, uint32_t rank, const void *data,
+                                  uint64_t size) {
+    REQUIRE_IDLE(call);
+    REQUIRE(index < model_of(call)->input_count, "the model has no input with that index");
+    REQUIRE((shape || !rank) && (data || !size), "the shape or the data is NULL");
+    const nnhal_port *port = &model_of(call)->ports[index];
+    const bool implied = !shape;
+    if (implied) {
+        shape = port->shape;
+        rank = port->rank;
+    }
+    bool fits = dtype == port->dtype && rank == port->rank;
+    for (uint32_t axis = 0; fits && axis < rank; axis++)
+        fits = shape[axis] >= 0 && (port->shape[axis] < 0 || shape[axis] == port->shape[axis]);
+    if (!fits) {
+        refuse(NNHAL_INVALID_ARGUMENT, "input '%s': expected %s, got %s%s", port->name, port->type,
+               dtype_name(dtype), implied ? " with no shape" : "[");
+        for (uint32_t axis = 0; !implied && axis < rank && axis < PROGRAM_MAX_RANK; axis++)
+            refuse_more("%s%" PRId64, axis ? ", " : "", shape[axis]);
+        refuse_more("%s", implied ? "" : "]");
+        return NNHAL_INVALID_ARGUMENT;
+    }
+    const int64_t needed = byte_size(&model_of(call)->alternatives[0].program, dtype, rank, shape);
+    if (needed < 0)
+        return refuse(NNHAL_INVALID_ARGUMENT, "input '%s': its shape is past nnhal's limit",
+                      port->name);
+    if (size != (uint64_t)needed)
+        return refuse(NNHAL_INVALID_ARGUMENT,
+                      "input '%s': its shape needs %" PRId64 " bytes, but its size is %" PRIu64,
+                      port->name, needed, size);
+    if (!is_aligned(data, dtype))
+        return refuse(NNHAL_INVALID_ARGUMENT,
+                      "input '%s': the data must be aligned to its elements' size", port->name);
+    Port *input = &call->ports[index];
+    /* The executor takes NULL for a tensor that has no value. */
+    input->data = size ? (void *)data : input->shape;
+    input->rank = rank;
+    memmove(input->shape, shape, rank * sizeof *shape);
+    input->is_set = true;
+    return NNHAL_OK;
+}
+
+nnhal_status nnhal_call_set_output(nnhal_call *call, uint32_t index, void *data,
+                                   uint64_t capacity) {
+    REQUIRE_IDLE(call);
+    const nnhal_model *model = model_of(call);
+    REQUIRE(index < model->output_count, "the model has no output with that index");
+    REQUIRE(data || !capacity, "the buffer is NULL");
+    REQUIRE(capacity <= UINTPTR_MAX - (uintptr_t)data, "the capacity is more than there is memory");
+    REQUIRE(is_aligned(data, model->ports[model->input_count + index].dtype),
+            "the buffer must be aligned to its elements' size");
+    call->ports[model->input_count + index].data = data;
+    call->ports[model->input_count + index].size = capacity;
+    return NNHAL_OK;
+}
+
+nnhal_status nnhal_call_set_deadline(nnhal_call *call, double seconds) {
+    REQUIRE_IDLE(call);
+    REQUIRE(seconds >= 0, "the deadline must be 0 or more seconds");
+    call->timeout_ns = seconds > 0 && seconds < NEVER_SECONDS ? (int64_t)(seconds * 1e9) + 1 : 0;
+    return NNHAL_OK;
+}
+
+/* What holds an input that is, or lies in, a result of the last run. */
+static Buffer *owner_of(const nnhal_call *call, const void *data) {
+    const Port *outputs = call->ports + model_of(call)->input_count;
+    for (uint32_t i = 0; i < model_of(call)->output_count; i++)
+        if (outputs[i].owner &&
+            (uintptr_t)data - (uintptr_t)outputs[i].result < outputs[i].result_size)
+            return outputs[i].owner;
+    return NULL;
+}
+
+static nnhal_status bind_arguments(nnhal_call *call, Call *run, CallMode mode, bool outlasts) {
+    const nnhal_model *model = model_of(call);
+    for (uint32_t i = 0; i < model->input_count; i++) {
+        const Port *port = &call->ports[i];
+        Argument *input = &call_inputs(run)[i];
+        input->data = port->data;
+        input->rank = port->rank;
+        input->owner = buffer_retain(owner_of(call, port->data));
+        memcpy(input->shape, port->shape, port->rank * sizeof *port->shape);
+    }
+    TRY(call_bind(run));
+    if (mode != CALL_RUN)
+        return NNHAL_OK;
+    bool has_buffers = false;
+    for (uint32_t i = 0; i < model->output_count; i++) {
+        const Port *port = &call->ports[model->input_count + i];
+        Argument *output = &call_outputs(run)[i];
+        output->data = port->data;
+        output->capacity = port->size;
+        has_buffers |= output->restricted = output->any_shape = port->data != NULL;
+    }
+    if (has_buffers)
+        TRY(call_check_overlaps(run));
+    return outlasts ? call_copy_inputs(run) : NNHAL_OK;
+}
+
+static void forget_results(nnhal_call *call, Call *run) {
+    Port *outputs = call->ports + model_of(call)->input_count;
+    for (uint32_t i = 0; i < model_of(call)->output_count; i++) {
+        call_recycle(run, outputs[i].owner);
+        outputs[i].owner = NULL;
+    }
+    call->has_results = false;
+}
+
+static void take_results(nnhal_call *call, Call *run) {
+    Port *outputs = call->ports + model_of(call)->input_count;
+    for (uint32_t i = 0; i < model_of(call)->output_count; i++) {
+        Port *port = &outputs[i];
+        const Argument *output = &call_outputs(run)[i];
+        const void *result = call_result(run, i, &port->result_size);
+        port->result = port->data ? port->data : result;
+        port->owner = port->data ? NULL : buffer_retain(call_result_owner(run, i));
+        port->rank = output->rank;
+        memcpy(port->shape, output->shape, output->rank * sizeof *output->shape);
+    }
+    call->has_results = true;
+}
+
+/* Makes the call idle again, with the run's `status` if it has `counted`. */
+static void end_run(nnhal_call *call, Call *run, nnhal_status status, bool counted) {
+    const bool stopped = call_was_stopped(run);
+    os_lock();
+    while (call->cancelling)
+        os_wait(&call->changed, 0);
+    if (counted) {
+        call->has_run = true;
+        call->status = status;
+        strcpy(call->message, status == NNHAL_OK ? "" : nnhal_last_message());
+    }
+    call->abandoned |= stopped;
+    call->run = NULL;
+    os_wake_all(&call->changed);
+    os_unlock();
+    call_release(run);
+}
+
+static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, Call **begun) {
+    const nnhal_model *model = model_of(call);
+    for (uint32_t i = 0; i < model->input_count; i++)
+        if (!call->ports[i].is_set)
+            return refuse(NNHAL_INVALID_ARGUMENT,
+                          "missing input '%s': give it with nnhal_call_set_input",
+                          model->ports[i].name);
+    TRY(model_check_snapshots(model));
+    const int64_t deadline_ns =
+        mode == CALL_RUN && call->timeout_ns ? os_now() + call->timeout_ns : 0;
+    Call *run = call_new(call->instance->instance, mode, call);
+    if (!run)
+        return refuse_memory();
+    nnhal_status status = bind_arguments(call, run, mode, background || deadline_ns);
+    if (status == NNHAL_OK && mode == CALL_RUN)
+        forget_results(call, run);
+    os_lock();
+    call->references++;
+    call->run = run;
+    const bool released = call->released;
+    os_unlock();
+    if (status == NNHAL_OK && !released) {
+        if ((status = call_start(run, (CallOptions){deadline_ns, 0, background})) == NNHAL_OK) {
+            *begun = run;
+            return NNHAL_OK;
+        }
+    }
+    status = status == NNHAL_OK ? refuse(NNHAL_CANCELLED, "the call has been released")
+                                : refuse_call(run, status);
+    end_run(call, run, status, false);
+    return status;
+}
+
+static nnhal_status outcome_of(nnhal_call *call, Call *run, CallMode mode) {
+    if (call_status(run) != NNHAL_OK)
+        return refuse_call(run, call_status(run));
+    TRY(model_check_snapshots(model_of(call)));
+    if (mode == CALL_RUN)
+        take_results(call, run);
+    return NNHAL_OK;
+}
+
+static nnhal_status perform(nnhal_call *call, CallMode mode) {
+    Call *run;
+    TRY(begin_run(call, mode, false, &run));
+    call_wait(run, 0);
+    const nnhal_status status = outcome_of(call, run, mode);
+    end_run(call, run, status, mode == CALL_RUN);
+    return status;
+}
+
+nnhal_status nnhal_call_prepare(nnhal_call *call) {
+    REQUIRE_IDLE(call);
+    return perform(call, CALL_PREPARE);
+}
+
+nnhal_status nnhal_call_run(nnhal_call *call) {
+    REQUIRE_IDLE(call);
+    return perform(call, CALL_RUN);
+}
+
+nnhal_status nnhal_call_start(nnhal_call *call, nnhal_callback callback, void *user) {
+    REQUIRE_IDLE(call);
+    call->callback = callback;
+    call->user = user;
+    Call *run;
+    return begin_run(call, CALL_RUN, true, &run);
+}
+
+void call_completed(Call *run) {
+    nnhal_call *call = call_user(run);
+    const nnhal_callback callback = call->callback;
+    void *user = call->user;
+    const nnhal_status status = outcome_of(call, run, CALL_RUN);
+    os_lock();
+    call->calling_back++;
+    call->references++;
+    os_unlock();
+    end_run(call, run, status, true);
+    if (callback) {
+        in_callback = call;
+        callback(call, status, user);
+        in_callback = NULL;
+    }
+    os_lock();
+    call->calling_back--;
+    os_unlock();
+    call_disposed(call);
+}
+
+/* With the lock. */
+static bool is_quiet(const nnhal_call *call) {
+    return !call->run && (in_callback == call || !call->calling_back);
+}
+
+nnhal_status nnhal_call_wait(nnhal_call *call, double seconds) {
+    REQUIRE(call, "the call is NULL");
+    REQUIRE(seconds == seconds, "the time is not a number");
+    const int64_t until_ns =
+        seconds >= 0 && seconds < NEVER_SECONDS ? os_now() + (int64_t)(seconds * 1e9) : 0;
+    os_lock();
+    while (!is_quiet(call) && !(until_ns && os_now() >= until_ns))
+        os_wait(&call->changed, until_ns);
+    const nnhal_status status =
+        !is_quiet(call) ? refuse(NNHAL_PENDING, "the run is still under way")
+        : !call->has_run
+            ? refuse(NNHAL_INVALID_ARGUMENT, "nnhal_call_wait: the call has not been run")
+        : call->status ? refuse(call->status, "%s", call->message)
+                       : NNHAL_OK;
+    os_unlock();
+    return status;
+}
+
+nnhal_status nnhal_call_cancel(nnhal_call *call) {
+    REQUIRE(call, "the call is NULL");
+    os_lock();
+    Call *run = call->run;
+    call->cancelling += run != NULL;
+    os_unlock();
+    if (!run)
+        return NNHAL_OK;
+    call_cancel(run, true);
+    os_lock();
+    call->cancelling--;
+    os_wake_all(&call->changed);
+    os_unlock();
+    return NNHAL_OK;
+}
+
+void nnhal_call_release(nnhal_call *call) {
+    if (!call)
+        return;
+    os_lock();
+    call->released = true;
+    os_unlock();
+    nnhal_call_cancel(call);
+    os_lock();
+    /* So that all is freed by the time of the last release, unless a driver is still at work. */
+    while (!is_quiet(call) || (call->references > 1 && !call->abandoned && in_callback != call))
+        os_wait(&call->changed, 0);
+    os_unlock();
+    call_disposed(call);
+}
+
+nnhal_status nnhal_call_get_output(const nnhal_call *call, uint32_t index, nnhal_array *array) {
+    REQUIRE_IDLE(call);
+    const nnhal_model *model = model_of(call);
+    REQUIRE(index < model->output_count, "the model has no output with that index");
+    REQUIRE(call->has_results, "the call has not been run, or its last run has failed");
+    const Port *port = &call->ports[model->input_count + index];
+    const nnhal_array result = {.dtype = model->ports[model->input_count + index].dtype,
+                                .rank = port->rank,
+                                .shape = port->shape,
+                                .data = port->result,
+                                .size = port->result_size};
+    return fill_struct(array, &result, sizeof result);
+}
