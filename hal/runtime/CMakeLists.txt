@@ -5,6 +5,7 @@ target_include_directories(nnhal_runtime BEFORE PRIVATE .)
 
 file(GLOB api CONFIGURE_DEPENDS api/*.c)
 add_library(nnhal SHARED ${api})
+target_compile_definitions(nnhal PRIVATE NNHAL_RELEASE="${SKBUILD_PROJECT_VERSION}")
 target_include_directories(nnhal BEFORE PRIVATE .)
 target_link_libraries(nnhal PRIVATE nnhal_runtime Threads::Threads m ${CMAKE_DL_LIBS})
 target_link_options(nnhal PRIVATE LINKER:--no-undefined)

@@ -278,7 +278,7 @@ const char *program_read(Program *program, const void *data, uint64_t size) {
     for (uint32_t i = 0; i < count_of(program, TABLE_PORTS); i++)
         if (program->ports[i].bounds.count &&
             program->ports[i].bounds.count !=
-            3 * program->tensors[program->ports[i].tensor].shape.count)
+                3 * program->tensors[program->ports[i].tensor].shape.count)
             return "an input or an output is malformed";
     for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++)
         if (!program->tensors[program->states[i].initial].constant)
