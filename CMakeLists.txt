@@ -1,6 +1,6 @@
-# Builds the native libraries of the `cpu` and `sample` drivers.
+# Builds libnnhal, nnhal-run, and the `cpu` and `sample` drivers. See docs/platforms.md.
 cmake_minimum_required(VERSION 3.18)
-project(nnhal_cpu LANGUAGES C)
+project(nnhal LANGUAGES C)
 
 option(NNHAL_WERROR "Treat compiler warnings as errors" OFF)
 option(NNHAL_EMULATE_AVX512 "For tests: run the AVX-512 kernels on AVX2, through SIMDe" OFF)
@@ -38,7 +38,7 @@ endif()
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${native}/*.c)
 file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${native}/kernels/*.c)
 file(GLOB loops CONFIGURE_DEPENDS ${native}/loops/*.c)
-list(REMOVE_ITEM sources ${kernels})
+list(REMOVE_ITEM sources ${kernels} ${native}/abi/export.c)
 set_source_files_properties(${kernels} ${loops} PROPERTIES COMPILE_OPTIONS -ftree-vectorize)
 
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
@@ -48,7 +48,9 @@ if(CMAKE_C_COMPILER_ID STREQUAL GNU)
                PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
 endif()
 
-add_library(nnhal_cpu SHARED ${sources})
+# The object libraries of `cpu`, which its own library and libnnhal share.
+add_library(cpu_objects OBJECT ${sources})
+set(cpu_parts cpu_objects)
 
 # Exported weights fit only the build that packed them, which a digest of its sources names.
 file(GLOB_RECURSE everything ${native}/*.c ${native}/*.h)
@@ -65,7 +67,7 @@ set_source_files_properties(${native}/abi/serialization.c PROPERTIES COMPILE_DEF
 function(add_kernels isa)
   add_library(kernels_${isa} OBJECT ${kernels})
   target_compile_options(kernels_${isa} PRIVATE ${ARGN})
-  target_link_libraries(nnhal_cpu PRIVATE kernels_${isa})
+  set(cpu_parts ${cpu_parts} kernels_${isa} PARENT_SCOPE)
 endfunction()
 
 add_kernels(scalar)
@@ -94,15 +96,22 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
               $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
-find_package(Threads REQUIRED)
-target_link_libraries(nnhal_cpu PRIVATE Threads::Threads m ${CMAKE_DL_LIBS})
-set_target_properties(nnhal_cpu PROPERTIES SUFFIX .so)
+set(system_libraries -pthread m ${CMAKE_DL_LIBS})
 if(CMAKE_SYSTEM_NAME STREQUAL Linux)
-  # Worker threads may outlive the host's handle on the library.
-  target_link_options(nnhal_cpu PRIVATE LINKER:-z,nodelete)
+  # Worker threads may outlive the host's handle on a library.
+  set(library_link_options LINKER:-z,nodelete)
 endif()
-install(TARGETS nnhal_cpu LIBRARY DESTINATION nnhal_cpu)
+
+add_library(nnhal_cpu MODULE ${native}/abi/export.c)
+target_link_libraries(nnhal_cpu PRIVATE ${cpu_parts} ${system_libraries})
+target_link_options(nnhal_cpu PRIVATE ${library_link_options})
 
 set(nnhal_DIR ${CMAKE_CURRENT_SOURCE_DIR}/hal/nnhal/cmake)
-add_subdirectory(drivers/nnhal_sample/native)
+if(SKBUILD)
+  set_target_properties(nnhal_cpu PROPERTIES SUFFIX .so)
+  install(TARGETS nnhal_cpu LIBRARY DESTINATION nnhal_cpu)
+  add_subdirectory(drivers/nnhal_sample/native)
+else()
+  add_subdirectory(drivers/nnhal_sample/native EXCLUDE_FROM_ALL)
+endif()
 add_subdirectory(hal/runtime)

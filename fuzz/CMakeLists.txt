@@ -17,9 +17,9 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR})
 add_subdirectory(.. driver EXCLUDE_FROM_ALL)
 target_link_options(nnhal_cpu PRIVATE -shared-libasan)
 # Checks, rewrites and plans guide the fuzzer. The kernels' loops would only slow it down.
-target_compile_options(nnhal_cpu PRIVATE -fsanitize=fuzzer-no-link -gline-tables-only)
+target_compile_options(cpu_objects PRIVATE -fsanitize=fuzzer-no-link -gline-tables-only)
 file(GLOB loops ../drivers/nnhal_cpu/native/loops/*.c)
-set_property(SOURCE ${loops} TARGET_DIRECTORY nnhal_cpu APPEND PROPERTY COMPILE_OPTIONS
+set_property(SOURCE ${loops} TARGET_DIRECTORY cpu_objects APPEND PROPERTY COMPILE_OPTIONS
              -fno-sanitize=fuzzer-no-link)
 
 include(CheckCSourceRuns)
@@ -37,17 +37,17 @@ foreach(kernels IN LISTS kernel_sets)
   endif()
 endforeach()
 
-target_compile_options(nnhal_runtime PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_options(runtime_objects PRIVATE -fsanitize=fuzzer-no-link)
 
 function(add_target name)
-  add_executable(${name} ${ARGN} $<TARGET_OBJECTS:nnhal_cpu>)
+  add_executable(${name} ${ARGN} ../drivers/nnhal_cpu/native/abi/export.c)
   add_dependencies(${name} nnhal_cpu)
   target_include_directories(${name} PRIVATE ../hal/nnhal/include ../hal/runtime)
   target_compile_options(${name} PRIVATE -Wall -Wextra -g -fsanitize=${NNHAL_SANITIZE})
   target_link_options(${name} PRIVATE -fsanitize=fuzzer,${NNHAL_SANITIZE})
-  target_link_libraries(${name} PRIVATE ${kernel_sets})
+  target_link_libraries(${name} PRIVATE cpu_objects ${kernel_sets})
 endfunction()
 
 add_target(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
 add_target(fuzz_program native/program.c)
-target_link_libraries(fuzz_program PRIVATE nnhal_runtime)
+target_link_libraries(fuzz_program PRIVATE runtime_objects)

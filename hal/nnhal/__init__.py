@@ -11,7 +11,7 @@ from nnhal.compiler.options import (
     TuningMode,
 )
 from nnhal.compiler.report import Report
-from nnhal.driver.abi import get_include
+from nnhal.driver.abi import get_include, get_prefix
 from nnhal.driver.registry import Device, devices
 from nnhal.errors import (
     DeadlineExceededError,
@@ -56,5 +56,6 @@ __all__ = [
     "convert",
     "devices",
     "get_include",
+    "get_prefix",
     "load",
 ]

@@ -1,21 +1,57 @@
-# The executor, and in a build for Python the extension module that binds it.
+# libnnhal and nnhal-run, and in a build for Python the extension module that binds the executor.
+include_directories(BEFORE .)
+
 file(GLOB sources CONFIGURE_DEPENDS executor/*.c kernels/*.c os/*.c program/*.c scheduler/*.c)
-add_library(nnhal_runtime OBJECT ${sources})
-target_include_directories(nnhal_runtime BEFORE PRIVATE .)
+add_library(runtime_objects OBJECT ${sources})
 
 file(GLOB api CONFIGURE_DEPENDS api/*.c)
-add_library(nnhal SHARED ${api})
-target_compile_definitions(nnhal PRIVATE NNHAL_RELEASE="${SKBUILD_PROJECT_VERSION}")
-target_include_directories(nnhal BEFORE PRIVATE .)
-target_link_libraries(nnhal PRIVATE nnhal_runtime Threads::Threads m ${CMAKE_DL_LIBS})
-target_link_options(nnhal PRIVATE LINKER:--no-undefined)
+list(FILTER api EXCLUDE REGEX "/drivers\\.c$")
+add_library(api_objects OBJECT ${api})
+add_library(drivers_without_cpu OBJECT api/drivers.c)
+add_library(drivers_with_cpu OBJECT api/drivers.c)
+target_compile_definitions(api_objects PRIVATE NNHAL_RELEASE="${SKBUILD_PROJECT_VERSION}")
+target_compile_definitions(drivers_with_cpu PRIVATE NNHAL_WITH_CPU)
+
+file(STRINGS ../nnhal/include/nnhal/driver.h line REGEX "NNHAL_ABI_VERSION = ")
+string(REGEX REPLACE ".*NNHAL_ABI_VERSION = ([0-9]+).*" "\\1" abi_version "${line}")
+
+# Adds the libraries `name` and `name`_static, made of the object libraries that follow.
+function(add_libraries name)
+  foreach(part IN LISTS ARGN)
+    list(APPEND objects $<TARGET_OBJECTS:${part}>)
+  endforeach()
+
+  add_library(${name} SHARED ${objects})
+  set_target_properties(${name} PROPERTIES SOVERSION ${abi_version})
+  target_link_libraries(${name} PRIVATE ${system_libraries})
+  target_link_options(${name} PRIVATE ${library_link_options})
+
+  # As one object with its hidden symbols made local, it shares no name with an application.
+  add_custom_command(
+    OUTPUT ${name}.o DEPENDS ${ARGN} ${objects} COMMAND_EXPAND_LISTS VERBATIM
+    COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${name}.o ${objects}
+    COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${name}.o)
+  add_library(${name}_static STATIC ${name}.o)
+  set_target_properties(${name}_static PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
+  target_link_libraries(${name}_static INTERFACE ${system_libraries})
+endfunction()
+
+add_libraries(nnhal runtime_objects api_objects drivers_with_cpu ${cpu_parts})
+add_libraries(nnhal_runtime runtime_objects api_objects drivers_without_cpu)
+
+file(GLOB cli CONFIGURE_DEPENDS cli/*.c)
+if(cli)
+  add_executable(nnhal-run ${cli})
+  target_link_libraries(nnhal-run PRIVATE nnhal_static)
+endif()
 
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   file(GLOB binding CONFIGURE_DEPENDS python/*.c)
   add_library(_nnhal MODULE ${binding})
-  target_include_directories(_nnhal BEFORE PRIVATE .)
-  target_link_libraries(_nnhal PRIVATE nnhal_runtime Python::Module Python::NumPy Threads::Threads)
+  target_link_libraries(_nnhal PRIVATE runtime_objects Python::Module Python::NumPy -pthread)
   set_target_properties(_nnhal PROPERTIES PREFIX "" SUFFIX .abi3.so)
   install(TARGETS _nnhal LIBRARY DESTINATION .)
 endif()
+
+include(install.cmake)

@@ -1,6 +1,7 @@
 """The C header, for compilers and for cffi, and a library's table."""
 
 import os
+from importlib.metadata import distribution
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ _REQUIRED = (
 def get_include() -> str:
     """The folder to put on the include path for `#include <nnhal/driver.h>`."""
     return str(Path(__file__).parent.parent / "include")
+
+
+def get_prefix() -> str:
+    """The folder with the C API's `include`, `lib` and `cmake`, for `CMAKE_PREFIX_PATH`."""
+    return str(distribution("nnhal").locate_file("nnhal"))
 
 
 def new_struct(name: str, /, **fields: Any) -> Any:

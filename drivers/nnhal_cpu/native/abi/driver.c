@@ -11,7 +11,7 @@ static nnhal_status get_devices(const nnhal_device *const **devices, uint32_t *c
     return NNHAL_OK;
 }
 
-NNHAL_EXPORT const nnhal_driver *nnhal_get_driver(void) {
+const nnhal_driver *nnhal_cpu_driver(void) {
     static const nnhal_driver driver = {
         .struct_size = sizeof driver,
         .abi_version = NNHAL_ABI_VERSION,

@@ -37,7 +37,7 @@ def headers() -> dict[str, str]:
     With it a project builds where nnhal cannot be imported, as in pip's isolated builds, and never
     names nnhal as a requirement. The ABI only grows, so the copy stays valid.
     """
-    paths = [*Path(get_include()).rglob("*.h"), *CMAKE_PACKAGE.glob("*.cmake")]
+    paths = [*Path(get_include()).rglob("*.h"), *CMAKE_PACKAGE.glob("nnhalConfig*.cmake")]
     return {
         f"third_party/nnhal/{path.relative_to(CMAKE_PACKAGE.parent)}": path.read_text("utf-8")
         for path in sorted(paths)

@@ -1,0 +1,47 @@
+# In a wheel, the folder of the package `nnhal` is the prefix.
+if(SKBUILD)
+  set(include_dir nnhal/include)
+  set(library_dir nnhal/lib)
+  set(package_dir nnhal/cmake)
+  set(program_dir ${SKBUILD_SCRIPTS_DIR})
+else()
+  set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, under the prefix")
+  include(GNUInstallDirs)
+  set(include_dir ${CMAKE_INSTALL_INCLUDEDIR})
+  set(library_dir ${CMAKE_INSTALL_LIBDIR})
+  set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/nnhal)
+  set(program_dir ${CMAKE_INSTALL_BINDIR})
+endif()
+
+install(DIRECTORY ../nnhal/include/ DESTINATION ${include_dir})
+install(TARGETS nnhal nnhal_static nnhal_runtime nnhal_runtime_static EXPORT nnhalTargets
+        LIBRARY DESTINATION ${library_dir} ARCHIVE DESTINATION ${library_dir}
+        RUNTIME DESTINATION ${program_dir} INCLUDES DESTINATION ${include_dir})
+if(cli)
+  install(TARGETS nnhal-run DESTINATION ${program_dir})
+endif()
+
+# The way from one installed folder to another, so that the prefix can be moved.
+function(path_between result from to)
+  get_filename_component(from ${from} ABSOLUTE BASE_DIR ${CMAKE_INSTALL_PREFIX})
+  get_filename_component(to ${to} ABSOLUTE BASE_DIR ${CMAKE_INSTALL_PREFIX})
+  file(RELATIVE_PATH path ${from} ${to})
+  set(${result} ${path} PARENT_SCOPE)
+endfunction()
+
+install(EXPORT nnhalTargets NAMESPACE nnhal:: DESTINATION ${package_dir})
+path_between(headers ${package_dir} ${include_dir})
+foreach(name nnhalConfig.cmake nnhalConfigVersion.cmake)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${nnhal_DIR}/${name})
+  file(READ ${nnhal_DIR}/${name} text)
+  string(REPLACE "../include" ${headers} text "${text}")
+  file(GENERATE OUTPUT package/${name} CONTENT "${text}")
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/package/${name} DESTINATION ${package_dir})
+endforeach()
+
+path_between(headers ${library_dir}/pkgconfig ${include_dir})
+list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE dl)
+foreach(name nnhal nnhal_runtime)
+  configure_file(nnhal.pc.in package/${name}.pc @ONLY)
+  install(FILES ${CMAKE_CURRENT_BINARY_DIR}/package/${name}.pc DESTINATION ${library_dir}/pkgconfig)
+endforeach()
