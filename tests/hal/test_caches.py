@@ -187,5 +187,9 @@ def test_a_shipped_partition_that_is_unfit_or_damaged_is_prepared_again(tmp_path
     report = checked(network(), on("picky"), path)
     assert report.cache == "miss" and "unfit" in report.notes[0]
     exporter()
-    damaged = bytes(flip(bytearray(path.read_bytes()), -1))
+    content = bytearray(path.read_bytes())
+    size = int.from_bytes(content[:8], "little")
+    spans = json.loads(content[8 : 8 + size])
+    (start,) = (span["data_offsets"][0] for span in spans.values() if span.get("shape") == [1])
+    damaged = bytes(flip(content, 8 + size + start))
     assert "damaged" in checked(network(), on("picky"), damaged).notes[0]

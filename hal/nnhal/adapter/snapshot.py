@@ -80,8 +80,9 @@ class Snapshot:
         self._held.append((holder, content))
         return content if len(content) <= _MOST_SEARCHED else []
 
-    def _is_open(self, module: str | None) -> bool:
-        return (module or "").partition(".")[0] not in self._closed
+    def _is_open(self, module: object) -> bool:
+        # A class may define `__module__` for its instances, and then has a descriptor there.
+        return isinstance(module, str) and module.partition(".")[0] not in self._closed
 
     def _parts(self, item: Any) -> Iterator[Any]:
         kind = type(item)
