@@ -32,7 +32,8 @@
  * Concurrency
  *   - Calls of prepare, release_partition and the import and export functions on one context
  *     never overlap each other. Every other overlap is allowed, including several calls of execute
- *     on one partition: a partition is immutable, and scratch memory belongs to an execution.
+ *     on one partition: the driver keeps them apart, with scratch memory for each or by
+ *     running them in turn.
  *   - The child of a fork neither uses nor releases inherited handles. It creates new contexts.
  */
 #ifndef NNHAL_DRIVER_H
@@ -309,7 +310,8 @@ typedef struct nnhal_driver {
     nnhal_status (*get_traits)(uint32_t device, const nnhal_settings *settings,
                                nnhal_traits *traits, nnhal_error *error);
     /* One answer for each operation. A claim is a promise that prepare and execute will work. For
-     * a model with symbolic sizes the graph has sample sizes, and the answer stands for all. */
+     * a model with symbolic sizes the graph has sample sizes. If prepare refuses other sizes with
+     * NNHAL_UNSUPPORTED, the host gives those calls to another device. */
     nnhal_status (*get_support)(uint32_t device, const nnhal_settings *settings,
                                 const nnhal_graph *graph, nnhal_support *const *answers,
                                 nnhal_error *error);
