@@ -41,7 +41,8 @@ class Model:
         """Gives what is wrong with it. `program` stands for it in the other methods.
 
         A device is (driver, index, address of the settings, number, kind, preference, threads,
-        interruptible). Its driver is the address of a table, or a function that makes a context.
+        interruptible, memory per shape). Its driver is the address of a table, or a function that
+        makes a context.
         """
     def current(self) -> Any: ...
     def mark_stored(self, program: object, partition: int, sizes: tuple[int, ...], /) -> None: ...

@@ -72,7 +72,7 @@ class OnnxRuntimeDriver(Driver):
         # An optimized graph holds weights in the blocked layout of one instruction set.
         extensions = np.show_config("dicts")["SIMD Extensions"].get("found", [])
         parts = [runtime().__version__, runtime().get_build_info(), name, platform.machine()]
-        return Traits(" ".join([*parts, *extensions]), deviations, ignored)
+        return Traits(" ".join([*parts, *extensions]), deviations, ignored, memory_per_shape=True)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
         from nnhal_onnxruntime.support import refusals

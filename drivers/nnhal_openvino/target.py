@@ -78,7 +78,8 @@ class Target:
         # Its threads spin for a while before they sleep, whatever the properties.
         ignored += ("preference",) * (settings.preference == "low_power")
         identity = (str(_property(name, key)) for key in _IDENTITY if key in known)
-        self.traits = Traits(" ".join([runtime().__version__, *identity]), deviations, ignored)
+        fingerprint = " ".join([runtime().__version__, *identity])
+        self.traits = Traits(fingerprint, deviations, ignored, memory_per_shape=True)
 
 
 def _spelled(value: str | bool | int | float) -> str:

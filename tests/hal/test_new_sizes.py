@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import nnhal
 from nnhal.compiler.compiled_model import program_of
+from nnhal.driver import Traits
 from nnhal.graph.dims import static
 from nnhal.graph.size_check import SizeCheck
 from tests.hal.graphs import model_of, on
@@ -97,3 +98,24 @@ def test_values_of_sizes_follow_each_change(lengths):
         else:
             with pytest.raises(nnhal.InvalidArgumentError, match="both are empty"):
                 compiled(x, y)
+
+
+@pytest.mark.parametrize(
+    ("memory_per_shape", "megabytes", "kept"), [(False, 20, 32), (True, 20, 4), (True, 5, 12)]
+)
+def test_fewer_shapes_are_kept_where_each_has_memory_of_its_own(
+    device, memory_per_shape, megabytes, kept
+):
+    alive = set()
+    device(
+        traits=lambda *args: Traits("chip", memory_per_shape=memory_per_shape),
+        prepare=lambda self, context, graph: alive.add(graph) or graph,
+        release_partition=lambda self, graph: alive.remove(graph),
+    )
+    b = nnhal.Builder()
+    b.output("y", b.neg(b.input("x", "float32", ["n"])))
+    compiled = nnhal.compile(b.build(), options=on("picky"))
+    sizes = [(megabytes << 18) + i for i in range(40)]
+    for size in sizes:
+        compiled.prepare([[size]])
+    assert sorted(graph.inputs[0].shape[0] for graph in alive) == sizes[-kept:]

@@ -68,6 +68,9 @@ class Traits:
     `interruptible` promises that `execute` follows its deadline and signal within milliseconds.
     The host then starts urgent work at once, beside the work that it has asked to yield.
 
+    `memory_per_shape` says that each partition holds weights and working memory of its own. The
+    host then keeps fewer shapes of a large graph prepared.
+
     A tool that gives zeros for results clears `computes`. `note` goes into the report.
     """
 
@@ -77,6 +80,7 @@ class Traits:
     interruptible: bool = False
     computes: bool = True
     note: str = ""
+    memory_per_shape: bool = False
 
 
 class Signal(IntEnum):

@@ -151,10 +151,13 @@ class NativeDriver(Driver):
             for name in ("precision", "threads", "preference")
             if traits.ignored_settings & getattr(self._c, f"NNHAL_SETTING_{name.upper()}")
         )
-        interruptible = bool(traits.abilities & self._c.NNHAL_ABILITY_INTERRUPTIBLE)
+        abilities: dict[str, Any] = {
+            name: bool(traits.abilities & getattr(self._c, f"NNHAL_ABILITY_{name.upper()}"))
+            for name in ("interruptible", "memory_per_shape")
+        }
         # A newer driver may declare deviations that this host has no bound for.
         deviations = Deviation(traits.deviations & (~Deviation.NONE).value)
-        return Traits(self._text(traits.fingerprint), deviations, ignored, interruptible)
+        return Traits(self._text(traits.fingerprint), deviations, ignored, **abilities)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
         flat = FlatGraph(graph, self.name)

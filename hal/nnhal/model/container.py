@@ -46,7 +46,7 @@ def checksum(array: Array) -> str:
 
 
 def layout(tensors: Mapping[str, Array]) -> dict[str, tuple[int, int]]:
-    """Where each begins and ends. No gaps are allowed, so wide elements go first to stay aligned."""
+    """Where each begins and ends. With no gaps allowed, wide elements go first to stay aligned."""
     spans, end = {}, 0
     for name in sorted(tensors, key=lambda name: -tensors[name].itemsize):
         spans[name] = (end, end := end + tensors[name].nbytes)

@@ -61,15 +61,14 @@ class Host:
             number, traits = self.devices.index(device), self._traits.get(device)
             # Of the host's own devices, the one in C is `cpu`.
             interruptible = traits.interruptible if traits else bool(native)
+            abilities = (interruptible, bool(traits and traits.memory_per_shape))
             kind, preference = device.info.kind, device.settings.preference
             codes = (
                 code(f"NNHAL_KIND_{kind.upper()}"),
                 code(f"NNHAL_PREFERENCE_{preference.upper()}"),
             )
             threads = device.settings.threads if traits else 0
-            described.append(
-                (driver, device.index, settings, number, *codes, threads, interruptible)
-            )
+            described.append((driver, device.index, settings, number, *codes, threads, *abilities))
         if flaw := model.add(loaded, program.data, program.constants, (*described,), preferred):
             raise InvalidModelError(flaw)
 

@@ -45,6 +45,7 @@ static Device describe(const OpenDevice *device) {
                     .preference = device->settings.preference,
                     .threads = device->for_host ? 0 : device->settings.threads,
                     .interruptible = device->traits.abilities & NNHAL_ABILITY_INTERRUPTIBLE,
+                    .memory_per_shape = device->traits.abilities & NNHAL_ABILITY_MEMORY_PER_SHAPE,
                     .guarded = true};
 }
 

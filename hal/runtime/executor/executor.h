@@ -30,7 +30,7 @@ typedef struct Device {
     nnhal_device_kind kind;
     nnhal_preference preference;
     uint32_t threads; /* as in its settings; with 0, its calls take no turns */
-    bool interruptible;
+    bool interruptible, memory_per_shape;
     bool guarded; /* whether to check the ends of each partition's first outputs */
 } Device;
 

@@ -29,9 +29,10 @@ typedef struct Slot {
 typedef struct Prepared {
     Link link;
     nnhal_partition *handle;
-    int users;        /* locked */
-    int64_t run_ns;   /* locked: how long the last run took, or 0 */
-    bool has_results; /* locked */
+    int users;             /* locked */
+    int64_t run_ns;        /* locked: how long the last run took, or 0 */
+    bool has_results;      /* locked */
+    uint64_t driver_bytes; /* an estimate, for a device with memory per shape */
     int64_t *symbols;
     uint64_t *sizes;  /* in bytes, of the inputs and then the outputs */
     Buffer **results; /* of a partition that depends on shapes alone */
@@ -54,7 +55,7 @@ typedef struct Partition {
     /* All else is locked. */
     List prepared; /* the most recently used first */
     uint32_t prepared_count;
-    uint64_t result_bytes;
+    uint64_t result_bytes, driver_bytes;
     bool proven;     /* a guarded run has passed */
     int64_t *stored; /* the symbols of each shape that is worth storing */
     uint32_t stored_count;

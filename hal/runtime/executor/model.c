@@ -26,7 +26,7 @@ static void forget_inherited(Executable *executable) {
         Partition *partition = &executable->partitions[i];
         partition->prepared = (List){0};
         partition->prepared_count = 0;
-        partition->result_bytes = 0;
+        partition->result_bytes = partition->driver_bytes = 0;
     }
 }
 

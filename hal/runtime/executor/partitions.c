@@ -5,6 +5,9 @@ enum {
     SHAPES_KEPT = 32,
     /* Of the results that depend on shapes alone. */
     RESULT_BYTES_KEPT = 256 << 20,
+    /* On a device with memory per shape, a few are kept whatever their size. */
+    DRIVER_BYTES_KEPT = 128 << 20,
+    LARGE_SHAPES_KEPT = 4,
     /* Each stored partition holds the weights, so a decoder's every length cannot be stored. */
     SHAPES_STORED = 2,
     POLL_NS = 20000000
@@ -199,13 +202,18 @@ static Prepared *prepared_new(const Partition *partition, const int64_t *key) {
         prepared->sizes[i] = nnhal_byte_size(
             graph->tensors[i < graph->input_count ? graph->inputs[i]
                                                   : graph->outputs[i - graph->input_count]]);
+    for (uint32_t i = 0; partition->context->device.memory_per_shape && i < graph->tensor_count;
+         i++)
+        prepared->driver_bytes += nnhal_byte_size(graph->tensors[i]);
     prepared->users = 1;
     return prepared;
 }
 
 /* With the lock: unlinks the least recently used shape that no call uses, if there are too many. */
 static Prepared *evict(Partition *partition) {
-    if (partition->prepared_count <= SHAPES_KEPT && partition->result_bytes <= RESULT_BYTES_KEPT)
+    if (partition->prepared_count <= SHAPES_KEPT && partition->result_bytes <= RESULT_BYTES_KEPT &&
+        (partition->prepared_count <= LARGE_SHAPES_KEPT ||
+         partition->driver_bytes <= DRIVER_BYTES_KEPT))
         return NULL;
     for (Link *link = partition->prepared.last; link; link = link->previous) {
         Prepared *prepared = OWNER(link, Prepared, link);
@@ -213,6 +221,7 @@ static Prepared *evict(Partition *partition) {
             continue;
         list_remove(&partition->prepared, link);
         partition->prepared_count--;
+        partition->driver_bytes -= prepared->driver_bytes;
         const Header *header = partition->graph.header;
         for (uint32_t i = 0; prepared->has_results && i < header->outputs.count; i++)
             partition->result_bytes -= prepared->sizes[header->inputs.count + i];
@@ -248,6 +257,7 @@ static nnhal_status prepare(Call *call, Partition *partition, Prepared **result)
         mark_stored(partition, key);
     list_insert(&partition->prepared, NULL, &prepared->link);
     partition->prepared_count++;
+    partition->driver_bytes += prepared->driver_bytes;
     partition->last_prepare_ns = os_now() - start_ns;
     for (Prepared *old; (old = evict(partition)); runtime_lock()) {
         runtime_unlock();

@@ -44,16 +44,18 @@ static void dealloc_model(PyModel *self) {
     PyErr_Restore(type, value, traceback);
 }
 
-/* From (driver, index, settings, number, kind, preference, threads, interruptible). The driver is
- * the address of a table, or a function that makes a context. */
+/* From (driver, index, settings, number, kind, preference, threads, interruptible,
+ * memory_per_shape). The driver is the address of a table, or a function that makes a context. */
 static bool read_device(PyObject *fields, Device *device, PythonSettings *python_settings) {
     PyObject *driver;
     unsigned long long settings;
-    int interruptible;
-    if (!PyArg_ParseTuple(fields, "OIKIiiIp", &driver, &device->index, &settings, &device->number,
-                          &device->kind, &device->preference, &device->threads, &interruptible))
+    int interruptible, memory_per_shape;
+    if (!PyArg_ParseTuple(fields, "OIKIiiIpp", &driver, &device->index, &settings, &device->number,
+                          &device->kind, &device->preference, &device->threads, &interruptible,
+                          &memory_per_shape))
         return false;
     device->interruptible = interruptible;
+    device->memory_per_shape = memory_per_shape;
     device->guarded = PyLong_Check(driver);
     python_settings->device = driver;
     device->driver = device->guarded ? PyLong_AsVoidPtr(driver) : &python_driver;

@@ -236,8 +236,10 @@ enum {
 enum { NNHAL_SETTING_PRECISION = 1, NNHAL_SETTING_THREADS = 2, NNHAL_SETTING_PREFERENCE = 4 };
 
 /* Interruptible: execute follows its deadline and signal within milliseconds. The host then starts
- * urgent work at once, beside the work that it has asked to yield. */
-enum { NNHAL_ABILITY_INTERRUPTIBLE = 1 };
+ * urgent work at once, beside the work that it has asked to yield.
+ * Memory per shape: each partition holds weights and working memory of its own, which it does not
+ * share through its context. The host then keeps fewer shapes of a large graph prepared. */
+enum { NNHAL_ABILITY_INTERRUPTIBLE = 1, NNHAL_ABILITY_MEMORY_PER_SHAPE = 2 };
 
 /* How a device behaves under given settings. Allocated and zeroed by the host. */
 typedef struct nnhal_traits {
