@@ -73,6 +73,24 @@ class Call:
     def cancel(self) -> bool: ...
     def has_started(self) -> bool: ...
 
+class Snapshot:
+    """A file's bytes, which nobody can change. `hal/runtime/os/posix_snapshots.h` says how."""
+
+    def __init__(self, descriptor: int, may_lease: bool, /) -> None: ...
+    def __buffer__(self, flags: int, /) -> memoryview: ...
+    def is_mapped(self) -> bool: ...
+    def drop_pages(self, begin: int, end: int, /) -> None:
+        """Between two addresses."""
+
+def check_snapshots() -> None:
+    """Raises `InvalidModelError` if one has changed against all precautions."""
+
+def usable_cores() -> int:
+    """The size of the affinity mask, capped by the CPU quotas of the process's cgroups."""
+
+def core_quota(root: str, /) -> int:
+    """Those quotas alone, by the `proc` and `sys` under `root`."""
+
 def find_flaw(program: _Array, /) -> str | None: ...
 def flatten(graph: _Array, constants: Sequence[_Constant], /) -> tuple[object, int]:
     """What owns a `nnhal_graph`, and its address."""

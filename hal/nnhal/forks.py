@@ -1,8 +1,7 @@
 """All that happens at a fork, in its order.
 
-Before it, files that are mapped under a lease are copied, since a child has no lease. In the child,
-the executor comes first, and needs no hook: it drops its turns, threads and drivers' handles when
-it finds that they are of another process. The rest is `_in_child`.
+The runtime comes first, and needs no hook here: it copies the files that are mapped under a lease,
+and in the child drops its turns, threads and drivers' handles. The rest is `_in_child`.
 """
 
 import ctypes
@@ -27,22 +26,7 @@ _vendor_objects: weakref.WeakSet[object] = weakref.WeakSet()
 _resettable = {stage: weakref.WeakSet[_Resettable]() for stage in get_args(_Stage)}
 
 
-# What runs before a fork, and after it on both sides.
-_around: list[tuple[Callable[[], object], Callable[[], object]]] = []
-
-
-def _before() -> None:
-    for before, _ in _around:
-        before()
-
-
-def _in_both() -> None:
-    for _, after in _around:
-        after()
-
-
 def _in_child() -> None:
-    _in_both()
     # A vendor's library would wait for threads that only the parent has, if it were released.
     _keep(*_vendor_objects, *_nnhal.pending_futures)
     _nnhal.pending_futures.clear()
@@ -55,10 +39,6 @@ def _in_child() -> None:
 def keep_after_fork(owner: object) -> None:
     """Makes `owner`, which holds a vendor's objects, live for ever in the child of a fork."""
     _vendor_objects.add(owner)
-
-
-def around_fork(before: Callable[[], object], after: Callable[[], object]) -> None:
-    _around.append((before, after))
 
 
 def reset_in_child(owner: _Resettable, stage: _Stage) -> None:
@@ -87,4 +67,4 @@ def _keep(*objects: object) -> None:
 
 
 _nnhal.set_main_thread(threading.main_thread().ident or 0)
-os.register_at_fork(before=_before, after_in_parent=_in_both, after_in_child=_in_child)
+os.register_at_fork(after_in_child=_in_child)

@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from nnhal.compiler.cores import usable_cores
+from _nnhal import core_quota, usable_cores
 
 V2 = "30 24 0:26 {} /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate"
 V1 = "37 36 0:33 {} {} rw,relatime master:11 - cgroup cgroup rw,{}"
@@ -24,12 +26,23 @@ BOTH = V1.format("/", "/sys/fs/cgroup/cpu,cpuacct", "cpu,cpuacct")
             {"my cpu": 400, "my cpu/job": 300, "set": 100},
             3,
         ),
+        ("0::/ab", V2.format("/a"), {"": 100, "b": 100}, 8),
+        ("0::/", f"1 0 0:1 / / rw - overlay o {'x' * 9000}\n{V2.format('/')}", {"": 200}, 2),
     ],
-    ids=["parent", "namespace", "subtree", "outside", "order", "unlimited", "container"],
+    ids=[
+        "parent",
+        "namespace",
+        "subtree",
+        "outside",
+        "order",
+        "unlimited",
+        "container",
+        "prefix",
+        "long",
+    ],
 )
-def test_a_cgroup_quota_caps_the_threads(tmp_path, monkeypatch, groups, mounts, quotas, cores):
-    monkeypatch.setattr("os.sched_getaffinity", lambda process: range(8))
-    assert usable_cores(tmp_path) == 8
+def test_a_cgroup_quota_caps_the_threads(tmp_path, groups, mounts, quotas, cores):
+    assert core_quota(str(tmp_path)) > 8
     files = {"proc/self/cgroup": groups, "proc/self/mountinfo": mounts}
     for group, quota in quotas.items():
         v1 = {"cpu.cfs_quota_us": quota, "cpu.cfs_period_us": 100}
@@ -38,4 +51,14 @@ def test_a_cgroup_quota_caps_the_threads(tmp_path, monkeypatch, groups, mounts, 
     for name, text in files.items():
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
-    assert usable_cores(tmp_path) == cores
+    assert min(8, core_quota(str(tmp_path))) == cores
+
+
+def test_the_affinity_mask_caps_the_threads():
+    mask = os.sched_getaffinity(0)
+    assert usable_cores() == min(len(mask), core_quota(""))
+    os.sched_setaffinity(0, [min(mask)])
+    try:
+        assert usable_cores() == 1
+    finally:
+        os.sched_setaffinity(0, mask)

@@ -7,12 +7,13 @@ import resource
 import stat
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import _nnhal
 import nnhal
 from nnhal import files
 from nnhal.cli.main import main
@@ -70,16 +71,15 @@ def test_a_loaded_model_outlives_its_file(tmp_path, monkeypatch, rows, room, kep
 @pytest.mark.parametrize("kept", [1.0, 0.5], ids=["other", "shorter"])
 def test_a_file_that_changes_during_the_copy_is_refused(tmp_path, monkeypatch, kept):
     save("a.nnhal", 0, 4000), save("b.nnhal", 1, 4000)
-    other, sendfile = (tmp_path / "b.nnhal").read_bytes(), os.sendfile
+    own, other = ((tmp_path / name).read_bytes() for name in ("a.nnhal", "b.nnhal"))
+    snapshot = _nnhal.Snapshot
 
-    def interrupted(copy, source, offset, count):
-        done = sendfile(copy, source, offset, min(count, 1 << 20))
-        overwrite("a.nnhal", other[: int(kept * len(other))])
-        return done
+    def interrupted(*arguments):
+        """Copies what a writer that overtakes the copy after 1 MiB would leave in it."""
+        overwrite("a.nnhal", own[: 1 << 20] + other[1 << 20 : int(kept * len(other))])
+        return snapshot(*arguments)
 
-    # A reflink is atomic, and would leave nothing to interrupt.
-    monkeypatch.setattr("nnhal.files.snapshots._FICLONE", 0)
-    monkeypatch.setattr(os, "sendfile", interrupted)
+    monkeypatch.setattr(_nnhal, "Snapshot", interrupted)
     with pytest.raises(nnhal.InvalidModelError, match=r"checksum|overwritten"):
         nnhal.compile("a.nnhal", options=on("cpu", cache_dir="cache"))
     assert not list(tmp_path.glob("cache/*"))
@@ -93,13 +93,17 @@ def cached(rows=4000):
     return compiled
 
 
-def test_a_cache_entry_is_shared_until_another_process_writes_it(tmp_path):
+@pytest.fixture
+def leases(tmp_path):
     (tmp_path / "probe").touch()
     with open("probe") as probe:
         try:
             fcntl.fcntl(probe, fcntl.F_SETLEASE, fcntl.F_RDLCK)
         except OSError:
             pytest.skip("this file system grants no leases")
+
+
+def test_a_cache_entry_is_shared_until_another_process_writes_it(tmp_path, leases):
     compiled, maps = cached(), Path("/proc/self/maps")
     assert f"{tmp_path}/cache/partition" in maps.read_text()
     with subprocess.Popen('for f in cache/*; do echo > "$f"; done', shell=True) as writer:
@@ -142,6 +146,49 @@ def test_shipped_partitions_outlive_their_file():
     overwrite("a.nnhal", b"")
     assert compiled.report.cache == "hit"
     assert_own(compiled, 4000)
+
+
+def test_a_compiled_file_is_mapped_in_place_and_can_be_saved_over(tmp_path, leases):
+    save("a.nnhal", 0, 4000)
+    nnhal.compile("a.nnhal", options=on("cpu")).save("b.nnhal")
+    compiled, maps = nnhal.compile("b.nnhal", options=on("cpu")), Path("/proc/self/maps")
+    assert f"{tmp_path}/b.nnhal" in maps.read_text()
+    assert f"{tmp_path}/a.nnhal" not in maps.read_text()
+    compiled.save("b.nnhal")
+    assert_own(compiled, 4000), assert_own(nnhal.compile("b.nnhal", options=on("cpu")), 4000)
+
+
+def lapse(path):
+    """Ends this process's lease, as Linux does when the holder is stopped for too long."""
+    for entry in os.scandir("/proc/self/fd"):
+        if os.path.exists(entry) and os.path.samefile(entry, path):
+            with suppress(BlockingIOError):
+                fcntl.fcntl(int(entry.name), fcntl.F_SETLEASE, fcntl.F_UNLCK)
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+@pytest.mark.parametrize("written", [True, False])
+def test_a_file_that_was_overwritten_past_its_lease_gives_no_result(leases, written):
+    save("a.nnhal", 0, 4000)
+    nnhal.compile("a.nnhal", options=on("cpu")).save("b.nnhal")
+    compiled = nnhal.compile("b.nnhal", options=on("cpu"))
+    model = compiled.model
+    lapse("b.nnhal")
+    if written:
+        overwrite("b.nnhal", b"")
+    # A fork looks at the leases at once.
+    os.waitpid(os.fork() or os._exit(0), 0)
+    if written:
+        with pytest.raises(nnhal.InvalidModelError, match="overwritten"):
+            compiled(X)
+        with pytest.raises(nnhal.InvalidModelError, match=r"overwritten|checksum"):
+            model.save("c.nnhal")
+    else:
+        assert_own(compiled, 4000)
+    compiled.close()
+    del compiled, model
+    gc.collect()
+    assert_own(nnhal.compile("a.nnhal", options=on("cpu")), 4000)
 
 
 def test_closed_models_hold_no_descriptor():

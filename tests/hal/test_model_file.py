@@ -63,17 +63,21 @@ def test_a_file_of_format_version_3_opens_whole():
     assert compiled([[1, 10]]).tolist() == [[30, 41, 52]]
 
 
+# Each is large enough for its file to be mapped.
 LAID_OUT = {
-    "product": (lambda b, x, w: b.mat_mul(x, w), [3, 100], (100, 200)),
-    "transposed product": (lambda b, x, w: b.mat_mul(x, b.move_axis(w, 0, 1)), [3, 90], (200, 90)),
-    "OIHW": (lambda b, x, w: b.conv(x, b.move_axis(w, 1, -1)), [1, 4, 4, 40], (50, 40, 3, 3)),
-    "HWIO": (lambda b, x, w: b.conv(x, b.move_axis(w, -1, 0)), [1, 4, 4, 40], (3, 3, 40, 50)),
+    "product": (lambda b, x, w: b.mat_mul(x, w), [3, 100], (100, 11000)),
+    "transposed product": (
+        lambda b, x, w: b.mat_mul(x, b.move_axis(w, 0, 1)),
+        [3, 90],
+        (12000, 90),
+    ),
+    "OIHW": (lambda b, x, w: b.conv(x, b.move_axis(w, 1, -1)), [1, 4, 4, 40], (3000, 40, 3, 3)),
+    "HWIO": (lambda b, x, w: b.conv(x, b.move_axis(w, -1, 0)), [1, 4, 4, 40], (3, 3, 40, 3000)),
 }
 
 
 @pytest.mark.parametrize("kind", LAID_OUT)
-def test_weights_reach_a_driver_from_the_file_with_no_copy(tmp_path, monkeypatch, kind):
-    monkeypatch.setattr("nnhal.files.snapshots.SMALL_BYTES", 0)
+def test_weights_reach_a_driver_from_the_file_with_no_copy(tmp_path, kind):
     layer, shape, weights = LAID_OUT[kind]
     model = model_of(lambda b, x: layer(b, x, b.constant(normal(*weights))), x=shape)
     model.save(tmp_path / "a.nnhal")

@@ -8,7 +8,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from nnhal.compiler.cores import usable_cores
+from _nnhal import usable_cores
 from nnhal.compiler.options import Isolation, Options, Precision, TuningMode
 from nnhal.compiler.workload import operations
 from nnhal.driver.access import OpenDevice

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from pathlib import Path
+from typing import IO
 
+import _nnhal
 from nnhal.errors import InvalidModelError
 
 _scopes: ContextVar[tuple[dict[Path, os.stat_result], ...]] = ContextVar("inputs", default=())
@@ -19,6 +21,11 @@ def track_input(*paths: str | os.PathLike[str]) -> None:
         with suppress(OSError):
             for scope in _scopes.get():
                 scope.setdefault(Path(path), os.stat(path))
+
+
+def snapshot(file: IO[bytes]) -> memoryview:
+    """Read-only, and aligned to 64. A checksum must tell if it was changed during the copy."""
+    return memoryview(_nnhal.Snapshot(file.fileno(), False))
 
 
 def is_input(status: os.stat_result) -> bool:

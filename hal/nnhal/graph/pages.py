@@ -1,22 +1,19 @@
 """Arrays in a mapped file, whose pages need not stay in memory once they have been read."""
 
-import mmap
-from contextlib import suppress
-
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from nnhal.files.snapshots import MappedFile
+from _nnhal import Snapshot
 from nnhal.graph.types import Array
 
 _WORTHWHILE_BYTES = 1 << 16
 
 
-def _file_of(array: Array) -> MappedFile | None:
+def _file_of(array: Array) -> Snapshot | None:
     owner: object = array
     while isinstance(owner, np.ndarray | memoryview):
         owner = owner.base if isinstance(owner, np.ndarray) else owner.obj
-    return owner if isinstance(owner, MappedFile) else None
+    return owner if isinstance(owner, Snapshot) and owner.is_mapped() else None
 
 
 def is_mapped(array: Array) -> bool:
@@ -25,11 +22,5 @@ def is_mapped(array: Array) -> bool:
 
 def release(array: Array) -> None:
     """The array stays valid: reading it brings its pages back from the file."""
-    if array.nbytes < _WORTHWHILE_BYTES or (file := _file_of(array)) is None:
-        return
-    origin = np.frombuffer(file, np.uint8).ctypes.data
-    begin, end = (address - origin for address in byte_bounds(array))
-    begin -= begin % mmap.PAGESIZE
-    # Locked memory cannot be released, and is none the worse for it.
-    with suppress(OSError):
-        file.madvise(mmap.MADV_DONTNEED, begin, end - begin)
+    if array.nbytes >= _WORTHWHILE_BYTES and (file := _file_of(array)):
+        file.drop_pages(*byte_bounds(array))

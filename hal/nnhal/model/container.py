@@ -9,14 +9,13 @@ import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from functools import cache
-from itertools import chain
 from pathlib import Path
-from typing import IO
 
 import numpy as np
 import xxhash
 from pydantic import BaseModel, NonNegativeInt, TypeAdapter
 
+import _nnhal
 from nnhal import files
 from nnhal.errors import InvalidModelError
 from nnhal.graph import pages
@@ -64,9 +63,13 @@ def write(
         header[name] = {"dtype": code, "shape": array.shape, "data_offsets": spans[name]}
     text = json.dumps(header, separators=(",", ":")).encode()
     text += b" " * (-(_LENGTH_BYTES + len(text)) % _ALIGNMENT)
-    head = len(text).to_bytes(_LENGTH_BYTES, "little") + text
-    chunks = chain([memoryview(head)], (raw_bytes(array) for _, array in ordered))
-    files.write(path, chunks, model=True, durable=durable)
+
+    def chunks() -> Iterator[memoryview]:
+        yield memoryview(len(text).to_bytes(_LENGTH_BYTES, "little") + text)
+        yield from (raw_bytes(array) for _, array in ordered)
+        _nnhal.check_snapshots()
+
+    files.write(path, chunks(), model=True, durable=durable)
 
 
 class _Tensors(Mapping[str, Array]):
@@ -93,12 +96,13 @@ class _Tensors(Mapping[str, Array]):
 def read(
     source: Path | bytes,
     check: Callable[[bytes], object] = bytes,
-    snapshot: Callable[[IO[bytes]], memoryview] = files.snapshot,
+    in_place_with: str | None = None,
 ) -> tuple[dict[str, str], Mapping[str, Array]]:
     """The metadata and the tensors. `check` sees the first 64 bytes before all else.
 
     A file's snapshot is taken when a tensor is first needed, since a cached start needs none of
-    the model's. The caller checks each tensor against a checksum in the metadata.
+    the model's. The caller checks each tensor against a checksum in the metadata. A file whose
+    metadata has the key `in_place_with` is copied only once somebody is about to write it.
     """
     if isinstance(source, bytes):
         check(source[:64])
@@ -109,7 +113,7 @@ def read(
 
     @cache
     def content() -> memoryview:
-        copy = snapshot(file)
+        copy = memoryview(_nnhal.Snapshot(file.fileno(), in_place_with in metadata))
         if len(copy) != size or copy[: len(head)] != head:
             raise InvalidModelError("it was overwritten after it was opened")
         return copy
@@ -118,7 +122,8 @@ def read(
     size, head = os.fstat(file.fileno()).st_size, os.pread(file.fileno(), 64, 0)
     check(head)
     head = os.pread(file.fileno(), _start(head, size), 0)
-    return _parse(head, size, content)
+    metadata, tensors = _parse(head, size, content)
+    return metadata, tensors
 
 
 def _start(head: bytes, size: int) -> int:

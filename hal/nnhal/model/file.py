@@ -140,7 +140,7 @@ def read(source: Path | bytes) -> Stored:
     if isinstance(source, Path):
         track_input(source)
     with _reading(name):
-        metadata, tensors = container.read(source, check=_require_signature)
+        metadata, tensors = container.read(source, _require_signature, in_place_with=_PROGRAM)
     return restore(metadata, tensors, name)
 
 

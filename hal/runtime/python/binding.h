@@ -52,7 +52,7 @@ typedef struct PythonSettings {
 } PythonSettings;
 
 extern PyTypeObject *instance_type, *call_type;
-extern PyType_Spec model_spec, instance_spec, call_spec;
+extern PyType_Spec model_spec, instance_spec, call_spec, snapshot_spec;
 extern const nnhal_driver python_driver;
 extern const Host python_host;
 /* The futures that are not done. */
@@ -79,6 +79,8 @@ PyObject *take_exception(void);
 /* Takes over the reference, which may be NULL after another error. Gives NULL. */
 PyObject *raise_exception(PyObject *exception);
 /* The exception for a failure, by way of nnhal.errors. */
+PyObject *exception_of(nnhal_status status, bool of_driver, const char *where, const char *message,
+                       size_t length, PyObject *raised);
 PyObject *exception_of_failure(PyCall *self, const Call *call);
 PyObject *exception_of_outcome(PyCall *self);
 /* From the exception that has been raised to a driver's status, and back. */
@@ -96,6 +98,14 @@ PyObject *current_execution(PyObject *module, PyObject *unused);
 PyObject *build_partition(PyObject *module, PyObject *preparation);
 PyObject *import_partition(PyObject *module, PyObject *arguments);
 PyObject *export_partition(PyObject *module, PyObject *preparation);
+
+/* system.c */
+
+/* False, with an exception, for as long as any of the process's is spoiled. */
+bool require_intact_snapshots(void);
+PyObject *check_snapshots(PyObject *module, PyObject *unused);
+PyObject *usable_cores(PyObject *module, PyObject *unused);
+PyObject *core_quota(PyObject *module, PyObject *arguments);
 
 /* call.c */
 

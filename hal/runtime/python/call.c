@@ -9,6 +9,8 @@ enum {
 };
 
 static PyCall *begin(PyInstance *instance, CallMode mode) {
+    if (!require_intact_snapshots())
+        return NULL;
     PyCall *self = (PyCall *)PyType_GenericAlloc(call_type, 0);
     if (!self)
         return NULL;
@@ -77,7 +79,7 @@ static bool perform(PyCall *self, int64_t deadline_ns) {
         return false;
     }
     if (status == NNHAL_OK && call_status(call) == NNHAL_OK)
-        return true;
+        return require_intact_snapshots();
     raise_exception(exception_of_outcome(self));
     return false;
 }
@@ -156,7 +158,7 @@ void complete_future(Call *call) {
     const bool succeeded = call_status(call) == NNHAL_OK;
     /* Whoever cancels a call tells its future. */
     self->cancelled = call_was_stopped(call) && call_status(call) == NNHAL_CANCELLED;
-    if (!self->cancelled)
+    if (!self->cancelled && require_intact_snapshots())
         outcome = succeeded ? collect_results(self, true) : exception_of_outcome(self);
     const char *method = succeeded && outcome ? "set_result" : "set_exception";
     if (PyErr_Occurred())

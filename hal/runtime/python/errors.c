@@ -22,8 +22,8 @@ PyObject *raise_exception(PyObject *exception) {
     return NULL;
 }
 
-static PyObject *exception_of(nnhal_status status, bool of_driver, const char *where,
-                              const char *message, size_t length, PyObject *raised) {
+PyObject *exception_of(nnhal_status status, bool of_driver, const char *where, const char *message,
+                       size_t length, PyObject *raised) {
     PyObject *errors = PyImport_ImportModule("nnhal.errors");
     if (!errors)
         return NULL;

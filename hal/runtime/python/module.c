@@ -172,6 +172,9 @@ static PyMethodDef functions[] = {{"find_flaw", find_flaw, METH_VARARGS, NULL},
                                   {"mirror_signal", mirror_signal, METH_O, NULL},
                                   {"is_idle", is_idle, METH_VARARGS, NULL},
                                   {"set_main_thread", set_main_thread, METH_O, NULL},
+                                  {"check_snapshots", check_snapshots, METH_NOARGS, NULL},
+                                  {"usable_cores", usable_cores, METH_NOARGS, NULL},
+                                  {"core_quota", core_quota, METH_VARARGS, NULL},
                                   {0}};
 
 static PyTypeObject *add_type(PyObject *module, PyType_Spec *spec) {
@@ -185,7 +188,8 @@ PyMODINIT_FUNC PyInit__nnhal(void) {
     import_array();
     PyObject *module = PyModule_Create(&definition);
     if (module &&
-        !(add_type(module, &model_spec) && (instance_type = add_type(module, &instance_spec)) &&
+        !(add_type(module, &model_spec) && add_type(module, &snapshot_spec) &&
+          (instance_type = add_type(module, &instance_spec)) &&
           (call_type = add_type(module, &call_spec)) && (pending_futures = PySet_New(NULL)) &&
           !PyModule_AddObjectRef(module, "pending_futures", pending_futures)))
         Py_CLEAR(module);

@@ -12,7 +12,6 @@ from typing import TypeVar
 import numpy as np
 
 from nnhal.errors import Error, InvalidModelError
-from nnhal.files.leases import lazy_snapshot
 from nnhal.files.writer import PARTIAL
 from nnhal.graph.types import Array
 from nnhal.model import container
@@ -61,7 +60,7 @@ class Folder:
         """`parse` gets the entry's metadata and its tensors, and checks them."""
         file = self._file(kind, subject, key)
         try:
-            metadata, tensors = container.read(file, snapshot=lazy_snapshot)
+            metadata, tensors = container.read(file, in_place_with="key")
             if metadata["key"] != _parts(subject, key):
                 raise InvalidModelError("it holds another key")
             found = parse(metadata, tensors)
