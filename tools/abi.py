@@ -19,7 +19,7 @@ INCLUDE = ROOT / "hal" / "nnhal" / "include"
 RECORD = ROOT / "tests" / "abi" / "record.txt"
 # Inline functions only, which are compiled into each driver.
 _NO_ABI = {"aids.h", "half.h"}
-_MAY_GROW = re.compile(r"struct \w+|constant NNHAL_FEATURE_LEVEL")
+_MAY_GROW = re.compile(r"struct \w+|constant NNHAL_(FEATURE|API)_LEVEL")
 _INTEGERS = ["size_t", "bool", *(f"{u}int{n}_t" for u in ("", "u") for n in (8, 16, 32, 64))]
 
 # From "kind name" to the numbers and the type, as text.

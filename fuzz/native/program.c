@@ -79,9 +79,11 @@ static void run(Instance *instance, const Program *program, int64_t size, bool o
                 owned[inputs + i] = output->data = filled(bytes);
         }
         if (call_check_overlaps(call) == NNHAL_OK &&
-            call_start(call, (CallOptions){.deadline_ns = os_now() + DEADLINE_NS}) == NNHAL_OK &&
-            call_wait(call, 0) && call_status(call) == NNHAL_OK)
-            read_results(call, program);
+            call_admit(call, (CallOptions){.deadline_ns = os_now() + DEADLINE_NS}) == NNHAL_OK) {
+            call_start(call);
+            if (call_wait(call, 0) && call_status(call) == NNHAL_OK)
+                read_results(call, program);
+        }
     }
     call_release(call);
     while (!disposed)

@@ -33,6 +33,8 @@ nnhal_status refuse_memory(void);
 nnhal_status refuse_call(const Call *call, nnhal_status status);
 /* Fills as much of the caller's struct as it has room for. */
 nnhal_status fill_struct(void *target, const void *source, size_t size);
+/* Copies what fits, as UTF-8 that cannot steer a terminal. */
+void copy_printable(char *target, size_t capacity, const char *text);
 const char *dtype_name(nnhal_dtype dtype);
 
 /* hash.c */
@@ -120,7 +122,7 @@ struct nnhal_model {
     const char *name; /* for messages */
 
     const char *tensors; /* the file's bytes after its JSON header */
-    bool mapped;
+    bool mapped, borrowed;
     const DirectoryEntry *entries;
     uint32_t entry_count;
     atomic_bool *verified; /* for each entry */
@@ -135,6 +137,7 @@ struct nnhal_model {
     uint32_t cores;
     Model *built;
     nnhal_cache_state tuning;
+    bool tuned_by_chance; /* a device has failed meanwhile, and may work the next time */
     atomic_int imported, missed;
     char notes[sizeof((nnhal_report *)0)->notes]; /* needs the lock */
 };

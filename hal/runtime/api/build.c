@@ -72,6 +72,7 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
                                              .cores = model->cores,
                                              .profile = options->profile,
                                              .stores = true,
+                                             .keeps_buffers = true,
                                              .user = model});
     nnhal_status status = *loaded ? NNHAL_OK : refuse_memory();
     for (uint32_t i = 0; status == NNHAL_OK && i < count; i++)
@@ -84,7 +85,8 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
 }
 
 static nnhal_status perform(Call *call, nnhal_status status) {
-    if (status == NNHAL_OK && (status = call_start(call, (CallOptions){0})) == NNHAL_OK) {
+    if (status == NNHAL_OK && (status = call_admit(call, (CallOptions){0})) == NNHAL_OK) {
+        call_start(call);
         call_wait(call, 0);
         status = call_status(call);
     }

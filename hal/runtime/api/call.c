@@ -23,10 +23,14 @@ struct nnhal_call {
     bool has_results;
     /* These need the lock. */
     Condition changed;
-    int references; /* the application's, and one for each run that the executor still has */
-    Call *run;      /* that is under way */
+    uint32_t generation;
+    Call *run; /* that is under way */
+    int held;  /* runs that the executor still has: a driver may outlast its run's outcome */
     int cancelling, calling_back;
-    bool has_run, abandoned, released;
+    bool has_run;
+    bool abandoned; /* one of those that are held has been stopped */
+    enum { IN_USE, RELEASING, RELEASED } life;
+    nnhal_instance *kept; /* `instance`, until the call has let go of it */
     nnhal_status status;
     char message[MESSAGE_SIZE];
     Port ports[]; /* the inputs, then the outputs */
@@ -37,8 +41,38 @@ static _Thread_local const nnhal_call *in_callback;
 
 static nnhal_model *model_of(const nnhal_call *call) { return call->instance->model; }
 
-static bool is_idle(const nnhal_call *call) {
+/* The child of a fork has none of the threads that its parent's runs and callbacks were on. */
+static void lock_call(const nnhal_call *locked) {
+    nnhal_call *call = (nnhal_call *)locked;
     os_lock();
+    if (call->generation == os_generation())
+        return;
+    call->generation = os_generation();
+    os_condition_init(&call->changed);
+    call->has_run &= !call->run;
+    call->run = NULL;
+    call->held = call->cancelling = 0;
+    call->calling_back = in_callback == call;
+}
+
+/* Releases the lock, and what a released call needs no more. */
+static void unlock_call(nnhal_call *call) {
+    const bool unused = call->life == RELEASED && !call->held;
+    const bool last = unused && !call->calling_back;
+    nnhal_instance *instance = unused ? call->kept : NULL;
+    if (unused)
+        call->kept = NULL;
+    os_wake_all(&call->changed);
+    os_unlock();
+    nnhal_instance_release(instance);
+    if (last) {
+        os_condition_destroy(&call->changed);
+        free(call);
+    }
+}
+
+static bool is_idle(const nnhal_call *call) {
+    lock_call(call);
     const bool idle = !call->run;
     os_unlock();
     return idle;
@@ -56,8 +90,8 @@ nnhal_status nnhal_call_create(nnhal_instance *instance, nnhal_call **created) {
     nnhal_call *call = calloc(1, sizeof *call + ports * sizeof(Port));
     if (!call)
         return refuse_memory();
-    call->instance = instance;
-    call->references = 1;
+    call->instance = call->kept = instance;
+    call->generation = os_generation();
     os_condition_init(&call->changed);
     instance->references++;
     *created = call;
@@ -66,17 +100,9 @@ nnhal_status nnhal_call_create(nnhal_instance *instance, nnhal_call **created) {
 
 void call_disposed(void *user) {
     nnhal_call *call = user;
-    os_lock();
-    const bool last = !--call->references;
-    os_wake_all(&call->changed);
-    os_unlock();
-    if (!last)
-        return;
-    for (uint32_t i = 0; i < model_of(call)->output_count; i++)
-        buffer_release(NULL, call->ports[model_of(call)->input_count + i].owner);
-    nnhal_instance_release(call->instance);
-    os_condition_destroy(&call->changed);
-    free(call);
+    lock_call(call);
+    call->abandoned &= --call->held > 0;
+    unlock_call(call);
 }
 
 static bool is_aligned(const void *data, nnhal_dtype dtype) {
@@ -183,13 +209,16 @@ static nnhal_status bind_arguments(nnhal_call *call, Call *run, CallMode mode, b
     return outlasts ? call_copy_inputs(run) : NNHAL_OK;
 }
 
+/* Their memory goes to `run`, if there is one. */
 static void forget_results(nnhal_call *call, Call *run) {
     Port *outputs = call->ports + model_of(call)->input_count;
     for (uint32_t i = 0; i < model_of(call)->output_count; i++) {
-        call_recycle(run, outputs[i].owner);
+        if (run)
+            call_recycle(run, outputs[i].owner);
+        else
+            buffer_release(NULL, outputs[i].owner);
         outputs[i].owner = NULL;
     }
-    call->has_results = false;
 }
 
 static void take_results(nnhal_call *call, Call *run) {
@@ -206,26 +235,25 @@ static void take_results(nnhal_call *call, Call *run) {
     call->has_results = true;
 }
 
-/* Makes the call idle again, with the run's `status` if it has `counted`. */
-static void end_run(nnhal_call *call, Call *run, nnhal_status status, bool counted) {
-    const bool stopped = call_was_stopped(run);
-    os_lock();
+/* Makes the call idle again. */
+static void end_run(nnhal_call *call, Call *run, CallMode mode, nnhal_status status) {
+    lock_call(call);
     while (call->cancelling)
         os_wait(&call->changed, 0);
-    if (counted) {
+    if (mode == CALL_RUN) {
         call->has_run = true;
         call->status = status;
         strcpy(call->message, status == NNHAL_OK ? "" : nnhal_last_message());
     }
-    call->abandoned |= stopped;
+    call->abandoned |= call_was_stopped(run);
     call->run = NULL;
-    os_wake_all(&call->changed);
-    os_unlock();
+    unlock_call(call);
     call_release(run);
 }
 
 static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, Call **begun) {
     const nnhal_model *model = model_of(call);
+    call->has_results &= mode != CALL_RUN;
     for (uint32_t i = 0; i < model->input_count; i++)
         if (!call->ports[i].is_set)
             return refuse(NNHAL_INVALID_ARGUMENT,
@@ -234,27 +262,29 @@ static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, 
     TRY(model_check_snapshots(model));
     const int64_t deadline_ns =
         mode == CALL_RUN && call->timeout_ns ? os_now() + call->timeout_ns : 0;
-    Call *run = call_new(call->instance->instance, mode, call);
+    Call *run = *begun = call_new(call->instance->instance, mode, call);
     if (!run)
         return refuse_memory();
     nnhal_status status = bind_arguments(call, run, mode, background || deadline_ns);
-    if (status == NNHAL_OK && mode == CALL_RUN)
+    if (status == NNHAL_OK)
+        status = call_admit(run, (CallOptions){deadline_ns, 0, background});
+    if (status != NNHAL_OK)
+        refuse_call(run, status);
+    else if (mode == CALL_RUN)
         forget_results(call, run);
-    os_lock();
-    call->references++;
-    call->run = run;
-    const bool released = call->released;
+    lock_call(call);
+    call->held++;
+    call->run = status == NNHAL_OK ? run : NULL;
+    const bool released = call->life != IN_USE;
     os_unlock();
-    if (status == NNHAL_OK && !released) {
-        if ((status = call_start(run, (CallOptions){deadline_ns, 0, background})) == NNHAL_OK) {
-            *begun = run;
-            return NNHAL_OK;
-        }
+    if (status != NNHAL_OK) {
+        call_release(run);
+        return status;
     }
-    status = status == NNHAL_OK ? refuse(NNHAL_CANCELLED, "the call has been released")
-                                : refuse_call(run, status);
-    end_run(call, run, status, false);
-    return status;
+    if (released)
+        call_cancel(run, true);
+    call_start(run);
+    return NNHAL_OK;
 }
 
 static nnhal_status outcome_of(nnhal_call *call, Call *run, CallMode mode) {
@@ -271,8 +301,16 @@ static nnhal_status perform(nnhal_call *call, CallMode mode) {
     TRY(begin_run(call, mode, false, &run));
     call_wait(run, 0);
     const nnhal_status status = outcome_of(call, run, mode);
-    end_run(call, run, status, mode == CALL_RUN);
+    end_run(call, run, mode, status);
     return status;
+}
+
+/* A callback that always begins another run must not hold up a release. */
+static nnhal_status check_in_use(const nnhal_call *call) {
+    lock_call(call);
+    const bool in_use = call->life == IN_USE;
+    os_unlock();
+    return in_use ? NNHAL_OK : refuse(NNHAL_CANCELLED, "the call has been released");
 }
 
 nnhal_status nnhal_call_prepare(nnhal_call *call) {
@@ -287,6 +325,7 @@ nnhal_status nnhal_call_run(nnhal_call *call) {
 
 nnhal_status nnhal_call_start(nnhal_call *call, nnhal_callback callback, void *user) {
     REQUIRE_IDLE(call);
+    TRY(check_in_use(call));
     call->callback = callback;
     call->user = user;
     Call *run;
@@ -298,20 +337,20 @@ void call_completed(Call *run) {
     const nnhal_callback callback = call->callback;
     void *user = call->user;
     const nnhal_status status = outcome_of(call, run, CALL_RUN);
-    os_lock();
+    lock_call(call);
     call->calling_back++;
-    call->references++;
     os_unlock();
-    end_run(call, run, status, true);
+    /* Both references go before the callback, so that its next run finds this one's memory. */
+    call_release(run);
+    end_run(call, run, CALL_RUN, status);
     if (callback) {
         in_callback = call;
         callback(call, status, user);
-        in_callback = NULL;
     }
-    os_lock();
+    lock_call(call);
+    in_callback = NULL;
     call->calling_back--;
-    os_unlock();
-    call_disposed(call);
+    unlock_call(call);
 }
 
 /* With the lock. */
@@ -324,7 +363,7 @@ nnhal_status nnhal_call_wait(nnhal_call *call, double seconds) {
     REQUIRE(seconds == seconds, "the time is not a number");
     const int64_t until_ns =
         seconds >= 0 && seconds < NEVER_SECONDS ? os_now() + (int64_t)(seconds * 1e9) : 0;
-    os_lock();
+    lock_call(call);
     while (!is_quiet(call) && !(until_ns && os_now() >= until_ns))
         os_wait(&call->changed, until_ns);
     const nnhal_status status =
@@ -339,7 +378,7 @@ nnhal_status nnhal_call_wait(nnhal_call *call, double seconds) {
 
 nnhal_status nnhal_call_cancel(nnhal_call *call) {
     REQUIRE(call, "the call is NULL");
-    os_lock();
+    lock_call(call);
     Call *run = call->run;
     call->cancelling += run != NULL;
     os_unlock();
@@ -353,19 +392,27 @@ nnhal_status nnhal_call_cancel(nnhal_call *call) {
     return NNHAL_OK;
 }
 
+/* With the lock. A driver that is still at work is left to it, unless it reads borrowed memory. */
+static bool may_release(const nnhal_call *call) {
+    return !call->run && call->calling_back == (in_callback == call) &&
+           (!call->held || (call->abandoned && !model_of(call)->borrowed));
+}
+
 void nnhal_call_release(nnhal_call *call) {
     if (!call)
         return;
-    os_lock();
-    call->released = true;
+    lock_call(call);
+    call->life = RELEASING;
     os_unlock();
     nnhal_call_cancel(call);
     os_lock();
-    /* So that all is freed by the time of the last release, unless a driver is still at work. */
-    while (!is_quiet(call) || (call->references > 1 && !call->abandoned && in_callback != call))
+    while (!may_release(call))
         os_wait(&call->changed, 0);
     os_unlock();
-    call_disposed(call);
+    forget_results(call, NULL);
+    os_lock();
+    call->life = RELEASED;
+    unlock_call(call);
 }
 
 nnhal_status nnhal_call_get_output(const nnhal_call *call, uint32_t index, nnhal_array *array) {

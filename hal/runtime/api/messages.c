@@ -9,14 +9,40 @@ const char *nnhal_version(void) { return NNHAL_RELEASE; }
 
 const char *nnhal_last_message(void) { return message; }
 
+/* Of the character at `at`, or 0 if that is cut, malformed or a control. */
+static size_t printable_length(const uint8_t *at) {
+    if (*at < 0x80)
+        return (*at >= ' ' && *at != 0x7f) || *at == '\n';
+    static const uint32_t least[] = {[2] = 0xa0, [3] = 0x800, [4] = 0x10000};
+    const size_t length = *at >= 0xf8 ? 0 : *at >= 0xf0 ? 4 : *at >= 0xe0 ? 3 : *at >= 0xc0 ? 2 : 0;
+    uint32_t code = *at & 0x7f >> length;
+    for (size_t i = 1; i < length; i++) {
+        if ((at[i] & 0xc0) != 0x80)
+            return 0;
+        code = code << 6 | (at[i] & 0x3f);
+    }
+    const bool is_surrogate = code >> 11 == 0x1b;
+    return code >= least[length] && code <= 0x10ffff && !is_surrogate ? length : 0;
+}
+
+void copy_printable(char *target, size_t capacity, const char *text) {
+    size_t done = 0;
+    while (text[done]) {
+        const size_t length = printable_length((const uint8_t *)text + done);
+        const size_t step = length ? length : 1;
+        if (done + step >= capacity)
+            break;
+        memmove(target + done, length ? text + done : "?", step);
+        done += step;
+    }
+    target[done] = '\0';
+}
+
 static void append(size_t length, const char *format, va_list arguments) {
     /* An argument may be the message itself. */
     char text[MESSAGE_SIZE];
     vsnprintf(text, sizeof text, format, arguments);
-    /* A model's names must not steer a terminal. */
-    for (const char *at = text; *at && length < sizeof message - 1; at++)
-        message[length++] = ((unsigned char)*at < ' ' && *at != '\n') || *at == 0x7f ? '?' : *at;
-    message[length] = '\0';
+    copy_printable(message + length, sizeof message - length, text);
 }
 
 nnhal_status refuse(nnhal_status status, const char *format, ...) {

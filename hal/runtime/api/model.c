@@ -48,6 +48,7 @@ void model_note(nnhal_model *model, const char *format, ...) {
     va_start(arguments, format);
     vsnprintf(line, sizeof line, format, arguments);
     va_end(arguments);
+    copy_printable(line, sizeof line, line);
     os_lock();
     const size_t length = strlen(model->notes);
     if (!strstr(model->notes, line) && length + strlen(line) + 2 <= sizeof model->notes)
@@ -120,6 +121,7 @@ static nnhal_status open_model(const char *name, Snapshot *snapshot, const void 
     model->references = 1;
     model->options.tuning_seconds = 60;
     model->mapped = snapshot && snapshot->mapped;
+    model->borrowed = !snapshot;
     const bool ready = (!snapshot || model_keep_snapshot(model, snapshot, (Key){0})) &&
                        (model->name = model_copy_text(model, name));
     const nnhal_status status = ready ? read_model(model, data, size) : refuse_memory();

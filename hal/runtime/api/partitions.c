@@ -34,7 +34,8 @@ static bool import_shipped(Alternative *alternative, const OpenDevice *device,
     const Program *program = &alternative->program;
     const SizedGraph *sized = &preparation->sized;
     nnhal_model *model = alternative->model;
-    for (uint32_t i = 0; device->as_saved && i < count_of(program, TABLE_EXPORTS); i++) {
+    const bool suits = device->as_saved && !device->settings.tuning_size;
+    for (uint32_t i = 0; suits && i < count_of(program, TABLE_EXPORTS); i++) {
         const ExportRecord *export = &program->exports[i];
         if (export->partition != sized->partition ||
             memcmp(program->export_sizes + export->sizes.first, sized->symbols,

@@ -150,6 +150,7 @@ void key_add_device(Key *key, const OpenDevice *device) {
     key_add_text(key, device->traits.fingerprint);
     key_add_number(key, settings->precision);
     key_add_number(key, settings->threads);
+    key_add_number(key, settings->preference);
     key_add(key, settings->tuning, settings->tuning_size);
     for (uint32_t i = 0; i < settings->option_count; i++) {
         const nnhal_attribute *option = settings->options[i];
@@ -169,26 +170,42 @@ static bool is_called(const char *device, const char *name) {
     return !strncmp(device, name, length) && (!device[length] || device[length] == ':');
 }
 
-enum { UNLISTED = INT32_MAX };
+enum { UNLISTED = INT32_MAX, MOST_LISTED_DEVICES = 1 << 15 };
 
-/* The place of its first device among those that were asked for. UNLISTED if it needs another. */
+static bool uses_device(const Program *program, const char *name) {
+    for (uint32_t i = 0; i < count_of(program, TABLE_DEVICES); i++)
+        if (!(program->devices[i].flags & DEVICE_FOR_HOST) &&
+            is_called(program->text + program->devices[i].name, name))
+            return true;
+    return false;
+}
+
+/* By the place of its first device among those that were asked for, then by that of its last.
+ * UNLISTED if it needs another. */
 static int rank_of(const Alternative *alternative) {
     const Options *options = &alternative->model->options;
     const Program *program = &alternative->program;
-    int best = UNLISTED - 1;
-    for (uint32_t i = 0; options->devices && i < count_of(program, TABLE_DEVICES); i++) {
+    int first = MOST_LISTED_DEVICES, last = 0;
+    for (uint32_t i = 0; i < count_of(program, TABLE_DEVICES); i++) {
         const char *device = program->text + program->devices[i].name;
         if (program->devices[i].flags & DEVICE_FOR_HOST)
             continue;
+        if (!options->devices) {
+            if (options->no_fallback &&
+                !uses_device(&alternative->model->alternatives[0].program, device))
+                return UNLISTED;
+            continue;
+        }
         const Text *listed = options->devices;
         int rank = 0;
         for (; listed && !is_called(device, listed->text); listed = listed->next)
-            rank++;
+            rank += rank < MOST_LISTED_DEVICES - 1;
         if (!listed && (options->no_fallback || strcmp(device, "cpu")))
             return UNLISTED;
-        best = rank < best ? rank : best;
+        first = rank < first ? rank : first;
+        last = rank > last ? rank : last;
     }
-    return best;
+    return first * MOST_LISTED_DEVICES + last;
 }
 
 static nnhal_status open_devices(Alternative *alternative) {
@@ -209,13 +226,9 @@ static bool has_program_for(const nnhal_model *model, const char *name) {
     for (uint32_t i = 0; i < model->alternative_count; i++) {
         const Program *program = &model->alternatives[i].program;
         bool has_any = false;
-        for (uint32_t j = 0; j < count_of(program, TABLE_DEVICES); j++) {
-            const DeviceRecord *device = &program->devices[j];
-            has_any |= !(device->flags & DEVICE_FOR_HOST);
-            if (!(device->flags & DEVICE_FOR_HOST) && is_called(program->text + device->name, name))
-                return true;
-        }
-        if (!has_any)
+        for (uint32_t j = 0; j < count_of(program, TABLE_DEVICES); j++)
+            has_any |= !(program->devices[j].flags & DEVICE_FOR_HOST);
+        if (!has_any || uses_device(program, name))
             return true;
     }
     return false;
@@ -235,7 +248,7 @@ static nnhal_status check_names(nnhal_model *model) {
             model_note(model, "skipped a device: %s", nnhal_last_message());
     }
     for (const Text *given = model->options.driver_options; given; given = given->next)
-        if (!has_driver(given->text))
+        if (!has_driver(given->text) && !has_program_for(model, given->text))
             return refuse(NNHAL_INVALID_ARGUMENT, "there is no driver '%s' to take the option '%s'",
                           given->text, given->option->name);
     return NNHAL_OK;
@@ -253,14 +266,16 @@ nnhal_status select_alternatives(nnhal_model *model, Alternative **usable, uint3
         if (rank == UNLISTED)
             continue;
         const nnhal_status status = open_devices(alternative);
-        const bool wanted = options->no_fallback && !options->devices && i == 0;
+        const bool skippable = options->no_fallback
+                                   ? status == NNHAL_UNSUPPORTED && (options->devices || i)
+                                   : status == NNHAL_UNSUPPORTED || status == NNHAL_UNAVAILABLE ||
+                                         status == NNHAL_FAILED;
         if (status == NNHAL_OK) {
             uint32_t place = (*count)++;
             for (; options->devices && place && rank_of(usable[place - 1]) > rank; place--)
                 usable[place] = usable[place - 1];
             usable[place] = alternative;
-        } else if (wanted || !(status == NNHAL_UNSUPPORTED || status == NNHAL_UNAVAILABLE ||
-                               status == NNHAL_FAILED)) {
+        } else if (!skippable) {
             return status;
         } else {
             model_note(model, "skipped a program: %s", nnhal_last_message());

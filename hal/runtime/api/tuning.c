@@ -55,8 +55,12 @@ static nnhal_status take_choices(nnhal_model *model, OpenDevice *device,
 }
 
 /* A device that fails here fails again when it prepares, and is dealt with then. */
-static nnhal_status unless_fatal(nnhal_status status) {
-    return status == NNHAL_OUT_OF_MEMORY || status == NNHAL_INVALID_GRAPH ? status : NNHAL_OK;
+static nnhal_status unless_fatal(nnhal_model *model, nnhal_status status) {
+    if (status == NNHAL_OK || status == NNHAL_INVALID_GRAPH)
+        return status;
+    model_note(model, "tuning left out a program: %s", nnhal_last_message());
+    model->tuned_by_chance |= status != NNHAL_INVALID_ARGUMENT && status != NNHAL_UNSUPPORTED;
+    return NNHAL_OK;
 }
 
 /* In contexts of their own, so that the model's real ones never measure during a call. */
@@ -71,7 +75,7 @@ static nnhal_status tune_kernels(nnhal_model *model, Alternative *alternative, d
         alternative->devices[i]->settings.tuning_seconds =
             tunes(alternative->devices[i]) * seconds / tunable;
     Trial trial;
-    nnhal_status status = unless_fatal(begin_trial(model, alternative, &trial));
+    nnhal_status status = unless_fatal(model, begin_trial(model, alternative, &trial));
     for (uint32_t i = 0; i < count; i++) {
         OpenDevice *device = alternative->devices[i];
         const nnhal_context *context = trial.loaded ? model_context(trial.loaded, i) : NULL;
@@ -120,9 +124,8 @@ static nnhal_status race(nnhal_model *model, Alternative **usable, Trial *trials
             nnhal_status status = round ? NNHAL_OK : begin_trial(model, usable[i], &trials[i]);
             if (status == NNHAL_OK && trials[i].instance)
                 status = time_block(model, &trials[i], inputs, end_ns);
-            TRY(unless_fatal(status));
+            TRY(unless_fatal(model, status));
             if (status != NNHAL_OK) {
-                model_note(model, "tuning could not time a program: %s", nnhal_last_message());
                 trials[i].best_ns = INT64_MAX;
                 end_trial(&trials[i]);
             }
@@ -219,8 +222,9 @@ nnhal_status tune_model(nnhal_model *model, Alternative **usable, uint32_t count
     model->tuning =
         cached && recall(model, key, count, &fastest) ? NNHAL_CACHE_HIT : NNHAL_CACHE_MISS;
     if (model->tuning == NNHAL_CACHE_MISS) {
+        model->tuned_by_chance = false;
         TRY(measure(model, usable, count, &fastest));
-        if (cached)
+        if (cached && !model->tuned_by_chance)
             store(model, key, fastest);
     }
     Alternative *first = usable[fastest];

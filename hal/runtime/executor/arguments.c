@@ -42,7 +42,8 @@ static bool fit_frame(Workspace *workspace, const Executable *executable) {
         return false;
     for (uint32_t i = 0; i < executable->most_operands; i++)
         workspace->operand_list[i] = &workspace->operands[i].buffer;
-    workspace->pool.most = tensors + 1;
+    /* A tensor's old value lasts until it has its new one, and a kernel has scratch memory. */
+    workspace->pool.most = 2 * tensors + 1;
     workspace->sized_for = executable;
     return true;
 }

@@ -28,7 +28,7 @@ Buffer *buffer_new(BufferPool *pool, uint64_t size) {
         pool->counts[size_class]--;
     } else {
         /* A tensor that grows in a loop must not leave one buffer of each size behind. */
-        if (pool && size_class >= LARGE_CLASS)
+        if (pool && !pool->keeps && size_class >= LARGE_CLASS)
             free_class(pool, size_class - 1);
         if (!(buffer = malloc(sizeof *buffer + ALIGNMENT + ((size_t)1 << size_class))))
             return NULL;

@@ -19,6 +19,7 @@ typedef struct BufferPool {
     Buffer *free[64];
     uint32_t counts[64], most; /* for each class */
     uint64_t filled, wanted;   /* a bit for each class */
+    bool keeps;                /* all classes, whether the last call wanted them or not */
 } BufferPool;
 
 /* With one reference, or NULL if there is no memory. `pool` may be NULL here and below. */

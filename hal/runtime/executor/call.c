@@ -49,6 +49,7 @@ static Call *allocate(const Model *model) {
     }
     call->workspace.inputs = arguments;
     call->workspace.outputs = arguments + header->inputs.count;
+    call->workspace.pool.keeps = model->options.keeps_buffers;
     os_condition_init(&call->workspace.changed);
     return call;
 }
@@ -62,7 +63,8 @@ static void dispose(Call *call) {
         buffer_release(&workspace->pool, input->owner);
         input->owner = NULL;
     }
-    if (call->mode == CALL_RUN && call->status == NNHAL_OK && call->has_begun)
+    if (call->mode == CALL_RUN && call->status == NNHAL_OK && call->has_begun &&
+        !workspace->pool.keeps)
         pool_trim(&workspace->pool);
     /* A driver that the host implements may have kept it. */
     if (workspace->signal && atomic_load(&workspace->signal->references) > 1) {
@@ -146,7 +148,6 @@ static void run_callback(Task *task) {
     Call *call = OWNER(task, Call, callback);
     runtime_unlock();
     call->model->host->completed(call);
-    call_release(call);
     runtime_lock();
 }
 
@@ -391,11 +392,20 @@ static nnhal_status note_outer_call(Call *call) {
     return NNHAL_OK;
 }
 
-static nnhal_status enqueue(Call *call) {
+nnhal_status call_admit(Call *call, CallOptions options) {
+    call->options = options;
+    if (!current && !options.background)
+        return NNHAL_OK;
+    runtime_lock();
+    nnhal_status status = note_outer_call(call);
+    if (status == NNHAL_OK && options.background && !threads_reserve(options.deadline_ns != 0))
+        status = call_fail(call, NNHAL_OUT_OF_MEMORY, "there is no thread to run the call on");
+    runtime_unlock();
+    return status;
+}
+
+static void enqueue(Call *call) {
     const CallOptions *options = &call->options;
-    TRY(note_outer_call(call));
-    if (options->background && !threads_reserve(options->deadline_ns != 0))
-        return call_fail(call, NNHAL_FAILED, "there is no thread to run the call on");
     call->on_worker = call->reserves_threads = options->background;
     call->references++;
     call->phase = PHASE_WAITING;
@@ -405,7 +415,7 @@ static nnhal_status enqueue(Call *call) {
     else if (is_late(call))
         stop(call, NNHAL_DEADLINE_EXCEEDED);
     if (call->stopped)
-        return NNHAL_OK;
+        return;
     if (options->background && options->deadline_ns) {
         call->expiry = (Task){.run = expire, .due_ns = options->deadline_ns};
         task_post(QUEUE_TIMERS, &call->expiry);
@@ -420,15 +430,12 @@ static nnhal_status enqueue(Call *call) {
     } else {
         call->phase = PHASE_READY;
     }
-    return NNHAL_OK;
 }
 
-nnhal_status call_start(Call *call, CallOptions options) {
-    call->options = options;
+void call_start(Call *call) {
     runtime_lock();
-    const nnhal_status status = enqueue(call);
+    enqueue(call);
     runtime_unlock();
-    return status;
 }
 
 bool call_wait(Call *call, int64_t timeout_ns) {

@@ -59,7 +59,7 @@ typedef struct Host {
     /* Whether the call may go on without the device, and without those in the bits of `avoided`.
      * The host may add a program for that. A `lasting` failure holds for all later calls too. */
     bool (*fall_back)(Call *call, uint32_t device, bool lasting, uint64_t avoided);
-    /* A background call has its outcome. */
+    /* A background call has its outcome. The host gets a reference with it. */
     void (*completed)(Call *call);
     /* The runtime has let go of a call's arguments, for good. */
     void (*disposed)(void *user);
@@ -69,6 +69,7 @@ typedef struct ModelOptions {
     nnhal_priority priority;
     uint32_t cores; /* that the process may use */
     bool profile, stores;
+    bool keeps_buffers; /* of all sizes, so that no run with known shapes allocates */
     void *user;
 } ModelOptions;
 
@@ -148,8 +149,9 @@ nnhal_status call_check_overlaps(Call *call);
 nnhal_status call_copy_inputs(Call *call);
 /* Releases a result of an earlier call, for this one to use again. */
 void call_recycle(Call *call, Buffer *buffer);
-/* If it fails, the call has not started. */
-nnhal_status call_start(Call *call, CallOptions options);
+/* If it succeeds, call_start must follow. */
+nnhal_status call_admit(Call *call, CallOptions options);
+void call_start(Call *call);
 
 /* Runs a call that is not in the background, or waits for it. False if it has no outcome after a
  * wait of `timeout_ns`, which is endless if 0. */

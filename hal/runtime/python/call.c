@@ -66,7 +66,9 @@ static bool perform(PyCall *self, int64_t deadline_ns) {
     const bool main = on_main_thread();
     PyThreadState *thread = PyEval_SaveThread();
     const nnhal_status status =
-        call_start(call, (CallOptions){deadline_ns, main ? PATIENCE_NS : 0, false});
+        call_admit(call, (CallOptions){deadline_ns, main ? PATIENCE_NS : 0, false});
+    if (status == NNHAL_OK)
+        call_start(call);
     const bool has_outcome = status != NNHAL_OK || call_wait(call, main ? SIGNAL_POLL_NS : 0);
     PyEval_RestoreThread(thread);
     if (!has_outcome && !await_outcome(call)) {
@@ -142,8 +144,10 @@ static PyObject *submit(PyInstance *instance, PyObject *const *arguments, Py_ssi
         PySet_Add(pending_futures, future))
         return finish(self, NULL);
     self->listener = Py_NewRef(future);
-    if (call_start(self->call, (CallOptions){deadline_ns, 0, true}) == NNHAL_OK)
+    if (call_admit(self->call, (CallOptions){deadline_ns, 0, true}) == NNHAL_OK) {
+        call_start(self->call);
         Py_RETURN_NONE;
+    }
     PySet_Discard(pending_futures, future);
     return finish(self, raise_exception(exception_of_outcome(self)));
 }

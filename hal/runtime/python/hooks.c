@@ -57,7 +57,12 @@ static bool fall_back(Call *call, uint32_t device, bool lasting, uint64_t avoide
     return allowed;
 }
 
-const Host python_host = {prepare, export, fall_back, complete_future, dispose_call};
+static void complete(Call *call) {
+    complete_future(call);
+    call_release(call);
+}
+
+const Host python_host = {prepare, export, fall_back, complete, dispose_call};
 
 PyObject *build_partition(PyObject *module, PyObject *capsule) {
     (void)module;

@@ -227,12 +227,15 @@ NNHAL_API void nnhal_instance_release(nnhal_instance *instance);
 /* Calls
  *
  * A call holds the arguments and the results of one run at a time, and can be run again. Give each
- * thread its own. Once a call has run with some shapes, it runs with them without allocating. */
+ * thread its own. A model keeps the memory of its runs, and what it has prepared for its last 32
+ * sets of shapes. A run with such shapes allocates nothing, unless more runs overlap than before or
+ * it has to start a thread. */
 
 typedef struct nnhal_call nnhal_call;
 
 NNHAL_API nnhal_status nnhal_call_create(nnhal_instance *instance, nnhal_call **call);
-/* Cancels a run that is under way, and waits for its callback unless it is called from there. */
+/* Cancels a run that is under way, and waits for its callback unless it is called from there. With
+ * NNHAL_BORROW, it also waits for a driver that has gone on with a stopped run. */
 NNHAL_API void nnhal_call_release(nnhal_call *call);
 
 /* `data` is dense, row-major and aligned to its elements, and has `size` bytes. Each later run
