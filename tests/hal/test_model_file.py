@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shutil
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -159,8 +160,23 @@ def rewritten(path, version="1", old="", new=""):
 def test_a_newer_version_or_operator_asks_for_an_upgrade(saved):
     with pytest.raises(nnhal.UnsupportedError, match=r"linear_0 \(dense\): Warp\nUpgrade"):
         nnhal.load(rewritten(saved, old='"Linear"', new='"Warp"'))
-    with pytest.raises(nnhal.UnsupportedError, match=r"version 4.*version 3"):
-        nnhal.load(rewritten(saved, version="4"))
+    with pytest.raises(nnhal.UnsupportedError, match=r"version 5.*version 4"):
+        nnhal.load(rewritten(saved, version="5"))
+
+
+def test_a_compressed_graph_opens_and_may_not_expand_without_end(tmp_path):
+    metadata, tensors = container.read(FIXTURES / "version_4.nnhal")
+    assert metadata["nnhal.format"] == "4" and "nnhal.model" not in metadata
+    model = nnhal.load(FIXTURES / "version_4.nnhal")
+    assert [op.type for op in model.ops] == ["Reshape", "Linear", "Softmax"]
+    assert nnhal.compile(model)(np.ones((5, 3), np.float32)).argmax() == 8
+    padded = zlib.decompress(tensors["nnhal.model"]) + b" " * 10**6
+    metadata["nnhal.digest"] = hashlib.sha256(padded).hexdigest()
+    for stream in (zlib.compress(padded), b"no stream", b""):
+        changed = {**tensors, "nnhal.model": np.frombuffer(stream, np.uint8)}
+        container.write(path := tmp_path / "changed.nnhal", metadata, changed)
+        with pytest.raises(nnhal.InvalidModelError, match="its graph"):
+            nnhal.load(path)
 
 
 def test_a_graph_with_a_right_digest_is_still_validated(saved):

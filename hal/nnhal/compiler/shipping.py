@@ -40,9 +40,8 @@ def save(model: Model, instance: _nnhal.Instance, path: Path, prepared: bool) ->
         model = Model(network := _as_compiled(network, compilation.simplified))
     programs = [current.program.attachments(exports), *(other.attachments() for other in others)]
     key = compilation.shipping_key(digest_of(model), compilation.selection.order)
-    directory.write(
-        network, file.Compiled(key, programs), [e.attachment.data for e in exports], path
-    )
+    aligned = [export.attachment.data for export in exports]
+    directory.write(network, file.Compiled(key, programs), aligned, path, compressed=not prepared)
 
 
 def _exports(instance: _nnhal.Instance) -> list[tuple[Loaded, Export]]:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -22,9 +23,11 @@ from nnhal.model.network import Network
 from nnhal.model.schema import ModelRecord
 
 # A file bears the lowest version that has all it uses.
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 _SIGNATURE = b'{"__metadata__":{"nnhal.format":'
-_PROGRAM = "nnhal.program"
+_MODEL, _PROGRAM = "nnhal.model", "nnhal.program"
+# Of compressed text, so that a small file cannot ask for much memory.
+_MOST_EXPANSION = 64
 _LISTED = TypeAdapter(tuple[str, list[list[tuple[str, str]]]], config=ConfigDict(defer_build=True))
 
 
@@ -74,18 +77,36 @@ def serialize(network: Network) -> tuple[dict[str, str], dict[str, Array]]:
     metadata = {
         "nnhal.format": "3" if record.orders else "2" if custom else "1",
         "nnhal.digest": hashlib.sha256(text.encode()).hexdigest(),
-        "nnhal.model": text,
+        _MODEL: text,
     }
     return metadata, tensors
 
 
+def compress(metadata: dict[str, str], tensors: dict[str, Array]) -> None:
+    """Moves the model's text into a tensor. That of a small quantized model rivals its weights."""
+    text = metadata[_MODEL].encode()
+    compressed = zlib.compress(text)
+    if len(text) <= _MOST_EXPANSION * len(compressed):
+        del metadata[_MODEL]
+        metadata["nnhal.format"], tensors[_MODEL] = "4", np.frombuffer(compressed, np.uint8)
+
+
+def _decompressed(data: Array) -> str:
+    try:
+        most = _MOST_EXPANSION * data.nbytes + 1
+        return zlib.decompressobj().decompress(raw_bytes(data), most).decode()
+    except zlib.error as error:
+        raise InvalidModelError(f"its graph is damaged ({error})") from None
+
+
 def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> Stored:
-    version, text = int(metadata["nnhal.format"]), metadata["nnhal.model"]
+    version = int(metadata["nnhal.format"])
     if not 1 <= version <= FORMAT_VERSION:
         raise UnsupportedError(
             f"the file has format version {version}, and this nnhal reads up to version "
             f"{FORMAT_VERSION}. Upgrade nnhal."
         )
+    text = metadata[_MODEL] if _MODEL in metadata else _decompressed(tensors[_MODEL])
     if hashlib.sha256(text.encode()).hexdigest() != metadata["nnhal.digest"]:
         raise InvalidModelError("its graph does not match its digest")
     return Stored(

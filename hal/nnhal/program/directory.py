@@ -14,10 +14,14 @@ from nnhal.program.declarations import ffi
 _ALIGNMENT = 64
 
 
-def write(network: Network, compiled: file.Compiled, exports: list[Array], path: Path) -> None:
+def write(
+    network: Network, compiled: file.Compiled, exports: list[Array], path: Path, compressed: bool
+) -> None:
     """`exports` are those of the programs' constants that a driver must get aligned."""
     metadata, tensors = file.serialize(network)
     listed = file.attach(metadata, tensors, compiled)
+    if compressed:
+        file.compress(metadata, tensors)
     # Tensors of bytes come last in the file, in this order.
     exported = set(map(id, exports))
     last = {name: tensors.pop(name) for name in list(tensors) if id(tensors[name]) in exported}
