@@ -48,6 +48,10 @@ function(add_target name)
   target_link_libraries(${name} PRIVATE cpu_objects ${kernel_sets})
 endfunction()
 
+set(cli ../hal/runtime/cli)
+add_target(fuzz_arrays native/arrays.c ${cli}/array.c ${cli}/literal.c ${cli}/npy.c)
+target_compile_options(fuzz_arrays PRIVATE -fsanitize=fuzzer-no-link)
+
 add_target(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
 add_target(fuzz_program native/program.c)
 target_link_libraries(fuzz_program PRIVATE runtime_objects)

@@ -17,12 +17,13 @@ TARGETS = {
     "cache": "entries",
     "onnx": "onnx_files",
     "tflite": "tflite_files",
+    "arrays": "arrays",
     "cpu": "flat",
     "program": "programs",
 }
-_NATIVE = ("cpu", "program")
+_NATIVE = ("arrays", "cpu", "program")
 _QUICK_SEEDS, _ALL_SEEDS = 40, 1500
-_QUICK_RUNS = {"cpu": 5000, "program": 10_000, "cache": 200}
+_QUICK_RUNS = {"arrays": 20_000, "cpu": 5000, "program": 10_000, "cache": 200}
 _USUAL_QUICK_RUNS = 500
 _LEAST_EDGES = 100
 # A large allocation fails, as it would on a small machine.
