@@ -16,6 +16,7 @@ from benchmarks import (
     isolation,
     memory,
     placement,
+    ready,
     scaling,
     scheduling,
     small_models,
@@ -38,6 +39,7 @@ SUITES = {
     "tuning": placement.tuning,
     "isolation": isolation.isolation,
     "startup": placement.startup,
+    "ready": ready.ready,
     "scaling": scaling.scaling,
 }
 _PACKAGES = ("nnhal", "onnxruntime", "openvino", "ai-edge-litert", "torch")
