@@ -55,3 +55,8 @@ target_compile_options(fuzz_arrays PRIVATE -fsanitize=fuzzer-no-link)
 add_target(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
 add_target(fuzz_program native/program.c)
 target_link_libraries(fuzz_program PRIVATE runtime_objects)
+
+set(api ../hal/runtime/api)
+add_target(fuzz_certificate native/certificate.c ${api}/certificate_file.c ${api}/json.c
+           ${api}/sha256.c)
+target_compile_options(fuzz_certificate PRIVATE -fsanitize=fuzzer-no-link)

@@ -20,10 +20,17 @@ TARGETS = {
     "arrays": "arrays",
     "cpu": "flat",
     "program": "programs",
+    "certificate": "certificates",
 }
-_NATIVE = ("arrays", "cpu", "program")
+_NATIVE = ("arrays", "certificate", "cpu", "program")
 _QUICK_SEEDS, _ALL_SEEDS = 40, 1500
-_QUICK_RUNS = {"arrays": 20_000, "cpu": 5000, "program": 10_000, "cache": 200}
+_QUICK_RUNS = {
+    "arrays": 20_000,
+    "certificate": 20_000,
+    "cpu": 5000,
+    "program": 10_000,
+    "cache": 200,
+}
 _USUAL_QUICK_RUNS = 500
 _LEAST_EDGES = 100
 # A large allocation fails, as it would on a small machine.

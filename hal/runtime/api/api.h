@@ -3,6 +3,7 @@
 
 #include <nnhal/nnhal.h>
 
+#include "api/sha256.h"
 #include "executor/executor.h"
 #include "os/files.h"
 #include "os/os.h"
@@ -58,7 +59,8 @@ typedef struct KnownDevice {
     nnhal_device_info info;
     const nnhal_driver *driver;
     uint32_t index;
-    const char *library; /* NULL for a driver that is linked in */
+    const char *library;    /* NULL for a driver that is linked in */
+    uint64_t library_stamp; /* of that file, from before it was loaded */
     struct KnownDevice *next;
 } KnownDevice;
 
@@ -76,6 +78,7 @@ typedef struct OpenDevice {
     bool as_saved; /* its settings are those of the file's exported partitions */
     nnhal_settings settings;
     nnhal_traits traits;
+    char digest[SHA256_HEX_SIZE]; /* of its driver's code, once a certificate has needed it */
     uint32_t number;
     struct OpenDevice *next;
 } OpenDevice;
@@ -96,8 +99,11 @@ typedef struct Text {
     const nnhal_attribute *option; /* of the driver `text` */
 } Text;
 
+typedef struct Certificate Certificate;
+
 typedef struct Options {
-    Text *devices, *certificates, *driver_options;
+    Text *devices, *driver_options;
+    Certificate *certificates;
     bool no_fallback, has_precision, profile;
     nnhal_precision precision;
     nnhal_tuning_mode tuning_mode;
@@ -176,7 +182,9 @@ void key_add_device(Key *key, const OpenDevice *device);
 
 /* certificates.c */
 
-/* Refuses a certificate of the model's that does not suit one of its devices. */
+nnhal_status add_certificate(nnhal_model *model, const char *path);
+/* NNHAL_UNSUPPORTED for an operation that its device did not pass, and NNHAL_INVALID_ARGUMENT for a
+ * device that has certificates, but matches none. */
 nnhal_status check_certificates(nnhal_model *model, const Alternative *alternative);
 
 /* build.c */

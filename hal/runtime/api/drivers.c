@@ -12,6 +12,7 @@ typedef struct KnownDriver {
     const nnhal_driver *table;
     KnownDevice *devices;
     char absence[NNHAL_MESSAGE_SIZE]; /* why it has no device */
+    uint64_t library_stamp;
     char library[];
 } KnownDriver;
 
@@ -71,6 +72,7 @@ static nnhal_status list_devices(KnownDriver *driver) {
             table,
             index,
             driver->library[0] ? driver->library : NULL,
+            driver->library_stamp,
             driver->devices};
         driver->devices = device;
     }
@@ -84,7 +86,7 @@ static const KnownDriver *driver_named(const char *name, size_t length) {
     return driver;
 }
 
-static nnhal_status add_driver(const nnhal_driver *table, const char *library) {
+static nnhal_status add_driver(const nnhal_driver *table, const char *library, uint64_t stamp) {
     TRY(check_table(table, *library ? library : "the driver"));
     const KnownDriver *same = driver_named(table->name, strlen(table->name));
     if (same && same->table == table)
@@ -93,6 +95,11 @@ static nnhal_status add_driver(const nnhal_driver *table, const char *library) {
     if (!driver)
         return refuse_memory();
     driver->table = table;
+    driver->library_stamp = stamp;
+    /* A library that is loaded already stays as it was, whatever its file holds by now. */
+    for (const KnownDriver *hidden = drivers; hidden; hidden = hidden->next)
+        if (hidden->table == table)
+            driver->library_stamp = hidden->library_stamp;
     strcpy(driver->library, library);
     const nnhal_status status = list_devices(driver);
     if (status != NNHAL_OK) {
@@ -109,11 +116,12 @@ static nnhal_status add_driver(const nnhal_driver *table, const char *library) {
 static nnhal_status load_library(const char *path) {
     char reason[NNHAL_MESSAGE_SIZE * 2];
     const nnhal_driver *(*get_driver)(void);
+    const uint64_t stamp = os_file_stamp(path);
     void *symbol = os_load_symbol(path, "nnhal_get_driver", reason, sizeof reason);
     if (!symbol)
         return refuse(NNHAL_UNAVAILABLE, "cannot load a driver from %s: %s", path, reason);
     memcpy(&get_driver, &symbol, sizeof symbol);
-    return add_driver(get_driver(), path);
+    return add_driver(get_driver(), path, stamp);
 }
 
 typedef struct Loading {
@@ -156,7 +164,7 @@ nnhal_status add_standard_drivers(void) {
         return NNHAL_OK;
 #ifdef NNHAL_WITH_CPU
     if (!driver_named("cpu", 3))
-        TRY(add_driver(nnhal_cpu_driver(), ""));
+        TRY(add_driver(nnhal_cpu_driver(), "", 0));
 #endif
     const char *list = getenv("NNHAL_DRIVER_PATH");
     /* From the last to the first, so that an earlier one hides a later one. */
@@ -189,7 +197,7 @@ nnhal_status nnhal_load_drivers(const char *path) {
 nnhal_status nnhal_register_driver(const nnhal_driver *driver) {
     REQUIRE(driver, "the driver is NULL");
     TRY(add_standard_drivers());
-    return add_driver(driver, "");
+    return add_driver(driver, "", 0);
 }
 
 bool has_driver(const char *name) { return driver_named(name, strcspn(name, ":")) != NULL; }

@@ -97,7 +97,7 @@ nnhal_status nnhal_model_set_threads(nnhal_model *model, uint32_t threads) {
 nnhal_status nnhal_model_add_certificate(nnhal_model *model, const char *path) {
     REQUIRE_UNBUILT(model);
     REQUIRE(path && *path, "the path is NULL or empty");
-    return append(model, &model->options.certificates, path, NULL);
+    return add_certificate(model, path);
 }
 
 nnhal_status nnhal_model_set_driver_option(nnhal_model *model, const char *driver,

@@ -26,6 +26,8 @@ bool os_write_file(const char *path, const void *data, uint64_t size);
 /* With its parents. It may exist. */
 bool os_make_folder(const char *path);
 bool os_is_folder(const char *path);
+/* A number that changes when the file is written or replaced, or 0 if there is no such file. */
+uint64_t os_file_stamp(const char *path);
 /* Sets the time of the file's last change to now. */
 void os_touch(const char *path);
 

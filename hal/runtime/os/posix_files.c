@@ -63,6 +63,23 @@ bool os_make_folder(const char *path) {
     return true;
 }
 
+uint64_t os_file_stamp(const char *path) {
+    struct stat status;
+    if (stat(path, &status))
+        return 0;
+#ifdef __APPLE__
+    const struct timespec written = status.st_mtimespec;
+#else
+    const struct timespec written = status.st_mtim;
+#endif
+    const uint64_t facts[] = {status.st_dev, status.st_ino, status.st_size, written.tv_sec,
+                              written.tv_nsec};
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
+        stamp = (stamp + facts[i]) * 0x9e3779b97f4a7c15;
+    return stamp ? stamp : 1;
+}
+
 void os_touch(const char *path) { utimensat(AT_FDCWD, path, NULL, 0); }
 
 bool os_list_folder(const char *folder, void (*visit)(const FolderEntry *entry, void *user),

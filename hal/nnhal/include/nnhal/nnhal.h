@@ -163,7 +163,8 @@ NNHAL_API nnhal_status nnhal_model_set_priority(nnhal_model *model, nnhal_priori
 NNHAL_API nnhal_status nnhal_model_set_preference(nnhal_model *model, nnhal_preference preference);
 /* At most, and with 0 or by default, what the affinity mask and the cgroup quota allow. */
 NNHAL_API nnhal_status nnhal_model_set_threads(nnhal_model *model, uint32_t threads);
-/* A file from `nnhal conform --certificate`. A device that has one runs only what it passed. */
+/* A file from `nnhal conform --certificate`. A device that has one runs only what it passed. It is
+ * read here, and the build matches it with the driver, which must come from its own library. */
 NNHAL_API nnhal_status nnhal_model_add_certificate(nnhal_model *model, const char *path);
 /* It takes the place of the option of that name which the file was compiled with. */
 NNHAL_API nnhal_status nnhal_model_set_driver_option(nnhal_model *model, const char *driver,
