@@ -38,8 +38,6 @@ def _seal(header: dict[str, Any], body: bytes) -> None:
         key, listed = json.loads(metadata["nnhal.program"])
         summed = [[[name, checksum(name)] for name, _ in program] for program in listed]
         metadata["nnhal.program"] = json.dumps([key, summed])
-    if "checksum" in metadata:
-        metadata["checksum"] = checksum("data")
     if "nnhal.model" in metadata:
         with suppress(ValueError, LookupError, TypeError):
             record = json.loads(metadata["nnhal.model"])
@@ -62,7 +60,7 @@ def mutate(data: bytes, dice: Random, scramble: Scramble) -> bytes:
             metadata["nnhal.model"] = _mutated_json(metadata["nnhal.model"], dice)
         elif body.startswith(b'{"kernels"'):
             body = _mutated_json(body, dice).encode()
-            header["data"].update(shape=[len(body)], data_offsets=[0, len(body)])
+            header["nnhal.program.0"].update(shape=[len(body)], data_offsets=[0, len(body)])
         else:
             at = dice.randrange(len(body))
             body = body[:at] + scramble(body[at : at + 8])[:8].ljust(8) + body[at + 8 :]

@@ -10,7 +10,7 @@ import pytest
 
 import nnhal
 from nnhal.adapter import Slot, limits
-from nnhal.model import container
+from nnhal.model import container, file
 
 X = np.linspace(-1, 1, 4, dtype=np.float32)
 PAST = pytest.raises(nnhal.InvalidModelError, match="nnhal's limit is")
@@ -215,5 +215,6 @@ def test_a_tuning_that_makes_no_sense_is_a_miss_whatever_its_checksum(text, path
     nnhal.compile(path, options=options)
     (entry,) = (tmp_path / "cache").iterdir()
     metadata, data = container.read(entry.read_bytes())[0], np.frombuffer(text, np.uint8)
-    container.write(entry, metadata | {"checksum": container.checksum(data)}, {"data": data})
+    file.attach(metadata, tensors := {}, file.Compiled("", [[file.Attachment.of(data)]]))
+    container.write(entry, metadata, tensors)
     assert nnhal.compile(path, options=options).report.tuning == "measured"

@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 import nnhal
 from nnhal.cli.main import main
 from nnhal.compiler import compilation
+from nnhal.compiler.cache import programs
 from nnhal.compiler.compiled_model import program_of
 from nnhal.model import container, file
 from nnhal.program.program import Program
@@ -97,7 +98,7 @@ def test_the_first_version_of_the_program_still_runs():
     stored = file.read(FIXTURES / "compiled_program_1.nnhal")
     model = nnhal.load(FIXTURES / "compiled_program_1.nnhal")
     host = compilation.Compilation(model, on("cpu"))
-    loaded = compilation.programs.load(Program.stored(stored.compiled.programs[0]), host.selection)
+    loaded = programs.load(Program.stored(stored.compiled.programs[0]), host.selection)
     check(nnhal.CompiledModel(model, host.open(loaded).instance(None)))
 
 

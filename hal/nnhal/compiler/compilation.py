@@ -7,9 +7,10 @@ from contextlib import suppress
 from typing import Literal
 
 import _nnhal
-from nnhal.compiler.cache import keys, programs
+from nnhal.compiler.cache import keys
 from nnhal.compiler.cache.folder import Folder, Key, Stale, fingerprint
 from nnhal.compiler.cache.partitions import Partitions
+from nnhal.compiler.cache.programs import load
 from nnhal.compiler.lowering import lower
 from nnhal.compiler.options import Options, Priority, TuningMode
 from nnhal.compiler.placement import place
@@ -38,13 +39,12 @@ class Compilation(Host):
         super().__init__(
             {d: selection.traits[n] for n, d in selection.devices.items()}, selection.cores
         )
-        self.cache = Folder(options.cache_dir) if options.cache_dir else None
-        self.tuning_cache = Folder(options.tuning_cache_dir) if options.tuning_cache_dir else None
         self.notes: list[str] = []
+        self.cache = Folder(options.cache_dir, self.notes) if options.cache_dir else None
         self.found, self._started = False, False
         self._shipped = compiled_in(model)
         self.stores = bool(self.cache or self._shipped)
-        self.partitions = Partitions(selection, self.cache, self._shipped_program())
+        self.partitions = Partitions(selection, self.cache, self._shipped_program(), self.notes)
         self.tuning = Tuning()
         self.tuning_source: Literal["hit", "measured", "off"] = "off"
         # The lists of devices that there is a program for.
@@ -81,7 +81,8 @@ class Compilation(Host):
         return simplify(network_of(self._model).graph, self.selection.pins)
 
     def _tune(self) -> None:
-        folder, selection = self.tuning_cache, self.selection
+        selection, path = self.selection, self.selection.options.tuning_cache_dir
+        folder = Folder(path, self.notes) if path else None
         if folder:
             # Example sizes, at which a symbolic model is timed, are part of the digest.
             key = {
@@ -90,14 +91,14 @@ class Compilation(Host):
             }
             key["custom operators"] = keys.custom_builds(network_of(self._model).graph)
             entry = ("tuning", digest_of(self._model), key)
-            if found := folder.get_parsed(*entry, lambda data: Tuning.parse(data, selection)):
+            if found := folder.get(*entry, lambda stored: Tuning.parse(stored[0], selection)):
                 self.tuning, self.tuning_source = found, "hit"
                 self.tuning.apply(selection)
                 return
         self.tuning = measure(network_of(self._model), self.simplified, selection)
         self.tuning_source = "measured"
         if folder:
-            folder.put_bytes(*entry, self.tuning.model_dump_json().encode())
+            folder.put(*entry, [self.tuning.attachment()])
 
     def _key(self, order: Sequence[OpenDevice]) -> Key:
         return {**keys.placement_key(self.selection, order), "tuning": self.tuning.placement}
@@ -123,8 +124,12 @@ class Compilation(Host):
         digest, key, shipped = digest_of(self._model), self._key(order), self.partitions.shipped
         if shipped and self._shipped and self._shipped.key == self.shipping_key(digest, order):
             with suppress(Stale, Error, *container.DAMAGE):
-                return programs.load(shipped, self.selection)
-        return programs.fetch(self.cache, digest, key, self.selection) if self.cache else None
+                return load(shipped, self.selection)
+        if not self.cache:
+            return None
+        return self.cache.get(
+            "placement", digest, key, lambda stored: load(Program.stored(stored), self.selection)
+        )
 
     def _program(self, avoided: Sequence[OpenDevice] = ()) -> Loaded:
         """For the devices that have not failed, but for `avoided`."""
@@ -146,7 +151,8 @@ class Compilation(Host):
                 continue
             loaded = lower(placement, keys.custom_builds(network.graph))
             if self.cache:
-                programs.store(self.cache, digest_of(self._model), self._key(order), loaded.program)
+                entry = ("placement", digest_of(self._model), self._key(order))
+                self.cache.put(*entry, loaded.program.attachments())
             return loaded
 
     def prepare_stored(

@@ -41,14 +41,7 @@ def report_of(model: _nnhal.Model) -> Report:
                     )
                 )
         partitions.append(PartitionEntry(device=name, ops=ops, milliseconds=milliseconds))
-    sources = (
-        compilation.tuning,
-        compilation.tuning_cache,
-        compilation.cache,
-        compilation.partitions,
-        compilation,
-    )
-    notes = [note for source in sources if source for note in source.notes]
+    notes = compilation.tuning.notes + compilation.notes
     notes += filter(None, (selection.traits[name].note for name in used))
     return Report(
         partitions=partitions,

@@ -4,17 +4,16 @@ import hashlib
 import json
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
-
-import numpy as np
 
 from nnhal.errors import Error, InvalidModelError
 from nnhal.files.writer import PARTIAL
 from nnhal.graph.types import Array
 from nnhal.model import container
+from nnhal.model.file import Attachment, Compiled, attach, compiled_in
 
 _Found = TypeVar("_Found")
 Key = Mapping[str, object]
@@ -36,34 +35,30 @@ def fingerprint(*parts: object) -> str:
 class Folder:
     """An entry has a `kind`, a `subject` such as a model's digest, and a key of named parts.
 
-    `notes` says why an entry was missed or could not be written.
+    It holds a list of attachments. `notes` is told why an entry was missed or could not be written.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, notes: list[str]) -> None:
         self._path = path.expanduser().absolute()
-        self.notes: list[str] = []
+        self._notes = notes
 
     def _file(self, kind: str, subject: str, key: Key | None) -> Path:
         variant = "*" if key is None else fingerprint(key)[:32]
         return self._path / f"{kind}-{subject[:32]}-{variant}{_SUFFIX}"
 
     def note(self, text: str) -> None:
-        self.notes += [text] * (text not in self.notes)
+        self._notes += [text] * (text not in self._notes)
 
     def get(
-        self,
-        kind: str,
-        subject: str,
-        key: Key,
-        parse: Callable[[dict[str, str], Mapping[str, Array]], _Found],
+        self, kind: str, subject: str, key: Key, parse: Callable[[Sequence[Attachment]], _Found]
     ) -> _Found | None:
-        """`parse` gets the entry's metadata and its tensors, and checks them."""
+        """`parse` gets the entry's attachments, and checks them."""
         file = self._file(kind, subject, key)
         try:
             metadata, tensors = container.read(file, in_place_with="key")
             if metadata["key"] != _parts(subject, key):
                 raise InvalidModelError("it holds another key")
-            found = parse(metadata, tensors)
+            found = parse(compiled_in(metadata, tensors).programs[0])
         except FileNotFoundError:
             self.note(f"{kind} cache: {self._difference(kind, subject, key)}")
         except Stale as reason:
@@ -78,47 +73,25 @@ class Folder:
             return found
         return None
 
-    def put(
-        self, kind: str, subject: str, key: Key, metadata: Key, tensors: Mapping[str, Array]
-    ) -> None:
+    def put(self, kind: str, subject: str, key: Key, attachments: Sequence[Attachment]) -> None:
+        metadata, tensors = {"key": _parts(subject, key)}, dict[str, Array]()
+        attach(metadata, tensors, Compiled("", [attachments]))
         limit = os.environ.get("NNHAL_CACHE_BYTES", "")
         room = int(limit) if limit.isdecimal() else _DEFAULT_BYTES
         size = sum(array.nbytes for array in tensors.values())
         if size > room:
             self.note(f"{kind} cache: the entry is larger than NNHAL_CACHE_BYTES allows")
             return
-        texts = {name: str(value) for name, value in metadata.items()} | {
-            "key": _parts(subject, key)
-        }
         try:
             self._path.mkdir(parents=True, exist_ok=True)
             self._evict(room - size)
-            container.write(self._file(kind, subject, key), texts, tensors, durable=False)
+            container.write(self._file(kind, subject, key), metadata, tensors, durable=False)
             # Its header counts too.
             self._evict(room)
         except OSError as error:
             self.note(f"{kind} cache: cannot write to {self._path}: {error.strerror}")
         except Error as error:
             self.note(f"{kind} cache: {error}")
-
-    def get_bytes(self, kind: str, subject: str, key: Key) -> Array | None:
-        return self.get_parsed(kind, subject, key, lambda data: data)
-
-    def get_parsed(
-        self, kind: str, subject: str, key: Key, parse: Callable[[Array], _Found]
-    ) -> _Found | None:
-        """What `parse` makes of the bytes from `put_bytes`."""
-
-        def checked(metadata: dict[str, str], tensors: Mapping[str, Array]) -> _Found:
-            if container.checksum(tensors["data"]) != metadata["checksum"]:
-                raise InvalidModelError("its checksum differs")
-            return parse(tensors["data"].reshape(-1).view(np.uint8))
-
-        return self.get(kind, subject, key, checked)
-
-    def put_bytes(self, kind: str, subject: str, key: Key, data: bytes | Array) -> None:
-        array = np.frombuffer(data, np.uint8)
-        self.put(kind, subject, key, {"checksum": container.checksum(array)}, {"data": array})
 
     def _difference(self, kind: str, subject: str, key: Key) -> str:
         wanted, closest = json.loads(_parts(subject, key)), None

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 import _nnhal
 from nnhal.compiler.cache.folder import Folder
 from nnhal.compiler.cache.keys import device_key
@@ -29,7 +31,7 @@ class Partitions:
     """
 
     def __init__(
-        self, selection: Selection, folder: Folder | None, shipped: Program | None
+        self, selection: Selection, folder: Folder | None, shipped: Program | None, notes: list[str]
     ) -> None:
         self._selection, self._folder, self.shipped = selection, folder, shipped
         self._shipped: dict[tuple[str, ...], dict[_Shape, Attachment]] = {}
@@ -39,7 +41,7 @@ class Partitions:
         # What drivers may point to.
         self._imported: dict[tuple[Program, int, _Shape], Array] = {}
         self.found = self.missed = 0
-        self.notes: list[str] = []
+        self._notes = notes
 
     def shipped_shapes(self, program: Program) -> Iterator[tuple[int, _Shape]]:
         for index, row in enumerate(program.partitions if self._shipped else ()):
@@ -65,14 +67,15 @@ class Partitions:
                 self._imported[place] = data
                 self.found += 1
                 return True
-            self.notes.append(f"'{device.info.name}' prepared a stored partition again: {reason}")
+            self._notes.append(f"'{device.info.name}' prepared a stored partition again: {reason}")
         _nnhal.build_partition(preparation)
         self.missed += 1
         try:
             if folder and (exported := _nnhal.export_partition(preparation)) is not None:
-                folder.put_bytes(_KIND, program.digests[partition], key, exported)
+                data = np.frombuffer(exported, np.uint8)
+                folder.put(_KIND, program.digests[partition], key, [Attachment.of(data)])
         except Error as error:
-            self.notes.append(f"'{device.info.name}' could not export a partition: {error}")
+            self._notes.append(f"'{device.info.name}' could not export a partition: {error}")
         return True
 
     def _stored(
@@ -82,7 +85,8 @@ class Partitions:
             try:
                 yield importable(shipped.checked())
             except InvalidModelError:
-                self.notes.append("a partition in the model's file is damaged")
-        digest = program.digests[partition]
-        if self._folder and (cached := self._folder.get_bytes(_KIND, digest, key)) is not None:
-            yield importable(cached)
+                self._notes.append("a partition in the model's file is damaged")
+        if self._folder:
+            entry = _KIND, program.digests[partition], key
+            if (cached := self._folder.get(*entry, lambda found: found[0].checked())) is not None:
+                yield importable(cached)

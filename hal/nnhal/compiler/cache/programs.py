@@ -1,18 +1,12 @@
 """Stored programs, with which a compilation skips the passes, the queries and the model itself."""
 
-from collections.abc import Mapping
-
-from nnhal.compiler.cache.folder import Folder, Key, Stale
+from nnhal.compiler.cache.folder import Stale
 from nnhal.compiler.cache.keys import build_of
 from nnhal.compiler.selection import Selection
 from nnhal.errors import UnsupportedError
-from nnhal.graph.types import Array
-from nnhal.model import file
 from nnhal.program.program import Program
 from nnhal.program.tables import code
 from nnhal.runtime.host import Host, Loaded
-
-_KIND = "placement"
 
 
 def load(program: Program, selection: Selection) -> Loaded:
@@ -40,17 +34,3 @@ def load(program: Program, selection: Selection) -> Loaded:
             except UnsupportedError as error:
                 raise Stale(str(error)) from None
     return loaded
-
-
-def store(folder: Folder, digest: str, key: Key, program: Program) -> None:
-    metadata: dict[str, str] = {}
-    tensors: dict[str, Array] = {}
-    file.attach(metadata, tensors, file.Compiled("", [program.attachments()]))
-    folder.put(_KIND, digest, key, metadata, tensors)
-
-
-def fetch(folder: Folder, digest: str, key: Key, selection: Selection) -> Loaded | None:
-    def parse(metadata: dict[str, str], tensors: Mapping[str, Array]) -> Loaded:
-        return load(Program.stored(file.compiled_in(metadata, tensors).programs[0]), selection)
-
-    return folder.get(_KIND, digest, key, parse)

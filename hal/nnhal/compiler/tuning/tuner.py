@@ -1,11 +1,11 @@
 """A model's tuning: measured once, and then read from the tuning cache."""
 
-from base64 import b64decode, b64encode
 from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
-from pydantic import BaseModel
+import numpy as np
+from pydantic import Base64Bytes, BaseModel
 
 from nnhal.compiler.lowering import lower
 from nnhal.compiler.options import TuningMode
@@ -19,33 +19,34 @@ from nnhal.errors import Error
 from nnhal.graph.nodes import Graph, Node
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph
-from nnhal.graph.types import Array
+from nnhal.model.file import Attachment
 from nnhal.model.network import Network
 from nnhal.progress import progress
 
 
 class Tuning(BaseModel, defer_build=True):
-    # By device name: what its driver exported, in Base64.
-    kernels: dict[str, str] = {}
+    # By device name: what its driver exported.
+    kernels: dict[str, Base64Bytes] = {}
     # The preferred device of each node of the simplified graph, if placement was measured.
     placement: list[str] = []
     milliseconds: dict[str, float] = {}
     notes: list[str] = []
 
     @classmethod
-    def parse(cls, data: Array, selection: Selection) -> Self:
-        """Raises a `ValueError` unless `data` is a tuning that `selection` can follow."""
-        tuning = cls.model_validate_json(data.tobytes())
+    def parse(cls, stored: Attachment, selection: Selection) -> Self:
+        """Raises unless `stored` is a sound tuning that `selection` can follow."""
+        tuning = cls.model_validate_json(stored.checked().tobytes())
         if not selection.devices.keys() >= {*tuning.kernels, *tuning.placement}:
             raise ValueError("it names another device")
-        for choices in tuning.kernels.values():
-            b64decode(choices)
         return tuning
+
+    def attachment(self) -> Attachment:
+        return Attachment.of(np.frombuffer(self.model_dump_json().encode(), np.uint8))
 
     def apply(self, selection: Selection) -> None:
         for name, choices in self.kernels.items():
             device = selection.devices[name]
-            device.settings = replace(device.settings, tuning=b64decode(choices))
+            device.settings = replace(device.settings, tuning=choices)
 
     def preferred(self, graph: Graph, selection: Selection) -> dict[Node, OpenDevice]:
         chosen = (selection.devices[name] for name in self.placement)
@@ -66,7 +67,7 @@ def measure(network: Network, graph: Graph, selection: Selection) -> Tuning:
             # A device that fails here fails again when it prepares, and is dealt with then.
             with suppress(Error, DeviceFailure):
                 if choices := _time_kernels(network, graph, selection, preferred, device, share):
-                    tuning.kernels[device.info.name] = b64encode(choices).decode()
+                    tuning.kernels[device.info.name] = choices
         tuning.apply(selection)
         if heterogeneous:
             search = Search(network, graph, selection, stopwatch)
