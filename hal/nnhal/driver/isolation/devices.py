@@ -7,7 +7,7 @@ from nnhal.driver.access import Context, OpenDevice
 from nnhal.driver.contract import Driver, Settings
 from nnhal.driver.isolation.protocol import RemoteCall
 from nnhal.driver.isolation.proxy import IsolatedDriver
-from nnhal.driver.isolation.resources import pickled_driver
+from nnhal.driver.isolation.resources import pickled_drivers
 from nnhal.driver.isolation.supervisor import Supervisor
 from nnhal.driver.registry import Device
 from nnhal.errors import Error
@@ -60,7 +60,7 @@ class IsolatedDrivers(Drivers):
         other, found = IsolatedDrivers(self._supervisor.timeout), []
         for name in other.names():
             with suppress(Error):
-                request = RemoteCall("devices", (name, pickled_driver(name)))
+                request = RemoteCall("devices", (name, pickled_drivers([name])))
                 found += other._supervisor.ask(None, request, list[Device])
         return found
 

@@ -28,7 +28,7 @@ from nnhal.driver.isolation.resources import (
     RemoteDevice,
     RemotePartition,
     for_worker,
-    pickled_driver,
+    pickled_drivers,
 )
 from nnhal.driver.isolation.supervisor import ATTEMPTS, Resource, Supervisor, Task, pause
 from nnhal.driver.isolation.worker import Connection, Worker
@@ -73,9 +73,8 @@ class IsolatedDriver(Driver):
         self, own: Mapping[str, Any], others: Mapping[str, Mapping[str, Any]]
     ) -> dict[str, Any]:
         # An option may name a driver that is registered only here.
-        named = {value.partition(":")[0] for value in own.values() if isinstance(value, str)}
-        if found := {name: pickled for name in named if (pickled := pickled_driver(name))}:
-            self._device.companions |= found
+        if found := pickled_drivers(value for value in own.values() if isinstance(value, str)):
+            self._device.drivers |= found
             self._supervisor.ask(self._device, RemoteCall("register", (found,)), None)
         return CheckedOptions(self._ask(self._device, Checked, "checked_options", own, others))
 

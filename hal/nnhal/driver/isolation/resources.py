@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -33,33 +34,32 @@ def for_worker(settings: Settings) -> tuple[Settings, str | None]:
     return settings, None
 
 
-def pickled_driver(name: str) -> bytes | None:
-    """None for a driver that a worker can find by itself."""
-    driver = registry.registered().get(name)
-    try:
-        return None if driver is None else bytes(cloudpickle.dumps(driver))
-    except (pickle.PicklingError, TypeError, ValueError) as error:
-        raise DeviceUnavailableError(
-            f"driver '{name}' cannot go to a worker: {error}. "
-            "Make it picklable, or give it an entry point."
-        ) from None
+def pickled_drivers(devices: Iterable[str]) -> dict[str, bytes]:
+    """By name, those drivers of the devices that a worker cannot find by itself."""
+    pickled, registered = {}, registry.registered()
+    for name in registered.keys() & {device.partition(":")[0] for device in devices}:
+        try:
+            pickled[name] = cloudpickle.dumps(registered[name])
+        except (pickle.PicklingError, TypeError, ValueError) as error:
+            raise DeviceUnavailableError(
+                f"driver '{name}' cannot go to a worker: {error}. "
+                "Make it picklable, or give it an entry point."
+            ) from None
+    return pickled
 
 
 class RemoteDevice(Resource):
-    """`companions` are the pickled drivers that its own passes calls on to, by name."""
+    """`drivers` has its own driver, pickled, and those to which that one passes calls on."""
 
     def __init__(self, name: str) -> None:
         super().__init__(None)
-        self._name, self._pickled = name, pickled_driver(name.partition(":")[0])
-        self.companions: dict[str, bytes] = {}
+        self._name, self.drivers = name, pickled_drivers([name])
         self.opened: Opened
 
     def create(self, task: Task) -> None:
-        self.opened = task.ask(RemoteCall("open", (self.number, self._name, self._pickled)), Opened)
+        self.opened = task.ask(RemoteCall("open", (self.number, self._name, self.drivers)), Opened)
         # A bare driver name may mean another device after a restart.
         self._name = self.opened.info.name
-        if self.companions:
-            task.ask(RemoteCall("register", (self.companions,)))
 
 
 class RemoteContext(Resource):

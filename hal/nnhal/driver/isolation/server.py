@@ -73,18 +73,24 @@ class Server:
     def names(self) -> list[str]:
         return registry.driver_names()
 
-    def devices(self, name: str, pickled: bytes | None) -> list[registry.Device]:
-        _register(name, pickled)
+    def devices(self, name: str, drivers: dict[str, bytes]) -> list[registry.Device]:
+        self.register(drivers)
         return registry.devices_of(name)
 
-    def open(self, number: int, name: str, pickled: bytes | None) -> Opened:
-        _register(name, pickled)
+    def open(self, number: int, name: str, drivers: dict[str, bytes]) -> Opened:
+        self.register(drivers)
         self._held[number] = device = OpenDevice(name)
         return Opened(device.info, [entry for entry in _OPTIONAL if device.driver.offers(entry)])
 
     def register(self, drivers: dict[str, bytes]) -> None:
-        for name, pickled in drivers.items():
-            _register(name, pickled)
+        """Takes in the pickled drivers, which the host has with no entry point."""
+        for name in drivers.keys() - registry.registered().keys():
+            try:
+                registry.register(pickle.loads(drivers[name]))
+            except Exception as error:
+                raise DeviceUnavailableError(
+                    f"driver '{name}' cannot be loaded in a worker: {type(error).__name__}: {error}"
+                ) from None
 
     def digest(self, device: int) -> str:
         return code_digest(self._held[device].driver)
@@ -148,18 +154,6 @@ class Server:
             tensor.flags.writeable = False
         execution = Execution(priority, deadline_ns, signal, timings if timed else None)
         partition._fill(tensors[:count], tensors[count:], execution)
-
-
-def _register(name: str, pickled: bytes | None) -> None:
-    """Takes in a driver that the host has with no entry point."""
-    name = name.partition(":")[0]
-    if pickled is not None and name not in registry.registered():
-        try:
-            registry.register(pickle.loads(pickled))
-        except Exception as error:
-            raise DeviceUnavailableError(
-                f"driver '{name}' cannot be loaded in a worker: {type(error).__name__}: {error}"
-            ) from None
 
 
 def main(channel: Channel) -> NoReturn:
