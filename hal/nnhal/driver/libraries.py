@@ -9,12 +9,13 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+import _cffi_backend
+
 from nnhal.driver import probe
-from nnhal.driver.abi import ABI_VERSION
 from nnhal.driver.contract import Driver
 from nnhal.driver.native import NativeDriver
 from nnhal.errors import DriverError, Error
-from nnhal.program.declarations import ffi
+from nnhal.program import declarations
 
 VARIABLE = "NNHAL_DRIVER_PATH"
 _LIBRARY = re.compile(r"[^.].*\.so(\.\d+)*")
@@ -69,7 +70,7 @@ def _open(path: Path, changed: int) -> Driver | str:
 
 def _probe(path: Path) -> None:
     """The loader itself crashes on a truncated file, and would take every other driver along."""
-    script = (probe.__file__, str(path), str(ABI_VERSION), str(ffi.sizeof("nnhal_error")))
+    script = (probe.__file__, str(path), _cffi_backend.__file__, declarations.__file__)
     try:
         result = subprocess.run(
             [sys.executable or "", "-I", "-S", *script],
