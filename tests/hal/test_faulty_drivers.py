@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import nnhal
-from nnhal.driver import DeviceInfo, registry
+from nnhal.driver import DeviceInfo, OpenDevice, graph_of, registry
 from tests.hal.graphs import model_of, normal, on
 
 MODEL = model_of(lambda b, x: b.neg(x), x=[2, 3])
@@ -31,6 +31,14 @@ def test_a_wrong_output_shape_names_the_device_and_the_cause(device, fill, cause
     device("faulty", execute=lambda self, partition, inputs, outputs, execution: fill(outputs))
     with pytest.raises(nnhal.DriverError, match=f"device 'faulty'.*{cause}"):
         nnhal.compile(MODEL, options=on("faulty")).run({"x": normal(2, 3)}, outputs=outputs)
+
+
+def test_direct_access_gives_a_driver_no_read_only_output():
+    partition = OpenDevice("cpu").context().prepare(graph_of(MODEL))
+    frozen = np.frombuffer(bytes(24), np.float32).reshape(2, 3)
+    with pytest.raises(nnhal.InvalidArgumentError, match="writable"):
+        partition.execute([normal(2, 3)], [frozen])
+    assert not frozen.any()
 
 
 def test_a_broken_driver_stops_no_other(device, monkeypatch):

@@ -18,8 +18,6 @@ from nnhal.driver.contract import Driver, Execution, Settings, Traits
 from nnhal.driver.output_guard import run_guarded
 from nnhal.errors import DeviceMemoryError, DriverError, Error, InvalidArgumentError
 from nnhal.forks import when_collected
-from nnhal.graph import dims
-from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array, TensorType
@@ -111,23 +109,10 @@ class Partition:
         self.context, self.handle = context, handle
         self._device = context.device
         sized = graph if isinstance(graph, SizedGraph) else SizedGraph(graph, {})
-        self._sizes = sized.sizes
-        self._inputs, self._outputs = (
-            [value.type for value in values]
-            for values in (sized.template.inputs, sized.template.outputs)
-        )
-        self.output_layouts = [(dims.static(t.shape, sized.sizes), t.dtype) for t in self._outputs]
-        self.input_layouts = [(dims.static(t.shape, sized.sizes), t.dtype) for t in self._inputs]
+        self.input_types = [x.type.sized(sized.sizes) for x in sized.template.inputs]
+        self.output_types = [y.type.sized(sized.sizes) for y in sized.template.outputs]
         self._unproven = None if sized.template in context.proven else sized.template
         _release_with(self, self._device.driver.release_partition, handle, context)
-
-    @cached_property
-    def input_types(self) -> list[TensorType]:
-        return [tensor.sized(self._sizes) for tensor in self._inputs]
-
-    @cached_property
-    def output_types(self) -> list[TensorType]:
-        return [tensor.sized(self._sizes) for tensor in self._outputs]
 
     def execute(
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution = _PLAIN
@@ -135,11 +120,13 @@ class Partition:
         """Fills `outputs`, after checking every array."""
         _check("inputs", inputs, self.input_types)
         _check("outputs", outputs, self.output_types)
+        if not all(output.flags.writeable for output in outputs):
+            raise InvalidArgumentError("the outputs must be writable")
         self._device.guarded(self._device.driver.execute, self.handle, inputs, outputs, execution)
 
     def run(self, inputs: Sequence[Array], execution: Execution = _PLAIN) -> list[Array]:
         """New outputs for `inputs`, which must be contiguous, aligned and of the right types."""
-        outputs = [np.empty(shape, dtype) for shape, dtype in self.output_layouts]
+        outputs = [np.empty(tensor.static_shape, tensor.dtype) for tensor in self.output_types]
         self._fill(inputs, tuple(outputs), execution)
         return outputs
 

@@ -31,7 +31,8 @@ class FlatMemory:
     def array(self, element: str, items: Sequence[Any]) -> Any:
         return self.keep(ffi.new(f"{element}[]", items))
 
-    def attribute(self, name: str, items: Sequence[Any]) -> Any:
+    def attribute(self, name: str, value: Any) -> Any:
+        items = value if isinstance(value, list | tuple) else [value]
         if any(isinstance(item, float) for item in items):
             fields = {"kind": FLOATS, "floats": self.array("double", items)}
         elif items and isinstance(items[0], str):

@@ -74,12 +74,9 @@ class NativeDriver(Driver):
         self._c, self._table = load_table(self.library)
         self.name, self.version = self._text(self._table.name), self._text(self._table.version)
         self.feature_level = self._table.feature_level
-        self._execute = self._table.execute
 
     def __getstate__(self) -> dict[str, Any]:
-        return {
-            name: x for name, x in vars(self).items() if name not in ("_c", "_table", "_execute")
-        }
+        return {name: x for name, x in vars(self).items() if name not in ("_c", "_table")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         NativeDriver.__init__(self, state["library"])
@@ -116,11 +113,7 @@ class NativeDriver(Driver):
         return status
 
     def _settings(self, memory: FlatMemory, settings: Settings) -> Any:
-        options = []
-        for name, value in settings.options.items():
-            options.append(
-                memory.attribute(name, value if isinstance(value, list | tuple) else [value])
-            )
+        options = [memory.attribute(name, value) for name, value in settings.options.items()]
         return memory.struct(
             "nnhal_settings",
             precision=int(settings.precision == "relaxed"),
@@ -211,21 +204,20 @@ class NativeDriver(Driver):
             buffer.data = address(array)
             buffer.size = array.nbytes
         frame.error.operation = -1
-        if status := self._execute(partition.handle, frame.execution, frame.error):
+        if status := self._table.execute(partition.handle, frame.execution, frame.error):
             raise self._failure(status, frame.error)
         partition.frames.append(frame)
 
     def export_partition(self, partition: _Partition) -> bytes | None:
-        if not (self.offers("export_partition") and self.offers("import_partition")):
-            return None
-        return self._export("export_partition", partition.handle)
+        importable = self.offers("import_partition")
+        return self._export("export_partition", partition.handle) if importable else None
 
     def export_tuning(self, context: _Context) -> bytes | None:
-        return (
-            self._export("export_tuning", context.handle) if self.offers("export_tuning") else None
-        )
+        return self._export("export_tuning", context.handle)
 
-    def _export(self, entry: str, handle: Any) -> bytes:
+    def _export(self, entry: str, handle: Any) -> bytes | None:
+        if not self.offers(entry):
+            return None
         size = ffi.new("uint64_t *")
         self._call(entry, handle, ffi.NULL, 0, size)
         data = ffi.new("char[]", size[0])

@@ -14,20 +14,21 @@ from nnhal.program.program import Program
 class PythonPartition:
     def __init__(self, partition: Partition, operations: int) -> None:
         self._partition, self._operations, self.export = partition, operations, partition.export
+        self._layouts = [
+            (t.static_shape, t.dtype) for t in partition.input_types + partition.output_types
+        ]
 
     def execute(self, inputs: list[Array], outputs: list[Array], timed: bool) -> bytes | None:
         """Takes the bytes of the tensors, and gives those of the timings."""
-        partition, execution = self._partition, current_execution()
+        execution = current_execution()
         timings = np.zeros(self._operations, np.uint64) if timed else None
-        partition._fill(
-            [
-                np.ndarray(*layout, x)
-                for layout, x in zip(partition.input_layouts, inputs, strict=True)
-            ],
-            tuple(
-                np.ndarray(*form, y)
-                for form, y in zip(partition.output_layouts, outputs, strict=True)
-            ),
+        arrays = [
+            np.ndarray(*layout, x)
+            for layout, x in zip(self._layouts, inputs + outputs, strict=True)
+        ]
+        self._partition._fill(
+            arrays[: len(inputs)],
+            tuple(arrays[len(inputs) :]),
             replace(execution, timings_ns=timings) if timed else execution,
         )
         return None if timings is None else timings.tobytes()

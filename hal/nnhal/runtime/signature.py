@@ -44,12 +44,9 @@ class Signature:
                 f"expected a mapping from the input names {quoted(self.input_names)}, "
                 f"got a {type(given).__name__}"
             )
-        if len(given) == len(self.input_names):
-            try:
-                return [given[name] for name in self.input_names]
-            except KeyError:
-                pass
         missing = [name for name in self.input_names if name not in given]
+        if not missing and len(given) == len(self.input_names):
+            return [given[name] for name in self.input_names]
         unknown = [name for name in given if name not in self.input_names]
         problems = [f"missing input {quoted(missing)}"] * bool(missing)
         problems += [f"unknown input {quoted(unknown)}"] * bool(unknown)
