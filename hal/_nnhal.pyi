@@ -34,7 +34,7 @@ class Model:
         program: object,
         data: _Array,
         constants: Sequence[_Constant],
-        devices: tuple[tuple[object, int, int, int, int, int, int, bool], ...],
+        devices: tuple[tuple[object, int, int, int, int, int, int, bool, bool], ...],
         preferred: bool,
         /,
     ) -> str | None:

@@ -149,7 +149,7 @@ def repeat_factors(op: ops.Resize, node: Node) -> list[int] | None:
 
 def slice_ends(op: ops.Slice, x: Value) -> Array:
     """A negative end counts from the back, so the one before index 0 lies a whole axis further."""
-    ends = np.array(op.starts) + np.array(op.shape) * op.steps
+    ends: Array = np.array(op.starts) + np.array(op.shape) * op.steps
     return np.where(ends < 0, -1 - np.array(x.shape), ends)
 
 
