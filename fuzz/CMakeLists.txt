@@ -38,6 +38,7 @@ foreach(kernels IN LISTS kernel_sets)
 endforeach()
 
 target_compile_options(runtime_objects PRIVATE -fsanitize=fuzzer-no-link)
+target_compile_options(api_objects PRIVATE -fsanitize=fuzzer-no-link)
 
 function(add_target name)
   add_executable(${name} ${ARGN} ../drivers/nnhal_cpu/native/abi/export.c)
@@ -55,6 +56,8 @@ target_compile_options(fuzz_arrays PRIVATE -fsanitize=fuzzer-no-link)
 add_target(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
 add_target(fuzz_program native/program.c)
 target_link_libraries(fuzz_program PRIVATE runtime_objects)
+add_target(fuzz_application native/application.c)
+target_link_libraries(fuzz_application PRIVATE runtime_objects api_objects drivers_with_cpu)
 
 set(api ../hal/runtime/api)
 add_target(fuzz_certificate native/certificate.c ${api}/certificate_file.c ${api}/json.c

@@ -20,11 +20,13 @@ TARGETS = {
     "arrays": "arrays",
     "cpu": "flat",
     "program": "programs",
+    "application": "compiled_files",
     "certificate": "certificates",
 }
-_NATIVE = ("arrays", "certificate", "cpu", "program")
+_NATIVE = ("application", "arrays", "certificate", "cpu", "program")
 _QUICK_SEEDS, _ALL_SEEDS = 40, 1500
 _QUICK_RUNS = {
+    "application": 5000,
     "arrays": 20_000,
     "certificate": 20_000,
     "cpu": 5000,

@@ -347,6 +347,20 @@ def test_heterogeneous_tuning_leaves_out_a_slower_device(split, tmp_path):
         assert "stopped at its budget" in model.notes
 
 
+def test_tuning_ends_a_loop_that_its_inputs_would_never_end(path):
+    def build(b, x, step):
+        start = [b.constant(0), b.linear(x, normal(16, 16))]
+        return b.while_loop(
+            lambda i, _: b.less(i, 3), lambda i, y: [b.add(i, step), b.sin(y)], start
+        )[1]
+
+    network = model_of(build, x=[3, 16], step=("int64", []))
+    compiled = save(network, path, "sample", "cpu", precision="relaxed", fallback=True)
+    with Model(path, tuning_mode=lib.NNHAL_TUNING_HETEROGENEOUS, tuning_budget=0.1) as model:
+        assert_as_python(model.call(), compiled, X, np.array(1))
+        assert "stopped at its budget" in model.notes
+
+
 @pytest.mark.parametrize("status", [lib.NNHAL_OUT_OF_MEMORY, lib.NNHAL_UNAVAILABLE])
 def test_a_device_that_fails_during_tuning_is_left_out_this_once(split, tmp_path, status):
     replace("sample", prepare=failing(status))

@@ -194,8 +194,9 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
                                uint32_t count, Model **loaded);
 /* For a call that has no inputs. */
 nnhal_status perform_unbound(Instance *instance, CallMode mode);
-/* Prepares for the sample shapes, or with `inputs` runs on them. */
-nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inputs);
+/* Prepares for the sample shapes, or with `inputs` runs on them. The deadline may be 0. */
+nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inputs,
+                        int64_t deadline_ns);
 
 /* tuning.c */
 
@@ -203,6 +204,13 @@ nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inp
 nnhal_status tune_model(nnhal_model *model, Alternative **usable, uint32_t count);
 
 /* cache.c */
+
+/* Its size keeps what follows it aligned. */
+typedef struct EntryHeader {
+    char magic[8];
+    Key key;
+    uint64_t size, checksum, reserved[3];
+} EntryHeader;
 
 /* What was stored under the key, which lasts as long as the model; or NULL. */
 const void *cache_find(nnhal_model *model, const char *folder, Key key, uint64_t *size);

@@ -84,8 +84,9 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
     return status;
 }
 
-static nnhal_status perform(Call *call, nnhal_status status) {
-    if (status == NNHAL_OK && (status = call_admit(call, (CallOptions){0})) == NNHAL_OK) {
+static nnhal_status perform(Call *call, nnhal_status status, int64_t deadline_ns) {
+    const CallOptions options = {.deadline_ns = deadline_ns, .in_place = true};
+    if (status == NNHAL_OK && (status = call_admit(call, options)) == NNHAL_OK) {
         call_start(call);
         call_wait(call, 0);
         status = call_status(call);
@@ -98,10 +99,11 @@ static nnhal_status perform(Call *call, nnhal_status status) {
 
 nnhal_status perform_unbound(Instance *instance, CallMode mode) {
     Call *call = call_new(instance, mode, NULL);
-    return call ? perform(call, NNHAL_OK) : refuse_memory();
+    return call ? perform(call, NNHAL_OK, 0) : refuse_memory();
 }
 
-nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inputs) {
+nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inputs,
+                        int64_t deadline_ns) {
     Call *call = call_new(instance, inputs ? CALL_RUN : CALL_PREPARE, NULL);
     if (!call)
         return refuse_memory();
@@ -111,7 +113,7 @@ nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inp
         input->rank = model->ports[i].rank;
         memcpy(input->shape, model->ports[i].sample_shape, input->rank * sizeof(int64_t));
     }
-    return perform(call, call_bind(call));
+    return perform(call, call_bind(call), deadline_ns);
 }
 
 static nnhal_status prepare_ahead(nnhal_model *model, Model *loaded) {
@@ -121,7 +123,7 @@ static nnhal_status prepare_ahead(nnhal_model *model, Model *loaded) {
     nnhal_status status = perform_unbound(instance, CALL_PREPARE);
     /* The sample is a guess, and a model need not take it. */
     if (status == NNHAL_OK &&
-        (status = run_sample(model, instance, NULL)) == NNHAL_INVALID_ARGUMENT)
+        (status = run_sample(model, instance, NULL, 0)) == NNHAL_INVALID_ARGUMENT)
         status = NNHAL_OK;
     instance_free(instance);
     return status == NNHAL_OK ? model_check_snapshots(model) : status;

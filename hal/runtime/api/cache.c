@@ -9,13 +9,6 @@ enum { PATH_SIZE = 4096, ABANDONED_SECONDS = 3600 };
 /* Python's entries have it too, and both count toward one limit. */
 static const char suffix[] = ".nnhal-cache";
 
-/* Its size keeps what follows it aligned. */
-typedef struct EntryHeader {
-    char magic[8];
-    Key key;
-    uint64_t size, checksum, reserved[3];
-} EntryHeader;
-
 static const char magic[8] = "nnhalent";
 
 static bool path_of(char *path, const char *folder, Key key) {

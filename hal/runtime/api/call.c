@@ -267,7 +267,8 @@ static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, 
         return refuse_memory();
     nnhal_status status = bind_arguments(call, run, mode, background || deadline_ns);
     if (status == NNHAL_OK)
-        status = call_admit(run, (CallOptions){deadline_ns, 0, background});
+        status =
+            call_admit(run, (CallOptions){.deadline_ns = deadline_ns, .background = background});
     if (status != NNHAL_OK)
         refuse_call(run, status);
     else if (mode == CALL_RUN)

@@ -26,7 +26,7 @@ static nnhal_status begin_trial(nnhal_model *model, Alternative *alternative, Tr
     TRY(load_alternatives(model, &measuring, &alternative, 1, &trial->loaded));
     if (!(trial->instance = instance_new(trial->loaded, NULL)))
         return refuse_memory();
-    return run_sample(model, trial->instance, NULL);
+    return run_sample(model, trial->instance, NULL, 0);
 }
 
 static void end_trial(Trial *trial) {
@@ -98,13 +98,15 @@ static void *sample_input(const nnhal_model *model, const nnhal_port *port) {
     return data;
 }
 
-/* Noise only ever adds time. A run has no deadline, since its driver might outlast the trial. */
+/* Noise only ever adds time. On made-up inputs, a loop may end only at the deadline. */
 static nnhal_status time_block(nnhal_model *model, Trial *trial, void *const *inputs,
                                int64_t end_ns) {
     const int64_t start_ns = os_now();
     for (int runs = 1;; runs++) {
         const int64_t before_ns = os_now();
-        TRY(run_sample(model, trial->instance, inputs));
+        const nnhal_status status = run_sample(model, trial->instance, inputs, end_ns);
+        if (status != NNHAL_OK)
+            return status == NNHAL_DEADLINE_EXCEEDED ? NNHAL_OK : status;
         const int64_t now = os_now();
         trial->best_ns = now - before_ns < trial->best_ns ? now - before_ns : trial->best_ns;
         if (now >= end_ns || (runs >= LEAST_RUNS && now - start_ns >= BLOCK_NS))

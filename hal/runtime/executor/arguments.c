@@ -270,6 +270,7 @@ void load_arguments(Call *call) {
     if (!count_of(program, TABLE_STATES))
         return;
     runtime_lock();
+    call->is_first = !call->instance->has_run;
     for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++) {
         buffer_retain(call->instance->states[i].owner);
         slot_assign(call, program->states[i].before, call->instance->states[i]);
@@ -332,7 +333,7 @@ static nnhal_status keep_states(Call *call) {
             return fail_malformed(call);
         TRY(keep(call, program->states[i].after));
         /* Later runs give the pool an old state for each new one. The first has none to give. */
-        if (!slot_at(call, program->states[i].before).owner)
+        if (call->is_first && !slot_at(call, program->states[i].before).owner)
             buffer_release(&call->workspace.pool, buffer_new(NULL, slot.size));
     }
     return NNHAL_OK;

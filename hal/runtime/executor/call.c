@@ -173,6 +173,7 @@ static void commit(Call *call) {
     call->executable->runs += call->mode == CALL_RUN;
     if (call->mode != CALL_RUN && call->mode != CALL_RESET_STATE)
         return;
+    call->instance->has_run |= call->mode == CALL_RUN;
     for (uint32_t i = 0; i < state_count(call); i++) {
         const Slot next = call->mode == CALL_RUN ? slot_at(call, program_of(call)->states[i].after)
                                                  : initial_state(call->model, i);
@@ -300,7 +301,7 @@ nnhal_status call_take_turn(Call *call, const Context *context) {
 
 nnhal_status call_keep_caller_free(Call *call, double expected_ns, bool sure) {
     const CallOptions *options = &call->options;
-    if (call->on_worker || !(options->deadline_ns || options->patience_ns))
+    if (call->on_worker || options->in_place || !(options->deadline_ns || options->patience_ns))
         return NNHAL_OK;
     const int64_t now = os_now();
     if (!call->began_ns)

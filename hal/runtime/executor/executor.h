@@ -129,6 +129,7 @@ typedef struct CallOptions {
     /* If not 0, the call moves to another thread rather than keep its caller for longer. */
     int64_t patience_ns;
     bool background;
+    bool in_place; /* on its caller's thread, even if a driver then overstays the deadline */
 } CallOptions;
 
 /* With one reference, or NULL if there is no memory. */

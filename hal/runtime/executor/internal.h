@@ -95,6 +95,7 @@ struct Model {
 struct Instance {
     Model *model;
     Scheduler queue; /* locked: the calls on its state */
+    bool has_run;    /* locked */
     Slot states[];   /* locked: replaced and never changed, by the head of `queue` */
 };
 
@@ -132,6 +133,7 @@ struct Call {
     Executable *executable;
     uint32_t step;
     bool is_bound, has_begun;
+    bool is_first; /* run on its state */
     int64_t began_ns;
     uint64_t avoided_devices;
     Fault fault;

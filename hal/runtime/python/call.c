@@ -65,8 +65,8 @@ static bool perform(PyCall *self, int64_t deadline_ns) {
     Call *call = self->call;
     const bool main = on_main_thread();
     PyThreadState *thread = PyEval_SaveThread();
-    const nnhal_status status =
-        call_admit(call, (CallOptions){deadline_ns, main ? PATIENCE_NS : 0, false});
+    const nnhal_status status = call_admit(
+        call, (CallOptions){.deadline_ns = deadline_ns, .patience_ns = main ? PATIENCE_NS : 0});
     if (status == NNHAL_OK)
         call_start(call);
     const bool has_outcome = status != NNHAL_OK || call_wait(call, main ? SIGNAL_POLL_NS : 0);
@@ -144,7 +144,8 @@ static PyObject *submit(PyInstance *instance, PyObject *const *arguments, Py_ssi
         PySet_Add(pending_futures, future))
         return finish(self, NULL);
     self->listener = Py_NewRef(future);
-    if (call_admit(self->call, (CallOptions){deadline_ns, 0, true}) == NNHAL_OK) {
+    if (call_admit(self->call, (CallOptions){.deadline_ns = deadline_ns, .background = true}) ==
+        NNHAL_OK) {
         call_start(self->call);
         Py_RETURN_NONE;
     }
