@@ -2,14 +2,7 @@
 
 from nnhal.adapter.arguments import ConstantArgument
 from nnhal.adapter.contraction import einsum
-from nnhal.adapter.custom import (
-    NO_MAPPING,
-    CustomLowering,
-    custom_definitions,
-    custom_lowering,
-    model_of,
-    substitute,
-)
+from nnhal.adapter.custom import NO_MAPPING, CustomLowering, custom_lowering, model_of
 from nnhal.adapter.hooks import Adapter, Request
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
@@ -18,6 +11,7 @@ from nnhal.adapter.snapshot import Snapshot
 from nnhal.adapter.verification import Disturbance, difference, is_cheap, keeping_random_state
 from nnhal.adapter.widening import rounding_once
 from nnhal.graph import limits
+from nnhal.graph.custom import custom_definitions
 from nnhal.graph.dims import (
     Dim,
     Expr,
@@ -29,6 +23,7 @@ from nnhal.graph.dims import (
     maximum,
     minimum,
     product,
+    substitute,
 )
 from nnhal.graph.types import Array, DType
 from nnhal.model.structure import Caller, Slot

@@ -12,7 +12,7 @@ import numpy.typing as npt
 
 from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph import custom, extension
-from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
+from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Operator, Value, own_faults
 from nnhal.model.builder import Builder
 from nnhal.model.model import Model
@@ -61,7 +61,7 @@ def custom_lowering(framework: str, name: str, version: int | None = None) -> Cu
     """What an operator package maps `name` to. `version` picks among an operator's versions."""
     found: dict[type[Operator], extension.Mapping] = {
         definition: mapping
-        for definition in custom.every_definition()
+        for definition in custom.custom_definitions()
         for mapping in definition.mappings
         if (mapping.framework, mapping.name) == (framework, name)
     }
@@ -76,11 +76,6 @@ def custom_lowering(framework: str, name: str, version: int | None = None) -> Cu
     return CustomLowering(definition, found[definition].lower)
 
 
-def custom_definitions() -> list[type[Operator]]:
-    """Those of all installed operator packages, and of this process."""
-    return custom.every_definition()
-
-
 def model_of(op: Operator, inputs: Sequence[tuple[npt.DTypeLike, Sequence[Dim | str]]]) -> Model:
     """`op` alone, for inputs of these element types and shapes."""
     b = Builder()
@@ -88,21 +83,3 @@ def model_of(op: Operator, inputs: Sequence[tuple[npt.DTypeLike, Sequence[Dim | 
     for i, value in enumerate(b.apply(op, *values)):
         b.output(f"y{i}", value)
     return b.build()
-
-
-def substitute(
-    dim: Dim, symbols: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]
-) -> Any:
-    """`dim` in a framework's own symbolic sizes. `functions` are named as in a `.nnhal` file."""
-    if isinstance(dim, Symbol):
-        return symbols[dim.name]
-    if isinstance(dim, Call):
-        return functions[dim.function](*(substitute(x, symbols, functions) for x in dim.args))
-    if not isinstance(dim, Polynomial):
-        return dim
-    total = 0
-    for monomial, term in dim.terms.items():
-        for atom in monomial:
-            term = term * substitute(atom, symbols, functions)
-        total = total + term
-    return total

@@ -18,10 +18,6 @@ def adapters() -> dict[str, Adapter]:
     return found
 
 
-_owners: dict[type, Adapter | None] = {}
-
-
+@cache
 def adapter_of_tensor(tensor_type: type) -> Adapter | None:
-    if tensor_type not in _owners:
-        _owners[tensor_type] = next((a for a in adapters().values() if a.owns(tensor_type)), None)
-    return _owners[tensor_type]
+    return next((adapter for adapter in adapters().values() if adapter.owns(tensor_type)), None)

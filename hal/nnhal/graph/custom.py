@@ -180,7 +180,7 @@ def _load_all() -> None:
             warnings.warn(str(error), stacklevel=2)
 
 
-def every_definition() -> list[type[Operator]]:
-    """Imports all operator packages, and skips the broken ones with a warning."""
+def custom_definitions() -> list[type[Operator]]:
+    """Those of this process and of all packages, of which a broken one gets a warning."""
     _load_all()
     return [cls for found in _defined.values() for cls in found.values()]

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from nnhal.graph import limits
 from nnhal.graph.cached import cached_property
@@ -37,7 +37,7 @@ class Expr:
         raise NotImplementedError
 
     def evaluate(self, sizes: Sizes) -> int:
-        raise NotImplementedError
+        return evaluate(self, sizes)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Expr) and self.key == other.key
@@ -113,9 +113,6 @@ class Symbol(Expr):
             math.inf if self.max is None else self.max,
         )
 
-    def evaluate(self, sizes: Sizes) -> int:
-        return sizes[self.name]
-
     def __str__(self) -> str:
         return self.name
 
@@ -145,14 +142,6 @@ class Polynomial(Expr):
                 term = _loosened(min(corners), max(corners))
             low, high = low + term[0], high + term[1]
         return low, high
-
-    def evaluate(self, sizes: Sizes) -> int:
-        total = 0
-        for monomial, factor in self.terms.items():
-            for atom in monomial:
-                factor *= atom.evaluate(sizes)
-            total += factor
-        return total
 
 
 class Call(Expr):
@@ -187,14 +176,27 @@ class Call(Expr):
             return low, high
         return (0, highs[0]) if min(lows) >= 0 else (-math.inf, math.inf)
 
-    def evaluate(self, sizes: Sizes) -> int:
-        result = FUNCTIONS[self.function](*[evaluate(arg, sizes) for arg in self.args])
-        assert isinstance(result, int)
-        return result
+
+def substitute(
+    dim: Dim, symbols: Mapping[str, Any], functions: Mapping[str, Callable[..., Any]]
+) -> Any:
+    """`dim` in numbers, or a framework's own symbolic sizes. `functions` stand for `FUNCTIONS`."""
+    if isinstance(dim, Symbol):
+        return symbols[dim.name]
+    if isinstance(dim, Call):
+        return functions[dim.function](*(substitute(x, symbols, functions) for x in dim.args))
+    if not isinstance(dim, Polynomial):
+        return dim
+    total = 0
+    for monomial, term in dim.terms.items():
+        for atom in monomial:
+            term = term * substitute(atom, symbols, functions)
+        total = total + term
+    return total
 
 
 def evaluate(dim: Dim, sizes: Sizes) -> int:
-    return dim.evaluate(sizes) if isinstance(dim, Expr) else dim
+    return int(substitute(dim, sizes, FUNCTIONS))
 
 
 def static(shape: Iterable[Dim], sizes: Sizes | None = None) -> tuple[int, ...]:
@@ -213,10 +215,7 @@ def symbols_of(dims: Iterable[Dim]) -> frozenset[Symbol]:
 
 
 def product(dims: Iterable[Dim]) -> Dim:
-    result: Dim = 1
-    for dim in dims:
-        result = result * dim
-    return result
+    return math.prod(dims)
 
 
 def differ(a: Dim, b: Dim) -> bool:
