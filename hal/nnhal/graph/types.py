@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -71,6 +72,13 @@ def dtype_of_number(number: int) -> DType:
     return _BY_NUMBER[number]
 
 
+def value_range(dtype: DType) -> tuple[Any, Any]:
+    """The least and the greatest value of `dtype`."""
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (False, True) if dtype == BOOL else (-np.inf, np.inf)
+
+
 def as_dtype(dtype: npt.DTypeLike) -> DType:
     try:
         found = np.dtype(dtype).newbyteorder("=")
@@ -113,7 +121,7 @@ class Quantization:
         """Rounds half to even and saturates. NaN becomes the zero point."""
         scales, zero_points = self.aligned(real.ndim)
         stored = np.rint(np.nan_to_num(real / scales)) + zero_points
-        return np.asarray(np.clip(stored, np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
+        return np.asarray(np.clip(stored, *value_range(dtype))).astype(dtype)
 
     def aligned(self, rank: int) -> tuple[Array, Array]:
         """The scales and the zero points, shaped to broadcast against a tensor of `rank`."""
@@ -148,7 +156,7 @@ class TensorType:
     def _check(self, quantization: Quantization) -> None:
         if self.dtype not in QUANTIZED:
             raise InvalidModelError(f"{self.dtype} cannot be quantized")
-        low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
+        low, high = value_range(self.dtype)
         if not all(low <= point <= high for point in quantization.zero_points):
             raise InvalidModelError(f"a zero point is outside the range of {self.dtype}")
         axis, count = quantization.axis, len(quantization.scales)
@@ -177,6 +185,11 @@ class TensorType:
         """The type that an operator computes in: float32 for a quantized tensor."""
         return TensorType(FLOAT32, self.shape) if self.quantization else self
 
+    def is_like(self, other: TensorType) -> bool:
+        """Whether the types differ in nothing but sizes."""
+        same_elements = (self.dtype, self.quantization) == (other.dtype, other.quantization)
+        return same_elements and self.rank == other.rank
+
     def with_shape(self, shape: Shape | list[Dim]) -> TensorType:
         return replace(self, shape=tuple(shape))
 
@@ -188,3 +201,11 @@ class TensorType:
     def __str__(self) -> str:
         prefix = "quantized " if self.quantization else ""
         return f"{prefix}{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def compatible(first: Sequence[TensorType], second: Sequence[TensorType]) -> bool:
+    """Whether two lists of types may be equal, for some sizes."""
+    return len(first) == len(second) and all(
+        a.is_like(b) and not any(map(dims.differ, a.shape, b.shape))
+        for a, b in zip(first, second, strict=True)
+    )

@@ -6,7 +6,7 @@ from nnhal.errors import InvalidModelError
 from nnhal.graph import dims, limits
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import TensorType
+from nnhal.graph.types import compatible
 
 
 def validate(graph: Graph, known: Iterable[Symbol] = ()) -> None:
@@ -56,21 +56,12 @@ def check_node(node: Node) -> None:
         raise InvalidModelError("its attributes are not in canonical form")
     inferred = node.op.output_types(types)
     declared = [value.type for value in node.outputs]
-    if len(inferred) != len(declared) or not all(map(_agrees, inferred, declared)):
+    # Only control flow infers a quantized type.
+    seen = [b if a.quantization else b.real for a, b in zip(inferred, declared, strict=False)]
+    if len(inferred) != len(declared) or not compatible(inferred, seen):
         raise InvalidModelError(
             f"gives {', '.join(map(str, inferred))}, not {', '.join(map(str, declared))}"
         )
     # Control flow reads its sizes off its outputs.
     if node.op.subgraphs and set(node.op.binds).difference(*(t.shape for t in declared)):
         raise InvalidModelError("a symbol of `sizes` is not a size of any output")
-
-
-def _agrees(inferred: TensorType, declared: TensorType) -> bool:
-    if not inferred.quantization:
-        declared = declared.real
-    return (
-        inferred.dtype == declared.dtype
-        and inferred.quantization == declared.quantization
-        and inferred.rank == declared.rank
-        and not any(map(dims.differ, inferred.shape, declared.shape))
-    )

@@ -6,7 +6,7 @@ from nnhal.errors import InvalidModelError, UnsupportedError
 from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Node, Operator, Value, own_faults
 from nnhal.graph.operator import Composite
-from nnhal.model.opaque import compatible
+from nnhal.graph.types import compatible
 from nnhal.ops.builder import GraphBuilder
 
 

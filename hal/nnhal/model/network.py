@@ -43,12 +43,7 @@ class Network:
         before = graph.inputs[len(self.input_names) :]
         after = graph.outputs[len(self.output_names) :]
         for (name, first), old, new in zip(self.states.items(), before, after, strict=True):
-            kept = (new.dtype, new.rank, new.quantization) == (
-                old.dtype,
-                old.rank,
-                old.quantization,
-            )
-            if first.data is None or first.type != old.type or not kept:
+            if first.data is None or first.type != old.type or not new.type.is_like(old.type):
                 raise InvalidModelError(f"the state '{name}' changes from {old.type} to {new.type}")
         shapes = [dim for value in graph.inputs for dim in value.shape]
         known = {symbol for symbol, *_ in solution_order(shapes)}

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 from nnhal.errors import InvalidModelError, UnsupportedError
-from nnhal.graph import dims
 from nnhal.graph.attributes import Attribute
 from nnhal.graph.cached import cached_property
 from nnhal.graph.dims import Sizes, Symbol
@@ -16,7 +15,7 @@ from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import Composite
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array, TensorType, compatible
 from nnhal.ops.builder import GraphBuilder
 
 
@@ -111,14 +110,6 @@ class OpaqueOperator(Composite):
 def _quantized(node: Node) -> TensorType | None:
     typed = node.outputs and node.output.quantization and not node.op.subgraphs
     return node.output.type if typed else None
-
-
-def compatible(first: Sequence[TensorType], second: Sequence[TensorType]) -> bool:
-    """Whether two lists of types may be equal, for some sizes."""
-    kinds = [[(t.dtype, t.rank, t.quantization) for t in side] for side in (first, second)]
-    return kinds[0] == kinds[1] and not any(
-        any(map(dims.differ, a.shape, b.shape)) for a, b in zip(first, second, strict=True)
-    )
 
 
 def needs_host(op: OpaqueOperator) -> bool:

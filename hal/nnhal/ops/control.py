@@ -31,11 +31,9 @@ class ControlFlow(HostOperator):
     ) -> None:
         require(len(given) == len(declared), f"{role}: expected {len(declared)}, got {len(given)}")
         for a, b in zip(given, declared, strict=True):
-            alike = (a.dtype, a.rank, a.quantization) == (b.dtype, b.rank, b.quantization)
-            fixed = (
-                pair for pair in zip(a.shape, b.shape, strict=False) if pair[1] not in self.sizes
-            )
-            require(alike and not any(dims.differ(*p) for p in fixed), f"{role}: {a} is not {b}")
+            fixed = (p for p in zip(a.shape, b.shape, strict=False) if p[1] not in self.sizes)
+            fits = a.is_like(b) and not any(dims.differ(*pair) for pair in fixed)
+            require(fits, f"{role}: {a} is not {b}")
 
     def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
         # Quantized tensors pass through as they are.

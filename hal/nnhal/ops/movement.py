@@ -13,10 +13,10 @@ from nnhal.graph.dims import Shape, static
 from nnhal.graph.nodes import Operator
 from nnhal.graph.operator import operator
 from nnhal.graph.types import (
-    BOOL,
     FLOATS,
     Array,
     TensorType,
+    value_range,
 )
 from nnhal.ops.cases.draw import Draw, Sample
 from nnhal.ops.checks import (
@@ -219,9 +219,7 @@ class Pad(Operator):
                 problem = f"an empty axis cannot be padded in mode {self.mode}"
                 require_at_most(1, size, problem, unless_zero=[before + after])
         if x.dtype not in FLOATS:
-            low, high = (
-                (0, 1) if x.dtype == BOOL else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-            )
+            low, high = value_range(x.dtype)
             fits = low <= self.value <= high and self.value.is_integer()
             require(fits, f"value={self.value} does not fit {x.dtype}")
         return x.with_shape(

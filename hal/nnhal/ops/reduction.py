@@ -14,14 +14,13 @@ from nnhal.graph.nodes import Operator, Value
 from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import (
-    BOOL,
     DTYPES,
     FLOATS,
     INT64,
     NUMBERS,
     Array,
-    DType,
     TensorType,
+    value_range,
 )
 from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
@@ -31,13 +30,6 @@ from nnhal.ops.checks import (
     require,
     require_at_most,
 )
-
-
-def limits(dtype: DType) -> tuple[Any, Any]:
-    """The least and the greatest value of `dtype`."""
-    if dtype.kind in "iu":
-        return np.iinfo(dtype).min, np.iinfo(dtype).max
-    return (False, True) if dtype == BOOL else (-math.inf, math.inf)
 
 
 def summed(op: Operator, inputs: Sequence[Array], length: int) -> Tolerance:
@@ -129,7 +121,9 @@ class ReduceMax(_Extreme):
     """The maximum over `axes`; the type's least value of nothing. Of booleans: any."""
 
     def reference(self, x: Array) -> Array:
-        return np.asarray(x.max(self.axes, keepdims=self.keep_dims, initial=limits(x.dtype)[0]))
+        return np.asarray(
+            x.max(self.axes, keepdims=self.keep_dims, initial=value_range(x.dtype)[0])
+        )
 
 
 @operator(number=103, since=1)
@@ -137,7 +131,9 @@ class ReduceMin(_Extreme):
     """The minimum over `axes`; the type's greatest value of nothing. Of booleans: all."""
 
     def reference(self, x: Array) -> Array:
-        return np.asarray(x.min(self.axes, keepdims=self.keep_dims, initial=limits(x.dtype)[1]))
+        return np.asarray(
+            x.min(self.axes, keepdims=self.keep_dims, initial=value_range(x.dtype)[1])
+        )
 
 
 @operator(number=104, since=1)

@@ -21,6 +21,7 @@ from nnhal.graph.types import (
     NUMBERS,
     Array,
     TensorType,
+    value_range,
 )
 from nnhal.ops import work
 from nnhal.ops.builder import GraphBuilder
@@ -34,7 +35,7 @@ from nnhal.ops.checks import (
     require_shape,
     same_dim,
 )
-from nnhal.ops.reduction import limits, summed
+from nnhal.ops.reduction import summed
 
 
 @family
@@ -294,7 +295,7 @@ class MaxPool(Pool):
     dtypes = NUMBERS
 
     def reference(self, x: Array) -> Array:
-        parts = (part for _, part in self.windows(x, self.window, limits(x.dtype)[0]))
+        parts = (part for _, part in self.windows(x, self.window, value_range(x.dtype)[0]))
         return reduce(np.maximum, parts)
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:

@@ -81,8 +81,7 @@ class ControlMethods(QuantizingMethods):
         self, first: list[TensorType], second: list[TensorType], sizes: list[Symbol], role: str
     ) -> list[TensorType]:
         """Types that fit both lists. The symbols that this takes are added to `sizes`."""
-        kinds = [[(t.dtype, t.rank, t.quantization) for t in side] for side in (first, second)]
-        if kinds[0] != kinds[1]:
+        if len(first) != len(second) or not all(map(TensorType.is_like, first, second)):
             one, other = (", ".join(map(str, side)) for side in (first, second))
             raise UnsupportedError(
                 f"{role} must agree in ranks and element types, but give ({one}) and ({other})"
