@@ -97,8 +97,7 @@ def open_source(
 def _compacted(model: Model) -> Model:
     """Leaves one copy of the weights in memory, before drivers make theirs."""
     graph = network_of(model).graph
-    read = {value for node in graph.walk() for value in node.inputs}
-    if sum(value.data.nbytes for value in read if value.data is not None) > _LARGE_BYTES:
+    if graph.constant_bytes() > _LARGE_BYTES:
         # A parsed file or a traced program has the weights too, and is kept by reference cycles.
         gc.collect()
     orders.lay_out(graph)

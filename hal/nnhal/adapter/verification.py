@@ -15,7 +15,9 @@ from typing import TypeAlias
 import numpy as np
 
 from nnhal.graph.dims import static
+from nnhal.graph.nodes import on_data
 from nnhal.graph.sizing import typical_sizes
+from nnhal.graph.tolerance import largest
 from nnhal.graph.types import Array
 from nnhal.model.model import Model, network_of
 from nnhal.ops.work import arithmetic
@@ -38,17 +40,12 @@ _DISTURBANCE = {2: 2e-3, 4: 1e-5, 8: 1e-5}
 def is_cheap(model: Model, sizes: Mapping[str, int]) -> bool:
     """Whether a run with these symbolic sizes takes little time and memory."""
     graph = network_of(model).graph
-    work, weights = 0, set()
     for value in graph.inputs:
-        if (
-            math.prod(static(value.shape, typical_sizes(value.type.symbols) | {**sizes}))
-            > _MOST_ELEMENTS
-        ):
+        known = typical_sizes(value.type.symbols) | dict(sizes)
+        if math.prod(static(value.shape, known)) > _MOST_ELEMENTS:
             return False
-    for node in graph.walk():
-        if node.inputs and all(x.data is not None or x in weights for x in node.inputs):
-            weights.update(node.outputs)
-            continue
+    work = 0
+    for node in on_data(graph.walk()):
         known = typical_sizes(node.symbols.union(node.op.binds)) | dict(sizes)
         try:
             shapes = [static(value.shape, known) for value in node.outputs]
@@ -132,8 +129,7 @@ def _gaps(a: Array, b: Array) -> Array:
 def _agree(a: Array, b: Array) -> bool:
     if a.shape != b.shape or a.dtype.kind != "f":
         return np.array_equal(a, b)
-    largest = float(np.abs(a).max(initial=0, where=np.isfinite(a)))
-    return float(_gaps(a, b).max(initial=0)) <= _TOLERANCE[a.itemsize] * largest
+    return float(_gaps(a, b).max(initial=0)) <= _TOLERANCE[a.itemsize] * largest(a)
 
 
 def _distance(a: Array, b: Array) -> float:

@@ -6,7 +6,7 @@ from string import Template
 
 from nnhal.compiler.report import Report
 from nnhal.errors import printable
-from nnhal.graph.nodes import Node, Value
+from nnhal.graph.nodes import Value, on_data
 from nnhal.model.model import Model, network_of
 
 _WIDTH, _HEIGHT, _COLUMN, _ROW = 170, 34, 190, 56
@@ -47,7 +47,8 @@ def draw(title: str, model: Model, report: Report) -> str:
         [*network.input_names, *network.states], network.graph.inputs, strict=True
     ):
         canvas.add((), (value,), name, str(value.type), colours["input or output"], [name])
-    for node in _in_drawing_order(network.graph.nodes):
+    # What prepares constants would crowd the top of the page.
+    for node in on_data(network.graph.nodes):
         (name,) = node.origins
         home = homes.get(name, "folded")
         details = [network.describe(node.origins), f"{node.op.name}: {home}"]
@@ -67,18 +68,6 @@ def draw(title: str, model: Model, report: Report) -> str:
         height=(max(canvas.rows, default=0) + 1) * _ROW,
         shapes="\n".join(canvas.edges + canvas.boxes),
     )
-
-
-def _in_drawing_order(nodes: tuple[Node, ...]) -> list[Node]:
-    """Without what only prepares constants, which would crowd the top of the page."""
-    constants: set[Value] = set()
-    drawn = []
-    for node in nodes:
-        if node.inputs and all(x.data is not None or x in constants for x in node.inputs):
-            constants.update(node.outputs)
-        else:
-            drawn.append(node)
-    return drawn
 
 
 class _Canvas:

@@ -15,7 +15,7 @@ from nnhal.cli.diagram import draw
 from nnhal.compiler.compiled_model import compile, program_of
 from nnhal.compiler.options import Options
 from nnhal.compiler.report import table
-from nnhal.model.model import Model, TensorInfo, network_of
+from nnhal.model.model import TensorInfo, network_of
 from nnhal.program.listing import listing
 from nnhal.progress import progress
 
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         "inputs": [asdict(tensor) for tensor in model.inputs],
         "outputs": [asdict(tensor) for tensor in model.outputs],
         "ops": [asdict(op) for op in model.ops],
-        "constant_bytes": _constant_bytes(model),
+        "constant_bytes": network_of(model).graph.constant_bytes(),
     }
     tensors = [_row("input", t) for t in model.inputs] + [_row("output", t) for t in model.outputs]
     lines = [*table(["", "name", "type", "shape", "quantization"], tensors), ""]
@@ -70,8 +70,3 @@ def _row(role: str, tensor: TensorInfo) -> tuple[object, ...]:
     elif given:
         quantization = f"along axis {given.axis}"
     return role, tensor.name, tensor.dtype, f"[{', '.join(map(str, tensor.shape))}]", quantization
-
-
-def _constant_bytes(model: Model) -> int:
-    values = {value for node in network_of(model).graph.walk() for value in node.inputs}
-    return sum(value.data.nbytes for value in values if value.data is not None)

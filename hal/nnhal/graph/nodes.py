@@ -283,6 +283,16 @@ class Node:
         return self.op.symbols.union(*types, *inner).difference(self.op.binds)
 
 
+def on_data(nodes: Iterable[Node]) -> Iterator[Node]:
+    """`nodes` without those that only prepare constants, such as by transposing weights."""
+    constants: set[Value] = set()
+    for node in nodes:
+        if node.inputs and all(x.data is not None or x in constants for x in node.inputs):
+            constants.update(node.outputs)
+        else:
+            yield node
+
+
 @dataclass(eq=False, frozen=True)
 class Graph(Subgraph):
     """Nodes in an order in which they can run."""
@@ -304,6 +314,10 @@ class Graph(Subgraph):
             yield node
             for subgraph in node.op.subgraphs.values():
                 yield from subgraph.walk()
+
+    def constant_bytes(self) -> int:
+        read = {value for node in self.walk() for value in node.inputs}
+        return sum(value.data.nbytes for value in read if value.data is not None)
 
     def from_shapes(self, constants: Iterable[Value] = ()) -> Iterator[Node]:
         """The nodes that depend on nothing but sizes and constants, such as the inputs given."""
