@@ -5,7 +5,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -99,23 +99,6 @@ def _decompressed(data: Array) -> str:
         raise InvalidModelError(f"its graph is damaged ({error})") from None
 
 
-def deserialize(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> Stored:
-    version = int(metadata["nnhal.format"])
-    if not 1 <= version <= FORMAT_VERSION:
-        raise UnsupportedError(
-            f"the file has format version {version}, and this nnhal reads up to version "
-            f"{FORMAT_VERSION}. Upgrade nnhal."
-        )
-    text = metadata[_MODEL] if _MODEL in metadata else _decompressed(tensors[_MODEL])
-    if hashlib.sha256(text.encode()).hexdigest() != metadata["nnhal.digest"]:
-        raise InvalidModelError("its graph does not match its digest")
-    return Stored(
-        metadata["nnhal.digest"],
-        compiled_in(metadata, tensors) if _PROGRAM in metadata else None,
-        lambda: decode(ModelRecord.model_validate_json(text), tensors),
-    )
-
-
 def compiled_in(metadata: Mapping[str, str], tensors: Mapping[str, Array]) -> Compiled:
     key, listed = _LISTED.validate_json(metadata[_PROGRAM])
     return Compiled(
@@ -143,19 +126,6 @@ def attach(metadata: dict[str, str], tensors: dict[str, Array], compiled: Compil
     return [name for own in listed for name, _ in own]
 
 
-def contents(
-    network: Network, compiled: Compiled | None
-) -> tuple[dict[str, str], dict[str, Array]]:
-    metadata, tensors = serialize(network)
-    if compiled:
-        attach(metadata, tensors, compiled)
-    return metadata, tensors
-
-
-def write(network: Network, path: Path) -> None:
-    container.write(path, *serialize(network))
-
-
 def read(source: Path | bytes) -> Stored:
     name = str(source) if isinstance(source, Path) else "the given bytes"
     if isinstance(source, Path):
@@ -173,15 +143,24 @@ def _require_signature(head: bytes) -> None:
 def restore(metadata: Mapping[str, str], tensors: Mapping[str, Array], name: str) -> Stored:
     """With every check of a file. `name` is for messages."""
     with _reading(name):
-        stored = deserialize(metadata, tensors)
+        version = int(metadata["nnhal.format"])
+        if not 1 <= version <= FORMAT_VERSION:
+            raise UnsupportedError(
+                f"the file has format version {version}, and this nnhal reads up to version "
+                f"{FORMAT_VERSION}. Upgrade nnhal."
+            )
+        text = metadata[_MODEL] if _MODEL in metadata else _decompressed(tensors[_MODEL])
+        if hashlib.sha256(text.encode()).hexdigest() != metadata["nnhal.digest"]:
+            raise InvalidModelError("its graph does not match its digest")
+        compiled = compiled_in(metadata, tensors) if _PROGRAM in metadata else None
 
     def validated() -> Network:
         with _reading(name):
-            network = stored.network()
+            network = decode(ModelRecord.model_validate_json(text), tensors)
             network.validate()
             return network
 
-    return replace(stored, network=validated)
+    return Stored(metadata["nnhal.digest"], compiled, validated)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ from pathlib import Path
 from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Value
 from nnhal.graph.types import DType, Quantization
-from nnhal.model import file, pickling
+from nnhal.model import container, file, pickling
 from nnhal.model.network import Network
 from nnhal.model.structure import Caller
 
@@ -69,7 +69,7 @@ class Model:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes a `.nnhal` file, atomically."""
-        file.write(self._network, Path(path))
+        container.write(Path(path), *file.serialize(self._network))
 
     def __reduce__(self) -> tuple[object, ...]:
         return unpickle, (pickling.pack(self._network, compiled_in(self), self._caller),)

@@ -17,7 +17,9 @@ _LOSS = "so its copy is called like a model from a file"
 
 
 def pack(network: Network, compiled: file.Compiled | None, caller: Caller | None) -> Packed:
-    metadata, tensors = file.contents(network, compiled)
+    metadata, tensors = file.serialize(network)
+    if compiled:
+        file.attach(metadata, tensors, compiled)
     try:
         pickled = None if caller is None else cloudpickle.dumps(caller)
     except Exception as error:
