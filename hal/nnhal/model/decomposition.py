@@ -25,16 +25,18 @@ def apply_decomposition(b: GraphBuilder, op: Composite, inputs: Sequence[Value])
     return results
 
 
-class _DecompositionBuilder(GraphBuilder):
-    def __init__(self, origins: tuple[str, ...], names: Iterator[str]) -> None:
+class DecompositionBuilder(GraphBuilder):
+    """A builder whose nodes stand for `origins`, operators of a model that exists already."""
+
+    def __init__(self, origins: tuple[str, ...], symbol_names: Iterator[str]) -> None:
         super().__init__()
-        self._given_origins, self._names = origins, names
+        self.origins, self._symbol_names = origins, symbol_names
 
     def _origins(self, op: Operator) -> tuple[str, ...]:
-        return self._given_origins
+        return self.origins
 
     def new_symbol(self, min: int | None = 0, max: int | None = None) -> Symbol:
-        return Symbol(next(self._names), min, max)
+        return Symbol(next(self._symbol_names), min, max)
 
 
 def decomposition_of(node: Node, symbol_names: Iterator[str]) -> Graph | None:
@@ -44,7 +46,7 @@ def decomposition_of(node: Node, symbol_names: Iterator[str]) -> Graph | None:
     """
     if not isinstance(node.op, Composite):
         return None
-    b = _DecompositionBuilder(node.origins, symbol_names)
+    b = DecompositionBuilder(node.origins, symbol_names)
     inputs = tuple(Value(x.type.real) for x in node.inputs)
     pairs = zip(node.inputs, inputs, strict=True)
     try:

@@ -117,24 +117,22 @@ def as_linear(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
     return b.linear(x, b.transpose(b.reshape(weights, shape=weights.shape[-2:]), perm=(1, 0)))
 
 
-def with_padding(conv: ops.Conv, pad: ops.Pad) -> ops.Conv | None:
-    """`conv` doing the work of `pad` too, if that adds only zeros along spatial axes."""
+@rule(ops.Conv, quantized=True)
+def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
+    """For padding that adds only zeros along spatial axes, and does not requantize."""
+    padding = b.producer(node.inputs[0], ops.Pad, quantized=True)
+    if not padding or not padding.inputs[0].type.is_like(padding.output.type):
+        return None
+    pad = padding.op
     others = {pad.before[0], pad.before[-1], pad.after[0], pad.after[-1]}
     if others != {0} or pad != pad.replace(mode="constant", value=0.0):
         return None
-    return conv.replace(
-        before=[own + more for own, more in zip(conv.before, pad.before[1:-1], strict=True)],
-        after=[own + more for own, more in zip(conv.after, pad.after[1:-1], strict=True)],
+    wider = op.replace(
+        before=[own + more for own, more in zip(op.before, pad.before[1:-1], strict=True)],
+        after=[own + more for own, more in zip(op.after, pad.after[1:-1], strict=True)],
     )
-
-
-@rule(ops.Conv)
-def zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
-    pad = b.producer(node.inputs[0], ops.Pad)
-    wider = with_padding(op, pad.op) if pad else None
-    if wider is None:
-        return None
-    return b.apply(wider, pad.inputs[0], *node.inputs[1:])[0]
+    target = node.output.type if node.output.quantization else None
+    return b.apply(wider, padding.inputs[0], *node.inputs[1:], quantized=target)[0]
 
 
 RULES = (as_linear, scale_or_shift, shift_past_reshape, dynamic_bias, batch_norm, zero_padding)

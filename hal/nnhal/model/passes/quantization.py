@@ -8,7 +8,7 @@ from nnhal import ops
 from nnhal.graph import dims
 from nnhal.graph.nodes import Node, Value, constant
 from nnhal.graph.types import FLOAT32, Quantization, TensorType
-from nnhal.model.passes.affine import with_padding
+from nnhal.model.passes.affine import zero_padding
 from nnhal.model.passes.rewriter import Rewriter, rule
 
 
@@ -90,20 +90,4 @@ def quantize_earlier(b: Rewriter, node: Node, op: ops.Quantize) -> Value | None:
     return _quantized(b, x, target) if per_tensor else None
 
 
-@rule(ops.Conv, quantized=True)
-def quantized_zero_padding(b: Rewriter, node: Node, op: ops.Conv) -> Value | None:
-    pad = b.producer(node.inputs[0], ops.Pad, quantized=True)
-    if not (pad and node.output.quantization):
-        return None
-    if (pad.inputs[0].dtype, pad.inputs[0].quantization) != (
-        pad.output.dtype,
-        pad.output.quantization,
-    ):
-        return None
-    wider = with_padding(op, pad.op)
-    if wider is None:
-        return None
-    return b.apply(wider, pad.inputs[0], *node.inputs[1:], quantized=node.output.type)[0]
-
-
-RULES = (dequantize_later, order_of_stored, quantize_earlier, quantized_zero_padding)
+RULES = (dequantize_later, order_of_stored, quantize_earlier, zero_padding)

@@ -9,11 +9,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from nnhal.graph.dims import Symbol
 from nnhal.graph.nodes import Graph, Node, Operator, Value
 from nnhal.graph.types import Array
+from nnhal.model.decomposition import DecompositionBuilder
 from nnhal.model.passes.widening import Rounded
-from nnhal.ops.builder import GraphBuilder
 
 # Equal constants up to this size are merged, so that the nodes which read them can be too.
 _SMALL_BYTES = 64
@@ -21,7 +20,7 @@ _SMALL_BYTES = 64
 _MOST_GENERATIONS = 12
 # Each fusion copies its parts' origins, so a chain that fuses without end would be quadratic.
 _MOST_ORIGINS = 256
-_symbol_numbers = itertools.count()
+_symbol_names = map("#{}".format, itertools.count())
 
 
 @dataclass(frozen=True)
@@ -38,21 +37,14 @@ def rule(*operators: type[Operator], quantized: bool = False) -> Callable[[Any],
     return lambda function: Rule(function, operators, quantized)
 
 
-class Rebuilder(GraphBuilder):
-    """A builder whose nodes stand for operators of a model that exists already."""
+class Rebuilder(DecompositionBuilder):
+    """Builds what replaces nodes of a graph, whose sizes it leaves as they are."""
 
     def __init__(self, origins: tuple[str, ...] = ()) -> None:
-        super().__init__()
-        self.origins = origins
-
-    def _origins(self, op: Operator) -> tuple[str, ...]:
-        return self.origins
+        super().__init__(origins, _symbol_names)
 
     def _with_short_sizes(self, x: Value) -> Value:
         return x
-
-    def new_symbol(self, min: int | None = 0, max: int | None = None) -> Symbol:
-        return Symbol(f"#{next(_symbol_numbers)}", min, max)
 
     def take(self) -> tuple[Node, ...]:
         """The nodes that were added since the last call."""
