@@ -9,7 +9,8 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from nnhal.graph.nodes import Value
+from nnhal.graph.dims import Sizes
+from nnhal.graph.nodes import Node, Value
 from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance
 from nnhal.graph.types import FLOAT32, Array, DType, TensorType
@@ -18,7 +19,6 @@ from nnhal.ops.cases import calibration
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import require
 from nnhal.ops.matrices import Linear
-from nnhal.ops.reduction import summed
 from nnhal.ops.windows import Conv, Convolution
 
 # Keeps the scale of a slice of zeros above 0.
@@ -40,13 +40,41 @@ class DynamicProduct(Composite):
     dtypes: ClassVar[tuple[DType, ...]] = (FLOAT32,)
     continuous = False
     effort = 4
+    # The same product with no rounding.
+    product: ClassVar[type[Linear | Conv]]
 
     scheme: Literal["uint8", "int8", "symmetric"] = "uint8"
     per_tensor: bool = False
 
-    def rounded(self, x: Array, samples: int) -> Array:
-        """`x` on the grids of its slices. Its first `samples` axes tell samples apart."""
-        axes, x = tuple(range(0 if self.per_tensor else samples, x.ndim)), x.astype(np.float32)
+    @property
+    def _plain(self) -> Linear | Conv:
+        return self.product(**{a.name: getattr(self, a.name) for a in self.product.schema()})
+
+    def _axes(self, rank: int) -> tuple[int, ...]:
+        """Those of a slice that has a grid of its own."""
+        samples = rank - 1 if self.product is Linear else 1
+        return tuple(range(0 if self.per_tensor else samples, rank))
+
+    def infer(
+        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
+    ) -> TensorType:
+        return self._plain.infer(x, weights, bias)
+
+    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        return self._plain.reference(self.rounded(x), weights, bias)
+
+    def decompose(self, b: GraphBuilder, x: Value, *others: Value) -> Value:
+        return b.apply(self._plain, self.spell_rounded(b, x), *others)[0]
+
+    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
+        return self._plain.tolerance(y, self.rounded(inputs[0]), *inputs[1:])
+
+    def _depth(self, node: Node, sizes: Sizes) -> int:
+        return self._plain._depth(node, sizes)
+
+    def rounded(self, x: Array) -> Array:
+        """`x` on the grids of its slices."""
+        axes, x = self._axes(x.ndim), x.astype(np.float32)
         low, high = (end(x, axes, keepdims=True, initial=0) for end in (np.min, np.max))
         if self.scheme == "symmetric":
             reach = np.maximum(np.maximum(high, -low), _LEAST_RANGE)
@@ -59,8 +87,8 @@ class DynamicProduct(Composite):
             zero, steps = _away(127 - high / width * 255) + 128, _away(x * (1 / scale))
         return np.asarray(np.clip(steps, -zero, 255 - zero) * scale.astype(np.float64))
 
-    def spell_rounded(self, b: GraphBuilder, x: Value, samples: int) -> Value:
-        axes = range(0 if self.per_tensor else samples, x.rank)
+    def spell_rounded(self, b: GraphBuilder, x: Value) -> Value:
+        axes = self._axes(x.rank)
         if self.scheme == "symmetric":
             reach = b.maximum(b.reduce_max(b.abs(x), axes=axes, keep_dims=True), _LEAST_RANGE)
             return b.mul(_spell_away(b, b.mul(x, b.div(127.0, reach))), b.div(reach, 127.0))
@@ -80,8 +108,9 @@ class DynamicProduct(Composite):
         return ("float32",)
 
     @classmethod
-    def like(cls, draw: Draw, plain: Sample) -> Sample:
+    def cases(cls, draw: Draw) -> Sample:
         """A case from one of the plain product, with 8-bit weights."""
+        plain = cls.product.cases(draw)
         x, weights, *bias = plain.operands
         sized = x.data.size > 0 and weights.data.size > 0
         require(sized and bool(np.abs(x.data).max() < 1e30), "an operand is empty or not finite")
@@ -111,26 +140,7 @@ class DynamicLinear(DynamicProduct):
     the step `x * (127 / reach)`. Steps saturate to the scheme's type.
     """
 
-    def infer(
-        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
-    ) -> TensorType:
-        return Linear().infer(x, weights, bias)
-
-    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        return Linear().reference(self.rounded(x, x.ndim - 1), weights, bias)
-
-    def decompose(
-        self, b: GraphBuilder, x: Value, weights: Value, bias: Value | None = None
-    ) -> Value:
-        return b.linear(self.spell_rounded(b, x, x.rank - 1), weights, bias)
-
-    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
-        x, *others = inputs
-        return summed(Linear(), [self.rounded(x, x.ndim - 1), *others], x.shape[-1])
-
-    @classmethod
-    def cases(cls, draw: Draw) -> Sample:
-        return cls.like(draw, Linear.cases(draw))
+    product = Linear
 
 
 @operator(number=129, since=1)
@@ -141,28 +151,4 @@ class DynamicConv(DynamicProduct, Convolution):
     """
 
     dtypes = (FLOAT32,)
-
-    @property
-    def _plain(self) -> Conv:
-        return Conv(**{field.name: getattr(self, field.name) for field in Conv.schema()})
-
-    def infer(
-        self, x: TensorType, weights: TensorType, bias: TensorType | None = None
-    ) -> TensorType:
-        return self._plain.infer(x, weights, bias)
-
-    def reference(self, x: Array, weights: Array, bias: Array | None = None) -> Array:
-        return self._plain.reference(self.rounded(x, 1), weights, bias)
-
-    def decompose(
-        self, b: GraphBuilder, x: Value, weights: Value, bias: Value | None = None
-    ) -> Value:
-        return b.conv(self.spell_rounded(b, x, 1), weights, bias, **self._plain.attributes)
-
-    def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
-        x, *others = inputs
-        return self._plain.tolerance(y, self.rounded(x, 1), *others)
-
-    @classmethod
-    def cases(cls, draw: Draw) -> Sample:
-        return cls.like(draw, Conv.cases(draw))
+    product = Conv

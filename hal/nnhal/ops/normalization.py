@@ -47,6 +47,9 @@ class _Exponential(AlongAxis):
     dtypes = FLOATS
     effort = 2
 
+    def infer(self, x: TensorType) -> TensorType:
+        return x
+
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
         x = draw.first(draw.rows(), "summable")
@@ -59,9 +62,6 @@ class _Exponential(AlongAxis):
 @operator(number=115, since=1)
 class Softmax(_Exponential, Composite):
     """Exponentials normalised to sum to one along `axis`: NaN if the maximum is not finite."""
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x
 
     def reference(self, x: Array) -> Array:
         return softmax(x, self.axis)
@@ -79,9 +79,6 @@ class Softmax(_Exponential, Composite):
 @operator(number=116, since=1)
 class LogSoftmax(_Exponential, Composite):
     """The logarithm of Softmax, with no underflow in between."""
-
-    def infer(self, x: TensorType) -> TensorType:
-        return x
 
     def reference(self, x: Array) -> Array:
         shifted = _below_maximum(x, self.axis)
