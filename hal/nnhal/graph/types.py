@@ -54,7 +54,7 @@ def _of_kinds(kinds: str) -> tuple[DType, ...]:
 
 
 DTYPES = tuple(ELEMENT_TYPES)
-SIGNED, INTEGERS, FLOATS, NUMBERS = map(_of_kinds, ("i", "iu", "f", "iuf"))
+INTEGERS, FLOATS, NUMBERS = map(_of_kinds, ("iu", "f", "iuf"))
 BOOL, INT32, INT64 = map(np.dtype, ("bool", "int32", "int64"))
 FLOAT16, FLOAT32, FLOAT64 = FLOATS
 INDICES = (INT32, INT64)

@@ -121,9 +121,8 @@ class ReduceMax(_Extreme):
     """The maximum over `axes`; the type's least value of nothing. Of booleans: any."""
 
     def reference(self, x: Array) -> Array:
-        return np.asarray(
-            x.max(self.axes, keepdims=self.keep_dims, initial=value_range(x.dtype)[0])
-        )
+        least, _ = value_range(x.dtype)
+        return np.asarray(x.max(self.axes, keepdims=self.keep_dims, initial=least))
 
 
 @operator(number=103, since=1)
@@ -131,9 +130,8 @@ class ReduceMin(_Extreme):
     """The minimum over `axes`; the type's greatest value of nothing. Of booleans: all."""
 
     def reference(self, x: Array) -> Array:
-        return np.asarray(
-            x.min(self.axes, keepdims=self.keep_dims, initial=value_range(x.dtype)[1])
-        )
+        _, greatest = value_range(x.dtype)
+        return np.asarray(x.min(self.axes, keepdims=self.keep_dims, initial=greatest))
 
 
 @operator(number=104, since=1)

@@ -11,10 +11,6 @@ from nnhal.graph.types import FLOATS, INDICES, INT64, Array, TensorType
 from nnhal.ops.checks import require, require_dtype, require_rank, require_shape
 from nnhal.ops.dynamic import Selection
 
-# Candidates are compared with each other in blocks of this many, which amortises NumPy's overhead
-# per call and leaves most of a detector's thousands of boxes untouched once `limit` is reached.
-_BLOCK = 128
-
 
 @operator(number=205, since=1)
 class NonMaxSuppression(Selection):
@@ -59,25 +55,16 @@ class NonMaxSuppression(Selection):
         edges = np.concatenate(
             [np.minimum(corners[:2], corners[2:]), np.maximum(corners[:2], corners[2:])]
         )
-        most, threshold = max(int(limit), 0), np.float32(iou_threshold)
         kept: list[int] = []
-        for start in range(0, len(order), _BLOCK):
-            if len(kept) >= most:
-                break
-            block = np.arange(start, min(start + _BLOCK, len(order)))
-            block = block[~(_overlaps(edges[:, kept], edges[:, block]) > threshold).any(0)]
-            clashes = _overlaps(edges[:, block], edges[:, block]) > threshold
-            dropped = np.zeros(len(block), bool)
-            for i, candidate in enumerate(block.tolist()):
-                if not dropped[i]:
-                    kept.append(candidate)
-                    dropped |= clashes[i]
-        return np.asarray(order[kept[:most]], np.int64)
+        while order.size and len(kept) < int(limit):
+            kept.append(order[0])
+            dropped = _overlaps(edges[:, :1], edges[:, 1:]) > np.float32(iou_threshold)
+            order, edges = order[1:][~dropped], edges[:, 1:][:, ~dropped]
+        return np.array(kept, np.int64)
 
 
-def _overlaps(first: Array, second: Array) -> Array:
-    """Intersection over union of each pair, from columns of `(top, left, bottom, right)`."""
-    a, b = first[:, :, None], second[:, None, :]
+def _overlaps(a: Array, b: Array) -> Array:
+    """Intersection over union, from columns of `(top, left, bottom, right)`."""
     height, width = np.maximum(np.minimum(a[2:], b[2:]) - np.maximum(a[:2], b[:2]), 0)
     shared = height * width
     union = (a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared
