@@ -103,7 +103,7 @@ def _as_compiled(network: Network, simplified: Graph) -> Network:
     """The model after the passes, whose weights are the program's too."""
     counts, sources = Counter[str](), {}
 
-    def named(node: Node, original: Node) -> Node:
+    def named(node: Node) -> Node:
         origin = node.origins[0] if node.origins else node.op.method
         counts[origin] += 1
         name = origin if counts[origin] == 1 else f"{origin}#{counts[origin]}"

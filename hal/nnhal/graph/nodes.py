@@ -328,14 +328,12 @@ class Graph(Subgraph):
                 known.update(node.outputs)
                 yield node
 
-    def mapped(self, change: Callable[[Node, Node], Node]) -> Graph:
-        """`change(node, original)` replaces each node; `node` has its subgraphs changed already."""
+    def mapped(self, change: Callable[[Node], Node]) -> Graph:
+        """`change(node)` replaces each node; `node` has its subgraphs changed already."""
         nodes = []
         for node in self.nodes:
             inner = {name: graph.mapped(change) for name, graph in node.op.subgraphs.items()}
-            nodes.append(
-                change(replace(node, op=node.op.replace(**inner)) if inner else node, node)
-            )
+            nodes.append(change(replace(node, op=node.op.replace(**inner)) if inner else node))
         return Graph(self.inputs, tuple(nodes), self.outputs)
 
     def pruned(self) -> Graph:

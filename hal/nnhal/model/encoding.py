@@ -129,7 +129,7 @@ class Encoder:
         graph: Graph | None
         if isinstance(op, OpaqueOperator):
             package, graph = stored_definition(op).package, sized_decomposition(op)
-            graph = graph.mapped(lambda inner, _: replace(inner, origins=node.origins))
+            graph = graph.mapped(lambda inner: replace(inner, origins=node.origins))
         else:
             package = custom.package_of(op.name)
             graph = decomposition_of(node, (f"{stem}.{number}" for number in self._numbers))

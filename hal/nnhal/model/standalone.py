@@ -19,7 +19,7 @@ _BETWEEN = ", "
 
 def encode_graph(graph: Graph, store: Callable[[Value], str]) -> dict[str, Any]:
     """What `json` can write. `store` keeps a constant's data, and gives a name for it."""
-    named = graph.mapped(lambda node, _: replace(node, origins=(_BETWEEN.join(node.origins),)))
+    named = graph.mapped(lambda node: replace(node, origins=(_BETWEEN.join(node.origins),)))
     encoder = Encoder(defaultdict(str), store)
     encoded = encoder.graph(named)
     record = schema.StandaloneRecord(symbols=encoder.symbols, values=encoder.values, graph=encoded)
@@ -42,5 +42,5 @@ def decode_graph(encoded: Mapping[str, Any], fetch: Callable[[str, TensorType], 
     if for_host or len(computed.intersection(graph.outputs)) != len(graph.outputs):
         raise InvalidModelError("a graph is not one that a driver could be given")
     return graph.mapped(
-        lambda node, _: replace(node, origins=tuple(filter(None, node.origins[0].split(_BETWEEN))))
+        lambda node: replace(node, origins=tuple(filter(None, node.origins[0].split(_BETWEEN))))
     )
