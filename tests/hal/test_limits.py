@@ -11,6 +11,8 @@ import pytest
 import nnhal
 from nnhal.adapter import Slot, limits
 from nnhal.model import container, file
+from nnhal.model.model import network_of
+from nnhal.ops.work import arithmetic
 
 X = np.linspace(-1, 1, 4, dtype=np.float32)
 PAST = pytest.raises(nnhal.InvalidModelError, match="nnhal's limit is")
@@ -218,3 +220,12 @@ def test_a_tuning_that_makes_no_sense_is_a_miss_whatever_its_checksum(text, path
     file.attach(metadata, tensors := {}, file.Compiled("", [[file.Attachment.of(data)]]))
     container.write(entry, metadata, tensors)
     assert nnhal.compile(path, options=options).report.tuning == "measured"
+
+
+@pytest.mark.parametrize("method", ["linear", "dynamic_linear"])
+def test_the_work_of_a_product_counts_its_multiply_adds(method):
+    b = nnhal.Builder()
+    x = b.input("x", "float32", [3, 5])
+    b.output("y", getattr(b, method)(x, np.ones((7, 5), np.float32)))
+    (node,) = network_of(b.build()).graph.nodes
+    assert arithmetic(node, {}) == 3 * 5 * 7
