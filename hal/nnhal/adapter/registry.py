@@ -18,6 +18,10 @@ def adapters() -> dict[str, Adapter]:
     return found
 
 
-@cache
+_owners: dict[type, Adapter | None] = {}
+
+
 def adapter_of_tensor(tensor_type: type) -> Adapter | None:
-    return next((adapter for adapter in adapters().values() if adapter.owns(tensor_type)), None)
+    if tensor_type not in _owners:
+        _owners[tensor_type] = next((a for a in adapters().values() if a.owns(tensor_type)), None)
+    return _owners[tensor_type]
