@@ -121,7 +121,7 @@ class Quantization:
         """Rounds half to even and saturates. NaN becomes the zero point."""
         scales, zero_points = self.aligned(real.ndim)
         stored = np.rint(np.nan_to_num(real / scales)) + zero_points
-        return np.asarray(np.clip(stored, *value_range(dtype))).astype(dtype)
+        return np.asarray(np.clip(stored, np.iinfo(dtype).min, np.iinfo(dtype).max)).astype(dtype)
 
     def aligned(self, rank: int) -> tuple[Array, Array]:
         """The scales and the zero points, shaped to broadcast against a tensor of `rank`."""
@@ -156,7 +156,7 @@ class TensorType:
     def _check(self, quantization: Quantization) -> None:
         if self.dtype not in QUANTIZED:
             raise InvalidModelError(f"{self.dtype} cannot be quantized")
-        low, high = value_range(self.dtype)
+        low, high = np.iinfo(self.dtype).min, np.iinfo(self.dtype).max
         if not all(low <= point <= high for point in quantization.zero_points):
             raise InvalidModelError(f"a zero point is outside the range of {self.dtype}")
         axis, count = quantization.axis, len(quantization.scales)
