@@ -254,6 +254,7 @@ DAMAGE = {
     "empty": lambda data: b"",
     "twice": lambda data: data * 2,
     "a key twice": lambda data: data.replace(b'"seed"', b'"seed": 1, "seed"'),
+    "a version as text": lambda data: data.replace(b'"version": 1', b'"version": "1"'),
     "other JSON": lambda data: b"[1, 2]",
     "not UTF-8": lambda data: data.replace(b"Neg", b"N\xc1\xa5g"),
     "deep": lambda data: b"[" * 1_000_000,

@@ -77,7 +77,7 @@ class Certificate(_Record):
             raise InvalidArgumentError(damaged)
         if (version := content.pop("version", None)) != _VERSION:
             raise UnsupportedError(
-                f"the certificate {path} has version {version}, and this nnhal reads version "
+                f"the certificate {path} has version {version!r}, and this nnhal reads version "
                 f"{_VERSION}. Upgrade nnhal, or certify the device again."
             )
         if content.pop("checksum", None) != _checksum(content):

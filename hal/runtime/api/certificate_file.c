@@ -41,9 +41,10 @@ static bool has_exactly(const Json *object, const Field *fields) {
 CertificateState certificate_check(Json *content) {
     const Json *format = json_remove(content, "format"), *version = json_remove(content, "version");
     const Json *checksum = json_remove(content, "checksum");
-    if (!format || !json_equals(format->text, "nnhal-certificate"))
+    if (!format || !json_equals(format->text, "nnhal-certificate") || !version ||
+        version->kind != JSON_INTEGER)
         return CERTIFICATE_DAMAGED;
-    if (!version || version->number != CERTIFICATE_VERSION)
+    if (version->number != CERTIFICATE_VERSION)
         return CERTIFICATE_OF_ANOTHER_VERSION;
     Sha256 hash = {0};
     char digest[SHA256_HEX_SIZE];

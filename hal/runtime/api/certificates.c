@@ -43,7 +43,7 @@ nnhal_status add_certificate(nnhal_model *model, const char *path) {
         return refuse(NNHAL_UNSUPPORTED,
                       "the certificate %s has version %.20s, and this nnhal reads version %d. "
                       "Upgrade nnhal, or certify the device again.",
-                      path, version ? version->text.bytes : "none", CERTIFICATE_VERSION);
+                      path, version->text.bytes, CERTIFICATE_VERSION);
     Certificate *added = model_allocate(model, 1, sizeof *added);
     if (!added || !(added->path = model_copy_text(model, path)))
         return refuse_memory();
