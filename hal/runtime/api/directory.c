@@ -28,6 +28,13 @@ static nnhal_status read_programs(nnhal_model *model, const uint32_t *references
         const uint64_t size = model->entries[references[at]].size;
         if (!header)
             return refuse_damaged(model, "a program does not match its checksum");
+        /* Its tables are trusted from here on, also after model_check_snapshots has failed. */
+        if (model->mapped) {
+            void *copy = model_allocate(model, size, 1);
+            if (!copy)
+                return refuse_memory();
+            header = memcpy(copy, header, size);
+        }
         if (size >= sizeof *header && !((uintptr_t)header % 8) && header->version > PROGRAM_VERSION)
             return refuse(NNHAL_UNSUPPORTED,
                           "%s has a program of version %u, and this nnhal runs version %d. Upgrade "
