@@ -8,7 +8,7 @@ FLOORS := build/floors
 # The others exercise C, or PyTorch, which `make test` has at its oldest already.
 FLOOR_TESTS := $(addprefix tests/,abi conformance custom hal isolation onnx_adapter recording \
 	tensorflow_adapter tflite_adapter vendor_drivers)
-C_SOURCES := $(shell find hal drivers tests benchmarks examples fuzz -name '*.[ch]')
+C_SOURCES := $(shell find hal drivers tests benchmarks examples fuzz -name '*.[ch]' -o -name '*.cpp')
 BUILD_FILES := pyproject.toml CMakeLists.txt hal/runtime/CMakeLists.txt hal/runtime/install.cmake
 DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import nnhal
+from tests.c_api.binding import SAMPLE
 from tests.c_api.toolchain import nnhal_run
 
 DTYPES = ["bool", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64))]
@@ -208,8 +209,25 @@ def test_options_reach_the_model():
     reports = [result(*flags, "--precision", "relaxed")["report"] for _ in range(2)]
     assert [(r["cache"], r["tuning"]) for r in reports] == [("miss", "miss"), ("hit", "hit")]
     assert "nonsense" in refusal("--device", "cpu", "--driver-option", "nonsense=1")
-    assert "certificate" in refusal("--certificate", "absent.json")
+    assert "absent.json" in refusal("--certificate", "absent.json")
     assert "npu" in refusal("--device", "npu,cpu", "--no-fallback")
+
+
+def test_runs_on_a_driver_from_a_library_and_falls_back_without_it():
+    layer(devices=["sample"], precision="relaxed")
+    found = {"env": {**os.environ, "NNHAL_DRIVER_PATH": str(SAMPLE)}}
+
+    def device(*flags, **how):
+        shown = result("--input", "[[1, 0, 0, 0]]", *flags, **how)
+        assert shown["outputs"]["y"]["values"] == [[0, 4, 8]]
+        return [partition["device"] for partition in shown["report"]["partitions"]]
+
+    assert device("--driver-option", "sample.memory_mb=8", **found) == ["sample"]
+    assert device("--device", "cpu", **found) == device() == ["cpu"]
+    assert "sample" in refusal("--no-fallback")
+    for value in ("0", "8.0", '"8"', "[8, 8]", "eight"):
+        flags = ("--device=sample", f"--driver-option=memory_mb={value}")
+        assert "memory_mb must be a whole number" in refusal(*flags, **found)
 
 
 @pytest.mark.parametrize(

@@ -47,9 +47,13 @@ static Input *named_input(const Inputs *inputs, const nnhal_model *model, const 
             fail("--input %s: write ./%s, or %s=./%s", text, text, found->port.name, source);
         return NULL;
     }
-    uint32_t unused;
-    if (!found && text[strcspn(text, "=/")] == '=')
-        check(nnhal_model_find_input(model, copy_text(text, strcspn(text, "=")), &unused));
+    if (!found && text[strcspn(text, "=/")] == '=') {
+        /* The library's message lists the names that there are. */
+        char *name = copy_text(text, strcspn(text, "="));
+        nnhal_model_find_input(model, name, &(uint32_t){0});
+        free(name);
+        fail("%s", nnhal_last_message());
+    }
     return found;
 }
 
