@@ -179,6 +179,14 @@ def test_a_compressed_graph_opens_and_may_not_expand_without_end(tmp_path):
             nnhal.load(path)
 
 
+def test_scales_come_back_bit_for_bit(tmp_path):
+    scales = np.random.default_rng(0).integers(1, 0x7F800000, 20_000, np.uint32).view(np.float32)
+    grid, b = nnhal.Quantization(tuple(scales), (0,) * len(scales), 0), nnhal.Builder()
+    b.output("y", b.dequantize(b.input("x", "int8", [len(scales)], grid)))
+    b.build().save(path := tmp_path / "m.nnhal")
+    assert nnhal.load(path).inputs[0].quantization.scales == tuple(scales.tolist())
+
+
 def test_a_graph_with_a_right_digest_is_still_validated(saved):
     with pytest.raises(nnhal.InvalidModelError, match="linear_0"):
         nnhal.load(rewritten(saved, old='"Linear"', new='"Less"'))

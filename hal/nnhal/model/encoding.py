@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from nnhal.graph import custom
 from nnhal.graph.attributes import Kind
 from nnhal.graph.dims import Call, Dim, Polynomial, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array, Quantization, TensorType
 from nnhal.model import container, schema, structure
 from nnhal.model.decomposition import decomposition_of
 from nnhal.model.network import Network
@@ -64,6 +64,12 @@ def _without_empty_customs(record: schema.GraphRecord) -> dict[str, Any]:
     return record.model_dump(mode="json", exclude={"nodes": unused})
 
 
+def _quantization(given: Quantization) -> schema.QuantizationRecord:
+    # Scales are float32, which nine digits name exactly. As doubles they would take seventeen.
+    scales = tuple(float(f"{scale:.9g}") for scale in given.scales)
+    return schema.QuantizationRecord(scales=scales, zero_points=given.zero_points, axis=given.axis)
+
+
 class Encoder:
     """`store` keeps a constant's data, and gives a name for it."""
 
@@ -92,11 +98,10 @@ class Encoder:
         return [dim.function, *map(self.dim, dim.args)] if isinstance(dim, Call) else dim
 
     def type(self, tensor: TensorType) -> schema.TypeRecord:
-        given = tensor.quantization
         return schema.TypeRecord(
             dtype=str(tensor.dtype),
             shape=[self.dim(dim) for dim in tensor.shape],
-            quantization=schema.QuantizationRecord(**asdict(given)) if given else None,
+            quantization=_quantization(tensor.quantization) if tensor.quantization else None,
         )
 
     def indices(self, values: Sequence[Value]) -> list[int]:
