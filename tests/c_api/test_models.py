@@ -2,6 +2,7 @@
 
 import re
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -206,6 +207,20 @@ def test_each_instance_has_a_state_that_only_success_changes(path):
         check(lib.nnhal_instance_reset(instance))
         assert list(first(x)[0]) == list(x)
         assert list(other(x)[0]) == list(2 * x)
+
+
+def test_threads_share_a_model_at_more_shapes_than_it_keeps(path):
+    compiled = save(model_of(lambda b, x: b.tanh(b.linear(x, normal(9, 7))), x=["n", 7]), path)
+
+    def work(call, first):
+        for rows in range(first, 120, 3):
+            assert_as_python(call, compiled, normal(rows, 7))
+
+    with (
+        Model(path, preference=lib.NNHAL_PREFERENCE_THROUGHPUT) as model,
+        ThreadPoolExecutor(8) as pool,
+    ):
+        assert len(list(pool.map(work, [model.call() for _ in range(8)], range(1, 9)))) == 8
 
 
 def test_a_wrong_input_is_named_and_the_next_run_works(path):

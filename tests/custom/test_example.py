@@ -15,6 +15,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 import nnhal
 from nnhal.cli.main import main
+from tests.c_api.binding import Model, refusal
 from tests.custom.packages import install, visible
 from tests.hal.graphs import on
 from tests.vendor_drivers.subjects import require
@@ -206,3 +207,11 @@ def test_the_tutorials_program_runs(capsys):
     page = (ROOT / "docs/custom-operator-tutorial.md").read_text()
     exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {"__name__": "tutorial"})
     assert re.search(r"(?s)cpu +3 .*deform_conv.*True", capsys.readouterr().out)
+
+
+def test_the_c_api_names_the_operator_whose_kernel_it_lacks(tmp_path):
+    with pytest.warns(UserWarning, match="needs Python"):
+        assert_runs_its_kernel(from_onnx(), "cpu").save(path := tmp_path / "m.nnhal")
+    lines = refusal("UNSUPPORTED", Model, path).splitlines()
+    assert "custom kernels on device 'cpu'" in lines[0]
+    assert len(lines) == 3 and lines[1].endswith("DeformConv")

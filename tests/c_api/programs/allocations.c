@@ -1,8 +1,10 @@
 /* Counts and fails the allocations of the runtime, of `cpu` and of `sample`, which are linked in
  * with these functions wrapped. The model has one float32 input.
  *
- *   allocations steady FILE             runs with known shapes must allocate nothing
- *   allocations fail FILE MODE FOLDER   fails each in turn, and prints each first output as hex */
+ *   allocations steady FILE
+ *       Runs with known shapes must allocate nothing.
+ *   allocations fail FILE MODE FOLDER [CERTIFICATE LIBRARY]
+ *       Fails each in turn, and prints each first output as hex. */
 #include <errno.h>
 #include <pthread.h>
 #include <stdatomic.h>
@@ -100,6 +102,8 @@ WRAP(int, clock_gettime, clockid_t clock, struct timespec *time) {
         }                                                                                          \
     } while (0)
 
+/* A certificate is for a library, which then takes the place of the `sample` that is linked in. */
+static const char *certificate, *library;
 static float input[MOST_BYTES / 4], buffers[2][MOST_BYTES / 4];
 
 /* A symbolic first axis gets `rows`. */
@@ -144,12 +148,15 @@ static void use_model(const char *path, nnhal_tuning_mode mode, const char *fold
                                     .name = "memory_mb",
                                     .count = 1,
                                     .ints = &(int64_t){8}};
-    STEP(nnhal_register_driver(nnhal_get_driver()));
+    STEP(library ? nnhal_load_drivers(library) : nnhal_register_driver(nnhal_get_driver()));
     STEP(again ? open_copy(path, &model) : nnhal_model_open(path, &model));
     STEP(nnhal_model_add_device(model, "sample"));
-    STEP(nnhal_model_set_driver_option(model, "sample", &option));
     STEP(nnhal_model_set_cache_dir(model, folder));
     STEP(nnhal_model_set_tuning_cache_dir(model, folder));
+    if (certificate)
+        STEP(nnhal_model_add_certificate(model, certificate));
+    else
+        STEP(nnhal_model_set_driver_option(model, "sample", &option));
     OK(nnhal_model_set_tuning_mode(model, mode));
     OK(nnhal_model_set_profile(model, true));
     pretended_ms = mode != NNHAL_TUNING_OFF;
@@ -246,9 +253,11 @@ static void run_steadily(const char *path, bool own_buffers, bool background) {
 }
 
 int main(int count, char **arguments) {
-    if (count == 5)
+    certificate = count == 7 ? arguments[5] : NULL;
+    library = count == 7 ? arguments[6] : NULL;
+    if (count >= 5)
         fail_each(arguments[2], atoi(arguments[3]), arguments[4]);
     for (int way = 0; count == 3 && way < 4; way++)
         run_steadily(arguments[2], way & 1, way & 2);
-    return count != 3 && count != 5;
+    return count != 3 && count < 5;
 }

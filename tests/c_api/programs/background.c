@@ -156,6 +156,23 @@ static void a_cancelled_run_ends_before_its_driver_and_leaves_the_state(Session 
     EXPECT(next_sum(s->call) == 1);
 }
 
+static void *cancel_once_inside(void *call) {
+    AWAIT(inside);
+    EXPECT(nnhal_call_wait(call, 0) == NNHAL_PENDING);
+    OK(nnhal_call_cancel(call));
+    closed = false;
+    return NULL;
+}
+
+static void another_thread_may_cancel_a_run_that_blocks(Session *s) {
+    pthread_t thread;
+    closed = true;
+    EXPECT(!pthread_create(&thread, NULL, cancel_once_inside, s->call));
+    EXPECT(nnhal_call_run(s->call) == NNHAL_CANCELLED && !inside);
+    pthread_join(thread, NULL);
+    EXPECT(next_sum(s->call) == 1);
+}
+
 static void a_deadline_holds_whatever_the_driver_does(Session *s) {
     float buffer[4] = {0};
     OK(nnhal_call_set_output(s->call, 0, buffer, sizeof buffer));
@@ -288,6 +305,7 @@ static void (*const tests[])(Session *) = {
     a_run_takes_a_copy_and_calls_back_once,
     runs_on_one_state_keep_their_order,
     a_cancelled_run_ends_before_its_driver_and_leaves_the_state,
+    another_thread_may_cancel_a_run_that_blocks,
     a_deadline_holds_whatever_the_driver_does,
     a_callback_may_begin_the_next_run,
     a_release_ends_a_chain_of_runs,

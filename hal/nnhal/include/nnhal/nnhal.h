@@ -134,7 +134,7 @@ NNHAL_API nnhal_status nnhal_model_find_output(const nnhal_model *model, const c
  *
  * A file holds one or more programs: the split that it was compiled with, then each of its devices
  * first in line, then `cpu` alone. The build takes the first that the options and the devices at
- * hand allow, and a failure moves on to the next. */
+ * hand allow. A device that cannot prepare, is full or is lost makes way for the next program. */
 
 /* In order of preference, once for each. By default, the devices that the file was compiled for. */
 NNHAL_API nnhal_status nnhal_model_add_device(nnhal_model *model, const char *name);
