@@ -15,7 +15,7 @@ _CHOICES = (0, 1, 2)
 
 
 def seeds(most: int) -> Iterator[bytes]:
-    options = nnhal.Options(devices=["sample", "cpu"], precision="relaxed")
+    options = nnhal.Options(devices=["sample", "cpu"], precision=nnhal.Precision.RELAXED)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "seed.nnhal")
         for model, prepared in islice(product(models(), (False, True)), most):

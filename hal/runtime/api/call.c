@@ -269,8 +269,9 @@ static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, 
     if (status == NNHAL_OK)
         status =
             call_admit(run, (CallOptions){.deadline_ns = deadline_ns, .background = background});
+    /* No driver has been asked yet: a thread is what is lacking. */
     if (status != NNHAL_OK)
-        refuse_call(run, status);
+        status = refuse_call(run, status == NNHAL_FAILED ? NNHAL_OUT_OF_MEMORY : status);
     else if (mode == CALL_RUN)
         forget_results(call, run);
     lock_call(call);

@@ -400,7 +400,7 @@ nnhal_status call_admit(Call *call, CallOptions options) {
     runtime_lock();
     nnhal_status status = note_outer_call(call);
     if (status == NNHAL_OK && options.background && !threads_reserve(options.deadline_ns != 0))
-        status = call_fail(call, NNHAL_OUT_OF_MEMORY, "there is no thread to run the call on");
+        status = call_fail(call, NNHAL_FAILED, "there is no thread to run the call on");
     runtime_unlock();
     return status;
 }
