@@ -2,6 +2,7 @@
 include_directories(BEFORE .)
 
 file(GLOB sources CONFIGURE_DEPENDS executor/*.c kernels/*.c os/*.c program/*.c scheduler/*.c)
+list(FILTER sources EXCLUDE REGEX ${other_system})
 add_library(runtime_objects OBJECT ${sources})
 
 file(GLOB api CONFIGURE_DEPENDS api/*.c)
@@ -9,13 +10,16 @@ list(FILTER api EXCLUDE REGEX "/drivers\\.c$")
 add_library(api_objects OBJECT ${api})
 add_library(drivers_without_cpu OBJECT api/drivers.c)
 add_library(drivers_with_cpu OBJECT api/drivers.c)
-target_compile_definitions(api_objects PRIVATE NNHAL_RELEASE="${SKBUILD_PROJECT_VERSION}")
+foreach(part api_objects drivers_without_cpu drivers_with_cpu)
+  target_compile_definitions(${part} PRIVATE NNHAL_BUILDING_LIBRARY
+                             NNHAL_RELEASE="${SKBUILD_PROJECT_VERSION}")
+endforeach()
 target_compile_definitions(drivers_with_cpu PRIVATE NNHAL_WITH_CPU)
 
 file(STRINGS ../nnhal/include/nnhal/driver.h line REGEX "NNHAL_ABI_VERSION = ")
 string(REGEX REPLACE ".*NNHAL_ABI_VERSION = ([0-9]+).*" "\\1" abi_version "${line}")
 
-# Adds the libraries `name` and `name`_static, made of the object libraries that follow.
+# Adds the libraries `name` and, with ELF, `name`_static, made of the object libraries that follow.
 function(add_libraries name)
   foreach(part IN LISTS ARGN)
     list(APPEND objects $<TARGET_OBJECTS:${part}>)
@@ -25,15 +29,20 @@ function(add_libraries name)
   set_target_properties(${name} PROPERTIES SOVERSION ${abi_version})
   target_link_libraries(${name} PRIVATE ${system_libraries})
   target_link_options(${name} PRIVATE ${library_link_options})
+  set(libraries ${libraries} ${name} PARENT_SCOPE)
+  if(NOT CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
+    return()
+  endif()
 
   # As one object with its hidden symbols made local, it shares no name with an application.
   add_custom_command(
     OUTPUT ${name}.o DEPENDS ${ARGN} ${objects} COMMAND_EXPAND_LISTS VERBATIM
-    COMMAND ${CMAKE_C_COMPILER} -r -nostdlib -o ${name}.o ${objects}
+    COMMAND ${CMAKE_LINKER} -r -o ${name}.o ${objects}
     COMMAND ${CMAKE_OBJCOPY} --localize-hidden ${name}.o)
   add_library(${name}_static STATIC ${name}.o)
   set_target_properties(${name}_static PROPERTIES OUTPUT_NAME ${name} LINKER_LANGUAGE C)
   target_link_libraries(${name}_static INTERFACE ${system_libraries})
+  set(libraries ${libraries} ${name} ${name}_static PARENT_SCOPE)
 endfunction()
 
 add_libraries(nnhal runtime_objects api_objects drivers_with_cpu ${cpu_parts})
@@ -42,7 +51,11 @@ add_libraries(nnhal_runtime runtime_objects api_objects drivers_without_cpu)
 file(GLOB cli CONFIGURE_DEPENDS cli/*.c)
 if(cli)
   add_executable(nnhal-run ${cli})
-  target_link_libraries(nnhal-run PRIVATE nnhal_static)
+  if(TARGET nnhal_static)
+    target_link_libraries(nnhal-run PRIVATE nnhal_static)
+  else()
+    target_link_libraries(nnhal-run PRIVATE nnhal)
+  endif()
 endif()
 
 if(SKBUILD)

@@ -14,7 +14,7 @@ else()
 endif()
 
 install(DIRECTORY ../nnhal/include/ DESTINATION ${include_dir})
-install(TARGETS nnhal nnhal_static nnhal_runtime nnhal_runtime_static EXPORT nnhalTargets
+install(TARGETS ${libraries} EXPORT nnhalTargets
         LIBRARY DESTINATION ${library_dir} ARCHIVE DESTINATION ${library_dir}
         RUNTIME DESTINATION ${program_dir} INCLUDES DESTINATION ${include_dir})
 if(cli)
@@ -28,6 +28,11 @@ function(path_between result from to)
   file(RELATIVE_PATH path ${from} ${to})
   set(${result} ${path} PARENT_SCOPE)
 endfunction()
+
+if(APPLE AND cli)
+  path_between(to_libraries ${program_dir} ${library_dir})
+  set_target_properties(nnhal-run PROPERTIES INSTALL_RPATH @loader_path/${to_libraries})
+endif()
 
 install(EXPORT nnhalTargets NAMESPACE nnhal:: DESTINATION ${package_dir})
 path_between(headers ${package_dir} ${include_dir})

@@ -68,7 +68,7 @@ static void add_to_usage(const FolderEntry *entry, void *user) {
     if (end && end[sizeof suffix - 1]) {
         /* The unfinished file of a process that died. */
         if (!strncmp(entry->name, "runtime-", 8) && entry->age_seconds > ABANDONED_SECONDS)
-            remove(entry->path);
+            os_remove_file(entry->path);
     } else if (end) {
         usage->bytes += entry->size;
         if (!usage->oldest[0] || entry->age_seconds > usage->oldest_seconds) {
@@ -84,7 +84,7 @@ static void make_room(const char *folder, uint64_t room) {
     do
         usage = (Usage){0};
     while (os_list_folder(folder, add_to_usage, &usage) && usage.bytes > room &&
-           !remove(usage.oldest));
+           os_remove_file(usage.oldest));
 }
 
 void cache_store(nnhal_model *model, const char *folder, Key key, void *entry, uint64_t size) {

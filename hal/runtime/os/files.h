@@ -23,6 +23,7 @@ void os_snapshot_release(Snapshot *snapshot);
 
 /* Replaces the file whole or not at all. */
 bool os_write_file(const char *path, const void *data, uint64_t size);
+bool os_remove_file(const char *path);
 /* With its parents. It may exist. */
 bool os_make_folder(const char *path);
 bool os_is_folder(const char *path);

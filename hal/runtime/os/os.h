@@ -1,11 +1,16 @@
 /* All that the runtime asks of the operating system. */
 #pragma once
 
-#include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
 
+#ifdef _WIN32
+/* A CONDITION_VARIABLE, without the many names that windows.h takes. */
+typedef void *Condition;
+#else
+#include <pthread.h>
 typedef pthread_cond_t Condition;
+#endif
 
 /* The runtime has one lock. It is held briefly, and never across a call to a driver or a host. */
 void os_lock(void);

@@ -46,6 +46,8 @@ bool os_write_file(const char *path, const void *data, uint64_t size) {
     return false;
 }
 
+bool os_remove_file(const char *path) { return !unlink(path); }
+
 bool os_is_folder(const char *path) {
     struct stat status;
     return !stat(path, &status) && S_ISDIR(status.st_mode);

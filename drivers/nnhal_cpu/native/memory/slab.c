@@ -1,7 +1,8 @@
 #include "memory/slab.h"
 
 #include <stdlib.h>
-#include <sys/mman.h>
+
+#include "base/system.h"
 
 enum { HUGE_PAGE = 2 << 20 };
 
@@ -15,15 +16,11 @@ enum { HUGE_PAGE = 2 << 20 };
 static void map_huge_pages(Slab *slab) {
     slab->size = round_up(slab->size, HUGE_PAGE);
     slab->mapped = slab->size + HUGE_PAGE;
-    void *mapping =
-        mmap(NULL, slab->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (mapping == MAP_FAILED)
+    slab->mapping = map_pages(slab->mapped);
+    if (!slab->mapping)
         return;
-    slab->mapping = mapping;
-    slab->data = (char *)mapping + -(uintptr_t)mapping % HUGE_PAGE;
-#ifdef MADV_HUGEPAGE
-    madvise(slab->data, slab->size, MADV_HUGEPAGE);
-#endif
+    slab->data = (char *)slab->mapping + -(uintptr_t)slab->mapping % HUGE_PAGE;
+    prefer_huge_pages(slab->data, slab->size);
 }
 
 Slab *slab_create(int64_t size) {
@@ -34,7 +31,7 @@ Slab *slab_create(int64_t size) {
     if (size >= LEAST_MAPPED)
         map_huge_pages(slab);
     else
-        slab->data = aligned_alloc(CACHE_LINE, slab->size);
+        slab->data = allocate_aligned(CACHE_LINE, slab->size);
     if (slab->data)
         return slab;
     free(slab);
@@ -45,9 +42,9 @@ void slabs_release(Slab *slab) {
     for (Slab *next; slab; slab = next) {
         next = slab->next;
         if (slab->mapping)
-            munmap(slab->mapping, slab->mapped);
+            unmap_pages(slab->mapping, slab->mapped);
         else
-            free(slab->data);
+            free_aligned(slab->data);
         free(slab);
     }
 }

@@ -1,12 +1,12 @@
 #include "operators/custom_library.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "base/dtypes.h"
 #include "base/error.h"
 #include "base/sizes.h"
+#include "base/system.h"
 
 #define AGREE(condition, format, ...)                                                              \
     do {                                                                                           \
@@ -59,10 +59,10 @@ static nnhal_status compare(const nnhal_cpu_kernel *kernel, const nnhal_operatio
 nnhal_status find_custom_kernel(const nnhal_operation *operation, const nnhal_cpu_kernel **kernel,
                                 nnhal_error *error) {
     const char *path = operation->kernel->path;
-    void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL | RTLD_NODELETE);
-    AGREE(library, "cannot be loaded: %s", dlerror());
-    GetKernels *get_kernels = (GetKernels *)dlsym(library, "nnhal_get_cpu_kernels");
-    dlclose(library);
+    char reason[NNHAL_MESSAGE_SIZE];
+    void *library = load_library(path, reason, sizeof reason);
+    AGREE(library, "cannot be loaded: %s", reason);
+    GetKernels *get_kernels = (GetKernels *)find_symbol(library, "nnhal_get_cpu_kernels");
     AGREE(get_kernels, "does not export nnhal_get_cpu_kernels: %s", path);
     for (const nnhal_cpu_kernel *const *entry = get_kernels(); entry && *entry; entry++) {
         AGREE((*entry)->abi_version == NNHAL_CPU_KERNEL_VERSION,

@@ -1,9 +1,9 @@
 #include "threading/run_control.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 
 #include "base/sizes.h"
+#include "base/system.h"
 #include "threading/processor.h"
 
 enum {
@@ -94,5 +94,5 @@ bool yield_point(RunControl *control) {
 static void reset_after_fork(void) { active = 0; }
 
 __attribute__((constructor)) static void register_fork_handler(void) {
-    pthread_atfork(NULL, NULL, reset_after_fork);
+    run_in_forked_child(reset_after_fork);
 }

@@ -2,11 +2,11 @@
 
 #include <pthread.h>
 #include <sched.h>
-#include <signal.h>
 #include <stdalign.h>
 #include <stdatomic.h>
 #include <string.h>
 
+#include "base/system.h"
 #include "threading/processor.h"
 #include "threading/run_control.h"
 
@@ -158,18 +158,13 @@ static void *worker_main(void *argument) {
     }
 }
 
-/* How many of `threads` there are. Signals stay with the application's own threads. */
+/* How many of `threads` there are. */
 static int start_workers(int threads) {
     if (pool.started + 1 >= threads)
         return threads;
-    sigset_t all, previous;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &previous);
-    while (pool.started + 1 < threads &&
-           pthread_create(&pool.workers[pool.started], NULL, worker_main,
-                          (void *)(intptr_t)(pool.started + 1)) == 0)
+    while (pool.started + 1 < threads && start_thread(&pool.workers[pool.started], worker_main,
+                                                      (void *)(intptr_t)(pool.started + 1)))
         pool.started++;
-    pthread_sigmask(SIG_SETMASK, &previous, NULL);
     return pool.started + 1;
 }
 
@@ -281,7 +276,7 @@ static void reset_after_fork(void) {
 }
 
 __attribute__((constructor)) static void register_fork_handler(void) {
-    pthread_atfork(NULL, NULL, reset_after_fork);
+    run_in_forked_child(reset_after_fork);
 }
 
 void pool_retain(void) {

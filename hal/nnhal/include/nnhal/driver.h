@@ -48,7 +48,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define NNHAL_EXPORT __declspec(dllexport)
+#else
 #define NNHAL_EXPORT __attribute__((visibility("default")))
+#endif
 
 /* Whether the struct behind `pointer`, of type `type`, is long enough to hold `field`. */
 #define NNHAL_HAS(type, pointer, field)                                                            \

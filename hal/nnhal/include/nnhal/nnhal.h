@@ -39,7 +39,9 @@
 extern "C" {
 #endif
 
-#ifndef NNHAL_API
+#if defined(_WIN32) && !defined(NNHAL_BUILDING_LIBRARY)
+#define NNHAL_API __declspec(dllimport)
+#else
 #define NNHAL_API NNHAL_EXPORT
 #endif
 
