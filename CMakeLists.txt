@@ -4,6 +4,7 @@ project(nnhal LANGUAGES C)
 
 option(NNHAL_WERROR "Treat compiler warnings as errors" OFF)
 option(NNHAL_EMULATE_AVX512 "For tests: run the AVX-512 kernels on AVX2, through SIMDe" OFF)
+option(NNHAL_VECTOR_KERNELS "Build the kernels for AVX or NEON beside the portable ones" ON)
 set(NNHAL_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,undefined")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -36,9 +37,9 @@ if(NNHAL_SANITIZE)
 endif()
 
 if(WIN32)
-  set(other_system "posix[^/]*$")
+  set(other_system "/(os/|system_)posix[^/]*$")
 else()
-  set(other_system "windows[^/]*$")
+  set(other_system "/(os/|system_)windows[^/]*$")
 endif()
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${native}/*.c)
@@ -78,23 +79,29 @@ function(add_kernels isa)
 endfunction()
 
 add_kernels(scalar)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(NNHAL_VECTOR_KERNELS)
+  set(family ${CMAKE_SYSTEM_PROCESSOR})
+else()
+  set(family none)
+endif()
+if(family MATCHES "x86_64|AMD64")
+  set_property(SOURCE ${native}/abi/dispatch.c APPEND PROPERTY COMPILE_DEFINITIONS WITH_AVX)
   set(avx2 -mavx2 -mfma -mf16c)
   add_kernels(avx2 -DFOR_AVX2 ${avx2})
 endif()
 if(NNHAL_EMULATE_AVX512)
   add_kernels(avx512 -DFOR_AVX512 -DEMULATED_AVX512 ${avx2} -Og -w -Wno-psabi
               -I${CMAKE_CURRENT_SOURCE_DIR}/tests/cpu/emulation)
-  set_source_files_properties(${native}/abi/dispatch.c PROPERTIES COMPILE_DEFINITIONS
-                              EMULATED_AVX512)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  set_property(SOURCE ${native}/abi/dispatch.c APPEND PROPERTY COMPILE_DEFINITIONS EMULATED_AVX512)
+elseif(family MATCHES "x86_64|AMD64")
   add_kernels(avx512 -DFOR_AVX512 ${avx2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mprfchw
               -mprefer-vector-width=512)
   # Processors with AVX-512 but no VNNI use the AVX2 kernels for quantized tensors.
   file(GLOB quantized ${native}/kernels/quantized/*.c)
   set_property(SOURCE ${quantized} APPEND PROPERTY COMPILE_OPTIONS
                $<$<STREQUAL:$<TARGET_PROPERTY:NAME>,kernels_avx512>:-mavx512vnni>)
-elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64|ARM64")
+elseif(family MATCHES "aarch64|arm64|ARM64")
+  set_property(SOURCE ${native}/abi/dispatch.c APPEND PROPERTY COMPILE_DEFINITIONS WITH_NEON)
   add_kernels(neon -DFOR_NEON)
   # The dot product extension adds nothing for floats. GCC's early scheduling would load all rows
   # of a tile at once, and push sums out of their registers.

@@ -69,8 +69,16 @@ test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; ne
 	NNHAL_TEST_CPU_LIBRARY=build/avx512/libnnhal_cpu.so $(BIN)/python -m pytest tests/cpu -k avx512
 	$(BIN)/nnhal conform --driver build/avx512/libnnhal_cpu.so --device cpu --quick $(ARGS)
 
-test-arm: $(READY) ## build the cpu driver for aarch64, and replay conformance cases under qemu
+test-arm: $(READY) ## build for aarch64 and static musl; run models and conformance cases under qemu
 	$(BIN)/python -m tests.arm $(ARGS)
+
+ZIG ?= build/zig/ziglang/zig
+build/zig/ziglang/zig: | $(READY)
+	$(BIN)/python -m pip install --quiet --no-compile --target build/zig ziglang==0.17.1
+
+.PHONY: test-ports
+test-ports: $(READY) $(ZIG) ## link for Windows and macOS with Zig, and run models under Wine
+	$(BIN)/python -m tests.ports --zig $(ZIG) $(ARGS)
 
 lint: $(READY) ## check style, types and the layering of imports
 	$(BIN)/ruff check .

@@ -73,6 +73,11 @@ def test_a_saved_model_runs_in_a_clean_environment(tmp_path, saved, source):
     assert [entry["device"] for entry in result["report"]["partitions"]] == ["cpu"]
     assert expected.std() > 0.01
     np.testing.assert_allclose(output["values"], expected, atol=1e-5)
+    prefix = Path(run(python, "-c", "import nnhal; print(nnhal.get_prefix())", cwd=folder).strip())
+    assert prefix.is_relative_to(tmp_path)
+    for name in ("lib/libnnhal.so.1", "lib/libnnhal.a", "cmake/nnhalTargets.cmake"):
+        assert (prefix / name).is_file()
+    assert "--input" in run(python.with_name("nnhal-run"), "--help", cwd=folder)
     listed = json.loads(run(python.with_name("nnhal"), "devices", "--json", cwd=folder))
     assert listed["devices"][0]["library"].startswith(str(tmp_path))
     assert set(listed["unavailable"]) == {"onnxruntime", "opencl", "openvino"}

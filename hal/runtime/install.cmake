@@ -1,8 +1,9 @@
-# In a wheel, the folder of the package `nnhal` is the prefix.
+# In a wheel, the folder of the package `nnhal` is the prefix of all that is installed from here on.
 if(SKBUILD)
-  set(include_dir nnhal/include)
-  set(library_dir nnhal/lib)
-  set(package_dir nnhal/cmake)
+  install(CODE "string(APPEND CMAKE_INSTALL_PREFIX /nnhal)")
+  set(include_dir include)
+  set(library_dir lib)
+  set(package_dir cmake)
   set(program_dir ${SKBUILD_SCRIPTS_DIR})
 else()
   set(CMAKE_INSTALL_LIBDIR lib CACHE PATH "Where libraries go, under the prefix")

@@ -1,1 +1,1 @@
-"""The cpu driver on aarch64, checked by replaying recorded conformance cases."""
+"""Recorded conformance cases on aarch64, and saved models there and with static musl."""

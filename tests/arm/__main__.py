@@ -1,12 +1,13 @@
 import argparse
 import os
 import sys
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
 from nnhal_conformance.cases.catalog import select
-from tests.arm import toolchain
+from tests.arm import models, toolchain
 from tests.arm.batch import examine
 
 _BATCH = 120
@@ -39,10 +40,15 @@ def main():
     if absent := toolchain.missing():
         parser.error(
             f"{', '.join(absent)} not found. On Debian, install cmake, gcc-aarch64-linux-gnu, "
-            "libc6-dev-arm64-cross and qemu-user."
+            "libc6-dev-arm64-cross, musl-tools and qemu-user."
         )
     specs, processors = chosen(args), toolchain.processors()
-    library = toolchain.build_driver(args.build, args.jobs)
+    library, program = toolchain.build_for_arm(args.build, args.jobs)
+    programs = dict.fromkeys(processors, program)
+    programs[toolchain.MUSL] = toolchain.build_for_musl(args.build.with_name("musl"), args.jobs)
+    with tempfile.TemporaryDirectory() as folder:
+        saved = models.save_all(Path(folder))
+        ran = [models.run_all(saved, *pair) for pair in programs.items()]
     count = -(-len(specs) // _BATCH)
     job = partial(examine, seed=args.seed, library=library, processors=processors)
     verdicts = []
@@ -56,7 +62,7 @@ def main():
         own = [verdict for verdict in verdicts if verdict.processor == processor.label]
         passed = sum(not verdict.problem for verdict in own)
         print(f"{processor.label}: {passed} passed, {len(own) - passed} failed")
-    return int(not verdicts or any(verdict.problem for verdict in verdicts))
+    return int(not all(ran) or not verdicts or any(verdict.problem for verdict in verdicts))
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ import nnhal
 ROOT = Path(__file__).parent.parent.parent
 NATIVE = platform.machine() in ("aarch64", "arm64")
 _COMPILER = "cc" if NATIVE else "aarch64-linux-gnu-gcc"
+_TOOL = "hal/runtime/nnhal-run"
 
 
 @dataclass(frozen=True)
@@ -34,8 +35,11 @@ class Processor:
         )
 
 
+MUSL = Processor("static musl", "scalar", () if NATIVE else ("qemu-x86_64",))
+
+
 def missing():
-    needed = ["cmake", _COMPILER, *["qemu-aarch64"] * (not NATIVE)]
+    needed = ["cmake", _COMPILER, "musl-gcc", *["qemu-aarch64"] * (not NATIVE)]
     return [program for program in needed if not shutil.which(program)]
 
 
@@ -51,16 +55,28 @@ def processors():
     return [Processor(model, isa, (*qemu, model)) for model, isa in models.items()]
 
 
-def build_driver(folder, jobs):
-    options = ["-DNNHAL_WERROR=ON", f"-DCMAKE_C_COMPILER={_COMPILER}"]
-    if not NATIVE:
-        options += ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
+def build(folder, options, targets, jobs):
     for arguments in (
-        ["-S", ROOT, "-B", folder, *options],
-        ["--build", folder, "--target", "nnhal_cpu", "--parallel", str(jobs)],
+        ["-S", ROOT, "-B", folder, "-DNNHAL_WERROR=ON", *options],
+        ["--build", folder, "--parallel", str(jobs), "--target", *targets],
     ):
         subprocess.run(["cmake", *arguments], check=True, stdout=subprocess.DEVNULL)
-    return folder.absolute() / "libnnhal_cpu.so"
+
+
+def build_for_arm(folder, jobs):
+    """Gives the cpu driver's library and nnhal-run."""
+    options = [f"-DCMAKE_C_COMPILER={_COMPILER}"]
+    if not NATIVE:
+        options += ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
+    build(folder, options, ["nnhal_cpu", "nnhal-run"], jobs)
+    return folder.absolute() / "libnnhal_cpu.so", folder.absolute() / _TOOL
+
+
+def build_for_musl(folder, jobs):
+    """Gives nnhal-run. The vector kernels, which do not concern libc, take long to compile."""
+    options = ["-DCMAKE_C_COMPILER=musl-gcc", "-DCMAKE_EXE_LINKER_FLAGS=-static"]
+    build(folder, [*options, "-DNNHAL_VECTOR_KERNELS=OFF"], ["nnhal-run"], jobs)
+    return folder.absolute() / _TOOL
 
 
 def build_replay(recording):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs
 
 
 def test_the_pool_has_no_races_and_loses_no_items(tmp_path):
-    sources = [HERE / "pool_check.c", *(NATIVE / "threading").glob("*.c")]
+    sources = [HERE / "pool_check.c", NATIVE / "base/system_posix.c", *NATIVE.glob("threading/*.c")]
     includes = ["-I", NATIVE, "-I", ROOT / "hal/nnhal/include"]
     program = tmp_path / "pool_check"
     subprocess.run([*CC, "-fsanitize=thread", *includes, *sources, "-o", program], check=True)

@@ -9,7 +9,7 @@ enum { PATH_SIZE = 4096, ABANDONED_SECONDS = 3600 };
 /* Python's entries have it too, and both count toward one limit. */
 static const char suffix[] = ".nnhal-cache";
 
-static const char magic[8] = "nnhalent";
+static const char magic[8] = {'n', 'n', 'h', 'a', 'l', 'e', 'n', 't'};
 
 static bool path_of(char *path, const char *folder, Key key) {
     errno = ENAMETOOLONG;

@@ -166,6 +166,19 @@ static int64_t seconds_of(FILETIME time) {
     return ((uint64_t)time.dwHighDateTime << 32 | time.dwLowDateTime) / TICKS_PER_SECOND;
 }
 
+uint64_t os_file_stamp(const char *path) {
+    wchar_t wide[PATH_SIZE];
+    WIN32_FILE_ATTRIBUTE_DATA file;
+    if (!widen(wide, path) || !check(GetFileAttributesExW(wide, GetFileExInfoStandard, &file)))
+        return 0;
+    const DWORD parts[] = {file.ftLastWriteTime.dwHighDateTime, file.ftLastWriteTime.dwLowDateTime,
+                           file.ftCreationTime.dwLowDateTime, file.nFileSizeLow};
+    uint64_t stamp = 0;
+    for (size_t i = 0; i < sizeof parts / sizeof *parts; i++)
+        stamp = (stamp ^ parts[i]) * 0x9e3779b97f4a7c15;
+    return stamp | 1;
+}
+
 static int by_name(const void *a, const void *b) {
     const WIN32_FIND_DATAW *first = a, *second = b;
     return wcscmp(first->cFileName, second->cFileName);

@@ -3,14 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#if defined(__aarch64__) && defined(__linux__)
+#if defined(WITH_NEON) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
 
-#if defined(__x86_64__)
+#if defined(WITH_AVX)
 #define ON_X86(table) &table
 #define ON_ARM(table) NULL
-#elif defined(__aarch64__)
+#elif defined(WITH_NEON)
 #define ON_X86(table) NULL
 #define ON_ARM(table) &table
 #else
@@ -40,14 +40,14 @@ static const struct {
 #endif
 
 static Isa best_isa(void) {
-#ifdef __x86_64__
+#ifdef WITH_AVX
     /* F16C is older than both, and Clang before version 19 cannot ask for it. */
     if (HAS("avx2") && HAS("fma"))
         return HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") ? ISA_AVX512
                                                                                        : ISA_AVX2;
-#elif defined(__aarch64__) && defined(__linux__)
+#elif defined(WITH_NEON) && defined(__linux__)
     return getauxval(AT_HWCAP) & HWCAP_ASIMDDP ? ISA_NEONDOT : ISA_NEON;
-#elif defined(__aarch64__)
+#elif defined(WITH_NEON)
     return ISA_NEON;
 #endif
     return ISA_SCALAR;
@@ -58,10 +58,10 @@ const char *isa_name(Isa isa) { return isas[isa].name; }
 const Kernels *float_kernels(Isa isa) { return isas[isa].kernels; }
 
 const QuantizedKernels *quantized_kernels(Isa isa) {
-#ifdef __x86_64__
+#ifdef WITH_AVX
     if (isa != ISA_SCALAR)
         return isa == ISA_AVX512 && HAS("avx512vnni") ? &quantized_avx512 : &quantized_avx2;
-#elif defined(__aarch64__)
+#elif defined(WITH_NEON)
     if (isa != ISA_SCALAR)
         return isa == ISA_NEONDOT ? &quantized_neondot : &quantized_neon;
 #endif
@@ -71,7 +71,7 @@ const QuantizedKernels *quantized_kernels(Isa isa) {
 
 /* Intel's processors that have vdpbf16ps multiply no faster with it than in float32. */
 const Bf16Kernels *bf16_kernels(Isa isa, const nnhal_settings *settings) {
-#ifdef __x86_64__
+#ifdef WITH_AVX
     if (settings->precision == NNHAL_PRECISION_RELAXED && HAS("avx512bf16") && !IS_INTEL)
         return isas[isa].kernels->bf16;
 #endif

@@ -1,0 +1,1 @@
+"""Builds for Windows and macOS with Zig."""
