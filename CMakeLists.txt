@@ -104,9 +104,9 @@ elseif(family MATCHES "aarch64|arm64|ARM64")
   set_property(SOURCE ${native}/abi/dispatch.c APPEND PROPERTY COMPILE_DEFINITIONS WITH_NEON)
   add_kernels(neon -DFOR_NEON)
   # The dot product extension adds nothing for floats. GCC's early scheduling would load all rows
-  # of a tile at once, and push sums out of their registers.
+  # of a tile at once, and push sums out of their registers. Every Mac has the extension by default.
   file(GLOB kernels ${native}/kernels/quantized/*.c)
-  add_kernels(neondot -DFOR_NEON -DFOR_NEONDOT -march=armv8.2-a+dotprod
+  add_kernels(neondot -DFOR_NEON -DFOR_NEONDOT $<$<NOT:$<PLATFORM_ID:Darwin>>:-march=armv8.2-a+dotprod>
               $<$<C_COMPILER_ID:GNU>:-fno-schedule-insns>)
 endif()
 
@@ -116,7 +116,7 @@ if(CMAKE_SYSTEM_NAME STREQUAL Linux)
   set(library_link_options LINKER:-z,nodelete)
 endif()
 
-add_library(nnhal_cpu MODULE ${native}/abi/export.c)
+add_library(nnhal_cpu SHARED ${native}/abi/export.c)
 target_link_libraries(nnhal_cpu PRIVATE ${cpu_parts} ${system_libraries})
 target_link_options(nnhal_cpu PRIVATE ${library_link_options})
 
