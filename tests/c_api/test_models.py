@@ -190,6 +190,8 @@ def test_a_result_may_be_the_next_input(path, background):
             )
             check(lib.nnhal_call_wait(call.handle, -1))
         assert list(call.output(0)) == list(expected[::-1] + 1)
+        assert lib.nnhal_call_run(call.handle) == lib.NNHAL_INVALID_ARGUMENT
+        assert b"a result serves for one run" in ffi.string(lib.nnhal_last_message())
 
 
 def test_each_instance_has_a_state_that_only_success_changes(path):

@@ -10,6 +10,7 @@ typedef struct Port {
     uint32_t rank;
     int64_t shape[PROGRAM_MAX_RANK];
     bool is_set;
+    bool was_result; /* an input that was one, whose memory a run has taken back */
     const void *result;
     uint64_t result_size;
     Buffer *owner; /* of the result */
@@ -212,6 +213,9 @@ static nnhal_status bind_arguments(nnhal_call *call, Call *run, CallMode mode, b
 /* Their memory goes to `run`, if there is one. */
 static void forget_results(nnhal_call *call, Call *run) {
     Port *outputs = call->ports + model_of(call)->input_count;
+    for (Port *input = call->ports; run && input < outputs; input++)
+        if (owner_of(call, input->data))
+            *input = (Port){.was_result = true};
     for (uint32_t i = 0; i < model_of(call)->output_count; i++) {
         if (run)
             call_recycle(run, outputs[i].owner);
@@ -257,8 +261,9 @@ static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, 
     for (uint32_t i = 0; i < model->input_count; i++)
         if (!call->ports[i].is_set)
             return refuse(NNHAL_INVALID_ARGUMENT,
-                          "missing input '%s': give it with nnhal_call_set_input",
-                          model->ports[i].name);
+                          "missing input '%s': %sgive it with nnhal_call_set_input",
+                          model->ports[i].name,
+                          call->ports[i].was_result ? "a result serves for one run, so " : "");
     TRY(model_check_snapshots(model));
     const int64_t deadline_ns =
         mode == CALL_RUN && call->timeout_ns ? os_now() + call->timeout_ns : 0;
@@ -421,7 +426,8 @@ nnhal_status nnhal_call_get_output(const nnhal_call *call, uint32_t index, nnhal
     REQUIRE_IDLE(call);
     const nnhal_model *model = model_of(call);
     REQUIRE(index < model->output_count, "the model has no output with that index");
-    REQUIRE(call->has_results, "the call has not been run, or its last run has failed");
+    REQUIRE(call->has_results || call->has_run, "the call has not been run");
+    REQUIRE(call->has_results, "the last run has failed");
     const Port *port = &call->ports[model->input_count + index];
     const nnhal_array result = {.dtype = model->ports[model->input_count + index].dtype,
                                 .rank = port->rank,

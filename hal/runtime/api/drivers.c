@@ -206,11 +206,15 @@ nnhal_status find_device(const char *name, const KnownDevice **found) {
     TRY(add_standard_drivers());
     const int length = (int)strcspn(name, ":");
     const KnownDriver *driver = driver_named(name, length);
-    if (!driver)
-        return refuse(
-            NNHAL_UNAVAILABLE,
-            "there is no driver '%.*s'; load it with nnhal_load_drivers or NNHAL_DRIVER_PATH%s",
-            length, name, path_problem);
+    if (!driver) {
+        refuse(NNHAL_UNAVAILABLE, "there is no driver '%.*s'", length, name);
+        for (const KnownDriver *first = drivers, *other = first; other; other = other->next)
+            refuse_more("%s'%s'", other == first ? ", only " : ", ", other->table->name);
+        refuse_more(
+            "; load one that is written in C with nnhal_load_drivers or NNHAL_DRIVER_PATH%s",
+            path_problem);
+        return NNHAL_UNAVAILABLE;
+    }
     if (!driver->devices)
         return refuse(NNHAL_UNAVAILABLE, "driver '%.*s' is unavailable: %s", length, name,
                       driver->absence);

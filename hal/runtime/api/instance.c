@@ -3,8 +3,8 @@
 nnhal_status nnhal_instance_create(nnhal_model *model, nnhal_instance **created) {
     REQUIRE(created, "the place for the instance is NULL");
     *created = NULL;
-    REQUIRE(model && model->built,
-            "the model is NULL, or nnhal_model_build has not succeeded on it");
+    REQUIRE(model, "the model is NULL");
+    REQUIRE(model->built, "nnhal_model_build has not succeeded on the model");
     nnhal_instance *instance = calloc(1, sizeof *instance);
     if (!instance || !(instance->instance = instance_new(model->built, NULL))) {
         free(instance);

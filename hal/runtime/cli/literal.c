@@ -8,7 +8,7 @@
 
 static const char not_json[] = "it is not a number or nested lists of numbers";
 static const char ragged[] = "its lists have different lengths";
-static const char misfit[] = "a number does not fit that type";
+static const char misfit[] = "a number does not fit that type, by its range or its fraction";
 
 typedef struct Parser {
     const char *at;

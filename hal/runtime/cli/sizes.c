@@ -112,10 +112,14 @@ static bool has_symbol(const Inputs *inputs, Span symbol) {
 void choose_shapes(const Command *command, Inputs *inputs) {
     for (size_t i = 0; i < command->sizes.count; i++) {
         const char *flag = command->sizes.items[i];
-        if (!strchr(flag, '=') || !has_symbol(inputs, symbol_of(flag)))
-            fail("--size %s: expected SYMBOL=N, for one of the symbols in the inputs' shapes, "
-                 "which `nnhal inspect` shows",
-                 flag);
+        if (strchr(flag, '=') && has_symbol(inputs, symbol_of(flag)))
+            continue;
+        char types[512] = "";
+        for (size_t j = 0, n = 0; j < inputs->count; j++, n = strlen(types))
+            snprintf(types + n, sizeof types - n, "%s%s", j ? ", " : ": ",
+                     inputs->items[j].port.type);
+        fail("--size %s: expected SYMBOL=N, for one of the symbols in the inputs' shapes%s", flag,
+             types);
     }
     for (Input *input = inputs->items; input < inputs->items + inputs->count; input++) {
         const nnhal_port *port = &input->port;

@@ -127,5 +127,12 @@ nnhal_status check_condition(Call *call, const StepRecord *step) {
     if (!memchr(condition.data, 0, condition.size))
         return NNHAL_OK;
     call_fail(call, NNHAL_INVALID_ARGUMENT, "%s", program->text + step->operand);
+    for (uint32_t i = 0; i < program->header->inputs.count; i++) {
+        const PortRecord *port = input_port(program, i);
+        if (!port->symbols.count)
+            continue;
+        explain(call, "; input '%s' has the shape ", program->text + port->name);
+        explain_shape(call, call_inputs(call)[i].rank, call_inputs(call)[i].shape);
+    }
     return blame(call, program, step->origins);
 }

@@ -114,8 +114,8 @@ typedef struct nnhal_port {
     uint32_t rank;
     uint32_t reserved;
     const int64_t *shape; /* -1 for a symbolic size */
-    /* For each axis: the bounds of its size, and a plausible one. All are -1 where the run decides.
-     */
+    /* For each axis: the bounds of its size, which are 0 and INT64_MAX if it has none, and a
+     * plausible size. All are -1 where the run decides. */
     const int64_t *min_shape, *max_shape, *sample_shape;
     const nnhal_quantization *quantization; /* or NULL */
 } nnhal_port;
@@ -175,7 +175,7 @@ NNHAL_API nnhal_status nnhal_model_set_driver_option(nnhal_model *model, const c
 NNHAL_API nnhal_status nnhal_model_set_profile(nnhal_model *model, int32_t on);
 
 /* Chooses the devices, tunes, and prepares for the sample shapes. After a failure, the options may
- * be changed for another try. */
+ * be changed for another try. To take back a device or a certificate, open the model again. */
 NNHAL_API nnhal_status nnhal_model_build(nnhal_model *model);
 
 /* What runs where, after the build. It changes if a device fails. */
@@ -256,7 +256,8 @@ NNHAL_API nnhal_status nnhal_call_set_output(nnhal_call *call, uint32_t index, v
                                              uint64_t capacity);
 
 /* Each later run fails with NNHAL_DEADLINE_EXCEEDED this long after it has begun, whatever the
- * driver does. Such a run copies its inputs. With 0, there is no deadline. */
+ * driver does. Preparing new sizes counts. Such a run copies its inputs. With 0, there is no
+ * deadline. */
 NNHAL_API nnhal_status nnhal_call_set_deadline(nnhal_call *call, double seconds);
 
 /* Prepares for the inputs' shapes, ahead of a run. */
@@ -294,7 +295,7 @@ typedef struct nnhal_array {
 } nnhal_array;
 
 /* A result of the last run, which must have succeeded. It is valid until the call's next run begins
- * or the call is released, and may be an input of that run. */
+ * or the call is released, and may be an input of that run, but of no later one. */
 NNHAL_API nnhal_status nnhal_call_get_output(const nnhal_call *call, uint32_t index,
                                              nnhal_array *array);
 
