@@ -39,8 +39,16 @@ ffi = cffi.FFI()
 ffi.cdef("extern long allocations; int counted(void *, void *, void *, void *);")
 counter = ffi.dlopen(os.environ["LD_PRELOAD"])
 device = OpenDevice("cpu", Settings(threads=2))
-execute = ffi.cast("void *", device.driver._execute)
-device.driver._execute = lambda *arguments: counter.counted(execute, *arguments)
+table = device.driver._table
+
+class Counting:
+    def __getattr__(self, name):
+        return getattr(table, name)
+
+    def execute(self, *arguments):
+        return counter.counted(ffi.cast("void *", table.execute), *arguments)
+
+device.driver._table = Counting()
 first, later, ran = 0, {}, set()
 for spec in select(quick=True, types=["float32", "int32", "qint8"]):
     if spec.mode or (spec.index and spec.theme != "large"):
