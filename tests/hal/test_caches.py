@@ -60,6 +60,15 @@ def test_the_second_compilation_hits_and_reports_the_same(tmp_path, exporter, na
     assert not driver.prepared
 
 
+def test_a_start_from_both_caches_leaves_the_models_graph_unread(tmp_path, monkeypatch):
+    network().save(path := tmp_path / "m.nnhal")
+    options = on("cpu", cache_dir=tmp_path, tuning_cache_dir=tmp_path, tuning_mode="auto")
+    checked(network(), options, path)
+    monkeypatch.setattr("nnhal.compiler.compilation.network_of", None)
+    report = checked(network(), options, path)
+    assert (report.cache, report.tuning) == ("hit", "hit")
+
+
 def test_without_a_folder_nothing_is_written(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path))

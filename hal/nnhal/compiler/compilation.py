@@ -89,7 +89,6 @@ class Compilation(Host):
                 **keys.placement_key(selection, selection.order),
                 "mode": selection.options.tuning_mode,
             }
-            key["custom operators"] = keys.custom_builds(network_of(self._model).graph)
             entry = ("tuning", digest_of(self._model), key)
             if found := folder.get(*entry, lambda stored: Tuning.parse(stored[0], selection)):
                 self.tuning, self.tuning_source = found, "hit"

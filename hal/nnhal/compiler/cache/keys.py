@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from nnhal.compiler.cache.folder import Key
+from nnhal.compiler.cache.folder import Key, Stale
 from nnhal.compiler.selection import Selection
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.identity import code_digest, operator_digest, package_digest
@@ -24,7 +24,7 @@ def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str,
     }
 
 
-def build_of(name: str, version: int) -> str:
+def _build_of(name: str, version: int) -> str:
     """The digest of a custom operator's code, or nothing if its package is absent."""
     definition: type | None = custom.versions(name).get(version)
     return operator_digest(definition) if definition else ""
@@ -34,10 +34,16 @@ def custom_builds(graph: Graph) -> list[tuple[str, int, str]]:
     """Of the graph's custom operators, and of those in their decompositions."""
     found = set()
     for node in (node for node in graph.walk() if node.op.namespace):
-        found.add((node.op.name, node.op.version, build_of(node.op.name, node.op.version)))
+        found.add((node.op.name, node.op.version, _build_of(node.op.name, node.op.version)))
         if parts := decomposition_of(node, (f"#{number}" for number in itertools.count())):
             found.update(custom_builds(parts))
     return sorted(found)
+
+
+def check_builds(stored: Iterable[tuple[str, int, str]]) -> None:
+    """An entry lists its `custom_builds`, since finding them for a key would read the model."""
+    if any(_build_of(name, version) != build for name, version, build in stored):
+        raise Stale("the closest entry differs in its custom operators")
 
 
 def placement_key(selection: Selection, order: Sequence[OpenDevice]) -> Key:

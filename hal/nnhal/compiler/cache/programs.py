@@ -1,7 +1,7 @@
 """Stored programs, with which a compilation skips the passes, the queries and the model itself."""
 
 from nnhal.compiler.cache.folder import Stale
-from nnhal.compiler.cache.keys import build_of
+from nnhal.compiler.cache.keys import check_builds
 from nnhal.compiler.selection import Selection
 from nnhal.errors import UnsupportedError
 from nnhal.program.program import Program
@@ -11,10 +11,7 @@ from nnhal.runtime.host import Host, Loaded
 
 def load(program: Program, selection: Selection) -> Loaded:
     """Raises `Stale` or an `nnhal.Error`, or one of `container.DAMAGE`, unless it can run."""
-    if any(
-        build_of(name, version) != build for name, version, build in program.notes.custom_operators
-    ):
-        raise Stale("the closest entry differs in its custom operators")
+    check_builds(program.notes.custom_operators)
     devices = []
     for row in program.devices:
         listed = (

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from pydantic import Base64Bytes, BaseModel
 
+from nnhal.compiler.cache.keys import check_builds, custom_builds
 from nnhal.compiler.lowering import lower
 from nnhal.compiler.options import TuningMode
 from nnhal.compiler.placement import place
@@ -31,6 +32,7 @@ class Tuning(BaseModel, defer_build=True):
     placement: list[str] = []
     milliseconds: dict[str, float] = {}
     notes: list[str] = []
+    custom_operators: list[tuple[str, int, str]] = []
 
     @classmethod
     def parse(cls, stored: Attachment, selection: Selection) -> Self:
@@ -38,6 +40,7 @@ class Tuning(BaseModel, defer_build=True):
         tuning = cls.model_validate_json(stored.checked().tobytes())
         if not selection.devices.keys() >= {*tuning.kernels, *tuning.placement}:
             raise ValueError("it names another device")
+        check_builds(tuning.custom_operators)
         return tuning
 
     def attachment(self) -> Attachment:
@@ -55,7 +58,7 @@ class Tuning(BaseModel, defer_build=True):
 
 def measure(network: Network, graph: Graph, selection: Selection) -> Tuning:
     """`graph` is the simplified one."""
-    options, tuning = selection.options, Tuning()
+    options, tuning = selection.options, Tuning(custom_operators=custom_builds(network.graph))
     heterogeneous = options.tuning_mode is TuningMode.HETEROGENEOUS
     with progress("tuning") as show:
         stopwatch = Stopwatch(options.tuning_budget, show)
