@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 import time
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ import numpy as np
 import nnhal
 from benchmarks.bench import Bench
 from nnhal import Builder, Value
-from nnhal.driver import NativeDriver
 
 SMALL, LARGE = 2_000, 20_000
 _WIDTH = 8
@@ -98,22 +98,11 @@ def _peak_mb() -> float:
 
 def _cost(shape: str, count: int, folder: str) -> dict[str, float]:
     """From the builder, through a file, to the end of the first run and a file to ship."""
-    inside, collecting, call = [0.0], [0.0], NativeDriver._call
+    collecting = [0.0]
 
     def collection(phase: str, _: object) -> None:
         collecting[0] += time.process_time() * (-1 if phase == "start" else 1)
 
-    def timed(*args: Any, **kwargs: Any) -> int:
-        # A collection that fell into this call would count as the driver's time.
-        gc.disable()
-        start = time.process_time()
-        try:
-            return call(*args, **kwargs)
-        finally:
-            inside[0] += time.process_time() - start
-            gc.enable()
-
-    NativeDriver._call = timed  # type: ignore[method-assign]
     gc.collect()
     gc.callbacks.append(collection)
     memory, start = _peak_mb(), time.process_time()
@@ -125,12 +114,10 @@ def _cost(shape: str, count: int, folder: str) -> dict[str, float]:
             raise SystemExit(f"{shape}: the output is constant, or did not come from cpu")
         compiled.save(Path(folder, "shipped.nnhal"))
     seconds = time.process_time() - start
-    NativeDriver._call = call  # type: ignore[method-assign]
     gc.callbacks.remove(collection)
     return {
         "s": seconds,
         "s less collections": seconds - collecting[0],
-        "ms in C": inside[0] * 1e3,
         "MB": _peak_mb() - memory,
     }
 
@@ -152,6 +139,7 @@ def scaling(bench: Bench) -> None:
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("ignore", ".* needs Python")
     with tempfile.TemporaryDirectory() as scratch:
         # Imports and first uses are no part of the growth.
         _cost(sys.argv[1], 20, scratch)

@@ -75,6 +75,8 @@ def _alternatives(compilation: Compilation, network: Network, first: Program) ->
         with suppress(UnsupportedError, DeviceFailure):
             order = [device, *(other for other in last if other is not device)]
             placement = place(network, compilation.simplified, selection, order, {})
+            if any(used and not used.driver.library for used in placement.places.values()):
+                continue
             program = lower(placement, custom_builds(network.graph)).program
             if not (program.needs_python() or _outline(program) in seen):
                 seen.append(_outline(program))
