@@ -142,6 +142,9 @@ while interrupts < 400:
         signal.setitimer(signal.ITIMER_REAL, 0)
     except KeyboardInterrupt:
         interrupts += 1
+    except RuntimeError as error:
+        # Python's own Condition.wait gives this for an interrupt just after it frees its lock.
+        assert "un-acquired" in str(error) and isinstance(error.__context__, KeyboardInterrupt)
 eventually(lambda: is_idle("cpu"))
 print(right(model.submit(dict(x=x)).result(PATIENCE)), answer(total.submit(numbered(7))))
 """

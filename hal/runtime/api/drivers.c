@@ -89,7 +89,7 @@ static const KnownDriver *driver_named(const char *name, size_t length) {
 static nnhal_status add_driver(const nnhal_driver *table, const char *library, uint64_t stamp) {
     TRY(check_table(table, *library ? library : "the driver"));
     const KnownDriver *same = driver_named(table->name, strlen(table->name));
-    if (same && same->table == table)
+    if (same && same->table == table && (same->library[0] || !*library))
         return NNHAL_OK;
     KnownDriver *driver = calloc(1, sizeof *driver + strlen(library) + 1);
     if (!driver)
@@ -98,7 +98,7 @@ static nnhal_status add_driver(const nnhal_driver *table, const char *library, u
     driver->library_stamp = stamp;
     /* A library that is loaded already stays as it was, whatever its file holds by now. */
     for (const KnownDriver *hidden = drivers; hidden; hidden = hidden->next)
-        if (hidden->table == table)
+        if (hidden->table == table && hidden->library[0])
             driver->library_stamp = hidden->library_stamp;
     strcpy(driver->library, library);
     const nnhal_status status = list_devices(driver);
