@@ -399,3 +399,10 @@ def test_sparse_half_precision_weights_are_read_densely(block, index_type, devic
     np.testing.assert_allclose(litert(writer.content(), [g.feeds])[0][0], expected, atol=1e-5)
     found = results_of(compiled_on(device, writer.content()), [g.feeds])
     np.testing.assert_allclose(found[0][0], expected, atol=1e-5)
+
+
+def test_negation_follows_the_scales_and_zero_points(device):
+    x = given(np.array([-128, -60, 0, 40], np.int8), 0.05, -20)
+    content, feeds = single("NEG", x, out=result(np.int8, 0.1, 5)).build()
+    ((found,),) = results_of(compiled_on(device, content), [feeds])
+    assert found.tolist() == [59, 25, -5, -25]
