@@ -8,7 +8,8 @@
  *     abi_version.
  *   - Structs and the function table only grow at the end. Each starts with struct_size, set by
  *     whoever allocates it to its own sizeof. None ends in padding. A field marked "since" may be
- *     absent: touch it only if NNHAL_HAS says it is there. All others are always there.
+ *     absent: touch it only if NNHAL_HAS says it is there. All others are always there. The
+ *     revision that it names counts additions to this header.
  *   - Lists of structs are lists of pointers, so that a longer struct moves nothing.
  *   - Enum values never change. Refuse an operator, type or attribute that you do not know,
  *     and take an unknown priority, preference or signal for 0. The host ignores bits that it does
@@ -28,6 +29,10 @@
  *   - What the driver returns by pointer stays valid until the library is unloaded, unless the
  *     function says otherwise.
  *   - The host releases every partition before its context, and neither while a call uses it.
+ *   - Work that gave a fence lasts until that fence has fired. Until then the host keeps the work's
+ *     partition, its fence, its signal, its timings and the memory of its buffers. The structs that
+ *     describe the work may go as soon as the call returns, and a fence that it waits for as soon
+ *     as that one has fired.
  *
  * Concurrency
  *   - Calls of prepare, release_partition and the import and export functions on one context
@@ -73,7 +78,8 @@ enum {
     NNHAL_DEADLINE_EXCEEDED = 6,
     NNHAL_CANCELLED = 7,
     NNHAL_UNFIT = 8, /* an exported partition does not suit this build, device or graph */
-    NNHAL_FAILED = 9
+    NNHAL_FAILED = 9,
+    NNHAL_PENDING = 100 /* no error: a wait has ended before what it waited for */
 };
 
 /* Allocated by the host. A driver fills it whenever it returns something other than NNHAL_OK. */
@@ -127,6 +133,9 @@ typedef struct nnhal_tensor {
     /* Not 0 if `data` lies in a read-only mapping of a file. A driver that has made its own copy
      * may then pass those pages to madvise(MADV_DONTNEED), which leaves them readable. */
     uint64_t mapped;
+    /* Since revision 2. In get_support, for a tensor with symbolic sizes: the least and the
+     * greatest size that each axis may have, with INT64_MAX for no bound. Otherwise NULL. */
+    const int64_t *min_shape, *max_shape;
 } nnhal_tensor;
 
 typedef int32_t nnhal_attribute_kind;
@@ -187,6 +196,9 @@ typedef struct nnhal_graph {
     const nnhal_operation *const *operations;
     const uint32_t *inputs;
     const uint32_t *outputs;
+    /* Since revision 2. In prepare and import_partition: when the host stops waiting, on
+     * CLOCK_MONOTONIC, or 0. A driver may then give up with NNHAL_DEADLINE_EXCEEDED. */
+    int64_t deadline_ns;
 } nnhal_graph;
 
 /* Devices */
@@ -224,6 +236,10 @@ typedef struct nnhal_settings {
     uint64_t tuning_size;
     nnhal_preference preference;
     uint32_t reserved;
+    /* Since revision 2, and only with NNHAL_ABILITY_TARGETS. NULL, or the driver's name for
+     * hardware that need not be this machine's. Traits, support and exported partitions are then
+     * that hardware's, and nothing is executed. Refuse an unknown name, and list the known ones. */
+    const char *target;
 } nnhal_settings;
 
 /* Ways in which results may differ from the reference. Conformance has a bound for each. */
@@ -242,8 +258,14 @@ enum { NNHAL_SETTING_PRECISION = 1, NNHAL_SETTING_THREADS = 2, NNHAL_SETTING_PRE
 /* Interruptible: execute follows its deadline and signal within milliseconds. The host then starts
  * urgent work at once, beside the work that it has asked to yield.
  * Memory per shape: each partition holds weights and working memory of its own, which it does not
- * share through its context. The host then keeps fewer shapes of a large graph prepared. */
-enum { NNHAL_ABILITY_INTERRUPTIBLE = 1, NNHAL_ABILITY_MEMORY_PER_SHAPE = 2 };
+ * share through its context. Unless describe_partition says how much, the host takes that for the
+ * bytes of all its tensors.
+ * Targets: the driver reads `target` in its settings. */
+enum {
+    NNHAL_ABILITY_INTERRUPTIBLE = 1,
+    NNHAL_ABILITY_MEMORY_PER_SHAPE = 2,
+    NNHAL_ABILITY_TARGETS = 4
+};
 
 /* How a device behaves under given settings. Allocated and zeroed by the host. */
 typedef struct nnhal_traits {
@@ -253,6 +275,10 @@ typedef struct nnhal_traits {
     /* All that results depend on beside the driver's code: libraries, firmware, instruction set. */
     char fingerprint[NNHAL_MESSAGE_SIZE];
     uint32_t abilities; /* NNHAL_ABILITY_ bits */
+    /* Since revision 2. What the driver needs of the host buffers that it gets: an address that
+     * is a multiple of `alignment`, a power of two, and `padding` bytes past the end that it may
+     * read. Each is at most 4,096, and 0 asks for nothing. The host copies what does not comply. */
+    uint32_t alignment, padding;
 } nnhal_traits;
 
 /* The answer for one operation. Allocated and zeroed by the host. */
@@ -264,10 +290,17 @@ typedef struct nnhal_support {
 
 /* Execution */
 
-typedef int32_t nnhal_memory_kind;
-enum { NNHAL_MEMORY_HOST = 1 };
+/* A block of a device's memory. It belongs to no context, so models can pass it to each other. */
+typedef struct nnhal_memory nnhal_memory;
+/* Fires once, when some work has succeeded or failed, and touches no buffer any more. */
+typedef struct nnhal_fence nnhal_fence;
 
-/* Host memory is aligned to the element's size and no further; nothing past `size` may be read. */
+typedef int32_t nnhal_memory_kind;
+enum { NNHAL_MEMORY_HOST = 1, NNHAL_MEMORY_DEVICE = 2 };
+
+/* Unless the traits ask for more, host memory is aligned to the element's size and no further, and
+ * nothing past `size` may be read. For device memory, `data` is a nnhal_memory of the same device,
+ * and the buffer is its first `size` bytes. A driver with memory takes both kinds in any place. */
 typedef struct nnhal_buffer {
     uint32_t struct_size;
     nnhal_memory_kind memory;
@@ -275,14 +308,49 @@ typedef struct nnhal_buffer {
     uint64_t size; /* in bytes */
 } nnhal_buffer;
 
+typedef int32_t nnhal_handle_kind;
+enum {
+    NNHAL_HANDLE_FILE = 1,  /* a file descriptor, such as that of a dma-buf or a memfd */
+    NNHAL_HANDLE_NATIVE = 2 /* the handle of the driver's own API, such as a cl_mem */
+};
+
+/* Memory as another library or process knows it. */
+typedef struct nnhal_handle {
+    uint32_t struct_size;
+    nnhal_handle_kind kind;
+    int64_t value;         /* the descriptor, or the handle's bits */
+    uint64_t offset, size; /* in bytes */
+} nnhal_handle;
+
+/* What work waits for before it touches a buffer: fences of the same device. If one of them fails,
+ * so does the work. Nothing else orders two pieces of work. */
+typedef struct nnhal_waits {
+    uint32_t struct_size;
+    uint32_t count;
+    nnhal_fence *const *fences;
+} nnhal_waits;
+
+/* Allocated by the host, which sets all of `in_place` to -1 and the rest to 0. */
+typedef struct nnhal_partition_traits {
+    uint32_t struct_size;
+    uint32_t output_count;
+    /* For each output: an input of the same size that may be the very same buffer, or -1. No two
+     * outputs name one input. The host uses that for state and in loops. A run then writes only
+     * those bytes of it that the operator changes, even if the run fails. */
+    int32_t *in_place;
+    /* Of the host and the device together: what releasing this partition would free. */
+    uint64_t memory_bytes;
+} nnhal_partition_traits;
+
 typedef int32_t nnhal_priority;
 enum { NNHAL_PRIORITY_LOW = -1, NNHAL_PRIORITY_MEDIUM = 0, NNHAL_PRIORITY_HIGH = 1 };
 
 /* To cancel, return NNHAL_CANCELLED. To yield, pause while the signal lasts, but never for good. */
 enum { NNHAL_SIGNAL_NONE = 0, NNHAL_SIGNAL_CANCEL = 1, NNHAL_SIGNAL_YIELD = 2 };
 
-/* Inputs are read-only and may overlap each other. An output overlaps no other buffer. It has
- * the shape that the graph gave it, and a run that succeeds writes all of it. */
+/* Inputs are read-only and may overlap each other. An output overlaps no other buffer, unless it is
+ * the input that describe_partition names for it, and then that overlaps no third. It has the shape
+ * that the graph gave it, and a run that succeeds leaves all of it right. */
 typedef struct nnhal_execution {
     uint32_t struct_size;
     nnhal_priority priority;
@@ -316,8 +384,8 @@ typedef struct nnhal_driver {
     nnhal_status (*get_traits)(uint32_t device, const nnhal_settings *settings,
                                nnhal_traits *traits, nnhal_error *error);
     /* One answer for each operation. A claim is a promise that prepare and execute will work. For
-     * a model with symbolic sizes the graph has sample sizes. If prepare refuses other sizes with
-     * NNHAL_UNSUPPORTED, the host gives those calls to another device. */
+     * a model with symbolic sizes the graph has sample sizes, and their bounds. If prepare refuses
+     * other sizes with NNHAL_UNSUPPORTED, the host gives those calls to another device. */
     nnhal_status (*get_support)(uint32_t device, const nnhal_settings *settings,
                                 const nnhal_graph *graph, nnhal_support *const *answers,
                                 nnhal_error *error);
@@ -347,6 +415,43 @@ typedef struct nnhal_driver {
      * choices give equal bytes. */
     nnhal_status (*export_tuning)(const nnhal_context *context, void *data, uint64_t capacity,
                                   uint64_t *size, nnhal_error *error);
+
+    /* All that follows is since revision 2. */
+
+    /* Optional. */
+    void (*describe_partition)(const nnhal_partition *partition, nnhal_partition_traits *traits);
+
+    /* Optional, as a pair, which `enqueue` and `copy` need. wait_fence gives the status and the
+     * error of the fence's work, as often as it is asked and to several threads at once. If the
+     * fence has not fired by `deadline_ns`, which may have passed, it gives NNHAL_PENDING. */
+    nnhal_status (*wait_fence)(nnhal_fence *fence, int64_t deadline_ns, nnhal_error *error);
+    void (*release_fence)(nnhal_fence *fence);
+
+    /* Optional. Starts what `execute` does, and returns without waiting for the work or for
+     * `waits`. If it fails, no work is under way and there is no fence. */
+    nnhal_status (*enqueue)(const nnhal_partition *partition, const nnhal_execution *execution,
+                            const nnhal_waits *waits, nnhal_fence **fence, nnhal_error *error);
+
+    /* Optional, as three. The memory's contents are unspecified, and `size` is not 0. */
+    nnhal_status (*allocate)(uint32_t device, uint64_t size, nnhal_memory **memory,
+                             nnhal_error *error);
+    void (*release_memory)(nnhal_memory *memory);
+    /* Starts a copy as `enqueue` starts a run. The buffers have one size and do not overlap, and at
+     * least one is the device's. Copies should go on beside the device's runs. */
+    nnhal_status (*copy)(uint32_t device, const nnhal_buffer *source, const nnhal_buffer *target,
+                         const nnhal_waits *waits, nnhal_fence **fence, nnhal_error *error);
+
+    /* Optional, as a pair. Lets the host read and write all of the memory at *data. No work uses it
+     * from then until unmap_memory has returned, and it is not mapped twice. */
+    nnhal_status (*map_memory)(nnhal_memory *memory, void **data, nnhal_error *error);
+    nnhal_status (*unmap_memory)(nnhal_memory *memory, nnhal_error *error);
+
+    /* Optional. The same bytes as the handle's, with no copy: NNHAL_UNSUPPORTED for a kind that the
+     * device cannot share. The driver takes a reference of its own, as dup does. */
+    nnhal_status (*import_memory)(uint32_t device, const nnhal_handle *handle,
+                                  nnhal_memory **memory, nnhal_error *error);
+    /* Optional. Fills in a handle of the kind that is set, which lasts as long as the memory. */
+    nnhal_status (*export_memory)(nnhal_memory *memory, nnhal_handle *handle, nnhal_error *error);
 } nnhal_driver;
 
 NNHAL_EXPORT const nnhal_driver *nnhal_get_driver(void);

@@ -277,7 +277,6 @@ NNHAL_API nnhal_status nnhal_call_start(nnhal_call *call, nnhal_callback callbac
 /* Waits until the call is idle and its callback has returned, and gives the status of the last run.
  * If that takes more than `seconds`, it gives NNHAL_PENDING, and the run goes on. A negative number
  * sets no limit. */
-enum { NNHAL_PENDING = 100 };
 NNHAL_API nnhal_status nnhal_call_wait(nnhal_call *call, double seconds);
 
 /* Asks the run that is under way, if any, to end with NNHAL_CANCELLED. It may be too late for that,
