@@ -1,4 +1,5 @@
-/* One run: copy the inputs to the device, launch each instruction, and copy the outputs back. */
+/* One run: launch each instruction. It uses buffers of the device where they are, and copies those
+ * of the host to and from its scratch block. */
 #include <time.h>
 
 #include "sample.h"
@@ -11,7 +12,7 @@ typedef struct run {
     nnhal_status stopped;
 } run;
 
-static int64_t now_ns(void) {
+int64_t now_ns(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * 1000000000 + now.tv_nsec;
@@ -32,27 +33,45 @@ static bool proceed(void *caller) {
     }
 }
 
-static nnhal_status check_buffers(const program *p, const nnhal_execution *e, nnhal_error *error) {
+static const nnhal_buffer *buffer_at(const nnhal_execution *e, uint64_t i) {
+    return i < e->input_count ? e->inputs[i] : e->outputs[i - e->input_count];
+}
+
+static nnhal_status check_run(const nnhal_partition *partition, const nnhal_execution *e,
+                              uintptr_t alignment, nnhal_error *error) {
+    const program *p = partition->program;
+    if (!partition->context->heap)
+        return nnhal_fail(error, NNHAL_UNAVAILABLE, -1,
+                          "the card is unplugged: this machine can compile and save, but not run");
     if (e->input_count != p->input_count || e->output_count != p->output_count)
         return nnhal_fail(error, NNHAL_INVALID_ARGUMENT, -1, "the number of buffers is wrong");
-    for (uint64_t i = 0; i < p->input_count + p->output_count; i++) {
-        const nnhal_buffer *b = i < p->input_count ? e->inputs[i] : e->outputs[i - p->input_count];
-        if (nnhal_check_buffer(b, transfers_of(p)[i].size, error))
+    for (uint64_t i = 0; i < p->input_count + p->output_count; i++)
+        if (check_buffer(buffer_at(e, i), transfers_of(p)[i].size, alignment, error))
             return error->code;
-    }
     return NNHAL_OK;
+}
+
+/* The block of a variable. In a buffer of the device it lies at the start. */
+static hw_block *locate(binding place, const nnhal_execution *e, hw_block *scratch,
+                        hw_operand *operand) {
+    hw_block *block = place.buffer < 0 ? NULL : block_of(buffer_at(e, (uint64_t)place.buffer));
+    operand->offset = block ? 0 : operand->offset;
+    return block ? block : scratch;
 }
 
 static nnhal_status launch(const nnhal_partition *partition, uint32_t index, hw_block *scratch,
                            const nnhal_execution *execution, nnhal_error *error) {
     run r = {.execution = execution};
-    hw_launch request = {.instruction = &partition->program->instructions[index],
-                         .output = scratch,
+    hw_instruction in = partition->program->instructions[index];
+    hw_launch request = {.instruction = &in,
                          .latency_us = partition->context->options.latency_us,
                          .proceed = proceed,
                          .caller = &r};
-    for (int k = 0; k < HW_MAX_INPUTS; k++)
-        request.inputs[k] = partition->weights[index][k] ? partition->weights[index][k] : scratch;
+    request.output = locate(partition->bindings[index].output, execution, scratch, &in.output);
+    for (uint32_t k = 0; k < in.input_count; k++) {
+        const binding x = partition->bindings[index].inputs[k];
+        request.inputs[k] = x.weight ? x.weight : locate(x, execution, scratch, &in.inputs[k]);
+    }
     int64_t start = now_ns();
     bool finished = hw_run(&request);
     if (execution->timings_ns)
@@ -70,10 +89,7 @@ static nnhal_status launch(const nnhal_partition *partition, uint32_t index, hw_
 nnhal_status execute(const nnhal_partition *partition, const nnhal_execution *execution,
                      nnhal_error *error) {
     const program *p = partition->program;
-    if (!partition->context->heap)
-        return nnhal_fail(error, NNHAL_UNAVAILABLE, -1,
-                          "the card is unplugged: this machine can compile and save, but not run");
-    if (check_buffers(p, execution, error))
+    if (check_run(partition, execution, 1, error))
         return error->code;
     /* Each run has scratch memory of its own, so runs may overlap. */
     hw_block *scratch = hw_allocate(partition->context->heap, p->scratch_size);
@@ -81,12 +97,46 @@ nnhal_status execute(const nnhal_partition *partition, const nnhal_execution *ex
         return out_of_memory(partition->context, error);
     const transfer *t = transfers_of(p);
     for (uint32_t i = 0; i < p->input_count; i++, t++)
-        hw_upload(scratch, t->offset, execution->inputs[i]->data, t->size);
+        if (!block_of(execution->inputs[i]))
+            hw_upload(scratch, t->offset, execution->inputs[i]->data, t->size);
     nnhal_status status = NNHAL_OK;
     for (uint32_t i = 0; i < p->instruction_count && !status; i++)
         status = launch(partition, i, scratch, execution, error);
     for (uint32_t i = 0; i < p->output_count && !status; i++, t++)
-        hw_download(scratch, t->offset, execution->outputs[i]->data, t->size);
+        if (!block_of(execution->outputs[i]))
+            hw_download(scratch, t->offset, execution->outputs[i]->data, t->size);
     hw_free(scratch);
     return status;
+}
+
+/* The host's structs are gone when `enqueue` returns, so a queued run has copies. */
+typedef struct queued_run {
+    const nnhal_partition *partition;
+    nnhal_execution execution;
+    nnhal_buffer buffers[]; /* and then a pointer to each */
+} queued_run;
+
+static nnhal_status perform_run(void *work, nnhal_error *error) {
+    const queued_run *queued = work;
+    return execute(queued->partition, &queued->execution, error);
+}
+
+nnhal_status enqueue(const nnhal_partition *partition, const nnhal_execution *execution,
+                     const nnhal_waits *waits, nnhal_fence **fence, nnhal_error *error) {
+    if (check_run(partition, execution, HW_BURST, error))
+        return error->code;
+    const uint64_t count = (uint64_t)execution->input_count + execution->output_count;
+    queued_run *queued = malloc(sizeof *queued + count * (sizeof(nnhal_buffer) + sizeof(void *)));
+    if (queued) {
+        const nnhal_buffer **list = (const nnhal_buffer **)(queued->buffers + count);
+        for (uint64_t i = 0; i < count; i++) {
+            queued->buffers[i] = *buffer_at(execution, i);
+            list[i] = &queued->buffers[i];
+        }
+        queued->partition = partition;
+        queued->execution = *execution;
+        queued->execution.inputs = list;
+        queued->execution.outputs = list + execution->input_count;
+    }
+    return submit(perform_run, queued, waits, fence, error);
 }

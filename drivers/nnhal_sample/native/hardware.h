@@ -1,7 +1,7 @@
 /* The accelerator, as its vendor's library would present it. simulator/ stands in for the chip.
  *
- * It has memory of its own, which the host reaches only by copying, and seven instructions on
- * tensors of rank 4 that hold float16 or quantized int8.
+ * It has memory of its own, a copy engine, and seven instructions on tensors of rank 4 that hold
+ * float16 or quantized int8.
  */
 #ifndef SAMPLE_HARDWARE_H
 #define SAMPLE_HARDWARE_H
@@ -28,8 +28,24 @@ void hw_free(hw_block *block);
 void hw_upload(hw_block *block, uint64_t offset, const void *data, uint64_t size);
 void hw_download(const hw_block *block, uint64_t offset, void *data, uint64_t size);
 
+/* Pages: blocks of no heap, which can be mapped and shared. The card has 4 GiB of them, or what
+ * NNHAL_SAMPLE_MEMORY_MB in the environment says. A failure gives NULL or -1, and sets errno. */
+
+hw_block *hw_allocate_pages(uint64_t size);
+hw_block *hw_import_pages(int file, uint64_t offset, uint64_t size);
+/* A descriptor that the block owns, and where in its file the block starts. */
+int hw_export_pages(hw_block *block, uint64_t *offset);
+void hw_free_pages(hw_block *block);
+uint64_t hw_size(const hw_block *block);
+void *hw_address(const hw_block *block);
+
+/* The copy engine. Both addresses are multiples of HW_BURST, and it reads whole bursts. */
+enum { HW_BURST = 16 };
+void hw_copy(void *target, const void *source, uint64_t size);
+
 /* Instructions. They hold no pointer, so they can be stored as they are. */
 
+/* From HW_ADD on, they read an element before they write that place, and so can work in place. */
 enum { HW_CONVOLVE, HW_MAX_POOL, HW_AVERAGE_POOL, HW_ADD, HW_SUB, HW_MUL, HW_CLAMP };
 /* int32 is for the biases of int8 convolutions. */
 enum { HW_FLOAT16, HW_INT8, HW_INT32 };

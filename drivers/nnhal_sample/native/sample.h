@@ -7,6 +7,8 @@
  *   context.c     options, and weights in the device's memory
  *   partition.c   preparing, exporting and importing
  *   execute.c     a run, with its deadline and signal
+ *   queue.c       work in the background, and its fences
+ *   memory.c      buffers that stay on the device: copying, mapping and sharing them
  */
 #ifndef SAMPLE_SAMPLE_H
 #define SAMPLE_SAMPLE_H
@@ -51,12 +53,35 @@ struct nnhal_context {
     struct weight *weights;
 };
 
+/* Where an instruction's operand is: in a constant's block, in the run's buffer number `buffer`,
+ * inputs first, or, with NULL and -1, in the scratch block. */
+typedef struct binding {
+    const hw_block *weight;
+    int64_t buffer;
+} binding;
+
 struct nnhal_partition {
     const nnhal_context *context;
     program *program;
-    /* For each input of each instruction, its constant's block, or NULL for the scratch block. */
-    const hw_block *weights[][HW_MAX_INPUTS];
+    struct {
+        binding inputs[HW_MAX_INPUTS], output;
+    } bindings[]; /* for each instruction */
 };
+
+/* A nnhal_memory is a block of pages. */
+static inline hw_block *block_of(const nnhal_buffer *buffer) {
+    return buffer->memory == NNHAL_MEMORY_DEVICE ? buffer->data : NULL;
+}
+
+/* That a buffer has `size` bytes, and for host memory an address that is a multiple of this. */
+nnhal_status check_buffer(const nnhal_buffer *buffer, uint64_t size, uintptr_t alignment,
+                          nnhal_error *error);
+
+int64_t now_ns(void);
+/* Calls `perform(work, error)` in the background once `waits` have fired. It takes over `work`,
+ * which is from malloc, or NULL if that failed. */
+nnhal_status submit(nnhal_status (*perform)(void *work, nnhal_error *error), void *work,
+                    const nnhal_waits *waits, nnhal_fence **fence, nnhal_error *error);
 
 nnhal_status read_options(const nnhal_settings *settings, options *result, nnhal_error *error);
 /* The block of a constant, which is uploaded once for each context. NULL if the heap is full. */
@@ -76,5 +101,19 @@ nnhal_status import_partition(nnhal_context *context, const nnhal_graph *graph, 
                               uint64_t size, nnhal_partition **partition, nnhal_error *error);
 nnhal_status execute(const nnhal_partition *partition, const nnhal_execution *execution,
                      nnhal_error *error);
+void describe_partition(const nnhal_partition *partition, nnhal_partition_traits *traits);
+nnhal_status wait_fence(nnhal_fence *fence, int64_t deadline_ns, nnhal_error *error);
+void release_fence(nnhal_fence *fence);
+nnhal_status enqueue(const nnhal_partition *partition, const nnhal_execution *execution,
+                     const nnhal_waits *waits, nnhal_fence **fence, nnhal_error *error);
+nnhal_status allocate(uint32_t device, uint64_t size, nnhal_memory **memory, nnhal_error *error);
+void release_memory(nnhal_memory *memory);
+nnhal_status copy(uint32_t device, const nnhal_buffer *source, const nnhal_buffer *target,
+                  const nnhal_waits *waits, nnhal_fence **fence, nnhal_error *error);
+nnhal_status map_memory(nnhal_memory *memory, void **data, nnhal_error *error);
+nnhal_status unmap_memory(nnhal_memory *memory, nnhal_error *error);
+nnhal_status import_memory(uint32_t device, const nnhal_handle *handle, nnhal_memory **memory,
+                           nnhal_error *error);
+nnhal_status export_memory(nnhal_memory *memory, nnhal_handle *handle, nnhal_error *error);
 
 #endif

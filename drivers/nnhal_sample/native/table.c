@@ -21,6 +21,9 @@ static nnhal_status get_traits(uint32_t device, const nnhal_settings *settings,
     traits->ignored_settings = NNHAL_SETTING_THREADS | NNHAL_SETTING_PREFERENCE;
     snprintf(traits->fingerprint, sizeof traits->fingerprint, "revision %d", HW_REVISION);
     traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE;
+    /* An older host has no room for these, and calls neither `copy` nor `enqueue`. */
+    if (NNHAL_HAS(nnhal_traits, traits, padding))
+        traits->alignment = traits->padding = HW_BURST;
     options unused;
     return read_options(settings, &unused, error);
 }
@@ -58,6 +61,17 @@ static const nnhal_driver table = {
     .execute = execute,
     .export_partition = export_partition,
     .import_partition = import_partition,
+    .describe_partition = describe_partition,
+    .wait_fence = wait_fence,
+    .release_fence = release_fence,
+    .enqueue = enqueue,
+    .allocate = allocate,
+    .release_memory = release_memory,
+    .copy = copy,
+    .map_memory = map_memory,
+    .unmap_memory = unmap_memory,
+    .import_memory = import_memory,
+    .export_memory = export_memory,
 };
 
 const nnhal_driver *nnhal_get_driver(void) { return &table; }

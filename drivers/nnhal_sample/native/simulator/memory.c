@@ -34,8 +34,7 @@ hw_block *hw_allocate(hw_heap *heap, uint64_t size) {
         heap->free += size;
         return NULL;
     }
-    block->heap = heap;
-    block->size = size;
+    *block = (hw_block){.bytes = (unsigned char *)(block + 1), .size = size, .heap = heap};
     return block;
 }
 
@@ -52,4 +51,11 @@ void hw_upload(hw_block *block, uint64_t offset, const void *data, uint64_t size
 
 void hw_download(const hw_block *block, uint64_t offset, void *data, uint64_t size) {
     memcpy(data, block->bytes + offset, size);
+}
+
+void hw_copy(void *target, const void *source, uint64_t size) {
+    if (!size)
+        return;
+    memcpy(target, source, size);
+    (void)((const volatile char *)source)[(size - 1) | (HW_BURST - 1)];
 }

@@ -5,9 +5,12 @@
 #include "../hardware.h"
 
 struct hw_block {
-    hw_heap *heap;
+    unsigned char *bytes;
     uint64_t size;
-    _Alignas(8) unsigned char bytes[];
+    hw_heap *heap; /* NULL for pages, which have the rest */
+    uint64_t offset;
+    int file; /* -1 until they are shared */
+    bool imported;
 };
 
 /* The chip computes in float32. These convert `count` elements, from element `first` on. */

@@ -450,7 +450,8 @@ typedef struct nnhal_driver {
      * device cannot share. The driver takes a reference of its own, as dup does. */
     nnhal_status (*import_memory)(uint32_t device, const nnhal_handle *handle,
                                   nnhal_memory **memory, nnhal_error *error);
-    /* Optional. Fills in a handle of the kind that is set, which lasts as long as the memory. */
+    /* Optional. Fills in a handle of the kind that is set, which lasts as long as the memory. No
+     * work uses the memory during the call. */
     nnhal_status (*export_memory)(nnhal_memory *memory, nnhal_handle *handle, nnhal_error *error);
 } nnhal_driver;
 
