@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, dataclass_transform
 
 from nnhal.graph.nodes import Operator
 
-FEATURE_LEVEL = 1
+FEATURE_LEVEL = 2
 OPERATORS: dict[str, type[Operator]] = {}
 
 _Definition = TypeVar("_Definition", bound="type[Operator]")

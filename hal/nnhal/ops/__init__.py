@@ -13,6 +13,7 @@ from nnhal.ops.checks import require, same_dim
 from nnhal.ops.elementwise import Elementwise
 from nnhal.ops.index import *  # noqa: F403
 from nnhal.ops.index import __all__ as _definitions
+from nnhal.ops.weights import pack_codes, unpack_codes
 
 __all__ = [
     "FEATURE_LEVEL",
@@ -32,8 +33,10 @@ __all__ = [
     "Tolerance",
     "custom",
     "find",
+    "pack_codes",
     "require",
     "same_dim",
     "sample_of",
+    "unpack_codes",
 ]
 __all__ += _definitions

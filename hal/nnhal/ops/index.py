@@ -33,6 +33,7 @@ from nnhal.ops.arithmetic import (
 )
 from nnhal.ops.control import If, While
 from nnhal.ops.conversion import Cast, Dequantize, Quantize
+from nnhal.ops.decoding import CacheAttention, CacheWrite, RotaryEmbedding
 from nnhal.ops.dynamic import Check, Iota, NonZero, ReadSizes, Sizes
 from nnhal.ops.dynamic_range import DynamicConv, DynamicLinear
 from nnhal.ops.functions import (
@@ -88,6 +89,7 @@ from nnhal.ops.reduction import (
 )
 from nnhal.ops.resizing import Resize
 from nnhal.ops.selection import NonMaxSuppression, Unique
+from nnhal.ops.weights import BlockGather, BlockLinear, MixedLinear
 from nnhal.ops.windows import AveragePool, Conv, ConvTranspose, MaxPool
 
 __all__ = [
@@ -109,7 +111,11 @@ __all__ = [
     "BitwiseNot",
     "BitwiseOr",
     "BitwiseXor",
+    "BlockGather",
+    "BlockLinear",
     "Broadcast",
+    "CacheAttention",
+    "CacheWrite",
     "Cast",
     "Ceil",
     "Check",
@@ -154,6 +160,7 @@ __all__ = [
     "MaxPool",
     "Maximum",
     "Minimum",
+    "MixedLinear",
     "Mod",
     "Mul",
     "Neg",
@@ -174,6 +181,7 @@ __all__ = [
     "Reshape",
     "Resize",
     "RmsNorm",
+    "RotaryEmbedding",
     "Round",
     "Rsqrt",
     "ScatterElements",

@@ -141,8 +141,17 @@ class Linear(Composite):
         return work.count(node.inputs[1].shape[1:], sizes)
 
 
-def _per_head(x: Array, query: Array) -> Array:
+def per_head(x: Array, query: Array) -> Array:
     return x.repeat(query.shape[1] // max(x.shape[1], 1), 1)
+
+
+def spell_per_head(b: GraphBuilder, x: Value, query: Value) -> Value:
+    (batch, groups, *rest), heads = x.shape, query.shape[1]
+    if groups == heads:
+        return x
+    shape = (batch, groups, dims.floor_divide(heads, groups), *rest)
+    repeated = b.broadcast(b.unsqueeze(x, 2), shape=shape)
+    return b.reshape(repeated, shape=(batch, heads, *rest))
 
 
 @operator(number=112, since=1)
@@ -181,7 +190,7 @@ class Attention(Composite):
         return query.with_shape((batch, heads, length, value.shape[3]))
 
     def _weights(self, query: Array, key: Array, mask: Array | None) -> Array:
-        scores = self.scale * (query @ _per_head(key, query).swapaxes(2, 3))
+        scores = self.scale * (query @ per_head(key, query).swapaxes(2, 3))
         if mask is not None:
             scores += np.where(mask, 0, -np.inf) if mask.dtype == BOOL else mask
         if self.causal:
@@ -192,23 +201,15 @@ class Attention(Composite):
         return weights
 
     def reference(self, query: Array, key: Array, value: Array, mask: Array | None = None) -> Array:
-        return np.asarray(self._weights(query, key, mask) @ _per_head(value, query))
+        return np.asarray(self._weights(query, key, mask) @ per_head(value, query))
 
     def decompose(
         self, b: GraphBuilder, query: Value, key: Value, value: Value, mask: Value | None = None
     ) -> Value:
-        def per_head(x: Value) -> Value:
-            (batch, groups, *rest), heads = x.shape, query.shape[1]
-            if groups == heads:
-                return x
-            shape = (batch, groups, dims.floor_divide(heads, groups), *rest)
-            repeated = b.broadcast(b.unsqueeze(x, 2), shape=shape)
-            return b.reshape(repeated, shape=(batch, heads, *rest))
-
         def additive(allowed: Value) -> Value:
             return b.select(allowed, b.constant(0, query.dtype), -math.inf)
 
-        keys = b.transpose(per_head(key), perm=(0, 1, 3, 2))
+        keys = b.transpose(spell_per_head(b, key, query), perm=(0, 1, 3, 2))
         scores = b.mat_mul(b.mul(query, self.scale), keys)
         if mask is not None:
             scores = b.add(scores, additive(mask) if mask.dtype == BOOL else mask)
@@ -219,18 +220,18 @@ class Attention(Composite):
         if self.zero_masked_rows:
             masked = b.equal(b.reduce_max(scores, axes=[3], keep_dims=True), -math.inf)
             weights = b.select(masked, 0, weights)
-        return b.mat_mul(weights, per_head(value))
+        return b.mat_mul(weights, spell_per_head(b, value, query))
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
         query, key, value, *rest = inputs
         mask = rest[0] if rest else None
         weights = self._weights(query, key, mask)
-        sizes = abs(self.scale) * (np.abs(query) @ _per_head(np.abs(key), query).swapaxes(2, 3))
+        sizes = abs(self.scale) * (np.abs(query) @ per_head(np.abs(key), query).swapaxes(2, 3))
         if mask is not None and mask.dtype != BOOL:
             sizes += np.minimum(np.abs(mask), 1e6)
         # An error in a score moves its weight by as much, relatively, and the sum of the weights.
         moved = weights * (1 + sizes)
-        terms = moved @ _per_head(np.abs(value), query) + moved.sum(3, keepdims=True) * np.abs(y)
+        terms = moved @ per_head(np.abs(value), query) + moved.sum(3, keepdims=True) * np.abs(y)
         # As in Softmax, a weight may underflow early.
         slack = 2.0**-100 * largest(value)
         return Tolerance(terms=terms, length=sum(key.shape[2:]), slack=slack, functions=terms)
@@ -256,7 +257,7 @@ class Attention(Composite):
         op = draw.operator(cls, scale=scale)
         # Masked scores may be skipped, and with them a NaN.
         masked = keys and np.isfinite(query.data).all() and draw.chance(0.6)
-        mask = _draw_mask(draw, (batch, heads, length, keys)) if masked else None
+        mask = draw_mask(draw, (batch, heads, length, keys)) if masked else None
         return Sample(op, query, key, value, mask)
 
     def _depth(self, node: Node, sizes: Sizes) -> int:
@@ -267,7 +268,7 @@ class Attention(Composite):
         return work.count((*query.shape[:-1], key.shape[2]), sizes)
 
 
-def _draw_mask(draw: Draw, scores: tuple[int, ...]) -> Operand:
+def draw_mask(draw: Draw, scores: tuple[int, ...]) -> Operand:
     shape = [size if draw.chance(0.5) else 1 for size in scores[:3]]
     mask = draw.flags((*shape, 1 if draw.rarely(0.05) else scores[3]), draw.pick(0.7, 0.95, 0.2))
     # Padding on the left masks whole blocks of keys, and here and there a whole row.

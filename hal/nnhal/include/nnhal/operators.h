@@ -4,7 +4,7 @@
 
 #include <stdint.h>
 
-enum { NNHAL_FEATURE_LEVEL = 1 };
+enum { NNHAL_FEATURE_LEVEL = 2 };
 
 typedef int32_t nnhal_operator;
 enum {
@@ -107,7 +107,13 @@ enum {
     NNHAL_OP_DYNAMIC_CONV = 129,
     NNHAL_OP_RESIZE = 130,
     NNHAL_OP_LSTM = 135,
-    NNHAL_OP_GRU = 136
+    NNHAL_OP_GRU = 136,
+    NNHAL_OP_MIXED_LINEAR = 140,
+    NNHAL_OP_BLOCK_LINEAR = 141,
+    NNHAL_OP_BLOCK_GATHER = 142,
+    NNHAL_OP_CACHE_WRITE = 143,
+    NNHAL_OP_CACHE_ATTENTION = 144,
+    NNHAL_OP_ROTARY_EMBEDDING = 145
 };
 
 #endif

@@ -649,6 +649,97 @@ class OperatorMethods(Emitter):
             reset_after=reset_after,
         )
 
+    def mixed_linear(self, x: Operand, weights: Operand, bias: Operand | None = None) -> Value:
+        """See `nnhal.ops.MixedLinear`."""
+        return self._call("MixedLinear", x, weights, bias)[0]
+
+    def block_linear(
+        self,
+        x: Operand,
+        codes: Operand,
+        scales: Operand,
+        zero_points: Operand,
+        bias: Operand | None = None,
+        *,
+        bits: int,
+        block_size: int = 32,
+        round_input: bool = False,
+    ) -> Value:
+        """See `nnhal.ops.BlockLinear`."""
+        return self._call(
+            "BlockLinear",
+            x,
+            codes,
+            scales,
+            zero_points,
+            bias,
+            bits=bits,
+            block_size=block_size,
+            round_input=round_input,
+        )[0]
+
+    def block_gather(
+        self,
+        codes: Operand,
+        scales: Operand,
+        zero_points: Operand,
+        indices: Operand,
+        *,
+        wrap_negative: bool = True,
+        bits: int,
+        block_size: int = 32,
+    ) -> Value:
+        """See `nnhal.ops.BlockGather`."""
+        return self._call(
+            "BlockGather",
+            codes,
+            scales,
+            zero_points,
+            indices,
+            wrap_negative=wrap_negative,
+            bits=bits,
+            block_size=block_size,
+        )[0]
+
+    def cache_write(self, cache: Operand, rows: Operand, length: Operand, *, axis: int) -> Value:
+        """See `nnhal.ops.CacheWrite`."""
+        return self._call("CacheWrite", cache, rows, length, axis=axis)[0]
+
+    def cache_attention(
+        self,
+        query: Operand,
+        key: Operand,
+        value: Operand,
+        length: Operand,
+        start: Operand,
+        mask: Operand | None = None,
+        *,
+        scale: float,
+        causal: bool = True,
+        window: int = 0,
+        soft_cap: float = 0.0,
+    ) -> Value:
+        """See `nnhal.ops.CacheAttention`."""
+        return self._call(
+            "CacheAttention",
+            query,
+            key,
+            value,
+            length,
+            start,
+            mask,
+            scale=scale,
+            causal=causal,
+            window=window,
+            soft_cap=soft_cap,
+        )[0]
+
+    def rotary_embedding(
+        self, x: Operand, cos: Operand, sin: Operand, *, interleaved: bool = False
+    ) -> Value:
+        """See `nnhal.ops.RotaryEmbedding`."""
+        return self._call("RotaryEmbedding", x, cos, sin, interleaved=interleaved)[0]
+
     def sizes(self, *, values: Sequence[Dim]) -> Value:
         """See `nnhal.ops.Sizes`."""
         return self._call("Sizes", values=values)[0]
