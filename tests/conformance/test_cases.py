@@ -63,9 +63,10 @@ def test_another_seed_gives_other_cases():
     "op", [op for op in driver_operators() if op.schema()], ids=lambda o: o.name
 )
 def test_every_attribute_varies_and_takes_each_of_its_choices(op):
-    seen = defaultdict(set)
+    seen, types = defaultdict(set), op.case_types()
+    type = "float32" if "float32" in types else types[0]
     for spec in SMALL:
-        if spec.subject == op.name and spec.type == "float32" and spec.index < 100:
+        if spec.subject == op.name and spec.type == type and spec.index < 100:
             for name, value in spec.draw(0)[0].graph.nodes[0].op.attributes.items():
                 seen[name].add(value)
     for attribute in op.schema():

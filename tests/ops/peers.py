@@ -13,8 +13,17 @@ from nnhal_conformance.verification.expectation import expect
 NAMES = [op.name for op in driver_operators()]
 # The frameworks have no operators quite like these. The adapters' tests hold the dynamic ones to
 # LiteRT and ONNX Runtime.
-SHARED = sorted(set(NAMES) - {"Quantize", "Dequantize", "DynamicConv", "DynamicLinear"})
+LANGUAGE = [
+    "BlockGather",
+    "BlockLinear",
+    "CacheAttention",
+    "CacheWrite",
+    "MixedLinear",
+    "RotaryEmbedding",
+]
+SHARED = sorted(set(NAMES) - {"Quantize", "Dequantize", "DynamicConv", "DynamicLinear", *LANGUAGE})
 _SPECS = [s for s in select(types=["float32", "float64", "int32", "bool"]) if not s.mode]
+_SPECS += [s for s in select(subjects=["BlockGather"]) if not s.mode]
 
 
 class Inexpressible(Exception):

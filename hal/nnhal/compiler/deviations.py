@@ -11,7 +11,7 @@ from nnhal.graph.nodes import Node
 
 # Beside the elementwise operators whose accuracy says so.
 _WITH_FUNCTIONS = (
-    *(ops.Softmax, ops.LogSoftmax, ops.Attention, ops.Lstm, ops.Gru),
+    *(ops.Softmax, ops.LogSoftmax, ops.Attention, ops.CacheAttention, ops.Lstm, ops.Gru),
     *(ops.LayerNorm, ops.RmsNorm, ops.GroupNorm, ops.BatchNorm),
 )
 # Sums and products keep a NaN on any hardware. These compare, and so do functions that clamp.
@@ -21,6 +21,8 @@ _COMPARING = (
     *(ops.LeakyRelu, ops.Prelu, ops.Equal, ops.NotEqual, ops.Less, ops.LessEqual),
 )
 _INDEXING = (ops.Gather, ops.GatherElements, ops.GatherNd, ops.ScatterElements, ops.ScatterNd)
+# Their only integers of 64 bits are positions.
+_POSITIONED = (ops.BlockGather, ops.CacheWrite, ops.CacheAttention)
 
 
 def spoiled(selection: Selection, device: OpenDevice, node: Node) -> str | None:
@@ -43,7 +45,8 @@ def harmful(node: Node, exact: bool) -> Deviation:
     op, found = node.op, Deviation.NONE
     # An index that does not fit 32 bits is an error on any device.
     data = [x for i, x in enumerate(node.inputs) if i != 1 or not isinstance(op, _INDEXING)]
-    if any(x.dtype in (np.int64, np.uint64) and x.data is None for x in data):
+    wide = any(x.dtype in (np.int64, np.uint64) and x.data is None for x in data)
+    if wide and not isinstance(op, _POSITIONED):
         found |= Deviation.INT64_AS_INT32
     dtypes = {value.dtype.name for value in node.inputs + node.outputs}
     if "float64" in dtypes or (exact and "float32" in dtypes):
