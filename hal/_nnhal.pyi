@@ -104,6 +104,9 @@ def export_partition(preparation: object, /) -> bytes | _Array | None: ...
 def current_execution() -> tuple[int, int, _Array] | None:
     """The priority, the deadline and the bytes of the signal of the call that this thread runs."""
 
+def python_table(*offered: bool) -> int:
+    """The address of a Python driver's table, given which of `DEVICE_FUNCTIONS` it has."""
+
 def mirror_signal(mirror: _Array | None, /) -> None: ...
 def is_idle(device: str = ..., /) -> bool:
     """Whether no call has or awaits a turn at the device, or else no background thread works."""

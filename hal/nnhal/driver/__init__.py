@@ -2,9 +2,25 @@
 
 from nnhal.driver.access import Context, OpenDevice, Partition
 from nnhal.driver.certificate import Certificate
-from nnhal.driver.contract import Deviation, DeviceInfo, Driver, Execution, Settings, Signal, Traits
+from nnhal.driver.contract import (
+    Buffer,
+    Deviation,
+    DeviceBuffer,
+    DeviceInfo,
+    Driver,
+    Execution,
+    Handle,
+    HandleKind,
+    PartitionTraits,
+    Settings,
+    Signal,
+    Traits,
+    current_execution,
+)
+from nnhal.driver.device_memory import Fence, Memory
 from nnhal.driver.flat import FlatGraph
 from nnhal.driver.graphs import graph_of
+from nnhal.driver.host_buffers import HostBuffers
 from nnhal.driver.identity import code_digest
 from nnhal.driver.isolation.channel import Channel
 from nnhal.driver.isolation.process import WorkerLost, WorkerProcess
@@ -35,22 +51,30 @@ from nnhal.ops.cases.calibration import type_name
 __all__ = [
     "ELEMENT_TYPES",
     "Array",
+    "Buffer",
     "Certificate",
     "Channel",
     "Context",
     "DType",
     "Deviation",
+    "DeviceBuffer",
     "DeviceInfo",
     "Driver",
     "Execution",
+    "Fence",
     "FlatGraph",
     "Graph",
     "Guards",
+    "Handle",
+    "HandleKind",
+    "HostBuffers",
     "Lowerings",
+    "Memory",
     "NativeDriver",
     "Node",
     "OpenDevice",
     "Partition",
+    "PartitionTraits",
     "Settings",
     "Signal",
     "TensorType",
@@ -60,6 +84,7 @@ __all__ = [
     "WorkerProcess",
     "code_digest",
     "counted_shares",
+    "current_execution",
     "decode_graph",
     "decompose",
     "differences",

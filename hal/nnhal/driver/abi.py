@@ -21,6 +21,14 @@ _REQUIRED = (
     "release_partition",
     "execute",
 )
+_FENCES, _MEMORY = ("wait_fence", "release_fence"), ("allocate", "release_memory", "copy")
+_MAPPING = ("map_memory", "unmap_memory")
+# What each optional function cannot do without.
+_COMPANIONS = {
+    **dict.fromkeys(("enqueue", *_FENCES), _FENCES),
+    **dict.fromkeys((*_MEMORY, "import_memory", "export_memory"), _MEMORY + _FENCES),
+    **dict.fromkeys(_MAPPING, _MAPPING + _MEMORY + _FENCES),
+}
 
 
 def get_include() -> str:
@@ -74,6 +82,10 @@ def load_table(library: Path) -> tuple[Any, Any]:
         raise DriverError(
             f"the table of {library} has NULL for {', '.join(missing)}, which every driver must set"
         )
+    present = [name for name in _COMPANIONS if holds(table, name) and getattr(table, name)]
+    for name in present:
+        if missing := [other for other in _COMPANIONS[name] if other not in present]:
+            raise DriverError(f"the table of {library} has {name}, but not {', '.join(missing)}")
     return handle, table
 
 

@@ -4,31 +4,50 @@ A driver's handles are released when the last reference to their wrapper goes, s
 run, and never in the child of a fork.
 """
 
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from nnhal.driver import registry
-from nnhal.driver.contract import Driver, Execution, Settings, Traits
+from nnhal.driver.contract import (
+    Buffer,
+    DeviceBuffer,
+    Driver,
+    Execution,
+    Handle,
+    PartitionTraits,
+    Settings,
+    Traits,
+    direct_execution,
+)
+from nnhal.driver.device_memory import Entries, Fence, Memory
+from nnhal.driver.host_buffers import HostBuffers
 from nnhal.driver.output_guard import run_guarded
 from nnhal.errors import DeviceMemoryError, DriverError, Error, InvalidArgumentError
 from nnhal.forks import when_collected
+from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array, DType, TensorType
 
 _Result = TypeVar("_Result")
 _PLAIN = Execution()
 _IMPORT_ALIGNMENT = 64
+_MOST_ALIGNMENT = _MOST_PADDING = 4096
+# Of a memory, a run or a copy uses as many of the first bytes as it needs.
+Operand: TypeAlias = Array | Memory
 
 
 class OpenDevice:
     """The device `name` under given settings. `info` describes it."""
+
+    _host_buffers: HostBuffers | None = None
 
     def __init__(self, name: str, settings: Settings | None = None) -> None:
         self.driver, self.index, self.info = self._find(name)
@@ -58,7 +77,111 @@ class OpenDevice:
             ) from error
 
     def traits(self) -> Traits:
-        return self.guarded(self.driver.traits, self.index, self.settings)
+        traits = self.guarded(self.driver.traits, self.index, self.settings)
+        alignment, padding = traits.alignment, traits.padding
+        within = 0 <= alignment <= _MOST_ALIGNMENT and 0 <= padding <= _MOST_PADDING
+        if not within or alignment & (alignment - 1):
+            raise DriverError(
+                f"device '{self.info.name}' asks for an alignment of {alignment} and a padding of "
+                f"{padding}; each is at most {_MOST_PADDING}, and the first is a power of two"
+            )
+        self._host_buffers = HostBuffers(alignment, padding)
+        return traits
+
+    @property
+    def host_buffers(self) -> HostBuffers:
+        """Makes arrays with the alignment and the padding that `copy` and `enqueue` need."""
+        if self._host_buffers is None:
+            self.traits()
+        assert self._host_buffers is not None
+        return self._host_buffers
+
+    @cached_property
+    def _driver_for_memory(self) -> Driver:
+        return self.guarded(self.driver.configured, self.index, self.settings)
+
+    @property
+    def entries(self) -> Entries:
+        return Entries(self.info.name, self._driver_for_memory, self.index, self.guarded)
+
+    def offers(self, function: str) -> bool:
+        """Whether the device has an optional function, such as `allocate` or `enqueue`."""
+        return self._driver_for_memory.offers(function)
+
+    def allocate(self, size: int) -> Memory:
+        if not 0 < size < 2**64:
+            raise InvalidArgumentError(f"a memory cannot have {size} bytes")
+        return Memory(entries := self.entries, entries("allocate", self.index, size), size)
+
+    def import_memory(self, handle: Handle) -> Memory:
+        if not (0 < handle.size < 2**64 and 0 <= handle.offset < 2**64):
+            raise InvalidArgumentError(f"{handle} has no bytes")
+        entries = self.entries
+        return Memory(entries, entries("import_memory", self.index, handle), handle.size)
+
+    def copy(
+        self, source: Operand, target: Operand, waits: Sequence[Fence] = (), size: int | None = None
+    ) -> Fence:
+        """Starts a copy of `size` bytes, by default those of the array, or else of the source."""
+        arrays = [x for x in (source, target) if isinstance(x, np.ndarray)]
+        if len(arrays) == 2 or source is target:
+            raise InvalidArgumentError("a copy is between a memory and an array or another memory")
+        if size is None:
+            size = arrays[0].nbytes if arrays else source.size
+        if not all(x.flags.c_contiguous and x.nbytes == size for x in arrays):
+            raise InvalidArgumentError(f"the array of a copy must be contiguous, of {size} bytes")
+        _require_writable([target])
+        ends = [
+            x if isinstance(x, Memory) else x.reshape(-1).view(np.uint8) for x in (source, target)
+        ]
+        buffers = self._buffers(ends, [size, size])
+        return self._start("copy", (self.index, *buffers), buffers, waits, ends)
+
+    def to_device(self, array: Array) -> Memory:
+        """New memory with the bytes of any array."""
+        memory = self.allocate(array.nbytes or 1)
+        if array.size:
+            self.copy(self.host_buffers.complying(array), memory).wait()
+        return memory
+
+    def to_host(self, memory: Memory, shape: tuple[int, ...], dtype: DType) -> Array:
+        """A new array with the first bytes of the memory."""
+        array = self.host_buffers.empty(shape, np.dtype(dtype))
+        if array.size:
+            self.copy(memory, array).wait()
+        return array
+
+    def _own(self, thing: Memory | Fence) -> Any:
+        if not thing.entries.same_device(self.entries):
+            kind, other = type(thing).__name__.lower(), thing.entries.name
+            raise InvalidArgumentError(f"a {kind} of '{other}' was given to '{self.info.name}'")
+        return thing.handle
+
+    def _buffers(self, operands: Sequence[Operand], sizes: Sequence[int]) -> list[Buffer]:
+        for x, size in zip(operands, sizes, strict=True):
+            if isinstance(x, Memory) and not 0 <= size <= x.size:
+                raise InvalidArgumentError(f"a memory has {x.size} bytes, and {size} are needed")
+        return [
+            DeviceBuffer(self._own(x), size) if isinstance(x, Memory) else x
+            for x, size in zip(operands, sizes, strict=True)
+        ]
+
+    def _start(
+        self,
+        function: str,
+        arguments: tuple[Any, ...],
+        buffers: Sequence[Buffer],
+        waits: Sequence[Fence],
+        kept: object,
+    ) -> Fence:
+        # A copy in an array's place would be made before the work that it waits for.
+        if not all(map(self.host_buffers.admits, buffers)):
+            raise InvalidArgumentError(
+                f"device '{self.info.name}' needs arrays with {self.host_buffers}; "
+                "make them with its `host_buffers`"
+            )
+        entries = self.entries
+        return Fence(entries, entries(function, *arguments, list(map(self._own, waits))), kept)
 
     def support(self, graph: Graph) -> list[str | None]:
         """For each node, None if the device claims it, else its reason."""
@@ -85,9 +208,15 @@ class Context:
         self.proven: weakref.WeakSet[Graph] = weakref.WeakSet()
         _release_with(self, device.driver.release_context, handle, None)
 
-    def prepare(self, graph: Graph) -> "Partition":
-        with self.lock:
-            handle = self.device.guarded(self.device.driver.prepare, self.handle, graph)
+    def prepare(self, graph: Graph, deadline_ns: int = 0) -> "Partition":
+        """The driver may give up at the deadline, which is on `time.monotonic_ns`."""
+        given = Execution(deadline_ns=deadline_ns) if deadline_ns else direct_execution.get()
+        token = direct_execution.set(given)
+        try:
+            with self.lock:
+                handle = self.device.guarded(self.device.driver.prepare, self.handle, graph)
+        finally:
+            direct_execution.reset(token)
         return Partition(self, graph, handle)
 
     def export_tuning(self) -> bytes | None:
@@ -114,31 +243,75 @@ class Partition:
         self._unproven = None if sized.template in context.proven else sized.template
         _release_with(self, self._device.driver.release_partition, handle, context)
 
-    def execute(
-        self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution = _PLAIN
-    ) -> None:
-        """Fills `outputs`, after checking every array."""
+    def traits(self) -> PartitionTraits:
+        if not self._device.offers("describe_partition"):
+            return PartitionTraits()
+        traits: PartitionTraits = self._device.entries("describe_partition", self.handle)
+        inputs, outputs = (dict(enumerate(side)) for side in self._sizes)
+        fitting = all(outputs.get(y, -1) == inputs.get(x) for y, x in traits.in_place.items())
+        if not fitting or len(set(traits.in_place.values())) < len(traits.in_place):
+            raise DriverError(
+                f"device '{self._device.info.name}' names the inputs {dict(traits.in_place)} for "
+                "outputs in place; each must be an input of the output's size, and named once"
+            )
+        return traits
+
+    @cached_property
+    def _sizes(self) -> list[list[int]]:
+        sides = self.input_types, self.output_types
+        return [[math.prod(t.static_shape) * t.dtype.itemsize for t in side] for side in sides]
+
+    def _buffers(
+        self, inputs: Sequence[Operand], outputs: Sequence[Operand]
+    ) -> tuple[list[Buffer], list[Buffer]]:
         _check("inputs", inputs, self.input_types)
         _check("outputs", outputs, self.output_types)
-        if not all(output.flags.writeable for output in outputs):
-            raise InvalidArgumentError("the outputs must be writable")
-        self._device.guarded(self._device.driver.execute, self.handle, inputs, outputs, execution)
+        _require_writable(outputs)
+        convert, sizes = self._device._buffers, self._sizes
+        return convert(inputs, sizes[0]), convert(outputs, sizes[1])
+
+    def execute(
+        self, inputs: Sequence[Operand], outputs: Sequence[Operand], execution: Execution = _PLAIN
+    ) -> None:
+        """Fills `outputs`, after checking every buffer."""
+        buffers = self._buffers(inputs, outputs)
+        self._device.host_buffers.run(partial(self._execute, execution), *buffers)
+
+    def enqueue(
+        self,
+        inputs: Sequence[Operand],
+        outputs: Sequence[Operand],
+        execution: Execution = _PLAIN,
+        waits: Sequence[Fence] = (),
+    ) -> Fence:
+        """Starts what `execute` does, once `waits` have fired."""
+        given, wanted = self._buffers(inputs, outputs)
+        arguments = (self.handle, given, wanted, execution)
+        kept = (self, execution, *inputs, *outputs)
+        return self._device._start("enqueue", arguments, given + wanted, waits, kept)
 
     def run(self, inputs: Sequence[Array], execution: Execution = _PLAIN) -> list[Array]:
         """New outputs for `inputs`, which must be contiguous, aligned and of the right types."""
-        outputs = [np.empty(tensor.static_shape, tensor.dtype) for tensor in self.output_types]
+        empty = self._device.host_buffers.empty
+        outputs = [empty(tensor.static_shape, tensor.dtype) for tensor in self.output_types]
         self._fill(inputs, tuple(outputs), execution)
         return outputs
+
+    def _execute(
+        self, execution: Execution, inputs: Sequence[Buffer], outputs: Sequence[Buffer]
+    ) -> object:
+        device = self._device
+        return device.guarded(device.driver.execute, self.handle, inputs, outputs, execution)
 
     def _fill(
         self, inputs: Sequence[Array], outputs: Sequence[Array], execution: Execution
     ) -> None:
         device, graph = self._device, self._unproven
+        execute = partial(device.host_buffers.run, partial(self._execute, execution), inputs)
         if graph is None:
-            device.guarded(device.driver.execute, self.handle, inputs, outputs, execution)
+            execute(outputs)
             return
-        execute = partial(device.guarded, device.driver.execute, self.handle, inputs)
-        run_guarded(lambda buffers: execute(buffers, execution), outputs, device.info.name)
+        run_guarded(execute, outputs, device.info.name, device.host_buffers)
         self.context.proven.add(graph)
         self._unproven = None
 
@@ -149,20 +322,24 @@ class Partition:
 
 def importable(data: bytes | Array) -> Array:
     """The bytes, aligned as a driver's `import_partition` needs them."""
-    given = np.frombuffer(data, np.uint8)
-    if not given.ctypes.data % _IMPORT_ALIGNMENT:
-        return given
-    padded = np.empty(given.size + _IMPORT_ALIGNMENT, np.uint8)
-    aligned = padded[-padded.ctypes.data % _IMPORT_ALIGNMENT :][: given.size]
-    aligned[:] = given
-    return aligned
+    return HostBuffers(_IMPORT_ALIGNMENT).complying(np.frombuffer(data, np.uint8))
 
 
-def _check(role: str, arrays: Sequence[Array], types: Sequence[TensorType]) -> None:
-    given = [(a.dtype, a.shape, a.flags.c_contiguous and a.flags.aligned) for a in arrays]
-    if given != [(tensor.dtype, tensor.shape, True) for tensor in types]:
+def _check(role: str, operands: Sequence[Operand], types: Sequence[TensorType]) -> None:
+    def fits(x: Operand, tensor: TensorType) -> bool:
+        if isinstance(x, Memory):
+            return True
+        dense = x.flags.c_contiguous and x.flags.aligned
+        return dense and (x.dtype, x.shape) == (tensor.dtype, tensor.shape)
+
+    if len(operands) != len(types) or not all(map(fits, operands, types)):
         expected = ", ".join(map(str, types))
         raise InvalidArgumentError(f"the {role} must be contiguous, aligned arrays: {expected}")
+
+
+def _require_writable(outputs: Sequence[Operand]) -> None:
+    if not all(isinstance(output, Memory) or output.flags.writeable for output in outputs):
+        raise InvalidArgumentError("the outputs must be writable")
 
 
 def _release_with(

@@ -3,20 +3,32 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from enum import Flag, IntEnum
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from pydantic import BaseModel, ValidationError
 
 import _nnhal
-from nnhal.errors import DeadlineExceededError, InvalidArgumentError
+from nnhal.errors import DeadlineExceededError, InvalidArgumentError, UnsupportedError
 from nnhal.graph.nodes import Graph
 from nnhal.graph.operator import FEATURE_LEVEL
 from nnhal.graph.types import Array
 
 DeviceKind = Literal["cpu", "gpu", "accelerator", "tool"]
+HandleKind = Literal["file", "native"]
+_YEAR_SECONDS = 365 * 86400
+# The optional functions for memory, fences and in-place outputs, without the other of each pair.
+DEVICE_FUNCTIONS = (
+    "describe_partition",
+    "enqueue",
+    "allocate",
+    "map_memory",
+    "import_memory",
+    "export_memory",
+)
 
 
 class Deviation(Flag):
@@ -72,6 +84,9 @@ class Traits:
     host then keeps fewer shapes of a large graph prepared.
 
     A tool that gives zeros for results clears `computes`. `note` goes into the report.
+
+    Arrays come at an address that is a multiple of `alignment`, a power of two, and with `padding`
+    bytes past their end that may be read. Each is at most 4,096, and 0 asks for nothing.
     """
 
     fingerprint: str
@@ -81,6 +96,41 @@ class Traits:
     computes: bool = True
     note: str = ""
     memory_per_shape: bool = False
+    alignment: int = 0
+    padding: int = 0
+
+
+@dataclass(frozen=True)
+class PartitionTraits:
+    """`in_place` maps an output's index to that of an input of the same size, which may be the very
+    same buffer. A run then changes only those bytes of it that the operator does, even if it fails.
+
+    `memory_bytes` is what releasing the partition would free, on the host and the device.
+    """
+
+    in_place: Mapping[int, int] = field(default_factory=dict)
+    memory_bytes: int = 0
+
+
+class DeviceBuffer(NamedTuple):
+    """The first `size` bytes of what the driver's `allocate` or `import_memory` gave."""
+
+    memory: Any
+    size: int
+
+
+# Only a driver with `allocate` gets the second kind, and it takes both in any place.
+Buffer: TypeAlias = Array | DeviceBuffer
+
+
+@dataclass(frozen=True)
+class Handle:
+    """Memory as another library or process knows it: a file descriptor, or a `cl_mem` or such."""
+
+    kind: HandleKind
+    value: int
+    offset: int
+    size: int
 
 
 class Signal(IntEnum):
@@ -113,8 +163,14 @@ class Execution:
             raise DeadlineExceededError("the deadline has passed")
 
 
+# What direct access prepares for, where there is no call.
+direct_execution: ContextVar[Execution | None] = ContextVar("execution", default=None)
+
+
 def current_execution() -> Execution:
     """Of the call that this thread prepares or runs a partition for."""
+    if direct := direct_execution.get():
+        return direct
     current = _nnhal.current_execution()
     return Execution(current[0], current[1], current[2].view("int32")) if current else Execution()
 
@@ -186,11 +242,14 @@ class Driver(ABC):
     def execute(
         self,
         partition: Any,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
+        inputs: Sequence[Any],
+        outputs: Sequence[Any],
         execution: Execution,
     ) -> None:
-        """Fills `outputs`. All arrays are contiguous and aligned. Calls may overlap."""
+        """Fills `outputs`. Calls may overlap.
+
+        Each buffer is a contiguous, aligned array or, for a driver with memory, a `DeviceBuffer`.
+        """
 
     def export_partition(self, partition: Any) -> bytes | None:
         """What `import_partition` needs, or None if the driver does not export."""
@@ -206,6 +265,73 @@ class Driver(ABC):
         Equal choices give equal bytes.
         """
         return None
+
+    def describe_partition(self, partition: Any) -> PartitionTraits:
+        return PartitionTraits()
+
+    def enqueue(
+        self,
+        partition: Any,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        execution: Execution,
+        waits: Sequence[Any],
+    ) -> Any:
+        """Starts what `execute` does, and gives its fence at once.
+
+        The work touches no buffer before the fences `waits` have fired, and fails if one has.
+        """
+        raise UnsupportedError("the driver has no queue")
+
+    def wait_fence(self, fence: Any, deadline_ns: int) -> bool:
+        """Whether it has fired by then. Raises the error of its work, as often as it is asked.
+
+        This one is for a fence that is a `concurrent.futures.Future`.
+        """
+        seconds = max(deadline_ns - time.monotonic_ns(), 0) / 1e9
+        try:
+            error = fence.exception(seconds if seconds < _YEAR_SECONDS else None)
+        except TimeoutError:
+            return False
+        if error:
+            raise error
+        return True
+
+    def release_fence(self, fence: Any) -> None:
+        return None
+
+    def allocate(self, device: int, size: int) -> Any:
+        """Memory that belongs to no context. A driver that has this has `copy` too."""
+        raise UnsupportedError("the driver has no memory")
+
+    def release_memory(self, memory: Any) -> None:
+        return None
+
+    def copy(self, device: int, source: Buffer, target: Buffer, waits: Sequence[Any]) -> Any:
+        """Starts a copy as `enqueue` starts a run. At most one buffer is an array, of uint8."""
+        raise UnsupportedError("the driver has no memory")
+
+    def map_memory(self, memory: Any) -> Array:
+        """All of it as a writable array of uint8. No work uses it until `unmap_memory`."""
+        raise UnsupportedError("the driver cannot map its memory")
+
+    def unmap_memory(self, memory: Any) -> None:
+        return None
+
+    def import_memory(self, device: int, handle: Handle) -> Any:
+        """The handle's own bytes, with a reference of the driver's, or `UnsupportedError`."""
+        raise UnsupportedError("the driver cannot import memory")
+
+    def export_memory(self, memory: Any, kind: HandleKind) -> Handle:
+        """A handle that lasts as long as the memory, or `UnsupportedError` for this kind."""
+        raise UnsupportedError("the driver cannot export memory")
+
+    def configured(self, device: int, settings: Settings) -> "Driver":
+        """The driver that has the functions from `describe_partition` on, under these settings.
+
+        Memory has no settings, so a driver that passes its calls on gives one for each destination.
+        """
+        return self
 
     def _table_with(self, settings: Settings) -> tuple[int, int, object] | None:
         """For the runtime to call it with no Python: the addresses of its C table and of the

@@ -4,18 +4,27 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
 
 from nnhal import errors
 from nnhal.driver.abi import holds, listed_devices, load_table, new_struct
 from nnhal.driver.contract import (
+    DEVICE_FUNCTIONS,
+    Buffer,
     Deviation,
+    DeviceBuffer,
     DeviceInfo,
     DeviceKind,
     Driver,
     Execution,
+    Handle,
+    HandleKind,
+    PartitionTraits,
     Settings,
     Traits,
+    current_execution,
 )
 from nnhal.driver.flat import FlatGraph, FlatMemory
 from nnhal.graph.nodes import Graph
@@ -26,6 +35,8 @@ from nnhal.program.declarations import ffi
 _SIGNAL, _TIMINGS = ffi.typeof("int32_t[]"), ffi.typeof("uint64_t[]")
 _RUNNING = ("create_context", "release_context", "prepare", "release_partition", "execute")
 _STORING = ("export_partition", "import_partition")
+_BESIDE = ("wait_fence", "release_fence", "release_memory", "copy", "unmap_memory")
+_HOST, _DEVICE = (ffi.integer_const(f"NNHAL_MEMORY_{kind}") for kind in ("HOST", "DEVICE"))
 
 
 @dataclass
@@ -36,12 +47,25 @@ class _Context:
     borrowed: dict[int, Any] = field(default_factory=dict)
 
 
+class _Memory(NamedTuple):
+    handle: Any
+    size: int
+
+
+def _point(struct: Any, buffer: Buffer) -> Any:
+    if isinstance(buffer, DeviceBuffer):
+        struct.memory, struct.data, struct.size = _DEVICE, buffer.memory.handle, buffer.size
+    else:
+        struct.memory, struct.data, struct.size = _HOST, ffi.from_buffer(buffer), buffer.nbytes
+    return struct
+
+
 class _Frame(FlatMemory):
-    """The structs of one call of `execute`, kept for the next one."""
+    """The structs of one run, kept for the next one."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__()
-        self.buffers = [self.struct("nnhal_buffer", memory=1) for _ in range(inputs + outputs)]
+        self.buffers = [self.struct("nnhal_buffer") for _ in range(inputs + outputs)]
         self.error = self.struct("nnhal_error")
         self.execution = self.struct(
             "nnhal_execution",
@@ -63,6 +87,7 @@ class _Frame(FlatMemory):
 @dataclass
 class _Partition:
     handle: Any
+    output_count: int
     frames: list[_Frame] = field(default_factory=list)
 
 
@@ -83,7 +108,14 @@ class NativeDriver(Driver):
         vars(self).update(state)
 
     def offers(self, function: str) -> bool:
+        # The host would go around the `execute` of a subclass that knows only that.
+        bypassed = self._overrides("execute") and not self._overrides("enqueue")
+        if bypassed and function in DEVICE_FUNCTIONS + _BESIDE:
+            return False
         return holds(self._table, function) and bool(getattr(self._table, function))
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(getattr(self, name), "__func__", None) is not getattr(NativeDriver, name)
 
     def _text(self, characters: Any) -> str:
         return str(ffi.string(characters).decode(errors="replace")) if characters else ""
@@ -97,9 +129,8 @@ class NativeDriver(Driver):
 
     def _table_with(self, settings: Settings) -> tuple[int, int, object] | None:
         # A subclass may do more in Python.
-        for name in _RUNNING + _STORING:
-            if getattr(getattr(self, name), "__func__", None) is not getattr(NativeDriver, name):
-                return None
+        if any(map(self._overrides, _RUNNING + _STORING + DEVICE_FUNCTIONS + _BESIDE)):
+            return None
         memory = FlatMemory()
         structs = self._table, self._settings(memory, settings)
         table, address = (int(ffi.cast("uintptr_t", struct)) for struct in structs)
@@ -148,6 +179,7 @@ class NativeDriver(Driver):
             name: bool(traits.abilities & getattr(self._c, f"NNHAL_ABILITY_{name.upper()}"))
             for name in ("interruptible", "memory_per_shape")
         }
+        abilities |= {"alignment": traits.alignment, "padding": traits.padding}
         # A newer driver may declare deviations that this host has no bound for.
         deviations = Deviation(traits.deviations & (~Deviation.NONE).value)
         return Traits(self._text(traits.fingerprint), deviations, ignored, **abilities)
@@ -176,37 +208,117 @@ class NativeDriver(Driver):
         if isinstance(graph, SizedGraph):
             context.templates[template] = flat
             flat.resize(graph.sizes)
+        flat.pointer.deadline_ns = current_execution().deadline_ns
         return flat
 
     def prepare(self, context: _Context, graph: Graph) -> _Partition:
         flat, handle = self._flatten(context, graph), ffi.new("nnhal_partition **")
         self._call("prepare", context.handle, flat.pointer, handle)
-        return _Partition(handle[0])
+        return _Partition(handle[0], flat.pointer.output_count)
 
     def release_partition(self, partition: _Partition) -> None:
         self._table.release_partition(partition.handle)
 
-    def execute(
+    def describe_partition(self, partition: _Partition) -> PartitionTraits:
+        count = partition.output_count
+        in_place = ffi.new("int32_t[]", [-1] * count)
+        traits = new_struct("nnhal_partition_traits", output_count=count, in_place=in_place)
+        self._table.describe_partition(partition.handle, traits)
+        pairs = {output: source for output, source in enumerate(in_place) if source != -1}
+        return PartitionTraits(pairs, traits.memory_bytes)
+
+    def _frame(
         self,
         partition: _Partition,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
         execution: Execution,
-    ) -> None:
+    ) -> _Frame:
         try:
             frame = partition.frames.pop()
         except IndexError:
             frame = _Frame(len(inputs), len(outputs))
         if frame.last is not execution:
             frame.describe(execution)
-        address = ffi.from_buffer
-        for buffer, array in zip(frame.buffers, (*inputs, *outputs), strict=True):
-            buffer.data = address(array)
-            buffer.size = array.nbytes
+        for struct, buffer in zip(frame.buffers, (*inputs, *outputs), strict=True):
+            _point(struct, buffer)
+        return frame
+
+    def execute(
+        self,
+        partition: _Partition,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        execution: Execution,
+    ) -> None:
+        frame = self._frame(partition, inputs, outputs, execution)
         frame.error.operation = -1
         if status := self._table.execute(partition.handle, frame.execution, frame.error):
             raise self._failure(status, frame.error)
         partition.frames.append(frame)
+
+    def _start(self, entry: str, *args: Any, waits: Sequence[Any]) -> Any:
+        listed, fence = ffi.new("nnhal_fence *[]", list(waits)), ffi.new("nnhal_fence **")
+        struct = new_struct("nnhal_waits", count=len(waits), fences=listed)
+        self._call(entry, *args, struct, fence)
+        # The structs are the driver's only for the call, and one that keeps them should notice.
+        struct.count, struct.fences = 0, ffi.NULL
+        return fence[0]
+
+    def enqueue(
+        self,
+        partition: _Partition,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
+        execution: Execution,
+        waits: Sequence[Any],
+    ) -> Any:
+        frame = self._frame(partition, inputs, outputs, execution)
+        fence = self._start("enqueue", partition.handle, frame.execution, waits=waits)
+        for struct in frame.buffers:
+            struct.data, struct.size = ffi.NULL, 0
+        partition.frames.append(frame)
+        return fence
+
+    def wait_fence(self, fence: Any, deadline_ns: int) -> bool:
+        return not self._call("wait_fence", fence, deadline_ns, allowed=self._c.NNHAL_PENDING)
+
+    def release_fence(self, fence: Any) -> None:
+        self._table.release_fence(fence)
+
+    def allocate(self, device: int, size: int) -> _Memory:
+        self._call("allocate", device, size, handle := ffi.new("nnhal_memory **"))
+        return _Memory(handle[0], size)
+
+    def release_memory(self, memory: _Memory) -> None:
+        self._table.release_memory(memory.handle)
+
+    def copy(self, device: int, source: Buffer, target: Buffer, waits: Sequence[Any]) -> Any:
+        ends = [_point(new_struct("nnhal_buffer"), buffer) for buffer in (source, target)]
+        fence = self._start("copy", device, *ends, waits=waits)
+        for struct in ends:
+            struct.data, struct.size = ffi.NULL, 0
+        return fence
+
+    def map_memory(self, memory: _Memory) -> Array:
+        self._call("map_memory", memory.handle, data := ffi.new("void **"))
+        return np.frombuffer(ffi.buffer(data[0], memory.size), np.uint8)
+
+    def unmap_memory(self, memory: _Memory) -> None:
+        self._call("unmap_memory", memory.handle)
+
+    def _handle(self, kind: HandleKind, **fields: int) -> Any:
+        number = getattr(self._c, f"NNHAL_HANDLE_{kind.upper()}")
+        return new_struct("nnhal_handle", kind=number, **fields)
+
+    def import_memory(self, device: int, handle: Handle) -> _Memory:
+        struct = self._handle(**vars(handle))
+        self._call("import_memory", device, struct, made := ffi.new("nnhal_memory **"))
+        return _Memory(made[0], handle.size)
+
+    def export_memory(self, memory: _Memory, kind: HandleKind) -> Handle:
+        self._call("export_memory", memory.handle, struct := self._handle(kind))
+        return Handle(kind, struct.value, struct.offset, struct.size)
 
     def export_partition(self, partition: _Partition) -> bytes | None:
         importable = self.offers("import_partition")
@@ -232,4 +344,4 @@ class NativeDriver(Driver):
         if self._call("import_partition", *arguments, allowed=self._c.NNHAL_UNFIT):
             return None
         context.borrowed[id(data)] = data
-        return _Partition(handle[0])
+        return _Partition(handle[0], flat.pointer.output_count)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from nnhal.driver.host_buffers import HostBuffers
 from nnhal.errors import DriverError
 from nnhal.graph.types import Array
 
@@ -20,9 +21,9 @@ _LARGEST = 1 << 26
 
 
 class _Marked:
-    def __init__(self, like: Array) -> None:
+    def __init__(self, like: Array, buffers: HostBuffers) -> None:
         size = like.nbytes
-        memory = np.empty(4 * size + _LEAST_ROOM, np.uint8)
+        memory = buffers.empty((4 * size + _LEAST_ROOM,), np.dtype(np.uint8))
         self.array = memory[:size].view(like.dtype).reshape(like.shape)
         self._tail = _TAIL if size >= _TAIL else 0
         self._end = memory[size - self._tail : size + _GUARD]
@@ -37,10 +38,13 @@ class _Marked:
 
 
 def run_guarded(
-    execute: Callable[[Sequence[Array]], object], outputs: Sequence[Array], device: str
+    execute: Callable[[Sequence[Array]], object],
+    outputs: Sequence[Array],
+    device: str,
+    host: HostBuffers,
 ) -> None:
     """Fills `outputs` through `execute`, which gets other buffers unless these are very large."""
-    marked = [_Marked(output) if output.nbytes <= _LARGEST else None for output in outputs]
+    marked = [_Marked(output, host) if output.nbytes <= _LARGEST else None for output in outputs]
     buffers = [m.array if m else output.view() for m, output in zip(marked, outputs, strict=True)]
     given = list(buffers)
     returned = execute(given)

@@ -12,7 +12,7 @@ from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.types import DTYPES
 from nnhal.program.program import Program
 from nnhal.program.tables import code
-from nnhal.runtime.python_driver import PythonContext
+from nnhal.runtime.python_driver import PythonContext, table_of
 from nnhal.runtime.signature import Signature
 
 
@@ -57,7 +57,11 @@ class Host:
         for device in loaded.devices:
             self.devices += [device] * (device not in self.devices)
             native = self._memory.keep(device.driver._table_with(device.settings))
-            driver, settings, _ = native or (partial(PythonContext, device, program), 0, None)
+            if native:
+                driver, index, settings = native[0], device.index, native[1]
+            else:
+                driver, index, _ = self._memory.keep(table_of(device))
+                settings = partial(PythonContext, device, program)
             number, traits = self.devices.index(device), self._traits.get(device)
             # Of the host's own devices, the one in C is `cpu`.
             interruptible = traits.interruptible if traits else bool(native)
@@ -68,7 +72,7 @@ class Host:
                 code(f"NNHAL_PREFERENCE_{preference.upper()}"),
             )
             threads = device.settings.threads if traits else 0
-            described.append((driver, device.index, settings, number, *codes, threads, *abilities))
+            described.append((driver, index, settings, number, *codes, threads, *abilities))
         if flaw := model.add(loaded, program.data, program.constants, (*described,), preferred):
             raise InvalidModelError(flaw)
 

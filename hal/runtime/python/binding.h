@@ -53,7 +53,6 @@ typedef struct PythonSettings {
 
 extern PyTypeObject *instance_type, *call_type;
 extern PyType_Spec model_spec, instance_spec, call_spec, snapshot_spec;
-extern const nnhal_driver python_driver;
 extern const Host python_host;
 /* The futures that are not done. */
 extern PyObject *pending_futures;
@@ -63,6 +62,8 @@ extern PyObject *pending_futures;
 bool on_main_thread(void);
 /* Bytes that `base` keeps alive. It takes over that reference, which may be NULL after an error. */
 PyObject *view_of(void *data, uint64_t size, bool writable, PyObject *base);
+/* Holds a reference to the buffer. */
+PyObject *keeper_of(Buffer *buffer);
 PyObject *view_of_buffer(Buffer *buffer, uint64_t size);
 PyObject *tuple_of(const int64_t *numbers, uint32_t count);
 /* The numbers of a sequence of `count`, for PyMem_Free. */
@@ -92,6 +93,7 @@ PyObject *raise_status(nnhal_status status, const nnhal_error *error);
 /* False once the interpreter has begun to end. */
 bool enter_python(PyGILState_STATE *state);
 PyObject *current_execution(PyObject *module, PyObject *unused);
+PyObject *python_table(PyObject *module, PyObject *offered);
 
 /* hooks.c */
 

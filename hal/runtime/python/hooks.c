@@ -109,7 +109,7 @@ PyObject *export_partition(PyObject *module, PyObject *capsule) {
     const Preparation *preparation = PyCapsule_GetPointer(capsule, in_progress);
     if (!preparation)
         return NULL;
-    if (preparation->device->driver == &python_driver)
+    if (!preparation->device->guarded)
         return PyObject_CallMethod((PyObject *)preparation->handle, "export", NULL);
     nnhal_error error = {.struct_size = sizeof error, .operation = -1};
     uint64_t size = 0;

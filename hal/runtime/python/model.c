@@ -45,22 +45,22 @@ static void dealloc_model(PyModel *self) {
 }
 
 /* From (driver, index, settings, number, kind, preference, threads, interruptible,
- * memory_per_shape). The driver is the address of a table, or a function that makes a context. */
+ * memory_per_shape). The driver is the address of a table. The settings are an address too or, for
+ * a driver in Python, a function that makes a context. */
 static bool read_device(PyObject *fields, Device *device, PythonSettings *python_settings) {
-    PyObject *driver;
-    unsigned long long settings;
+    unsigned long long driver;
+    PyObject *settings;
     int interruptible, memory_per_shape;
-    if (!PyArg_ParseTuple(fields, "OIKIiiIpp", &driver, &device->index, &settings, &device->number,
+    if (!PyArg_ParseTuple(fields, "KIOIiiIpp", &driver, &device->index, &settings, &device->number,
                           &device->kind, &device->preference, &device->threads, &interruptible,
                           &memory_per_shape))
         return false;
     device->interruptible = interruptible;
     device->memory_per_shape = memory_per_shape;
-    device->guarded = PyLong_Check(driver);
-    python_settings->device = driver;
-    device->driver = device->guarded ? PyLong_AsVoidPtr(driver) : &python_driver;
-    device->settings =
-        device->guarded ? (const void *)(uintptr_t)settings : &python_settings->settings;
+    device->guarded = PyLong_Check(settings);
+    python_settings->device = settings;
+    device->driver = (const void *)(uintptr_t)driver;
+    device->settings = device->guarded ? PyLong_AsVoidPtr(settings) : &python_settings->settings;
     return true;
 }
 

@@ -28,11 +28,15 @@ static void release_buffer(PyObject *capsule) {
     buffer_release(NULL, PyCapsule_GetPointer(capsule, NULL));
 }
 
-PyObject *view_of_buffer(Buffer *buffer, uint64_t size) {
+PyObject *keeper_of(Buffer *buffer) {
     PyObject *capsule = PyCapsule_New(buffer, NULL, release_buffer);
     if (capsule)
         buffer_retain(buffer);
-    return view_of(buffer->data, size, true, capsule);
+    return capsule;
+}
+
+PyObject *view_of_buffer(Buffer *buffer, uint64_t size) {
+    return view_of(buffer->data, size, true, keeper_of(buffer));
 }
 
 PyObject *tuple_of(const int64_t *numbers, uint32_t count) {
@@ -169,6 +173,7 @@ static PyMethodDef functions[] = {{"find_flaw", find_flaw, METH_VARARGS, NULL},
                                   {"import_partition", import_partition, METH_VARARGS, NULL},
                                   {"export_partition", export_partition, METH_O, NULL},
                                   {"current_execution", current_execution, METH_NOARGS, NULL},
+                                  {"python_table", python_table, METH_VARARGS, NULL},
                                   {"mirror_signal", mirror_signal, METH_O, NULL},
                                   {"is_idle", is_idle, METH_VARARGS, NULL},
                                   {"set_main_thread", set_main_thread, METH_O, NULL},

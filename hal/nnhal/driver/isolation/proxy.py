@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from typing import Any
 
 import _nnhal
@@ -86,7 +87,8 @@ class IsolatedDriver(Driver):
 
     def traits(self, device: int, settings: Settings) -> Traits:
         traits: Traits = self._ask(self._device, Traits, "traits", for_worker(settings))
-        return traits
+        # The driver gets the worker's buffers.
+        return replace(traits, alignment=0, padding=0)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
         request = RemoteCall(

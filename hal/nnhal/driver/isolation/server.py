@@ -1,5 +1,6 @@
 """The worker's side: it answers each of the host's connections on a thread of its own."""
 
+import copy
 import json
 import os
 import pickle
@@ -101,7 +102,7 @@ class Server:
         return Checked(plain, cloudpickle.dumps(options).hex())
 
     def _configured(self, device: int, sent: _Sent) -> OpenDevice:
-        opened: OpenDevice = self._held[device]
+        opened: OpenDevice = copy.copy(self._held[device])
         opened.settings, options = sent
         if options is not None:
             opened.settings = replace(opened.settings, options=pickle.loads(bytes.fromhex(options)))
