@@ -68,7 +68,7 @@ def _dims(info: onnx.ValueInfoProto, example: tuple[int, ...] | None) -> list[in
         found = type_name(tensor.elem_type) if kind == "tensor_type" else kind.removesuffix("_type")
         raise UnsupportedError(
             f"the input '{info.name}' is of type {found}. Inputs must be tensors of booleans, "
-            "integers of 8 bits or more, float16, float32 or float64."
+            "integers of 8 bits or more, bfloat16, float16, float32 or float64."
         )
     if tensor.HasField("shape"):
         return [

@@ -24,6 +24,7 @@ DTYPES: dict[int, DType] = {
     TensorProto.UINT32: np.dtype("uint32"),
     TensorProto.UINT64: np.dtype("uint64"),
     TensorProto.FLOAT16: np.dtype("float16"),
+    TensorProto.BFLOAT16: np.dtype("bfloat16"),
     TensorProto.FLOAT: np.dtype("float32"),
     TensorProto.DOUBLE: np.dtype("float64"),
 }
@@ -43,7 +44,7 @@ def dtype_of(code: int) -> DType:
 
 @dataclass(frozen=True)
 class Foreign:
-    """A stored tensor of a type that nnhal lacks, such as int4, float8 or bfloat16.
+    """A stored tensor of a type that nnhal lacks, such as int4 or float8.
 
     It can be cast or dequantized, and nothing else.
     """

@@ -1,6 +1,8 @@
 """The hooks through which nnhal finds the adapter."""
 
+import importlib
 import sys
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -28,9 +30,18 @@ class TorchAdapter(Adapter):
         return bool(torch and issubclass(tensor_type, torch.Tensor))
 
     def to_numpy(self, tensor: Any) -> Array:
-        from nnhal_torch.tensors import to_numpy
+        array: Array = _tensors().to_numpy(tensor)
+        return array
 
-        return to_numpy(tensor)
+    def share(self, tensor: Any) -> Array:
+        array: Array = _tensors().share(tensor)
+        return array
 
     def from_numpy(self, array: Array) -> Any:
-        return sys.modules["torch"].from_numpy(array)
+        return _tensors().from_numpy(array)
+
+
+@cache
+def _tensors() -> Any:
+    """It imports PyTorch, and an `import` statement is too slow for each call."""
+    return importlib.import_module("nnhal_torch.tensors")

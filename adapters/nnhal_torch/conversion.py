@@ -19,7 +19,7 @@ from nnhal_torch.capture.coverage import Path, cover
 from nnhal_torch.capture.declarations import declare
 from nnhal_torch.capture.verification import verify
 from nnhal_torch.internals import uncompiled
-from nnhal_torch.tensors import is_dense, numpy_dtype
+from nnhal_torch.tensors import from_numpy, is_dense, numpy_dtype
 
 # Exporting patches Python's built-ins and PyTorch's global settings while it runs.
 _exporting = threading.RLock()
@@ -62,7 +62,7 @@ def _from_module(module: torch.nn.Module, request: Request) -> Model:
 
 def _example(name: str, example: Any) -> torch.Tensor:
     try:
-        tensor = torch.from_numpy(example.copy()) if isinstance(example, np.ndarray) else example
+        tensor = from_numpy(example.copy()) if isinstance(example, np.ndarray) else example
     except (TypeError, ValueError) as error:
         raise InvalidArgumentError(f"the example for '{name}' is unusable: {error}") from None
     if tensor.layout != torch.strided or (not is_dense(tensor) and not tensor.is_meta):

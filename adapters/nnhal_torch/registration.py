@@ -19,7 +19,7 @@ from nnhal.adapter import (
 )
 from nnhal_torch.internals import pytree
 from nnhal_torch.lowerings.custom import REGISTERED
-from nnhal_torch.tensors import TORCH_DTYPES, numpy_dtype, to_numpy
+from nnhal_torch.tensors import TORCH_DTYPES, from_numpy, numpy_dtype, to_numpy
 
 _TYPES = {"bool": "bool", "int": "int", "float": "float", "str": "str", "dtype": "ScalarType"}
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
@@ -117,7 +117,7 @@ def _compiled(op: ops.Operator, types: tuple[Any, ...]) -> nnhal.CompiledModel:
 def _run(op: ops.Operator, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     compiled = _compiled(op, tuple((numpy_dtype(x.dtype), tuple(x.shape)) for x in tensors))
     results = compiled.run({f"x{i}": to_numpy(x) for i, x in enumerate(tensors)})
-    return [torch.from_numpy(result).to(tensors[0].device) for result in results.values()]
+    return [from_numpy(result).to(tensors[0].device) for result in results.values()]
 
 
 def _infer(op: ops.Operator, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:

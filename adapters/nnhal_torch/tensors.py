@@ -4,12 +4,12 @@ import numpy as np
 import torch
 
 from nnhal import InvalidArgumentError, UnsupportedError
-from nnhal.adapter import Array, DType
+from nnhal.adapter import BFLOAT16, Array, DType
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NUMPY_DTYPES: dict[torch.dtype, DType] = {
     getattr(torch, name): np.dtype(name)
-    for name in ("bool", *_INTEGERS, "float16", "float32", "float64")
+    for name in ("bool", *_INTEGERS, "bfloat16", "float16", "float32", "float64")
 }
 TORCH_DTYPES = {dtype: original for original, dtype in NUMPY_DTYPES.items()}
 
@@ -17,7 +17,6 @@ TORCH_DTYPES = {dtype: original for original, dtype in NUMPY_DTYPES.items()}
 def numpy_dtype(dtype: torch.dtype) -> DType:
     if dtype not in NUMPY_DTYPES:
         way_out = "; call .float() on the module and its inputs" * dtype.is_floating_point
-        way_out += ", and leave torch.autocast out" * (dtype == torch.bfloat16)
         raise UnsupportedError(f"tensors of type {dtype} are not supported{way_out}")
     return NUMPY_DTYPES[dtype]
 
@@ -28,11 +27,33 @@ def is_dense(tensor: torch.Tensor) -> bool:
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16:
+        return to_numpy(_bits(tensor.detach().resolve_neg())).view(BFLOAT16)
     try:
         array: Array = tensor.numpy(force=True)
     except (TypeError, RuntimeError, NotImplementedError) as error:
         raise InvalidArgumentError(f"cannot read a {tensor.dtype} tensor: {error}") from None
     return array
+
+
+def share(tensor: torch.Tensor) -> Array:
+    if tensor.dtype == torch.bfloat16 and not tensor.requires_grad:
+        return np.from_dlpack(_bits(tensor)).view(BFLOAT16)
+    return np.from_dlpack(tensor)
+
+
+def from_numpy(array: Array) -> torch.Tensor:
+    if array.dtype == BFLOAT16:
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def _bits(tensor: torch.Tensor) -> torch.Tensor:
+    """PyTorch and NumPy have no bfloat16 in common."""
+    try:
+        return tensor.view(torch.int16)
+    except (RuntimeError, NotImplementedError) as error:
+        raise InvalidArgumentError(f"cannot read a {tensor.dtype} tensor: {error}") from None
 
 
 def snapshot(tensor: torch.Tensor) -> Array:

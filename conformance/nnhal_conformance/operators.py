@@ -8,7 +8,18 @@ import numpy.typing as npt
 
 import nnhal
 from nnhal import ops
-from nnhal.driver import Array, Deviation, Graph, Node, OpenDevice, Value, evaluate, graph_of
+from nnhal.driver import (
+    Array,
+    Deviation,
+    Graph,
+    Node,
+    OpenDevice,
+    Value,
+    evaluate,
+    float_info,
+    graph_of,
+    is_float,
+)
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.cases.narrowing import narrowed
@@ -102,9 +113,9 @@ def _finished(b: nnhal.Builder, outputs: Sequence[Value]) -> nnhal.Model:
 
 def _require_close(found: Array, wanted: Array) -> None:
     assert found.shape == wanted.shape, f"the reference gives {found.shape}, not {wanted.shape}"
-    if found.dtype.kind != "f":
+    if not is_float(found.dtype):
         return np.testing.assert_array_equal(found, wanted, "the reference differs")
-    share = max(1e-5, 4 * float(np.finfo(found.dtype).eps))
+    share = max(1e-5, 4 * float(float_info(found.dtype).eps))
     least = share * float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
     return np.testing.assert_allclose(found, wanted, share, least, err_msg="the reference differs")
 

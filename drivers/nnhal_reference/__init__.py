@@ -27,7 +27,8 @@ class ReferenceDriver(Driver):
         return [DeviceInfo("", "cpu", "NumPy in float64: slow, and the measure of the others")]
 
     def traits(self, device: int, settings: Settings) -> Traits:
-        return Traits(f"numpy {np.__version__}", ignored_settings=("precision", "threads"))
+        ignored = ("precision", "threads")
+        return Traits(f"numpy {np.__version__}", ignored_settings=ignored, bfloat16=True)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
         validate(graph)

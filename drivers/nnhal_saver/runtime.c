@@ -272,7 +272,7 @@ static int skipped(int possible, const char *reason) {
 /* Outputs, against the recorded ones */
 
 static size_t element_size(nnhal_dtype dtype) {
-    static const size_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8};
+    static const size_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2};
     return sizes[dtype];
 }
 
@@ -291,23 +291,32 @@ static double from_half(uint16_t bits) {
     return bits >> 15 ? -size : size;
 }
 
+static double from_bfloat16(uint16_t bits) {
+    uint32_t wide = (uint32_t)bits << 16;
+    float value;
+    memcpy(&value, &wide, sizeof value);
+    return value;
+}
+
 /* For floats and quantized types. */
 static double element(nnhal_dtype dtype, const void *data, size_t i) {
-    return dtype == NNHAL_FLOAT64   ? ((const double *)data)[i]
-           : dtype == NNHAL_FLOAT32 ? ((const float *)data)[i]
-           : dtype == NNHAL_FLOAT16 ? from_half(((const uint16_t *)data)[i])
-           : dtype == NNHAL_INT8    ? ((const int8_t *)data)[i]
-           : dtype == NNHAL_UINT8   ? ((const uint8_t *)data)[i]
-           : dtype == NNHAL_INT16   ? ((const int16_t *)data)[i]
-           : dtype == NNHAL_UINT16  ? ((const uint16_t *)data)[i]
-                                    : (double)((const int32_t *)data)[i];
+    return dtype == NNHAL_FLOAT64    ? ((const double *)data)[i]
+           : dtype == NNHAL_FLOAT32  ? ((const float *)data)[i]
+           : dtype == NNHAL_FLOAT16  ? from_half(((const uint16_t *)data)[i])
+           : dtype == NNHAL_BFLOAT16 ? from_bfloat16(((const uint16_t *)data)[i])
+           : dtype == NNHAL_INT8     ? ((const int8_t *)data)[i]
+           : dtype == NNHAL_UINT8    ? ((const uint8_t *)data)[i]
+           : dtype == NNHAL_INT16    ? ((const int16_t *)data)[i]
+           : dtype == NNHAL_UINT16   ? ((const uint16_t *)data)[i]
+                                     : (double)((const int32_t *)data)[i];
 }
 
 static double float_tolerance(const Call *partition) {
     int coarse = partition->setup->settings.precision == NNHAL_PRECISION_RELAXED;
     for (uint32_t i = 0; i < partition->graph->tensor_count; i++) {
         const nnhal_tensor *tensor = partition->graph->tensors[i];
-        coarse |= tensor->quantization || tensor->dtype == NNHAL_FLOAT16;
+        coarse |= tensor->quantization || tensor->dtype == NNHAL_FLOAT16 ||
+                  tensor->dtype == NNHAL_BFLOAT16;
     }
     return coarse ? 5e-2 : 1e-4;
 }

@@ -25,7 +25,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     if (!npy_parse(data, size, &array))
         write_and_read(&array);
     char *text = strndup((const char *)data, size);
-    for (nnhal_dtype dtype = NNHAL_BOOL; dtype <= NNHAL_FLOAT64; dtype++)
+    for (nnhal_dtype dtype = NNHAL_BOOL; dtype <= NNHAL_BFLOAT16; dtype++)
         if (!literal_parse(text, dtype, &array))
             write_and_read(&array);
     free(text);

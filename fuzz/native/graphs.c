@@ -74,8 +74,8 @@ static void *read_list(Input *input, uint32_t count, void *(*read_item)(Input *)
 }
 
 static int element_size(nnhal_dtype dtype) {
-    static const int sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8};
-    return dtype >= NNHAL_BOOL && dtype <= NNHAL_FLOAT64 ? sizes[dtype] : 0;
+    static const int sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2};
+    return dtype >= NNHAL_BOOL && dtype <= NNHAL_BFLOAT16 ? sizes[dtype] : 0;
 }
 
 int64_t size_in_bytes(const nnhal_tensor *tensor) {

@@ -171,7 +171,7 @@ def test_a_malformed_graph_is_invalid(body, problem):
         nnhal.convert(parse(f"g (float[2, 3] x) => (y) {{ {body} }} {function}"))
 
 
-@pytest.mark.parametrize("declared", ["string[2]", "bfloat16[2]", "seq(float[2])"])
+@pytest.mark.parametrize("declared", ["string[2]", "float8e4m3fn[2]", "seq(float[2])"])
 def test_inputs_of_other_types_are_refused(declared):
     with pytest.raises(nnhal.UnsupportedError, match="the input 'x' is of type"):
         nnhal.convert(parse(f"g ({declared} x) => (y) {{ y = Identity(x) }}"))

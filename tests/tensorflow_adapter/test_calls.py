@@ -193,7 +193,6 @@ def test_all_that_is_unsupported_is_listed_at_once():
     [
         (lambda x: x, tf.constant(["a"])),
         (lambda x: x, tf.ragged.constant([[1], [2, 3]])),
-        (lambda x: tf.cast(x, tf.bfloat16), X),
         (lambda x: tf.strings.as_string(x), X),
         (lambda x: tf.complex(x, x), X),
         (lambda x: tf.sparse.from_dense(x), X),

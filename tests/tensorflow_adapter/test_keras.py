@@ -9,6 +9,7 @@ import pytest
 import tensorflow as tf
 from keras import layers
 
+import nnhal
 from tests.tensorflow_adapter.comparing import (
     assert_matches,
     check_on_cpu,
@@ -231,3 +232,17 @@ def test_operations_that_keras_spells_in_its_own_way_match():
     model, x = functional(SEQUENCE, function), floats(2, 4, 6)
     x[0, :, 0] = -0.0, 0.0, -1, -2
     check_on_cpu(model, tf.function(model, jit_compile=True), x, -x)
+
+
+@pytest.mark.parametrize("policy", ["bfloat16", "mixed_bfloat16"])
+def test_bfloat16_layers(policy):
+    x = keras.Input((6, 6, 3), dtype="bfloat16")
+    y = layers.Conv2D(4, 3, activation="gelu", dtype=policy)(x)
+    y = layers.Dense(5, dtype=policy)(layers.LayerNormalization(dtype=policy)(y))
+    model = keras.Model(x, layers.Softmax(dtype=policy)(y))
+    given = tf.cast(np.random.default_rng(0).standard_normal((2, 6, 6, 3)), tf.bfloat16)
+    found, expected = nnhal.compile(model, (given,))(given), model(given)
+    assert found.dtype == expected.dtype == tf.bfloat16
+    found, expected = (y.numpy().astype(float) for y in (found, expected))
+    assert expected.std() > 0.05
+    np.testing.assert_allclose(found, expected, atol=3e-2)

@@ -1,4 +1,4 @@
-"""A float16 operator is rounded once, at its output, however many of nnhal's spell it."""
+"""A 16-bit operator is rounded once, at its output, however many of nnhal's spell it."""
 
 import numpy as np
 import pytest
@@ -31,12 +31,15 @@ ROWS = np.float16([[300, -400, 500, 2], [7, 900, 1, -3]])
         ),
     ],
 )
-def test_an_operator_gives_its_float32_result_rounded(name, inputs, options, device):
+@pytest.mark.parametrize(("half", "error"), [("float16", 2**-11), ("bfloat16", 2**-8)])
+def test_an_operator_gives_its_float32_result_rounded(name, inputs, options, device, half, error):
+    inputs = [x.astype(half) for x in inputs]
+
     def file(dtype):
         operands = (given(x.astype(dtype)) for x in inputs)
         return single(name, *operands, out=result(dtype), **options).build()
 
-    (wide, feeds), (narrow, _) = file(np.float32), file(np.float16)
+    (wide, feeds), (narrow, _) = file(np.float32), file(half)
     ((exact,),), found = litert(wide, [feeds], PLAIN), compiled_on(device, narrow)(*inputs)
-    assert found.dtype == np.float16 and np.ptp(exact) > 0
-    np.testing.assert_allclose(found, exact, rtol=2**-11 + 1e-5, atol=2**-25)
+    assert found.dtype == half and np.ptp(exact) > 0
+    np.testing.assert_allclose(found.astype(float), exact, rtol=error + 1e-5, atol=2**-25)

@@ -200,9 +200,9 @@ def test_training_mode_is_refused_and_the_module_unchanged(layer):
     assert_same(dict(module.state_dict()), before, 0)
 
 
-def test_bfloat16_is_refused_with_a_way_out():
-    with pytest.raises(nnhal.UnsupportedError, match=r"bfloat16.*\.float\(\)"):
-        nnhal.convert(nn.Embedding(4, 4).bfloat16(), (torch.tensor([1]),))
+def test_float8_is_refused_with_a_way_out():
+    with pytest.raises(nnhal.UnsupportedError, match=r"float8.*\.float\(\)"):
+        nnhal.convert(nn.Embedding(4, 4).to(torch.float8_e5m2), (torch.tensor([1]),))
 
 
 @pytest.mark.parametrize("scale", [0.05, torch.tensor(0.05)], ids=["number", "tensor"])

@@ -16,6 +16,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx.reference import ReferenceEvaluator
 
 import nnhal
+from nnhal.driver import is_float
 from nnhal_onnx import backend
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage-onnx.md"
@@ -86,7 +87,7 @@ def _compare(actual: Any, expected: Any, case: Any) -> None:
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"gives {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
     )
-    if expected.dtype.kind != "f":
+    if not is_float(expected.dtype):
         np.testing.assert_array_equal(actual, expected)
     elif expected.dtype == np.float16:
         np.testing.assert_allclose(actual, expected, rtol=FLOAT16_TOLERANCE, atol=FLOAT16_TOLERANCE)

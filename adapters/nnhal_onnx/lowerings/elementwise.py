@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import UnsupportedError, Value
+from nnhal.adapter import is_float
 from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.registry import lowers
 from nnhal_onnx.tensors import Foreign, dtype_of
@@ -70,7 +71,7 @@ _VARIADIC = {"Max": Builder.maximum, "Min": Builder.minimum, "Sum": Builder.add}
 
 
 def _real(x: Value) -> bool:
-    return x.dtype.kind == "f"
+    return is_float(x.dtype)
 
 
 def _fold(combine: Callable[..., Value], b: Builder, first: Value, *others: Value) -> Value:
@@ -156,7 +157,7 @@ def cast_like(
 def bit_cast(b: Builder, x: Value, *, to: int) -> Value:
     dtype = dtype_of(to)
     require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
-    if dtype != x.dtype and "f" in (dtype.kind, x.dtype.kind):
+    if dtype != x.dtype and (is_float(dtype) or is_float(x.dtype)):
         raise UnsupportedError(f"the bits of {x.dtype} cannot be read as {dtype}")
     return b.to(x, dtype)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import normalize_axis, product
+from nnhal.adapter import is_float, kind_of, normalize_axis, product
 from nnhal_onnx.builder import Builder, choose, fixed, require
 from nnhal_onnx.lowerings.quantization import keeps_scale
 from nnhal_onnx.registry import lowers
@@ -58,12 +58,12 @@ def _scatter(
     if reduction != "mean":
         return write(x, indices, updates, combine=combine)
     # A mean fits the element type even where the sum does not.
-    wide: Any = {"f": np.float64, "i": np.int64, "u": np.uint64}[x.dtype.kind]
+    wide: Any = {"f": np.float64, "i": np.int64, "u": np.uint64}[kind_of(x.dtype)]
     total = write(b.to(x, wide), indices, b.to(updates, wide), combine=combine)
     count = write(
         b.full(x.shape, 1, wide), indices, b.full(updates.shape, 1, wide), combine=combine
     )
-    return b.to((b.div if x.dtype.kind == "f" else b.floor_div)(total, count), x.dtype)
+    return b.to((b.div if is_float(x.dtype) else b.floor_div)(total, count), x.dtype)
 
 
 @lowers("Scatter", "ScatterElements")

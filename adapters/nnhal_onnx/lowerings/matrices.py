@@ -3,7 +3,7 @@
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import einsum, product
+from nnhal.adapter import einsum, is_float, product
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.registry import lowers
 
@@ -20,7 +20,7 @@ def mat_mul(b: Builder, x: Value, y: Value) -> Value:
 def scaled(b: Builder, x: Value, factor: float) -> Value:
     if factor == 1:
         return x
-    if x.dtype.kind == "f" or factor == int(factor):
+    if is_float(x.dtype) or factor == int(factor):
         return b.mul(x, factor)
     return b.to(b.mul(b.to(x, np.float64), factor), x.dtype)
 
@@ -40,7 +40,7 @@ def gemm(
     require(y.rank == 2, f"its second input must be a matrix, but has rank {y.rank}")
     x = b.move_axis(x, -1, -2) if transA and x.rank > 1 else x
     bias = None if bias is None or beta == 0 else scaled(b, bias, beta)
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         result = mat_mul(b, x, b.move_axis(y, 0, 1) if transB else y)
     else:
         weights = y if transB else b.move_axis(y, 0, 1)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Quantization, UnsupportedError, Value
-from nnhal.adapter import DType, normalize_axis, product
+from nnhal.adapter import DType, is_float, normalize_axis, product
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.registry import MICROSOFT, lowers
 from nnhal_onnx.tensors import Foreign, dtype_of
@@ -144,7 +144,7 @@ def quantize_linear(
 ) -> Value:
     dtype = dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
     dtype = dtype if zero_point is None else zero_point.dtype
-    if scale.dtype.kind != "f" and not precision:
+    if not is_float(scale.dtype) and not precision:
         raise UnsupportedError(f"a scale of type {scale.dtype} is not supported")
     # ONNX Runtime divides in float32 whatever the scale's type, unless it is told otherwise.
     x = b.to(x, dtype_of(precision) if precision else np.float32)

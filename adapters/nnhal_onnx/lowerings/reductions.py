@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import normalize_axis, product
+from nnhal.adapter import is_float, normalize_axis, product
 from nnhal_onnx.builder import Builder
 from nnhal_onnx.lowerings.axes import around, marks, to_rows, without
 from nnhal_onnx.registry import lowers
@@ -18,7 +18,7 @@ _Reducer: TypeAlias = Callable[..., Value]
 
 
 def _mean(b: Builder, x: Value, *, axes: Sequence[int], keep_dims: bool) -> Value:
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return b.reduce_mean(x, axes=axes, keep_dims=keep_dims)
     total = b.reduce_sum(x, axes=axes, keep_dims=keep_dims)
     return b.div(total, product(x.shape[axis] for axis in axes))
@@ -35,7 +35,7 @@ def _widened(reducer: _Reducer) -> _Reducer:
     """For reducers that need floats, and whose sums would overflow float16."""
 
     def reduce(b: Builder, x: Value, **where: object) -> Value:
-        wide = np.result_type(x.dtype, np.float32) if x.dtype.kind == "f" else np.float64
+        wide = np.result_type(x.dtype, np.float32) if is_float(x.dtype) else np.float64
         return b.to(reducer(b, b.to(x, wide), **where), x.dtype)
 
     return reduce

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, bounds, if_negative, limits, normalize_axis
+from nnhal.adapter import Dim, bounds, if_negative, is_float, limits, normalize_axis
 from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.lowerings.resampling import COORDINATES, ROUNDINGS, Axis, Method, resample
 from nnhal_onnx.registry import lowers
@@ -115,7 +115,7 @@ def _resize(b: Builder, x: Value, changes: list[Axis], method: Method) -> Value:
     channels_first = x.rank > 2 and not touched & {0, 1}
     if channels_first:
         x, changes = b.move_axis(x, 1, -1), [replace(a, index=a.index - 1) for a in changes]
-    if dtype.kind != "f" and method.mode != "nearest":
+    if not is_float(dtype) and method.mode != "nearest":
         x = b.to(x, np.float32 if dtype.itemsize <= 2 else np.float64)
     inner = 3 <= x.rank <= 5 and all(0 < axis.index < x.rank - 1 for axis in changes)
     fused = _composite(b, x, changes, method) if inner and changes else None
@@ -130,7 +130,7 @@ def _resize(b: Builder, x: Value, changes: list[Axis], method: Method) -> Value:
 def _composite(b: Builder, x: Value, changes: list[Axis], method: Method) -> Value | None:
     """`x[N, spatial..., C]` through the composite, if that gives the same."""
     special = method.antialias or (method.exclude_outside and method.mode == "cubic")
-    if special or x.dtype.kind != "f" or method.coordinates not in _COMPOSITE_COORDINATES:
+    if special or not is_float(x.dtype) or method.coordinates not in _COMPOSITE_COORDINATES:
         return None
     shape, steps = list(x.shape[1:-1]), [1.0] * (x.rank - 2)
     stepped = changes[0].scale_given and method.coordinates != "align_corners"

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, bounds, differ, maximum, normalize_axis
+from nnhal.adapter import Dim, bounds, differ, is_float, maximum, normalize_axis
 from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.lowerings.axes import spread
 from nnhal_onnx.lowerings.quantization import keeps_scale
@@ -123,7 +123,7 @@ def _filled(b: Builder, x: Value, before: list[Dim], after: list[Dim], value: Va
     value = b.to(b.single(value), x.dtype)
     known = b.numbers(value)
     # The attribute is a float, which would round a large integer.
-    if known is not None and (x.dtype.kind == "f" or abs(int(known)) < 2**53):
+    if known is not None and (is_float(x.dtype) or abs(int(known)) < 2**53):
         return b.pad(x, before=before, after=after, value=float(known))
     inside = b.pad(b.full(x.shape, True, bool), before=before, after=after)
     return b.select(inside, b.pad(x, before=before, after=after), value)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, maximum, normalize_axis, product
+from nnhal.adapter import HALVES, Dim, is_float, maximum, normalize_axis, product
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.registry import lowers
 from nnhal_onnx.tensors import Foreign, dtype_of, type_name
@@ -56,12 +56,12 @@ def size_of(b: Builder, x: Value) -> Value:
 @lowers("Range")
 def arange(b: Builder, start: Value, limit: Value, delta: Value, *, stash_type: int = 1) -> Value:
     dtype = start.dtype
-    wide = dtype_of(stash_type) if dtype == np.float16 else dtype
+    wide = dtype_of(stash_type) if dtype in HALVES else dtype
     start, limit, delta = (b.to(b.single(x), wide) for x in (start, limit, delta))
     step = b.numbers(delta)
     require(step is None or bool(step != 0), "its step is 0")
     count: Dim
-    if dtype.kind == "f":
+    if is_float(dtype):
         low, high, gap = (b.to(x, np.float64) for x in (start, limit, delta))
         count = b.size(b.maximum(b.ceil(b.div(b.sub(high, low), gap)), 0))
     elif step is not None and b.known(start) is not None and b.known(limit) is not None:

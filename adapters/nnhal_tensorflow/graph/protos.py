@@ -40,7 +40,8 @@ def definition_of(operator: str) -> Any:
 
 def numpy_dtype(dtype: Any) -> DType:
     dtype = tf.as_dtype(dtype).base_dtype
-    if not (dtype.is_bool or dtype.is_integer or dtype in (tf.float16, tf.float32, tf.float64)):
+    floats = (tf.bfloat16, tf.float16, tf.float32, tf.float64)
+    if not (dtype.is_bool or dtype.is_integer or dtype in floats):
         raise UnsupportedError(f"tensors of type {dtype.name} are not supported")
     return np.dtype(str(dtype.name))
 

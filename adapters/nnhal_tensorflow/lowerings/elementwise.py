@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import reduce
 
 from nnhal import UnsupportedError, Value, ops
+from nnhal.adapter import is_float
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import FloatBits
 from nnhal_tensorflow.graph.protos import numpy_dtype
@@ -13,12 +14,8 @@ from nnhal_tensorflow.lowerings.registry import lowers
 _SELU_SCALE, _SELU_ALPHA = 1.0507009873554805, 1.6732632423543772
 
 
-def _is_float(x: Value) -> bool:
-    return x.dtype.kind == "f"
-
-
 def _round(b: GraphBuilder, x: Value) -> Value:
-    return b.round(x) if _is_float(x) else x
+    return b.round(x) if is_float(x.dtype) else x
 
 
 def _zero_where_zero(b: GraphBuilder, test: Value, result: Value) -> Value:
@@ -55,7 +52,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "AddN": lambda b, parts: reduce(b.add, parts),
     "ClipByValue": lambda b, x, low, high: b.maximum(b.minimum(x, high), low),
     "DivNoNan": lambda b, x, y: _zero_where_zero(b, y, b.div(x, y)),
-    "FloorDiv": lambda b, x, y: b.floor(b.div(x, y)) if _is_float(x) else b.floor_div(x, y),
+    "FloorDiv": lambda b, x, y: b.floor(b.div(x, y)) if is_float(x.dtype) else b.floor_div(x, y),
     "Greater": lambda b, x, y: b.less(y, x),
     "GreaterEqual": lambda b, x, y: b.less_equal(y, x),
     "Inv": lambda b, x: b.div(1, x),
@@ -65,9 +62,9 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "LeftShift": lambda b, x, y: b.shift_left(x, _shift_count(b, y)),
     "MulNoNan": lambda b, x, y: _zero_where_zero(b, y, b.mul(x, y)),
     "Reciprocal": lambda b, x: b.div(1, x),
-    "Relu": lambda b, x: b.clamp(x, low=0) if _is_float(x) else b.maximum(x, 0),
+    "Relu": lambda b, x: b.clamp(x, low=0) if is_float(x.dtype) else b.maximum(x, 0),
     "Relu6": lambda b, x: (
-        b.clamp(x, low=0, high=6) if _is_float(x) else b.minimum(b.maximum(x, 0), 6)
+        b.clamp(x, low=0, high=6) if is_float(x.dtype) else b.minimum(b.maximum(x, 0), 6)
     ),
     "RightShift": lambda b, x, y: b.shift_right(x, _shift_count(b, y)),
     "Rint": _round,
@@ -76,7 +73,7 @@ _FORMULAS: dict[str, Callable[..., Value]] = {
     "Softsign": lambda b, x: b.div(x, b.add(b.abs(x), 1)),
     "Square": _square,
     "SquaredDifference": lambda b, x, y: _square(b, b.sub(x, y)),
-    "TruncateDiv": lambda b, x, y: b.trunc(b.div(x, y)) if _is_float(x) else b.div(x, y),
+    "TruncateDiv": lambda b, x, y: b.trunc(b.div(x, y)) if is_float(x.dtype) else b.div(x, y),
     "Xdivy": lambda b, x, y: _zero_where_zero(b, x, b.div(x, y)),
     "Xlog1py": lambda b, x, y: _zero_where_zero(b, x, b.mul(x, b.log1p(y))),
     "Xlogy": lambda b, x, y: _zero_where_zero(b, x, b.mul(x, b.log(y))),

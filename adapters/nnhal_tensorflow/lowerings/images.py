@@ -6,7 +6,7 @@ from functools import reduce
 from typing import Literal
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, einsum, maximum
+from nnhal.adapter import Dim, einsum, is_float, maximum
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -47,7 +47,7 @@ def resize_nearest(
             rounding="half_up" if align_corners or half_pixel_centers else "floor",
         )
 
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return resize(x)
     # Integers may not fit a float, so their places are resized in their stead.
     n, h, w, c = x.shape

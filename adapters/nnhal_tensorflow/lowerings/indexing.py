@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, normalize_axis, product
+from nnhal.adapter import Dim, float_info, is_float, normalize_axis, product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -94,7 +94,7 @@ def reverse_sequence(
 
 
 def _segments(b: GraphBuilder, x: Value, ids: Value, count: Dim, combine: Combine) -> Value:
-    limits = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    limits = float_info(x.dtype) if is_float(x.dtype) else np.iinfo(x.dtype)
     start = {"add": 0, "mul": 1, "max": limits.min, "min": limits.max}[combine]
     # Row 0 is a spare one, which takes the negative ids.
     rows = b.broadcast(b.constant(start, x.dtype), shape=[count + 1, *x.shape[ids.rank :]])

@@ -5,7 +5,7 @@ from itertools import accumulate, chain
 from typing import Literal
 
 from nnhal import Value
-from nnhal.adapter import Dim, Expr, if_negative, normalize_axis, product, strided_slice
+from nnhal.adapter import Dim, Expr, if_negative, is_float, normalize_axis, product, strided_slice
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -185,7 +185,7 @@ def pad(b: GraphBuilder, x: Value, paddings: Value, value: Value | None = None) 
     before, after = amounts[::2], amounts[1::2]
     number = 0 if value is None else b.number(value)
     # The attribute is a float64, which cannot hold every int64.
-    if number is not None and (x.dtype.kind == "f" or abs(number) < 2**53):
+    if number is not None and (is_float(x.dtype) or abs(number) < 2**53):
         return b.pad(x, before=before, after=after, value=number)
     assert value is not None
     inside = b.pad(b.full(x.shape, True, "bool"), before=before, after=after)

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Value, ops
-from nnhal.adapter import Array, Dim, differ, minimum
+from nnhal.adapter import Array, Dim, differ, is_float, minimum
 from nnhal_tensorflow.graph.builder import GraphBuilder
 
 
@@ -55,7 +55,7 @@ def whole_sequence(b: GraphBuilder, loop: Loop) -> list[Value] | None:
     counters = [x for x in after if b.number(first[x]) == 0 and _counts(b, x, after[x])]
     lists = [x for x in after if b.operands(after[x], ops.ScatterNd)[:1] == (x,)]
     others = [x for x in after if x not in counters + lists]
-    if any(x.rank != 2 or x.dtype.kind != "f" or x.shape != first[x].shape for x in others):
+    if any(x.rank != 2 or not is_float(x.dtype) or x.shape != first[x].shape for x in others):
         return None
     for states in permutations(others) if len(others) in (1, 2) else ():
         cell = (_lstm if len(states) == 2 else _gru)(b, *states, *(after[x] for x in states))

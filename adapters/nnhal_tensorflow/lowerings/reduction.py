@@ -4,13 +4,13 @@ from collections.abc import Callable, Sequence
 from typing import Literal
 
 from nnhal import Value
-from nnhal.adapter import normalize_axis, product
+from nnhal.adapter import is_float, normalize_axis, product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
 
 def _mean(b: GraphBuilder, x: Value, *, axes: Sequence[int], keep_dims: bool) -> Value:
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return b.reduce_mean(x, axes=axes, keep_dims=keep_dims)
     wide = b.as_type(x, "uint64" if x.dtype.kind == "u" else "int64")
     total = b.reduce_sum(wide, axes=axes, keep_dims=keep_dims)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import broadcast_shapes, differ, maximum, product
+from nnhal.adapter import broadcast_shapes, differ, is_float, maximum, product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import Complex
 from nnhal_tensorflow.graph.protos import numpy_dtype
@@ -97,12 +97,12 @@ def ones_like(b: GraphBuilder, x: Value) -> Value:
 @lowers("Range")
 def arange(b: GraphBuilder, start: Value, limit: Value, delta: Value) -> Value:
     step = b.number(delta)
-    if start.dtype.kind != "f" and step:
+    if not is_float(start.dtype) and step:
         (first,), (end,) = b.dims(start), b.dims(limit)
         count = maximum(-((first - end) // int(step)), 0)
     else:
         span, stride = b.sub(limit, start), delta
-        if start.dtype.kind != "f":
+        if not is_float(start.dtype):
             span, stride = b.cast(span, dtype="float64"), b.cast(delta, dtype="float64")
         (count,) = b.dims(b.cast(b.ceil(b.div(span, stride)), dtype="int64"), min=0)
     steps = b.count(count, start.dtype)

@@ -4,10 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, differ, product, same_padding
+from nnhal.adapter import Dim, differ, float_info, is_float, product, same_padding
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -201,11 +199,11 @@ def extract_patches(
 def morphological_dilation(
     b: GraphBuilder, x: Value, kernel: Value, *, strides: list[int], rates: list[int], padding: str
 ) -> Value:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise UnsupportedError(f"an input of type {x.dtype} is not supported")
     patches = _patches(b, x, kernel.shape[:2], strides, rates, padding, -math.inf)
     # TensorFlow's search starts from the lowest finite number.
-    lowest = float(np.finfo(x.dtype).min)
+    lowest = float(float_info(x.dtype).min)
     return b.clamp(b.reduce_max(b.add(patches, kernel), axes=[3, 4]), low=lowest)
 
 
@@ -219,7 +217,7 @@ def max_pool_with_places(
     padding: str,
     include_batch_in_index: bool,
 ) -> list[Value]:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise UnsupportedError(f"an input of type {x.dtype} is not supported")
     window = _Layout("NHWC", 4).spatial(ksize, "pooling")
     shape = x.shape if include_batch_in_index else (1, *x.shape[1:])

@@ -22,6 +22,7 @@ from nnhal.adapter import (
     Snapshot,
     difference,
     is_cheap,
+    is_float,
     keeping_random_state,
 )
 from nnhal_tensorflow.translation.assembly import Input
@@ -104,7 +105,7 @@ def _samples(
 def _made_up(generator: np.random.Generator, wanted: Input, sizes: dict[str, int]) -> Array:
     """Its numbers suit an index, a mask and a logarithm alike."""
     shape = [dim.evaluate(sizes) if isinstance(dim, Expr) else dim for dim in wanted.shape]
-    floats = wanted.dtype.kind == "f"
+    floats = is_float(wanted.dtype)
     return np.asarray(
         generator.uniform(0.1, 1, shape) if floats else generator.integers(2, size=shape),
         wanted.dtype,
@@ -156,7 +157,7 @@ class _Comparison:
         captured = concrete.captured_inputs
         try:
             if disturb:
-                arrays = [disturb(x) if x.dtype.kind == "f" else x for x in arrays]
+                arrays = [disturb(x) if is_float(x.dtype) else x for x in arrays]
                 floats = (x for x in concrete.variables if x.dtype.is_floating)
                 copies = {id(x.handle): tf.Variable(disturb(np.asarray(x))) for x in floats}
                 concrete.set_external_captures(

@@ -9,14 +9,13 @@ from nnhal import InvalidModelError, Quantization, UnsupportedError
 from nnhal.adapter import Array, DType
 from nnhal_tflite.file.records import Blocks, Sparsity, Tensor
 
-_PLAIN = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 FLOAT32 FLOAT64"
+_PLAIN = "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 BFLOAT16 FLOAT16 FLOAT32 FLOAT64"
 DTYPES: dict[str, DType] = {name: np.dtype(name.lower()) for name in _PLAIN.split()}
 # Types that only constants can have, which are widened: the wider type, and the stored bits.
 _NARROW = {
     "INT2": (np.int8, 2),
     "INT4": (np.int8, 4),
     "UINT4": (np.uint8, 4),
-    "BFLOAT16": (np.float32, 16),
     "COMPLEX64": (np.complex64, 64),
 }
 # Converters give a channel of zeros a scale of 0, which nnhal's types do not allow.
@@ -94,8 +93,6 @@ def _elements(tensor: Tensor, count: int) -> Array:
         # The lowest bits come first. Moving each to the top and back extends its sign.
         shifts = np.arange(8 - bits, -1, -bits, dtype=np.uint8)
         return np.asarray((stored[:, None] << shifts).view(dtype) >> (8 - bits)).ravel()[:count]
-    if tensor.type == "BFLOAT16":
-        return (stored.view("<u2").astype(np.uint32) << 16).view(np.float32)
     if dtype.kind == "b":
         return np.asarray(stored != 0)
     return np.require(stored.view(dtype.newbyteorder("<")), dtype, "A")

@@ -7,6 +7,7 @@ from functools import reduce
 import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
+from nnhal.adapter import is_float
 from nnhal_tflite.file import tensors
 from nnhal_tflite.lowering import tabulated
 from nnhal_tflite.lowering.fixed_point import rescaled, saturated
@@ -48,7 +49,7 @@ _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
     "ATAN2": Builder.atan2,
     "BITWISE_XOR": Builder.bitwise_xor,
     "EQUAL": Builder.equal,
-    "FLOOR_DIV": lambda b, x, y: b.floor(b.div(x, y)) if x.dtype.kind == "f" else b.floor_div(x, y),
+    "FLOOR_DIV": lambda b, x, y: b.floor(b.div(x, y)) if is_float(x.dtype) else b.floor_div(x, y),
     "FLOOR_MOD": Builder.mod,
     "GREATER": lambda b, x, y: b.less(y, x),
     "GREATER_EQUAL": lambda b, x, y: b.less_equal(y, x),
@@ -144,8 +145,8 @@ def bucketize(op: Operation, x: Value) -> Value:
 def quantize(op: Operation, x: Value) -> Value:
     """The output's type says all, unless a side is int32, which float32 cannot hold."""
     b, stored, dtype = op.b, op.stored(0), op.output_dtype()
-    if stored.dtype.kind == "f" or np.int32 not in (stored.dtype, dtype):
-        return converted(b, x, np.float32) if x.dtype.kind == "f" else x
+    if is_float(stored.dtype) or np.int32 not in (stored.dtype, dtype):
+        return converted(b, x, np.float32) if is_float(x.dtype) else x
     source, target = (tensors.quantization_of(t) for t in (op.tensor(0), op.outputs[0]))
     if not (source and target) or (source.axis, target.axis) != (None, None):
         raise UnsupportedError("each side needs exactly one scale where one of them is int32")
@@ -159,7 +160,7 @@ def quantize(op: Operation, x: Value) -> Value:
 
 @lowers("DEQUANTIZE")
 def dequantize(op: Operation, x: Value) -> Value:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         raise UnsupportedError(f"its input is {x.dtype}, but has no quantization parameters")
     return converted(op.b, x, op.output_dtype())
 

@@ -7,7 +7,17 @@ from typing import Literal
 import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
-from nnhal.adapter import Dim, Operand, bounds, limits, maximum, normalize_axis, product
+from nnhal.adapter import (
+    Dim,
+    Operand,
+    bounds,
+    float_info,
+    is_float,
+    limits,
+    maximum,
+    normalize_axis,
+    product,
+)
 from nnhal_tflite.lowering import hybrid
 from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
 
@@ -59,7 +69,7 @@ def embedding_lookup(op: Operation, indices: Value, table: Value) -> Value:
         return b.gather(of, indices, axis=0, wrap_negative=False)
 
     b = op.b
-    if op.output_dtype().kind != "f" or table.quantization is None:
+    if not is_float(op.output_dtype()) or table.quantization is None:
         return rows(op.real(table))
     # Only the rows that are read become floats, so that the table stays small.
     table = hybrid.signed(b, table)
@@ -121,7 +131,7 @@ def segment_sum(op: Operation, x: Value, segments: Value) -> Value:
 def unsorted_segment(op: Operation, x: Value, segments: Value, count: Value) -> Value:
     b, combine = op.b, _SEGMENTS[op.name]
     (rows,) = b.dims(count, min=0)
-    ends = np.finfo(x.dtype) if x.dtype.kind == "f" else np.iinfo(x.dtype)
+    ends = float_info(x.dtype) if is_float(x.dtype) else np.iinfo(x.dtype)
     neutral = {"add": 0, "mul": 1, "max": ends.min, "min": ends.max}[combine]
     # Negative segments are dropped: they go to an extra first row.
     start = b.broadcast(b.constant(neutral, x.dtype), shape=[rows + 1, *x.shape[segments.rank :]])

@@ -12,6 +12,7 @@ from nnhal.adapter import (
     Shape,
     broadcast_shapes,
     if_negative,
+    is_float,
     maximum,
     normalize_axis,
     product,
@@ -53,7 +54,7 @@ def zeros_like(op: Operation, x: Value) -> Value:
 def range_(op: Operation, start: Value, limit: Value, delta: Value) -> Value:
     b, step = op.b, op.b.known(delta)
     start, limit, delta = (b.reshape(x, shape=()) for x in (start, limit, delta))
-    if start.dtype.kind == "f":
+    if is_float(start.dtype):
         (count,) = b.dims(converted(b, b.ceil(b.div(b.sub(limit, start), delta)), np.int64), min=0)
     elif step is not None and step.dtype != object:
         require(step.item() != 0, "its step is 0")

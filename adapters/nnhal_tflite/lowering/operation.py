@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import DType, limits, normalize_axis
+from nnhal.adapter import DType, is_float, limits, normalize_axis
 from nnhal_tflite.file import schema, tensors
 from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
 
@@ -91,7 +91,7 @@ def choice(names: Sequence[str], number: int, option: str) -> str:
 
 def limited(b: Builder, x: Value, low: float, high: float) -> Value:
     """`x` within a range, for integers too."""
-    if x.dtype.kind == "f":
+    if is_float(x.dtype):
         return b.clamp(x, low=low, high=high)
     x = b.maximum(x, max(low, np.iinfo(x.dtype).min))
     return x if math.isinf(high) else b.minimum(x, high)
@@ -208,7 +208,7 @@ class Operation:
         if position >= len(self.inputs) or self.inputs[position] is None:
             return None
         b, bias = self.b, self.stored(position)
-        if bias.dtype.kind == "f" or not (x.quantization and weights.quantization):
+        if is_float(bias.dtype) or not (x.quantization and weights.quantization):
             return self.real(bias if bias.rank == 1 else b.reshape(bias, shape=[-1]))
         products = np.multiply(x.quantization.scales, weights.quantization.scales)
         scales = np.maximum(products, tensors.LEAST_SCALE).astype(np.float32)

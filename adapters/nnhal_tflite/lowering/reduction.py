@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnhal import Builder, Value
-from nnhal.adapter import normalize_axis, product
+from nnhal.adapter import is_float, normalize_axis, product
 from nnhal_tflite.lowering.operation import Operation, converted, lowers
 
 _REDUCTIONS = {
@@ -25,7 +25,7 @@ def reduce(op: Operation, x: Value, axes: Value) -> Value:
     along = sorted(
         {normalize_axis(axis, x.rank) for axis in op.numbers(axes, "axes")} if x.rank else ()
     )
-    if op.name == "MEAN" and x.dtype.kind != "f":
+    if op.name == "MEAN" and not is_float(x.dtype):
         total = b.reduce_sum(converted(b, x, np.int64), axes=along, keep_dims=keep_dims)
         return converted(b, b.div(total, product(x.shape[axis] for axis in along)), x.dtype)
     return _REDUCTIONS[op.name](b, x, axes=along, keep_dims=keep_dims)

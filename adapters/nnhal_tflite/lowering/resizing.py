@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
-from nnhal.adapter import Dim, Shape, maximum, minimum
+from nnhal.adapter import Dim, Shape, is_float, maximum, minimum
 from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
 
 _Coordinates: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
@@ -23,7 +23,7 @@ def resize(op: Operation, x: Value, size: Value) -> Value:
     coordinates: _Coordinates = "asymmetric"
     if options.align_corners or options.half_pixel_centers:
         coordinates = "align_corners" if options.align_corners else "half_pixel"
-    exact = x.dtype if x.dtype.kind == "f" else np.promote_types(x.dtype, np.float32)
+    exact = x.dtype if is_float(x.dtype) else np.promote_types(x.dtype, np.float32)
     real, shape, stored = converted(b, x, exact), b.dims(size, min=1), op.stored(0).dtype
     if not nearest and stored in (np.int8, np.int16):
         resized = _in_fixed_point(b, real, shape, coordinates, coarse=stored == np.int8)

@@ -20,7 +20,7 @@ from nnhal_torch.capture.declarations import Declaration, evaluate
 from nnhal_torch.capture.trace import Trace
 from nnhal_torch.internals import hook_tables, pytree
 from nnhal_torch.storages import identity, storage_of
-from nnhal_torch.tensors import snapshot
+from nnhal_torch.tensors import from_numpy, snapshot
 
 # If the example is too large, its dynamic axes are cut down to one of these sizes.
 _SMALLER = (256, 64, 16, 2)
@@ -182,7 +182,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
             if "empty" in str(target):
                 # What a module leaves uninitialised can be anything.
                 return torch.full_like(x, torch.finfo(x.dtype).max ** 0.5)
-            return torch.empty_like(x).copy_(torch.from_numpy(disturb(snapshot(x))))
+            return torch.empty_like(x).copy_(from_numpy(disturb(snapshot(x))))
 
         return pytree.tree_map_only(torch.Tensor, disturbed, results)
 

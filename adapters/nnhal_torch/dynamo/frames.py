@@ -15,7 +15,7 @@ from nnhal_torch.dynamo.results import Results, without_gradient
 from nnhal_torch.dynamo.watching import content
 from nnhal_torch.internals import is_static_input
 from nnhal_torch.storages import storage_of
-from nnhal_torch.tensors import is_dense
+from nnhal_torch.tensors import from_numpy, is_dense
 
 # After this many changes, the weights that change are passed in on each call instead.
 _PATIENCE = 3
@@ -71,7 +71,7 @@ class Frame:
             _require_separate(arguments, converted.written)
         names = (tensor.name for tensor in converted.model.inputs)
         inputs = {name: arguments[i] for name, i in zip(names, converted.taken, strict=True)}
-        outputs = [torch.from_numpy(array) for array in compiled.run.run(inputs).values()]
+        outputs = [from_numpy(array) for array in compiled.run.run(inputs).values()]
         count = len(outputs) - len(converted.written)
         for place, value in zip(converted.written, outputs[count:], strict=True):
             target, example = arguments[place], self._examples[place]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from nnhal import Value
-from nnhal.adapter import DType, Expr, Operand
+from nnhal.adapter import HALVES, DType, Expr, Operand, is_float
 from nnhal_torch.internals import aten, prims
 from nnhal_torch.lowerings.registry import Site, lowers
 from nnhal_torch.tensors import NUMPY_DTYPES, TORCH_DTYPES
@@ -66,7 +66,7 @@ def promoted(x: Operand, y: Operand) -> DType:
 
 def _compute(method: str, b: Site, *operands: Operand) -> Value:
     dtype = numeric(b.dtype)
-    if dtype == np.float16 and any(getattr(x, "dtype", None) != dtype for x in operands):
+    if dtype in HALVES and any(getattr(x, "dtype", None) != dtype for x in operands):
         # A number beside half floats keeps single precision, and may be beyond their range.
         dtype = np.dtype(np.float32)
     result: Value = getattr(b, method)(*(b.typed(x, dtype) for x in operands))
@@ -79,7 +79,7 @@ def _bitwise(method: str, b: Site, *operands: Operand) -> Value:
 
 
 def _rounding(method: str, b: Site, x: Value) -> Value:
-    return _compute(method, b, x) if x.dtype.kind == "f" else x
+    return _compute(method, b, x) if is_float(x.dtype) else x
 
 
 def _compare(method: str, swapped: bool, b: Site, x: Operand, y: Operand) -> Value:
@@ -105,7 +105,7 @@ lowers(aten.round.default)(partial(_rounding, "round"))
 @lowers(aten.sign)
 def sign(b: Site, x: Value) -> Value:
     result = _compute("sign", b, x)
-    return b.select(is_nan(b, x), 0, result) if x.dtype.kind == "f" else result
+    return b.select(is_nan(b, x), 0, result) if is_float(x.dtype) else result
 
 
 def scaled(b: Site, x: Operand, factor: Operand) -> Operand:
@@ -130,7 +130,7 @@ def rsub(b: Site, x: Operand, y: Operand, alpha: Operand = 1) -> Value:
 @lowers(aten.div)
 def div(b: Site, x: Operand, y: Operand, rounding_mode: str | None = None) -> Value:
     quotient = _compute("floor_div" if rounding_mode == "floor" else "div", b, x, y)
-    return b.trunc(quotient) if rounding_mode == "trunc" and b.dtype.kind == "f" else quotient
+    return b.trunc(quotient) if rounding_mode == "trunc" and is_float(b.dtype) else quotient
 
 
 @lowers(aten.reciprocal)
@@ -173,7 +173,7 @@ def is_nan(b: Site, x: Value) -> Value:
 
 @lowers(aten.signbit)
 def signbit(b: Site, x: Value) -> Value:
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         return b.less(b.typed(x, numeric(x.dtype)), 0)
     return b.bitwise_or(b.less(x, 0), b.less(b.div(1, x), 0))
 
@@ -192,7 +192,7 @@ def masked_fill(b: Site, x: Value, mask: Value, value: Operand) -> Value:
 def clamp(b: Site, x: Value, low: Operand | None, high: Operand | None) -> Value:
     least, most = -math.inf if low is None else low, math.inf if high is None else high
     numbers = isinstance(least, int | float) and isinstance(most, int | float)
-    if numbers and b.dtype.kind == "f" and least <= most:  # type: ignore[operator]
+    if numbers and is_float(b.dtype) and least <= most:  # type: ignore[operator]
         return b.clamp(b.typed(x), low=float(least), high=float(most))  # type: ignore[arg-type]
     limits = [(m, y) for m, y in (("maximum", low), ("minimum", high)) if y is not None]
     return reduce(lambda x, limit: _compute(limit[0], b, x, limit[1]), limits, x)

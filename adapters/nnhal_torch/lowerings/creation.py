@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, DType, Expr, Operand, floor_divide, maximum
+from nnhal.adapter import Dim, DType, Expr, Operand, floor_divide, is_float, maximum
 from nnhal_torch.internals import aten, prims
 from nnhal_torch.lowerings.registry import Site, lowers, rewrites
 
@@ -59,14 +59,14 @@ def arange(b: Site, *limits: Operand, step: Operand = 1) -> Value:
         exact = np.dtype(np.float64)
         span = b.div(b.sub(b.typed(end, exact), b.typed(start, exact)), b.typed(step, exact))
         (count,) = b.dims(b.typed(b.ceil(span), np.int64), min=0)
-    if b.dtype.kind != "f":
+    if not is_float(b.dtype):
         exact = np.dtype(np.int64)
     values = b.typed(b.iota(count=count), exact)
     values = values if step == 1 else b.mul(values, b.typed(step, exact))
     # Adding 0 turns the -0.0 of a negative step into 0.0.
     return (
         values
-        if start == 0 and (step == 1 or exact.kind != "f")
+        if start == 0 and (step == 1 or not is_float(exact))
         else b.add(values, b.typed(start, exact))
     )
 

@@ -58,4 +58,4 @@ def widened(operands: Any) -> Any:
 
 
 def _is_half(x: Any) -> bool:
-    return isinstance(x, torch.Tensor) and x.dtype == torch.float16
+    return isinstance(x, torch.Tensor) and x.dtype in (torch.float16, torch.bfloat16)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Operand, Shape, broadcast_shapes, product
+from nnhal.adapter import Operand, Shape, broadcast_shapes, is_float, product
 from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.arithmetic import numeric
 from nnhal_torch.lowerings.registry import Site, axis_of, lowers, rewrites
@@ -74,7 +74,7 @@ def scatter(
     result = put(into, updates, combine)
     if reduce == "mean":
         counts = b.maximum(put(b.filled(into.shape, int(include_self), dtype), 1, "add"), 1)
-        result = (b.div if dtype.kind == "f" else b.floor_div)(result, counts)
+        result = (b.div if is_float(dtype) else b.floor_div)(result, counts)
     return b.shaped(result, x.shape)
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, Operand, broadcast_shapes, product
+from nnhal.adapter import Dim, Operand, broadcast_shapes, is_float, product
 from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.activations import TRAINING
 from nnhal_torch.lowerings.arithmetic import add, scaled
@@ -24,7 +24,7 @@ def matmul(b: Site, x: Value, y: Value) -> Value:
 
 @lowers(aten.linear)
 def linear(b: Site, x: Value, weight: Value, bias: Value | None) -> Value:
-    if weight.rank == 2 and x.dtype.kind == "f" and (not bias or bias.shape == weight.shape[:1]):
+    if weight.rank == 2 and is_float(x.dtype) and (not bias or bias.shape == weight.shape[:1]):
         return b.linear(x, weight, bias)
     y = matmul(b, x, b.move_axis(weight, 0, -1))
     return b.add(y, bias) if bias else y

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, Expr
+from nnhal.adapter import Dim, Expr, is_float
 from nnhal_torch.internals import aten, pytree
 from nnhal_torch.lowerings.registry import Site, fixed, lowers, rewrites
 
@@ -44,7 +44,7 @@ def _interpolate(kind: dict[str, Any], b: Site, x: Value, shape: Any, *rest: Any
     aligned, given = (False, rest) if nearest else (rest[0], rest[1:])
     scales = [fixed(scale, "the scale") for scale in pytree.tree_leaves(given) if scale]
     shape = shape or [_scaled(b, size, scale) for size, scale in zip(sizes, scales, strict=True)]
-    if x.dtype.kind != "f" and not nearest:
+    if not is_float(x.dtype) and not nearest:
         raise UnsupportedError("interpolating integers is not supported; cast them to float first")
     steps = [] if aligned else [1 / scale for scale in scales]
     if kind.get("antialias"):
@@ -60,7 +60,7 @@ def _interpolate(kind: dict[str, Any], b: Site, x: Value, shape: Any, *rest: Any
         pairs = zip(sizes, shape, steps, strict=True)
         steps = [1 if n == size else 0.5 if n == 2 * size else step for size, n, step in pairs]
     attributes = kind | {"coordinates": "align_corners"} if aligned else kind
-    last = b.move_axis(x if x.dtype.kind == "f" else b.typed(x, np.float32), 1, -1)
+    last = b.move_axis(x if is_float(x.dtype) else b.typed(x, np.float32), 1, -1)
     return b.move_axis(b.resize(last, shape=shape, steps=steps, **attributes), -1, 1)
 
 

@@ -8,7 +8,17 @@ from itertools import accumulate
 from typing import Any
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, Expr, Operand, bounds, if_negative, minimum, normalize_axis, product
+from nnhal.adapter import (
+    Dim,
+    Expr,
+    Operand,
+    bounds,
+    if_negative,
+    is_float,
+    minimum,
+    normalize_axis,
+    product,
+)
 from nnhal_torch.internals import aten, prims
 from nnhal_torch.lowerings.registry import Site, axis_of, inverts, lowers, rewrites
 from nnhal_torch.translation.sizes import compare, enforce
@@ -203,7 +213,7 @@ def _pad(mode: Any, b: Site, x: Value, pads: Sequence[Dim], value: Operand = 0) 
     if not isinstance(value, int | float) or float(value) != value:
         inside = _pad(mode, b, b.filled(x.shape, True, bool), pads)
         return b.select(inside, _pad(mode, b, x, pads), b.typed(value))
-    if x.dtype.kind != "f":
+    if not is_float(x.dtype):
         value = float(b.typed(value).data.item())  # type: ignore[union-attr]
     y = b.pad(x, before=grown[0], after=grown[1], mode=mode, value=value)
     for axis, (size, front, back) in enumerate(zip(x.shape, before, after, strict=True)):

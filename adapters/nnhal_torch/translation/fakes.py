@@ -9,7 +9,7 @@ import sympy
 import torch
 
 from nnhal import Builder, Value
-from nnhal.adapter import Dim, Expr, bounds
+from nnhal.adapter import Dim, Expr, bounds, is_float
 from nnhal_torch.internals import (
     ConstantSource,
     FakeTensorMode,
@@ -86,7 +86,7 @@ class Fakes:
         known = b.known(value)
         if known is not None and known.dtype != object:
             return known.item()
-        if value.dtype.kind == "f":
+        if is_float(value.dtype):
             number = self.env.create_unbacked_symfloat()
             self.sizes.floats[number.node.expr] = b.reshape(
                 b.cast(value, dtype="float64"), shape=()

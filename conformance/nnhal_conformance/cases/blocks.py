@@ -261,7 +261,7 @@ def round_trip(n: Layers) -> None:
     n(ops.Sub(), y, x)
 
 
-_ALL = ("float32", "float16", "qint8", "quint8", "qint16")
+_ALL = ("float32", "float16", "bfloat16", "qint8", "quint8", "qint16")
 # Each with the types that it comes in, and a factor on the number of its cases.
 BLOCKS: dict[str, tuple[Callable[[Layers], None], tuple[str, ...], int]] = {
     block.__name__: (block, types, effort)

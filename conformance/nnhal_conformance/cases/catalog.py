@@ -54,7 +54,7 @@ _GRAPHS = {
     "float32": (80, 1000),
     "qint8": (15, 150),
     **dict.fromkeys(("quint8", "int32", "float16"), (5, 60)),
-    **dict.fromkeys(("qint16", "int64", "uint8", "bool", "float64"), (2, 20)),
+    **dict.fromkeys(("qint16", "int64", "uint8", "bool", "float64", "bfloat16"), (2, 20)),
 }
 _PER_OTHER_CUSTOM_TYPE = (5, 18)
 # The others test the driver alone, and only the host can tell a custom operator's malformed graph.

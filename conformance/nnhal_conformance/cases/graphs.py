@@ -7,7 +7,7 @@ import numpy as np
 
 import nnhal
 from nnhal import ops
-from nnhal.driver import Array, Node, element_type
+from nnhal.driver import Array, Node, element_type, is_float
 from nnhal.ops import Draw, Operand
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.net import Net
@@ -71,11 +71,11 @@ def random_graph(draw: Draw) -> Case:
 
 
 def _tame(result: Array) -> bool:
-    small = result.dtype.kind != "f" or bool((np.abs(result) < 200).all())
+    small = not is_float(result.dtype) or bool((np.abs(result) < 200).all())
     return small and 0 < result.size <= _MOST_ELEMENTS
 
 
 def _rounds(net: Net, node: Node) -> bool:
     if node.output.quantization:
         return True
-    return node.output.dtype.kind == "f" and not is_exact(assess(node, net.arrays(node))[1])
+    return is_float(node.output.dtype) and not is_exact(assess(node, net.arrays(node))[1])

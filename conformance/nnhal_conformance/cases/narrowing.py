@@ -6,7 +6,7 @@ driver holds exactly, and the tolerances need to allow only for its arithmetic.
 
 import numpy as np
 
-from nnhal.driver import Array, Deviation, Value
+from nnhal.driver import Array, Deviation, Value, float_info, is_float
 from nnhal_conformance.cases.case import Case
 
 _NARROWING = Deviation.HALF_FLOATS | Deviation.DENORMALS_FLUSHED | Deviation.INT64_AS_INT32
@@ -14,11 +14,11 @@ _NARROWING = Deviation.HALF_FLOATS | Deviation.DENORMALS_FLUSHED | Deviation.INT
 
 def narrowed(case: Case, deviations: Deviation) -> Case:
     def change(_: Value, data: Array) -> Array:
-        if data.dtype.kind == "f":
+        if is_float(data.dtype):
             if Deviation.HALF_FLOATS in deviations:
-                return _in_both_halves(data)
+                return _in_both_halves(data).astype(data.dtype)
             if Deviation.DENORMALS_FLUSHED in deviations:
-                return _flushed(data, float(np.finfo(data.dtype).tiny))
+                return _flushed(data, float(float_info(data.dtype).tiny))
         elif data.dtype.itemsize == 8 and Deviation.INT64_AS_INT32 in deviations:
             return data.astype(f"{data.dtype.kind}4").astype(data.dtype)
         return data

@@ -10,7 +10,7 @@ import numpy as np
 
 import nnhal
 from nnhal import ops
-from nnhal.driver import Array, Graph, Node, Value, decompose, evaluate, validate
+from nnhal.driver import Array, Graph, Node, Value, decompose, evaluate, is_float, validate
 from nnhal_conformance.cases.case import Case, RunSettings, constant
 from nnhal_conformance.running.results import Result
 from nnhal_conformance.running.runner import Runner
@@ -28,7 +28,7 @@ class Finding(NamedTuple):
 def synthetic_inputs(value: Value) -> Array:
     """Data for an input of a graph that never ran. Ones are both divisors and, mostly, indices."""
     shape = value.type.static_shape
-    if value.dtype.kind == "f":
+    if is_float(value.dtype):
         return np.asarray(np.random.default_rng(0).standard_normal(shape), value.dtype)
     return np.ones(shape, value.dtype)
 

@@ -13,7 +13,8 @@ from nnhal_conformance.reports.summary import Summary, Tally
 from nnhal_conformance.running.results import Cell
 
 _TYPES = (
-    *("float32", "float16", "float64", "qint8", "quint8", "qint16", "quint16", "qint32"),
+    *("float32", "float16", "bfloat16", "float64"),
+    *("qint8", "quint8", "qint16", "quint16", "qint32"),
     *map(str, ELEMENT_TYPES),
 )
 _TABLES = {"operators": "Operators", "graphs": "Graphs", "checks": "Contract"}

@@ -12,7 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Execution, OpenDevice, Value
+from nnhal.driver import Array, Execution, OpenDevice, Value, is_float
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.running.leaks import leaks
 from nnhal_conformance.running.malformed import malformed
@@ -28,7 +28,12 @@ def _other_data(case: Case, turn: int, constants: bool = False) -> Case:
     """Indices and divisors stay as they are."""
 
     def change(value: Value, data: Array) -> Array:
-        free = value.quantization or data.dtype.kind in "fb" or value is case.values[0]
+        free = (
+            value.quantization
+            or is_float(data.dtype)
+            or data.dtype == bool
+            or value is case.values[0]
+        )
         return varied(data, turn) if free and constants == (value.data is not None) else data
 
     return case.mapped(change)
@@ -95,7 +100,7 @@ def _retouched(case: Case) -> Iterator[Case]:
             if (
                 value.data is None
                 or not data.size
-                or not (value.quantization or data.dtype.kind == "f")
+                or not (value.quantization or is_float(data.dtype))
             ):
                 return data
             changed, place = data.copy(), int(share * (data.size - 1))
@@ -144,7 +149,7 @@ def execution(trial: Trial) -> None:
         require_same(partition.run(case.inputs), wanted, "after many runs")
     types = [value.type for value in case.graph.inputs]
     inputs = tuple(case.inputs[types.index(tensor)] for tensor in types)
-    if len(set(types)) < len(types) and all(data.dtype.kind == "f" for data in inputs):
+    if len(set(types)) < len(types) and all(is_float(data.dtype) for data in inputs):
         separate = partition.run([data.copy() for data in inputs])
         require_same(partition.run(inputs), separate, "when two inputs are one buffer")
 

@@ -13,7 +13,7 @@ import numpy as np
 
 import nnhal
 from nnhal import files
-from nnhal.driver import Graph, Value, graph_of
+from nnhal.driver import Graph, Value, from_npy, graph_of
 from nnhal_conformance.cases.case import Case, RunSettings
 from nnhal_conformance.cases.catalog import CHECKS, Spec
 from nnhal_conformance.running.results import Target
@@ -74,7 +74,7 @@ def load(folder: Path) -> tuple[Spec, Case]:
         spec, settings = Spec.parse(str(record["name"])), RunSettings(**record["manner"])
         graph = graph_of(nnhal.load(folder / _MODEL))
         with np.load(folder / _INPUTS) as arrays:
-            inputs = tuple(arrays[f"x{i}"] for i in range(len(graph.inputs)))
+            inputs = tuple(from_npy(arrays[f"x{i}"]) for i in range(len(graph.inputs)))
         if [(x.dtype, x.shape) for x in inputs] != [(x.dtype, x.shape) for x in graph.inputs]:
             raise ValueError("the inputs do not fit the model")
         known = settings.check in (None, *CHECKS) and settings.precision in ("exact", "relaxed")

@@ -10,7 +10,16 @@ from dataclasses import replace
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Context, Deviation, Execution, OpenDevice, Partition, Value
+from nnhal.driver import (
+    Array,
+    Context,
+    Deviation,
+    Execution,
+    OpenDevice,
+    Partition,
+    Value,
+    is_float,
+)
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.running.memory import Arena, Buffer
 from nnhal_conformance.verification.comparison import Fault, compare
@@ -23,7 +32,7 @@ _PLAIN = Execution()
 
 def varied(data: Array, turn: int = 1) -> Array:
     """Other data from the same distribution."""
-    if data.size == 1 and data.dtype.kind == "f":
+    if data.size == 1 and is_float(data.dtype):
         return np.asarray(data / (1 + turn / 4), data.dtype)
     return np.roll(data.reshape(-1)[::-1], turn - 1).reshape(data.shape)
 
@@ -32,7 +41,7 @@ def same(a: Array, b: Array) -> bool:
     """Bit for bit, but any NaN equals any other."""
     if a.tobytes() == b.tobytes():
         return True
-    return a.dtype.kind == "f" and all(
+    return is_float(a.dtype) and all(
         np.array_equal(x, y, equal_nan=True) for x, y in ((a, b), (_signs(a), _signs(b)))
     )
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from nnhal.driver import Array, Deviation, DType, Node, evaluate_unrounded
+from nnhal.driver import Array, Deviation, DType, Node, evaluate_unrounded, float_info, is_float
 from nnhal.ops import Tolerance
 
 _APPROXIMATION = 2.0**-10
@@ -23,7 +23,7 @@ def real_inputs(node: Node, inputs: Sequence[Array]) -> list[Array]:
         value.quantization.dequantize(data)
         if value.quantization
         else data.astype(np.float64, copy=False)
-        if data.dtype.kind == "f"
+        if is_float(data.dtype)
         else data
         for value, data in zip(node.inputs, inputs, strict=True)
     ]
@@ -32,10 +32,10 @@ def real_inputs(node: Node, inputs: Sequence[Array]) -> list[Array]:
 def assess(node: Node, inputs: Sequence[Array]) -> tuple[list[Array], Tolerance]:
     """The reference's results before rounding, and the rule for those that are real numbers."""
     results = [
-        result.astype(np.float64, copy=False) if result.dtype.kind == "f" else result
+        result.astype(np.float64, copy=False) if is_float(result.dtype) else result
         for result in evaluate_unrounded(node, inputs)
     ]
-    if all(result.dtype.kind != "f" for result in results):
+    if all(not is_float(result.dtype) for result in results):
         return results, Tolerance()
     with np.errstate(all="ignore"):
         return results, node.op.tolerance(results[0], *real_inputs(node, inputs))
@@ -112,10 +112,10 @@ def arithmetic(dtype: DType, deviations: Deviation) -> Arithmetic:
     if Deviation.HALF_FLOATS in deviations:
         # The worse of the two formats in each respect, and sums in float16.
         return Arithmetic(2.0**-8, 2.0**-8, 2.0**-11, 2.0**-14, 65504.0, deviations)
-    info = np.finfo(dtype)
+    info = float_info(dtype)
     # In float64, the reference errs as much as the driver.
     unit = float(info.eps) / (1 if dtype == np.float64 else 2)
-    # Sums of float16 are made in float32, and rounded once.
+    # Sums of 16-bit floats are made in float32, and rounded once.
     inner = min(unit, 2.0**-24)
     return Arithmetic(unit, inner, inner, float(info.tiny), float(info.max), deviations)
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from nnhal.driver import Array
+from nnhal.driver import Array, float_info, is_float
 from nnhal_conformance.verification.expectation import Expected
 
 # Below these counts, statistics say little.
@@ -47,11 +47,11 @@ def compare(got: Array, expected: Expected, name: str) -> float:
 def _worst(got: Array, expected: Expected, settled: Array, name: str) -> float:
     ideal = expected.ideal
     wide = got.astype(np.float64)
-    if got.dtype.kind == "f":
+    if is_float(got.dtype):
         settled = settled | (np.isnan(got) & np.isnan(ideal))
         # An error within the bound may carry a result over the type's end.
         reach = np.sign(wide) * ideal + expected.bound
-        settled |= np.isinf(got) & (reach > np.finfo(got.dtype).max)
+        settled |= np.isinf(got) & (reach > float_info(got.dtype).max)
         error = np.abs(wide - ideal)
     else:
         error = np.maximum(np.abs(wide - ideal), 1)

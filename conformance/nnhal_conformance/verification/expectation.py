@@ -8,7 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from nnhal.driver import Array, Deviation, Node, TensorType, Value, evaluate, evaluate_unrounded
+from nnhal.driver import (
+    BFLOAT16,
+    Array,
+    Deviation,
+    Node,
+    TensorType,
+    Value,
+    evaluate,
+    evaluate_unrounded,
+    is_float,
+)
 from nnhal.ops import Tolerance
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.verification.bounds import arithmetic, assess, is_exact, real_inputs
@@ -57,7 +67,7 @@ def _of_node(node: Node, inputs: Sequence[Array], deviations: Deviation) -> list
     for value, result in zip(node.outputs, results, strict=True):
         if value.quantization:
             found.append(_quantized(node, value.type, result, tolerance))
-        elif value.dtype.kind == "f":
+        elif is_float(value.dtype):
             found.append(_float(node, inputs, value.type, result, tolerance, deviations))
         else:
             found.append(_integer(result.astype(value.dtype), deviations))
@@ -136,9 +146,9 @@ def _open_after_nan(
 ) -> None:
     """Frees what is NaN, and what changes when an infinity stands in for each NaN."""
     others = []
-    if any(x.dtype.kind == "f" and np.isnan(x).any() for x in inputs):
+    if any(is_float(x.dtype) and np.isnan(x).any() for x in inputs):
         for fill in (np.inf, -np.inf):
-            filled = [np.where(x != x, fill, x) if x.dtype.kind == "f" else x for x in inputs]
+            filled = [np.where(x != x, fill, x) if is_float(x.dtype) else x for x in inputs]
             others.append(evaluate_unrounded(node, filled))
     for result, expected, *variants in zip(results, found, *others, strict=True):
         expected.open = expected.open | np.any([result != x for x in (result, *variants)], axis=0)
@@ -166,7 +176,7 @@ def _propagate(
         for node in case.graph.nodes:
             results = evaluate(node, [moved[value] for value in node.inputs])
             for value, result in zip(node.outputs, results, strict=True):
-                if value in changes and (result.dtype.kind == "f" or value.quantization):
+                if value in changes and (is_float(result.dtype) or value.quantization):
                     change = np.abs(result - arrays[value].astype(np.float64))
                     changes[value] = np.maximum(changes[value], change.max(initial=0))
                 if value in inexact:
@@ -188,7 +198,9 @@ def _propagate(
 
 def _is_doubtful(value: Value, found: Expected) -> bool:
     """A driver that keeps float32 between float16 operators does not overflow where others do."""
-    overflows = value.dtype == np.float16 and np.isinf(found.rounded) & np.isfinite(found.ideal)
+    overflows = value.dtype in (np.float16, BFLOAT16) and np.isinf(found.rounded) & np.isfinite(
+        found.ideal
+    )
     return bool(np.any(found.open | overflows))
 
 

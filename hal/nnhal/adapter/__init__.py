@@ -25,12 +25,14 @@ from nnhal.graph.dims import (
     product,
     substitute,
 )
-from nnhal.graph.types import Array, DType
+from nnhal.graph.types import BFLOAT16, HALVES, Array, DType, float_info, is_float, kind_of
 from nnhal.model.structure import Caller, Slot
 from nnhal.ops.builder.emitter import Operand
 from nnhal.ops.checks import broadcast_shapes, normalize_axis
 
 __all__ = [
+    "BFLOAT16",
+    "HALVES",
     "NO_MAPPING",
     "Adapter",
     "Array",
@@ -55,10 +57,13 @@ __all__ = [
     "differ",
     "difference",
     "einsum",
+    "float_info",
     "floor_divide",
     "if_negative",
     "is_cheap",
+    "is_float",
     "keeping_random_state",
+    "kind_of",
     "limits",
     "maximum",
     "minimum",

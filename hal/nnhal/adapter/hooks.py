@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.types import Array
 from nnhal.model.model import Model
@@ -33,8 +35,8 @@ class Request:
 class Adapter(ABC):
     """Lowers one framework's models. The entry point, in `nnhal.adapters`, is the class.
 
-    Every installed adapter is asked about every source, so only `convert`, `to_numpy` and
-    `from_numpy` may import the framework. The others look in `sys.modules`, or at a file's bytes.
+    Every installed adapter is asked about every source, so `accepts` and `owns` must not import
+    the framework. They look in `sys.modules`, or at a file's bytes.
     """
 
     @abstractmethod
@@ -51,6 +53,10 @@ class Adapter(ABC):
     def to_numpy(self, tensor: Any) -> Array:
         """The tensor's content, with any strides. It is only read."""
         raise NotImplementedError
+
+    def share(self, tensor: Any) -> Array:
+        """The tensor's own memory, to write a result into."""
+        return np.from_dlpack(tensor)
 
     def from_numpy(self, array: Array) -> Any:
         """A tensor that may take over `array`."""

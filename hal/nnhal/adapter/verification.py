@@ -18,7 +18,7 @@ from nnhal.graph.dims import static
 from nnhal.graph.nodes import on_data
 from nnhal.graph.sizing import typical_sizes
 from nnhal.graph.tolerance import largest
-from nnhal.graph.types import Array
+from nnhal.graph.types import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, HALVES, Array, is_float
 from nnhal.model.model import Model, network_of
 from nnhal.ops.work import arithmetic
 
@@ -28,13 +28,13 @@ Disturbance: TypeAlias = Callable[[Array], Array]
 # In multiply-adds: about half a second on two cores.
 _MOST_WORK = 20e9
 _WORK_PER_RESULT = 32
-# Most processors have no arithmetic for float16.
-_FLOAT16_SLOWDOWN = 16
+# Most processors have no arithmetic for 16-bit floats.
+_HALF_SLOWDOWN = 16
 _MOST_ELEMENTS = 1 << 24
 _MARGIN = 10
-# By the bytes of a float: the share of the largest magnitude that always passes, and the error.
-_TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-4}
-_DISTURBANCE = {2: 2e-3, 4: 1e-5, 8: 1e-5}
+# For each type of float: the share of the largest magnitude that always passes, and the error.
+_TOLERANCE = {BFLOAT16: 5e-2, FLOAT16: 1e-2, FLOAT32: 1e-4, FLOAT64: 1e-4}
+_DISTURBANCE = {BFLOAT16: 1e-2, FLOAT16: 2e-3, FLOAT32: 1e-5, FLOAT64: 1e-5}
 
 
 def is_cheap(model: Model, sizes: Mapping[str, int]) -> bool:
@@ -54,8 +54,8 @@ def is_cheap(model: Model, sizes: Mapping[str, int]) -> bool:
         results = sum(map(math.prod, shapes))
         if results > _MOST_ELEMENTS or any(size < 0 for shape in shapes for size in shape):
             return False
-        slow = any(value.dtype == np.float16 for value in node.outputs)
-        work += arithmetic(node, known) * (_FLOAT16_SLOWDOWN if slow else 1)
+        slow = any(value.dtype in HALVES for value in node.outputs)
+        work += arithmetic(node, known) * (_HALF_SLOWDOWN if slow else 1)
         work += results * _WORK_PER_RESULT
     return work <= _MOST_WORK
 
@@ -105,7 +105,7 @@ def difference(
 
 
 def _disturb(generator: np.random.Generator, sign: int, x: Array) -> Array:
-    error = generator.standard_normal(x.shape, np.float32) * (sign * _DISTURBANCE[x.itemsize])
+    error = generator.standard_normal(x.shape, np.float32) * (sign * _DISTURBANCE[x.dtype])
     with np.errstate(all="ignore"):
         disturbed = np.asarray(x * (1 + error), x.dtype)
     return np.where(np.isfinite(disturbed), disturbed, x)
@@ -119,7 +119,7 @@ def _noise(plain: Array, disturbed: Array | None) -> float:
 
 def _gaps(a: Array, b: Array) -> Array:
     """Kernels differ in where they overflow, and in a fully masked row: neither is a gap."""
-    if a.dtype.kind != "f":
+    if not is_float(a.dtype):
         return np.asarray(a != b)
     with np.errstate(all="ignore"):
         gaps = np.abs(a - b)
@@ -127,9 +127,9 @@ def _gaps(a: Array, b: Array) -> Array:
 
 
 def _agree(a: Array, b: Array) -> bool:
-    if a.shape != b.shape or a.dtype.kind != "f":
+    if a.shape != b.shape or not is_float(a.dtype):
         return np.array_equal(a, b)
-    return float(_gaps(a, b).max(initial=0)) <= _TOLERANCE[a.itemsize] * largest(a)
+    return float(_gaps(a, b).max(initial=0)) <= _TOLERANCE[a.dtype] * largest(a)
 
 
 def _distance(a: Array, b: Array) -> float:

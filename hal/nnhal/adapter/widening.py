@@ -9,7 +9,7 @@ from typing import Any
 
 from nnhal import ops
 from nnhal.graph.nodes import Node, Value
-from nnhal.graph.types import FLOAT16, FLOAT32
+from nnhal.graph.types import FLOAT32, HALVES
 from nnhal.model.builder import Builder
 
 # As with those that move data, it makes no difference whether rounding comes before or after.
@@ -19,9 +19,9 @@ _EXACT = (ops.Abs, ops.Neg, ops.Clamp, ops.Maximum, ops.Minimum, ops.HostOperato
 def rounding_once(
     b: Builder, lower: Callable[[Sequence[Any]], Sequence[Any]], inputs: Sequence[Any]
 ) -> Sequence[Any]:
-    """`lower(inputs)`, with no float16 between the operators that it adds.
+    """`lower(inputs)`, with no 16-bit floats between the operators that it adds.
 
-    Where there would be some, `lower` is called again, with float32 in place of float16 inputs.
+    Where there would be some, `lower` is called again, with float32 in place of such inputs.
     """
     if not any(map(_is_half, inputs)):
         return lower(inputs)
@@ -31,13 +31,13 @@ def rounding_once(
         return results
     wide = lower([b.cast(x, dtype=FLOAT32) if _is_half(x) else x for x in inputs])
     return [
-        b.cast(y, dtype=FLOAT16) if _is_half(narrow) and not _is_half(y) else y
+        b.cast(y, dtype=narrow.dtype) if _is_half(narrow) and not _is_half(y) else y
         for y, narrow in zip(wide, results, strict=True)
     ]
 
 
 def _is_half(item: object) -> bool:
-    return isinstance(item, Value) and item.dtype == FLOAT16
+    return isinstance(item, Value) and item.dtype in HALVES
 
 
 def _computes(node: Node) -> bool:
@@ -47,7 +47,7 @@ def _computes(node: Node) -> bool:
 
 
 def _rounds_early(nodes: Iterable[Node], given: set[Value]) -> bool:
-    """Whether a node computes with a rounded result, or with a number that was made float16."""
+    """Whether a node computes with a rounded result, or with a number that was cut to 16 bits."""
     rounded: set[Value] = set()
     for node in nodes:
         halves = [x for x in node.inputs if _is_half(x)]

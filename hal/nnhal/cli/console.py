@@ -11,6 +11,7 @@ from typing import Any
 
 from nnhal.cli import flags
 from nnhal.errors import printable
+from nnhal.graph.types import is_float
 
 
 def show(args: argparse.Namespace, result: Any, lines: Sequence[str]) -> None:
@@ -31,9 +32,9 @@ def say(message: object) -> None:
 
 def number(item: Any) -> str:
     """A NumPy scalar with every digit that its type holds, and no more."""
-    if item.dtype.kind != "f":
+    if not is_float(item.dtype):
         return str(item)
-    return repr(float(item if item.is_integer() and abs(float(item)) < 1e16 else str(item)))
+    return repr(float(item if float(item).is_integer() and abs(float(item)) < 1e16 else str(item)))
 
 
 def to_json(item: Any, indent: int | None = None) -> str:

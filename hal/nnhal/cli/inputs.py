@@ -20,7 +20,7 @@ from nnhal.errors import InvalidArgumentError, InvalidModelError
 from nnhal.files.inputs import track_input, unchanged_inputs
 from nnhal.graph import dims
 from nnhal.graph.sizing import solution_order
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array, TensorType, from_npy, is_float
 from nnhal.model.model import Model, network_of
 
 
@@ -112,7 +112,9 @@ def _load(source: str) -> Any:
         return _parse_json(data, source)
     with suppress(ValueError, EOFError, SyntaxError, RuntimeError, zipfile.BadZipFile, zlib.error):
         loaded = np.load(io.BytesIO(data), allow_pickle=False)
-        return loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        if isinstance(loaded, np.ndarray):
+            return from_npy(loaded)
+        return {name: from_npy(array) for name, array in loaded.items()}
     raise InvalidArgumentError(f"{source} is not a whole .npy or .npz file of numbers")
 
 
@@ -137,7 +139,7 @@ def _parse_json(data: str | bytes, source: str) -> Any:
 def _array(name: str, value: Any, tensor: TensorType) -> Array:
     """JSON has one type of number, and writes those that are not finite as strings."""
     refusal = f"input '{name}': expected {tensor}, got"
-    items, floating = np.array(value, object), tensor.dtype.kind == "f"
+    items, floating = np.array(value, object), is_float(tensor.dtype)
     array = np.empty(items.size, tensor.dtype)
     with np.errstate(over="raise"):
         for index, item in enumerate(items.reshape(-1)):

@@ -8,6 +8,7 @@ from nnhal.driver.access import OpenDevice
 from nnhal.driver.contract import Deviation
 from nnhal.driver.operands import int32_refusal
 from nnhal.graph.nodes import Node
+from nnhal.graph.types import is_float
 
 # Beside the elementwise operators whose accuracy says so.
 _WITH_FUNCTIONS = (
@@ -51,11 +52,15 @@ def harmful(node: Node, exact: bool) -> Deviation:
     dtypes = {value.dtype.name for value in node.inputs + node.outputs}
     if "float64" in dtypes or (exact and "float32" in dtypes):
         found |= Deviation.HALF_FLOATS
-    if not exact or op.moves_data or dtypes.isdisjoint(("float16", "float32", "float64")):
+    if (
+        not exact
+        or op.moves_data
+        or dtypes.isdisjoint(("bfloat16", "float16", "float32", "float64"))
+    ):
         return found
     # Under `exact`, sums of float16 are made in float32.
     found |= Deviation.HALF_FLOATS
-    accuracy = getattr(op, "accuracy", None) if node.output.dtype.kind == "f" else None
+    accuracy = getattr(op, "accuracy", None) if is_float(node.output.dtype) else None
     if op.namespace or isinstance(op, _WITH_FUNCTIONS) or (accuracy and accuracy.function):
         found |= Deviation.APPROXIMATE_FUNCTIONS | Deviation.NAN_NOT_PROPAGATED
     if isinstance(op, _COMPARING) or getattr(op, "combine", None) in ("max", "min"):

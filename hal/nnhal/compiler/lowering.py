@@ -8,7 +8,7 @@ from typing import Any
 from nnhal import ops
 from nnhal.compiler.partitioning import partition
 from nnhal.compiler.placement import Placement
-from nnhal.compiler.support import enclose, sample_sizes
+from nnhal.compiler.support import sample_sizes
 from nnhal.compiler.workload import operations
 from nnhal.driver.access import OpenDevice
 from nnhal.graph import dims
@@ -16,6 +16,7 @@ from nnhal.graph.constraints import Constraint, constraints_of, recorded, requir
 from nnhal.graph.dims import Dim, Shape, Sizes, Symbol
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.sizing import solution_order
+from nnhal.graph.subgraphs import enclose
 from nnhal.model import structure
 from nnhal.program.graphs import write_graph, write_options
 from nnhal.program.program import Notes, Program

@@ -4,14 +4,17 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from nnhal import ops
 from nnhal.compiler.deviations import spoiled
 from nnhal.compiler.selection import DeviceFailure, Selection
-from nnhal.compiler.support import NO_SAMPLE, ask, enclose
+from nnhal.compiler.support import NO_SAMPLE, ask
 from nnhal.compiler.zero_results import without_results
 from nnhal.driver.access import OpenDevice
 from nnhal.errors import DeadlineExceededError, Error, InvalidArgumentError, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.operator import HostOperator
+from nnhal.graph.subgraphs import enclose
+from nnhal.graph.types import BFLOAT16
 from nnhal.model.network import Network
 from nnhal.model.passes.decomposition import alternatives, correctly_rounded, widened
 from nnhal.model.passes.narrowing import Narrower, out_of_range
@@ -21,6 +24,12 @@ from nnhal.model.passes.widening import Widener
 def _host_work(graph: Graph) -> set[Node]:
     """What the model's devices never get."""
     return {*graph.from_shapes(), *(n for n in graph.nodes if isinstance(n.op, HostOperator))}
+
+
+def _is_hosts_cast(node: Node, devices: Sequence[OpenDevice]) -> bool:
+    """The host converts to and from bfloat16 for devices that lack the type."""
+    converts = isinstance(node.op, ops.Cast) and node.has(BFLOAT16)
+    return converts and not any(device.knows_bfloat16 for device in devices)
 
 
 @dataclass(frozen=True)
@@ -134,6 +143,7 @@ class _Placer:
         inner = (subgraph for node in work for subgraph in node.op.subgraphs.values())
         return all(
             any(self._answer(device, node, among) is None for device in devices)
+            or _is_hosts_cast(node, devices)
             or self._alternative(devices, node)
             for node in among
         ) and all(self._covers(devices, subgraph) for subgraph in inner)
@@ -144,6 +154,8 @@ class _Placer:
         """The device for `node`, or what stands for it: a placed graph, or itself in float16."""
         if self._is_hosts(devices[0]) and (precise := correctly_rounded(node)):
             return self.place(precise, self._selection.host_devices)
+        if _is_hosts_cast(node, devices):
+            return self._selection.host_devices[0]
         for device in devices:
             reason = self._answer(device, node, among)
             if reason is None:
@@ -166,7 +178,7 @@ class _Placer:
         return None
 
     def _in_float32(self, node: Node, place: object, relays: bool) -> Graph | None:
-        """A placed graph for a float16 node that `place` takes, but would round too early."""
+        """A placed graph for a 16-bit node that `place` takes, but would round too early."""
         if isinstance(place, OpenDevice) and relays and (graph := widened(node)):
             return self.place(graph, [place]) if self._covers([place], graph) else None
         return None

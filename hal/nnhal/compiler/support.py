@@ -1,32 +1,18 @@
 """Asks a device about symbolic nodes, by showing it sample sizes."""
 
 import itertools
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from nnhal.driver.access import OpenDevice
 from nnhal.graph.dims import Sizes
-from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.nodes import Graph, Node
 from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.sizing import SizedGraph, typical_sizes, within_bounds
+from nnhal.graph.subgraphs import enclose
 
 NO_SAMPLE = "its sizes depend on the data in a way that leaves no sample to ask the device about"
 _TYPICAL = (64, 224, 4, 1)
 _MOST_TRIES = 3000
-
-
-def enclose(nodes: Sequence[Node], readers: Mapping[Value, int] | None = None) -> Graph:
-    """`nodes` as a graph, whose outputs are the results that they are not alone in reading.
-
-    `readers` counts each value's uses in the graph that the nodes come from.
-    """
-    made = dict.fromkeys(value for node in nodes for value in node.outputs)
-    read = Counter(value for node in nodes for value in node.inputs)
-    return Graph(
-        tuple(value for value in read if value.data is None and value not in made),
-        tuple(nodes),
-        tuple(v for v in made if v not in read or (readers or read)[v] > read[v]),
-    )
 
 
 def ask(device: OpenDevice, nodes: Sequence[Node]) -> list[str | None]:

@@ -42,13 +42,23 @@ from nnhal.forks import keep_after_fork
 from nnhal.graph.difference import differences
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import ELEMENT_TYPES, Array, DType, TensorType
+from nnhal.graph.types import (
+    BFLOAT16,
+    ELEMENT_TYPES,
+    Array,
+    DType,
+    TensorType,
+    float_info,
+    from_npy,
+    is_float,
+)
 from nnhal.graph.validation import validate
 from nnhal.model.passes.decomposition import decompose
 from nnhal.model.standalone import decode_graph, encode_graph
 from nnhal.ops.cases.calibration import type_name
 
 __all__ = [
+    "BFLOAT16",
     "ELEMENT_TYPES",
     "Array",
     "Buffer",
@@ -92,9 +102,12 @@ __all__ = [
     "encode_graph",
     "evaluate",
     "evaluate_unrounded",
+    "float_info",
+    "from_npy",
     "graph_of",
     "importing",
     "int32_refusal",
+    "is_float",
     "keep_after_fork",
     "memory_errors",
     "pad_sources",

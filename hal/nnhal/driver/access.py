@@ -34,7 +34,8 @@ from nnhal.forks import when_collected
 from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
-from nnhal.graph.types import Array, DType, TensorType
+from nnhal.graph.subgraphs import enclose
+from nnhal.graph.types import BFLOAT16, Array, DType, TensorType
 
 _Result = TypeVar("_Result")
 _PLAIN = Execution()
@@ -185,6 +186,18 @@ class OpenDevice:
 
     def support(self, graph: Graph) -> list[str | None]:
         """For each node, None if the device claims it, else its reason."""
+        template = graph.template if isinstance(graph, SizedGraph) else graph
+        if not any(node.has(BFLOAT16) for node in template.nodes) or self.knows_bfloat16:
+            return self._support(graph)
+        others = [node for node in graph.nodes if not node.has(BFLOAT16)]
+        answers = dict(zip(others, self._support(enclose(others)) if others else (), strict=True))
+        return [answers.get(node, "the driver does not know bfloat16") for node in graph.nodes]
+
+    @cached_property
+    def knows_bfloat16(self) -> bool:
+        return self.traits().bfloat16
+
+    def _support(self, graph: Graph) -> list[str | None]:
         answers = list(self.guarded(self.driver.support, self.index, self.settings, graph))
         if len(answers) != len(graph.nodes) or not all(isinstance(a, str | None) for a in answers):
             raise DriverError(

@@ -83,6 +83,8 @@ class Traits:
     `memory_per_shape` says that each partition holds weights and working memory of its own. The
     host then keeps fewer shapes of a large graph prepared.
 
+    `bfloat16` says that the driver knows that type. Any other never gets a graph that has it.
+
     A tool that gives zeros for results clears `computes`. `note` goes into the report.
 
     Arrays come at an address that is a multiple of `alignment`, a power of two, and with `padding`
@@ -98,6 +100,7 @@ class Traits:
     memory_per_shape: bool = False
     alignment: int = 0
     padding: int = 0
+    bfloat16: bool = False
 
 
 @dataclass(frozen=True)

@@ -177,7 +177,7 @@ class NativeDriver(Driver):
         )
         abilities: dict[str, Any] = {
             name: bool(traits.abilities & getattr(self._c, f"NNHAL_ABILITY_{name.upper()}"))
-            for name in ("interruptible", "memory_per_shape")
+            for name in ("interruptible", "memory_per_shape", "bfloat16")
         }
         abilities |= {"alignment": traits.alignment, "padding": traits.padding}
         # A newer driver may declare deviations that this host has no bound for.

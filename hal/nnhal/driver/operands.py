@@ -12,7 +12,7 @@ import numpy as np
 from nnhal import ops
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import Array
+from nnhal.graph.types import Array, is_float
 
 _DIVISIONS = (ops.Div, ops.Rem)
 _ALONG_AXIS = (ops.Gather, ops.GatherElements, ops.ScatterElements)
@@ -100,7 +100,7 @@ class Guards:
 
 def _is_risky(node: Node) -> bool:
     if isinstance(node.op, _DIVISIONS):
-        return node.output.dtype.kind != "f" and node.output.type.size != 0
+        return not is_float(node.output.dtype) and node.output.type.size != 0
     return isinstance(node.op, _ALONG_AXIS + _BY_ROW)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnhal.graph.nodes import Graph
-from nnhal.graph.types import FLOAT16, Array, TensorType
+from nnhal.graph.types import HALVES, Array, TensorType, is_float
 
 EXACT, RELAXED = 1e-4, 5e-2
 # A result that rounds the other way spreads through a quantized network: two honest runtimes
@@ -29,7 +29,7 @@ class Difference:
 
 def float_tolerance(graph: Graph, relaxed: bool) -> float:
     results = [value for node in graph.walk() for value in node.outputs]
-    coarse = any(value.quantization or value.dtype == FLOAT16 for value in results)
+    coarse = any(value.quantization or value.dtype in HALVES for value in results)
     return RELAXED if coarse or relaxed else EXACT
 
 
@@ -49,7 +49,7 @@ def compare(found: Array, expected: Array, tensor: TensorType, tolerance: float)
         steps = np.abs(found.astype(np.int64) - expected) / 256 ** (found.itemsize - 1)
         mean = Difference(float(steps.mean()), _MEAN_STEPS)
         return Difference(float(steps.max()), _MOST_STEPS) if mean.passed else mean
-    if found.dtype.kind != "f":
+    if not is_float(found.dtype):
         return Difference(int(np.count_nonzero(found != expected)), 0)
     finite = np.isfinite(expected)
     if not np.array_equal(found[~finite], expected[~finite], equal_nan=True):

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnhal.errors import InvalidArgumentError, InvalidModelError
 from nnhal.graph.nodes import Node, Operator, own_faults
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array, TensorType, is_float
 
 
 def evaluate_unrounded(
@@ -21,7 +21,7 @@ def evaluate_unrounded(
     for value, array in zip(node.inputs, inputs, strict=True):
         if value.type.quantization:
             array = value.type.quantization.dequantize(array)
-        elif array.dtype.kind == "f" and not op.moves_data:
+        elif is_float(array.dtype) and not op.moves_data:
             array = array.astype(np.float64, copy=False)
         arguments.append(array)
     with np.errstate(all="ignore"):

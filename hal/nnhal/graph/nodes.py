@@ -17,7 +17,16 @@ from nnhal.graph.cached import cached_property
 from nnhal.graph.dims import Shape, Sizes, Symbol
 from nnhal.graph.extension import Kernel, Mapping
 from nnhal.graph.tolerance import Tolerance, largest
-from nnhal.graph.types import DTYPES, FLOAT32, Array, DType, Quantization, TensorType, as_dtype
+from nnhal.graph.types import (
+    DTYPES,
+    FLOAT32,
+    Array,
+    DType,
+    Quantization,
+    TensorType,
+    as_dtype,
+    is_float,
+)
 
 new_id = itertools.count(1).__next__
 
@@ -178,7 +187,7 @@ class Operator:
         """The error allowed in float outputs, where the reference gave `y` first for `inputs`."""
         if self.moves_data:
             return Tolerance(signed_zeros=True)
-        size = largest(y, *(x for x in inputs if x.dtype.kind == "f"))
+        size = largest(y, *(x for x in inputs if is_float(x.dtype)))
         length = max((n for x in inputs for n in x.shape), default=1)
         return Tolerance(16, size, terms=size, length=length, functions=size)
 
@@ -261,6 +270,10 @@ class Node:
     inputs: tuple[Value, ...]
     outputs: tuple[Value, ...]
     origins: tuple[str, ...] = ()
+
+    def has(self, dtype: DType) -> bool:
+        """Whether an input or an output has that element type."""
+        return any(value.dtype == dtype for value in self.inputs + self.outputs)
 
     @property
     def output(self) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
+import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 
@@ -44,19 +45,36 @@ ELEMENT_TYPES = {
         ElementType(10, 16, np.dtype("float16"), "F16", "NNHAL_FLOAT16", "uint16_t"),
         ElementType(11, 32, np.dtype("float32"), "F32", "NNHAL_FLOAT32", "float"),
         ElementType(12, 64, np.dtype("float64"), "F64", "NNHAL_FLOAT64", "double"),
+        ElementType(13, 16, np.dtype(ml_dtypes.bfloat16), "BF16", "NNHAL_BFLOAT16", "uint16_t"),
     )
 }
 _BY_NUMBER = {row.number: dtype for dtype, row in ELEMENT_TYPES.items()}
 
 
+def is_float(dtype: DType) -> bool:
+    """NumPy does not count bfloat16 among its floats."""
+    return dtype.kind == "f" or dtype.type is ml_dtypes.bfloat16
+
+
+def kind_of(dtype: DType) -> str:
+    """`dtype.kind`, but "f" for every float."""
+    return "f" if is_float(dtype) else dtype.kind
+
+
+def float_info(dtype: DType) -> Any:
+    """`np.finfo`, which in older releases does not know bfloat16."""
+    return ml_dtypes.finfo(dtype)
+
+
 def _of_kinds(kinds: str) -> tuple[DType, ...]:
-    return tuple(dtype for dtype in ELEMENT_TYPES if dtype.kind in kinds)
+    return tuple(dtype for dtype in ELEMENT_TYPES if kind_of(dtype) in kinds)
 
 
 DTYPES = tuple(ELEMENT_TYPES)
 INTEGERS, FLOATS, NUMBERS = map(_of_kinds, ("iu", "f", "iuf"))
 BOOL, INT32, INT64 = map(np.dtype, ("bool", "int32", "int64"))
-FLOAT16, FLOAT32, FLOAT64 = FLOATS
+FLOAT16, FLOAT32, FLOAT64, BFLOAT16 = FLOATS
+HALVES = (FLOAT16, BFLOAT16)
 INDICES = (INT32, INT64)
 QUANTIZED = tuple(map(np.dtype, ("int8", "uint8", "int16", "uint16", "int32")))
 
@@ -77,6 +95,11 @@ def value_range(dtype: DType) -> tuple[Any, Any]:
     if dtype.kind in "iu":
         return np.iinfo(dtype).min, np.iinfo(dtype).max
     return (False, True) if dtype == BOOL else (-np.inf, np.inf)
+
+
+def from_npy(array: Array) -> Array:
+    """An array that `np.load` gave. NumPy saves bfloat16 as two bytes of no type."""
+    return array.view(BFLOAT16) if array.dtype == "V2" else array
 
 
 def as_dtype(dtype: npt.DTypeLike) -> DType:

@@ -10,7 +10,7 @@ import numpy as np
 
 from nnhal import ops
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import Array
+from nnhal.graph.types import Array, is_float
 
 Order = tuple[int, ...]
 _WORTHWHILE_BYTES = 1 << 16
@@ -29,7 +29,7 @@ def preferred_orders(graph: Graph) -> dict[Value, Order]:
             return tuple(node.op.perm[axis] for axis in order_of(node.output))
         # Such a product becomes a Linear.
         is_weights = isinstance(node.op, ops.MatMul) and position == 1 and value.rank == 2
-        return (1, 0) if is_weights and value.dtype.kind == "f" else tuple(range(value.rank))
+        return (1, 0) if is_weights and is_float(value.dtype) else tuple(range(value.rank))
 
     for node in reversed(list(graph.walk())):
         for position, value in enumerate(node.inputs):

@@ -17,6 +17,7 @@ from nnhal.graph.tolerance import EXACT, EXACT_BUT_FOR_ZEROS, ROUNDED, Accuracy
 from nnhal.graph.types import (
     NUMBERS,
     Array,
+    is_float,
 )
 from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.cases.draw import Draw, Operand, Sample
@@ -24,7 +25,7 @@ from nnhal.ops.elementwise import Binary, Unary
 
 
 def _require_nonzero(x: Array, y: Array) -> None:
-    if y.dtype.kind != "f" and np.broadcast(x, y).size and not y.all():
+    if not is_float(y.dtype) and np.broadcast(x, y).size and not y.all():
         raise InvalidArgumentError("integer division by zero")
 
 
@@ -43,7 +44,7 @@ class _Division(Binary):
     def cases(cls, draw: Draw) -> Sample:
         sample = super().cases(draw)
         x, y = sample.operands
-        if y.data.dtype.kind == "f" or y.quantization:
+        if is_float(y.data.dtype) or y.quantization:
             return sample
         # A divisor of zero is for the driver to report at run time, and only a few cases have one.
         faulty = draw.theme == "special" and draw.chance(0.5)
@@ -94,7 +95,7 @@ class Div(_Division):
 
     def reference(self, x: Array, y: Array) -> Array:
         _require_nonzero(x, y)
-        return x / y if x.dtype.kind == "f" else (x - np.fmod(x, y)) // y
+        return x / y if is_float(x.dtype) else (x - np.fmod(x, y)) // y
 
 
 @operator(number=5, since=1)
@@ -119,7 +120,7 @@ class Pow(Binary):
     effort = 2
 
     def reference(self, x: Array, y: Array) -> Array:
-        if x.dtype.kind == "f":
+        if is_float(x.dtype):
             # NumPy computes a scalar power of 0.5 as a square root, which differs at -inf and -0.
             return np.asarray(np.float_power(x, y))
         powers = np.power(x, np.where(y < 0, y % 2, y))
@@ -241,7 +242,7 @@ class FloorDiv(_Division, Composite):
         remainder = b.rem(x, y)
         quotient = b.div(b.sub(x, remainder), y)
         result = b.select(_crosses_zero(b, remainder, y), b.sub(quotient, 1), quotient)
-        if x.dtype.kind != "f":
+        if not is_float(x.dtype):
             return result
         return b.select(b.equal(y, 0), b.div(x, y), b.round(result))
 

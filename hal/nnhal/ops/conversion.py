@@ -15,6 +15,7 @@ from nnhal.graph.types import (
     DType,
     Quantization,
     TensorType,
+    is_float,
 )
 from nnhal.ops.cases.calibration import STORED
 from nnhal.ops.cases.draw import Draw, Sample
@@ -39,7 +40,7 @@ class Cast(Elementwise):
         return TensorType(self.dtype, x.shape)
 
     def reference(self, x: Array) -> Array:
-        if x.dtype.kind == "f" and self.dtype in INTEGERS:
+        if is_float(x.dtype) and self.dtype in INTEGERS:
             wide = np.iinfo(np.uint64 if self.dtype == np.uint64 else np.int64)
             inside = (x > wide.min) & (x < float(wide.max))
             outside = np.where(x > 0, wide.dtype.type(wide.max), wide.dtype.type(0))

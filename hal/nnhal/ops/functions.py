@@ -13,6 +13,7 @@ from nnhal.graph.tolerance import Accuracy
 from nnhal.graph.types import (
     FLOATS,
     Array,
+    float_info,
 )
 from nnhal.ops.builder import GraphBuilder
 from nnhal.ops.elementwise import Binary, Unary
@@ -211,7 +212,7 @@ class Cosh(Unary, Composite):
 
 def _unless_large(b: GraphBuilder, x: Value, result: Value) -> Value:
     """`log(2x)` where asinh and acosh round to it, and squaring `x` might overflow."""
-    large = 1 / math.sqrt(np.finfo(x.dtype).eps)
+    large = 1 / math.sqrt(float_info(x.dtype).eps)
     return b.select(b.less(large, x), b.add(b.log(x), math.log(2)), result)
 
 

@@ -19,6 +19,7 @@ from nnhal.graph.types import (
     NUMBERS,
     Array,
     TensorType,
+    float_info,
 )
 from nnhal.ops import work
 from nnhal.ops.builder import GraphBuilder
@@ -276,7 +277,7 @@ def draw_mask(draw: Draw, scores: tuple[int, ...]) -> Operand:
     mask.data[:, :, : draw.pick(0, 0, 1)] = False
     if draw.stored is not None or draw.chance(0.4):
         return mask
-    least = draw.pick(-math.inf, -1e4, float(np.finfo(draw.dtype).min) / draw.pick(1, 2))
+    least = draw.pick(-math.inf, -1e4, float(float_info(draw.dtype).min) / draw.pick(1, 2))
     if draw.dtype == FLOAT16:
         # Where a finite mask overflows the scores, the row's result is open.
         least = least if least == -math.inf else -1e4

@@ -16,6 +16,7 @@ from nnhal.graph.types import (
     FLOATS,
     Array,
     TensorType,
+    kind_of,
     value_range,
 )
 from nnhal.ops.cases.draw import Draw, Sample
@@ -247,6 +248,8 @@ class Pad(Operator):
             for here, size in zip(padded, x.shape, strict=True)
         ]
         before, after = (tuple(draw.integer(0, most) for most in reaches) for _ in range(2))
-        more = {"f": (-1.5, 0.1, -math.inf), "i": (-7, 100), "u": (200,), "b": ()}[draw.dtype.kind]
+        more = {"f": (-1.5, 0.1, -math.inf), "i": (-7, 100), "u": (200,), "b": ()}[
+            kind_of(draw.dtype)
+        ]
         value = draw.pick(0, 0, 1, *more[: 2 if draw.stored is not None else None])
         return Sample(draw.operator(cls, before=before, after=after, mode=mode, value=value), x)

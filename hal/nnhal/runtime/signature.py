@@ -8,7 +8,7 @@ import numpy as np
 
 from nnhal.adapter.registry import adapter_of_tensor
 from nnhal.errors import InvalidArgumentError
-from nnhal.graph.types import Array, DType, dtype_of_number
+from nnhal.graph.types import Array, DType, dtype_of_number, is_float, kind_of
 from nnhal.program.program import Program
 
 # The kinds of Python number that each kind of element type takes.
@@ -72,7 +72,7 @@ class Signature:
         (dtype, expected), name = self._inputs[index], self.input_names[index]
         where = f"input '{name}': expected {expected}"
         array = tensor if type(tensor) is np.ndarray else _as_array(where, dtype, tensor)
-        if array.dtype.kind in "OSUV" or array.dtype.newbyteorder("=") != dtype:
+        if kind_of(array.dtype) in "OSUV" or array.dtype.newbyteorder("=") != dtype:
             raise InvalidArgumentError(f"{where}, got {array.dtype}{list(array.shape)}")
         return np.require(array, dtype, ("C", "A", "E"))
 
@@ -135,9 +135,9 @@ def _as_array(where: str, dtype: DType, tensor: Any) -> Array:
     if array.dtype.kind == "O":
         raise InvalidArgumentError(f"{where}, got a {type(tensor).__name__}")
     plain = type(tensor) in (list, tuple, bool, int, float)
-    if plain and (array.dtype.kind in _NUMBERS[dtype.kind] or not array.size):
+    if plain and (array.dtype.kind in _NUMBERS[kind_of(dtype)] or not array.size):
         converted = array.astype(dtype)
-        if dtype.kind == "f" or np.array_equal(converted, array):
+        if is_float(dtype) or np.array_equal(converted, array):
             return converted
     return array
 
@@ -147,7 +147,8 @@ def _as_buffer(name: str, tensor: Any) -> Array:
         return np.asarray(tensor)
     try:
         if hasattr(tensor, "__dlpack__"):
-            return np.from_dlpack(tensor)
+            adapter = adapter_of_tensor(type(tensor))
+            return adapter.share(tensor) if adapter else np.from_dlpack(tensor)
         return np.asarray(memoryview(tensor))
     except Exception as error:
         raise InvalidArgumentError(

@@ -87,9 +87,10 @@ nnhal_status fill_struct(void *target, const void *source, size_t size) {
 
 const char *dtype_name(nnhal_dtype dtype) {
     static const char *const names[] = {
-        [NNHAL_BOOL] = "bool",       [NNHAL_INT8] = "int8",       [NNHAL_INT16] = "int16",
-        [NNHAL_INT32] = "int32",     [NNHAL_INT64] = "int64",     [NNHAL_UINT8] = "uint8",
-        [NNHAL_UINT16] = "uint16",   [NNHAL_UINT32] = "uint32",   [NNHAL_UINT64] = "uint64",
-        [NNHAL_FLOAT16] = "float16", [NNHAL_FLOAT32] = "float32", [NNHAL_FLOAT64] = "float64"};
+        [NNHAL_BOOL] = "bool",        [NNHAL_INT8] = "int8",       [NNHAL_INT16] = "int16",
+        [NNHAL_INT32] = "int32",      [NNHAL_INT64] = "int64",     [NNHAL_UINT8] = "uint8",
+        [NNHAL_UINT16] = "uint16",    [NNHAL_UINT32] = "uint32",   [NNHAL_UINT64] = "uint64",
+        [NNHAL_FLOAT16] = "float16",  [NNHAL_FLOAT32] = "float32", [NNHAL_FLOAT64] = "float64",
+        [NNHAL_BFLOAT16] = "bfloat16"};
     return nnhal_dtype_size(dtype) ? names[dtype] : "an unknown type";
 }

@@ -5,12 +5,13 @@
 #include "nnhal/half.h"
 
 const ElementType element_types[] = {
-    [NNHAL_BOOL] = {"bool", 'b', 1},       [NNHAL_INT8] = {"int8", 'i', 1},
-    [NNHAL_INT16] = {"int16", 'i', 2},     [NNHAL_INT32] = {"int32", 'i', 4},
-    [NNHAL_INT64] = {"int64", 'i', 8},     [NNHAL_UINT8] = {"uint8", 'u', 1},
-    [NNHAL_UINT16] = {"uint16", 'u', 2},   [NNHAL_UINT32] = {"uint32", 'u', 4},
-    [NNHAL_UINT64] = {"uint64", 'u', 8},   [NNHAL_FLOAT16] = {"float16", 'f', 2},
-    [NNHAL_FLOAT32] = {"float32", 'f', 4}, [NNHAL_FLOAT64] = {"float64", 'f', 8}};
+    [NNHAL_BOOL] = {"bool", 'b', 1},        [NNHAL_INT8] = {"int8", 'i', 1},
+    [NNHAL_INT16] = {"int16", 'i', 2},      [NNHAL_INT32] = {"int32", 'i', 4},
+    [NNHAL_INT64] = {"int64", 'i', 8},      [NNHAL_UINT8] = {"uint8", 'u', 1},
+    [NNHAL_UINT16] = {"uint16", 'u', 2},    [NNHAL_UINT32] = {"uint32", 'u', 4},
+    [NNHAL_UINT64] = {"uint64", 'u', 8},    [NNHAL_FLOAT16] = {"float16", 'f', 2},
+    [NNHAL_FLOAT32] = {"float32", 'f', 4},  [NNHAL_FLOAT64] = {"float64", 'f', 8},
+    [NNHAL_BFLOAT16] = {"bfloat16", 'f', 2}};
 
 const char *array_measure(Array *array) {
     size_t size = element_types[array->dtype].size;
@@ -34,6 +35,8 @@ const char *array_allocate(Array *array) {
 void store_float(Array *array, size_t index, double value) {
     if (array->dtype == NNHAL_FLOAT16)
         ((uint16_t *)array->data)[index] = nnhal_to_half(value);
+    else if (array->dtype == NNHAL_BFLOAT16)
+        ((uint16_t *)array->data)[index] = nnhal_to_bfloat16(value);
     else if (array->dtype == NNHAL_FLOAT32)
         ((float *)array->data)[index] = (float)value;
     else
@@ -53,9 +56,10 @@ void store_integer(Array *array, size_t index, uint64_t value) {
 }
 
 double load_float(nnhal_dtype dtype, const void *data, size_t index) {
-    return dtype == NNHAL_FLOAT16   ? nnhal_from_half(((const uint16_t *)data)[index])
-           : dtype == NNHAL_FLOAT32 ? ((const float *)data)[index]
-                                    : ((const double *)data)[index];
+    return dtype == NNHAL_FLOAT16    ? nnhal_from_half(((const uint16_t *)data)[index])
+           : dtype == NNHAL_BFLOAT16 ? nnhal_from_bfloat16(((const uint16_t *)data)[index])
+           : dtype == NNHAL_FLOAT32  ? ((const float *)data)[index]
+                                     : ((const double *)data)[index];
 }
 
 uint64_t load_integer(nnhal_dtype dtype, const void *data, size_t index) {

@@ -24,7 +24,7 @@ typedef struct ElementType {
 } ElementType;
 
 /* By nnhal_dtype. */
-extern const ElementType element_types[NNHAL_FLOAT64 + 1];
+extern const ElementType element_types[NNHAL_BFLOAT16 + 1];
 
 /* The functions that return text give NULL, or else why they have failed. */
 

@@ -21,6 +21,11 @@ static char native_order(void) {
     return *(const uint8_t *)&one ? '<' : '>';
 }
 
+/* NumPy saves bfloat16 as two bytes of no type. */
+static char stored_kind(nnhal_dtype dtype) {
+    return dtype == NNHAL_BFLOAT16 ? 'V' : element_types[dtype].kind;
+}
+
 static void skip_spaces(Cursor *text) {
     while (text->at < text->end && *text->at && strchr(" \t\r\n", *text->at))
         text->at++;
@@ -70,9 +75,9 @@ static const char *parse_type(Cursor *text, Array *array, Storage *storage) {
         return damaged;
     if (take(&type, "<") || take(&type, ">") || take(&type, "|") || take(&type, "="))
         storage->swapped = type.at[-1] == (native_order() == '<' ? '>' : '<');
-    for (array->dtype = NNHAL_BOOL; array->dtype <= NNHAL_FLOAT64; array->dtype++) {
+    for (array->dtype = NNHAL_BOOL; array->dtype <= NNHAL_BFLOAT16; array->dtype++) {
         const ElementType *known = &element_types[array->dtype];
-        if (is(type, (const char[]){known->kind, (char)('0' + known->size), '\0'}))
+        if (is(type, (const char[]){stored_kind(array->dtype), (char)('0' + known->size), '\0'}))
             return NULL;
     }
     return other;
@@ -179,8 +184,9 @@ const char *npy_parse(const void *content, size_t size, Array *array) {
 bool npy_write(FILE *file, const Array *array) {
     const ElementType *type = &element_types[array->dtype];
     char header[2 * HEADER_ALIGNMENT + ARRAY_MAX_RANK * sizeof "9223372036854775807, "];
-    int length = sprintf(header, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
-                         type->size == 1 ? '|' : native_order(), type->kind, type->size);
+    int length =
+        sprintf(header, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (",
+                type->size == 1 ? '|' : native_order(), stored_kind(array->dtype), type->size);
     for (uint32_t axis = 0; axis < array->rank; axis++)
         length += sprintf(header + length, "%" PRId64 ", ", array->shape[axis]);
     length += sprintf(header + length, ")}");

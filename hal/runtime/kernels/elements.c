@@ -29,6 +29,8 @@ double real_at(const KernelInput *input, int64_t index) {
     switch (input->dtype) {
     case NNHAL_FLOAT16:
         return nnhal_from_half(((const uint16_t *)input->data)[index]);
+    case NNHAL_BFLOAT16:
+        return nnhal_from_bfloat16(((const uint16_t *)input->data)[index]);
     case NNHAL_FLOAT32:
         return ((const float *)input->data)[index];
     case NNHAL_FLOAT64:

@@ -23,7 +23,7 @@ nnhal_status get_traits(uint32_t device, const nnhal_settings *settings, nnhal_t
     Isa isa;
     TRY(read_settings(device, settings, &isa, error));
     if (NNHAL_HAS(nnhal_traits, traits, abilities))
-        traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE;
+        traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE | NNHAL_ABILITY_BFLOAT16;
     const bool in_bf16 = bf16_kernels(isa, settings);
     traits->deviations = NNHAL_DEVIATION_WINOGRAD | (in_bf16 ? NNHAL_DEVIATION_HALF_FLOATS : 0);
     traits->ignored_settings =

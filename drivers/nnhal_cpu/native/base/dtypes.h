@@ -4,7 +4,7 @@
 
 #include <nnhal/driver.h>
 
-enum { DTYPE_END = NNHAL_FLOAT64 + 1 };
+enum { DTYPE_END = NNHAL_BFLOAT16 + 1 };
 
 #define DTYPE_BIT(dtype) (1u << (dtype))
 
@@ -13,7 +13,7 @@ enum {
     INDICES = DTYPE_BIT(NNHAL_INT32) | DTYPE_BIT(NNHAL_INT64),
     INTEGERS = INDICES | DTYPE_BIT(NNHAL_INT8) | DTYPE_BIT(NNHAL_INT16) | DTYPE_BIT(NNHAL_UINT8) |
         DTYPE_BIT(NNHAL_UINT16) | DTYPE_BIT(NNHAL_UINT32) | DTYPE_BIT(NNHAL_UINT64),
-    HALVES = DTYPE_BIT(NNHAL_FLOAT16),
+    HALVES = DTYPE_BIT(NNHAL_FLOAT16) | DTYPE_BIT(NNHAL_BFLOAT16),
     DOUBLES = DTYPE_BIT(NNHAL_FLOAT64),
     FLOATS = HALVES | DTYPE_BIT(NNHAL_FLOAT32) | DOUBLES,
     NUMBERS = INTEGERS | FLOATS,
@@ -39,13 +39,13 @@ enum {
 #define EACH_ORDERED(X, ...) EACH_BOOL(X, __VA_ARGS__) EACH_NUMBER(X, __VA_ARGS__)
 
 static inline int64_t dtype_size(nnhal_dtype dtype) {
-    static const uint8_t sizes[DTYPE_END] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8};
+    static const uint8_t sizes[DTYPE_END] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2};
     return sizes[dtype];
 }
 
 static inline const char *dtype_name(nnhal_dtype dtype) {
-    static const char *const names[DTYPE_END] = {"unknown", "bool",    "int8",   "int16",  "int32",
-                                                 "int64",   "uint8",   "uint16", "uint32", "uint64",
-                                                 "float16", "float32", "float64"};
+    static const char *const names[DTYPE_END] = {
+        "unknown", "bool",   "int8",   "int16",   "int32",   "int64",   "uint8",
+        "uint16",  "uint32", "uint64", "float16", "float32", "float64", "bfloat16"};
     return names[dtype];
 }

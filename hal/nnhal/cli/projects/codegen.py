@@ -12,7 +12,7 @@ import numpy as np
 
 from nnhal.cli.projects.signature import Signature, literal
 from nnhal.graph.attributes import Attribute
-from nnhal.graph.types import DTYPES, ELEMENT_TYPES, DType
+from nnhal.graph.types import DTYPES, ELEMENT_TYPES, HALVES, DType, is_float
 
 _EXAMPLES: dict[str, Any] = {"int": 2, "float": 0.5, "bool": True, "str": "text"}
 _OPENCL_TYPES = {"int": "long", "float": "REAL", "bool": "int", "str": "uchar"}
@@ -24,7 +24,7 @@ def _block(lines: Iterable[str], depth: int) -> str:
 
 def _terms(spec: Signature) -> list[Attribute]:
     """The attributes that join the sum. The others are only passed to the kernels."""
-    kinds = ("int", "bool", *["float"] * all(dtype.kind == "f" for dtype in spec.dtypes))
+    kinds = ("int", "bool", *["float"] * all(is_float(dtype) for dtype in spec.dtypes))
     numbers = [a for a in spec.attributes if a.kind in kinds and not a.many]
     # An attribute such as a limit, which is huge by default, would drown the inputs.
     return [a for a in numbers if math.isfinite(a.default or 0) and abs(a.default or 0) < 100]
@@ -44,7 +44,7 @@ def _unused(name: str, spec: Signature) -> str:
 
 
 def _has_integers(spec: Signature) -> bool:
-    return any(dtype.kind != "f" for dtype in spec.dtypes)
+    return any(not is_float(dtype) for dtype in spec.dtypes)
 
 
 def _examples(spec: Signature) -> dict[str, Any]:
@@ -89,7 +89,7 @@ def _decomposition(spec: Signature) -> list[str]:
     (x, *others), first, lines = spec.inputs, spec.outputs[0], []
     results, dtype = list(spec.outputs), _unused("dtype", spec)
     if _has_integers(spec):
-        lines = [f"{dtype} = {x}.dtype", f'if {dtype}.kind != "f":']
+        lines = [f"{dtype} = {x}.dtype", f'if {dtype}.kind in "biu":']
         lines += [f"    {name} = builder.cast({name}, dtype=np.int64)" for name in spec.inputs]
         results = [f"builder.cast({y}, dtype={dtype})" for y in results]
     lines.append(f"{first} = builder.mul({x}, {x})")
@@ -135,11 +135,12 @@ def _crossing(attribute: Attribute) -> str:
 
 def _task(spec: Signature, dtype: DType) -> str:
     stored = ELEMENT_TYPES[dtype].c_type
-    wide = "uint64_t" if dtype.kind != "f" else "double" if stored == "double" else "float"
+    wide = "uint64_t" if not is_float(dtype) else "double" if stored == "double" else "float"
     load, store = "{}_data[i]", "{}"
-    if dtype == np.float16:
-        load, store = "nnhal_from_half({}_data[i])", "nnhal_to_half({})"
-    elif dtype.kind != "f":
+    if dtype in HALVES:
+        name = "half" if dtype == np.float16 else "bfloat16"
+        load, store = f"nnhal_from_{name}({{}}_data[i])", f"nnhal_to_{name}({{}})"
+    elif not is_float(dtype):
         load = "(uint64_t){}_data[i]"
         store = "{} != 0" if dtype.kind == "b" else f"({stored})({{}})"
     lines = [
@@ -177,7 +178,7 @@ def cpu_kernel(spec: Signature) -> dict[str, str]:
         if a not in _terms(spec)
     )
     return {
-        "HALF_INCLUDE": "#include <nnhal/half.h>\n" * (np.dtype("float16") in spec.dtypes),
+        "HALF_INCLUDE": "#include <nnhal/half.h>\n" * any(dtype in HALVES for dtype in spec.dtypes),
         "ATTRIBUTE_NOTES": notes and f"{notes}\n",
         "TASKS": "\n".join(_task(spec, dtype) for dtype in spec.dtypes),
         "TASK_TABLE": _block((f"[{code}] = compute_{dtype}," for dtype, code in codes.items()), 2),
@@ -214,10 +215,10 @@ def opencl_kernel(spec: Signature) -> dict[str, str]:
 def _by_hand(spec: Signature) -> tuple[Sequence[Any], Sequence[Any]]:
     dtype, given = spec.dtypes[0], _examples(spec)
     inputs = [np.array([0, 1, 2 + k % 3]).astype(dtype) for k in range(len(spec.inputs))]
-    wide = [x.astype(np.float64 if dtype.kind == "f" else np.int64) for x in inputs]
+    wide = [x.astype(np.float64 if is_float(dtype) else np.int64) for x in inputs]
     total = wide[0] ** 2 + sum(wide[1:]) + sum(given.get(a.name, a.default) for a in _terms(spec))
     outputs = [total + k for k in range(len(spec.outputs))]
-    rounded = [y.round(10) if dtype.kind == "f" else y.astype(dtype) for y in outputs]
+    rounded = [y.round(10) if is_float(dtype) else y.astype(dtype) for y in outputs]
     return [x.tolist() for x in inputs], [y.tolist() for y in rounded]
 
 

@@ -11,13 +11,14 @@ import numpy as np
 from nnhal.compiler.lowering import lower
 from nnhal.compiler.placement import place
 from nnhal.compiler.selection import DeviceFailure, Selection
-from nnhal.compiler.support import enclose, sample_sizes
+from nnhal.compiler.support import sample_sizes
 from nnhal.compiler.tuning import segments
 from nnhal.compiler.tuning.samples import draw
 from nnhal.compiler.tuning.stopwatch import Stopwatch
 from nnhal.driver.access import OpenDevice
 from nnhal.errors import Error
 from nnhal.graph.nodes import Graph, Value
+from nnhal.graph.subgraphs import enclose
 from nnhal.graph.types import BOOL, Array, TensorType
 from nnhal.model.network import Network
 from nnhal.runtime.host import Host

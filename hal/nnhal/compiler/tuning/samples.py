@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array, TensorType, is_float
 
 
 def draw(tensor: TensorType, generator: np.random.Generator) -> Array:
     shape, dtype = tensor.static_shape, tensor.dtype
-    if dtype.kind == "f":
+    if is_float(dtype):
         return np.asarray(generator.standard_normal(shape), dtype)
     if dtype.kind != "b" and (tensor.quantization or dtype.itemsize == 1):
         limits = np.iinfo(dtype)

@@ -27,8 +27,8 @@ nnhal_fail(nnhal_error *error, nnhal_status code, int32_t operation, const char 
 
 /* In bytes, or 0 for a type that this header does not know. */
 static inline uint64_t nnhal_dtype_size(nnhal_dtype dtype) {
-    static const uint8_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8};
-    return dtype >= 0 && dtype <= NNHAL_FLOAT64 ? sizes[dtype] : 0;
+    static const uint8_t sizes[] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2};
+    return dtype >= 0 && dtype <= NNHAL_BFLOAT16 ? sizes[dtype] : 0;
 }
 
 /* nnhal_check_graph makes sure that neither this nor the size in bytes overflows. */

@@ -105,7 +105,8 @@ enum {
     NNHAL_UINT64 = 9,
     NNHAL_FLOAT16 = 10,
     NNHAL_FLOAT32 = 11,
-    NNHAL_FLOAT64 = 12
+    NNHAL_FLOAT64 = 12,
+    NNHAL_BFLOAT16 = 13 /* the upper half of a float32; see NNHAL_ABILITY_BFLOAT16 */
 };
 
 /* real = scale * (stored - zero_point). An operation with quantized tensors means: dequantize the
@@ -260,11 +261,13 @@ enum { NNHAL_SETTING_PRECISION = 1, NNHAL_SETTING_THREADS = 2, NNHAL_SETTING_PRE
  * Memory per shape: each partition holds weights and working memory of its own, which it does not
  * share through its context. Unless describe_partition says how much, the host takes that for the
  * bytes of all its tensors.
- * Targets: the driver reads `target` in its settings. */
+ * Targets: the driver reads `target` in its settings.
+ * Bfloat16: the driver knows that type. Any other driver never gets a graph that has it. */
 enum {
     NNHAL_ABILITY_INTERRUPTIBLE = 1,
     NNHAL_ABILITY_MEMORY_PER_SHAPE = 2,
-    NNHAL_ABILITY_TARGETS = 4
+    NNHAL_ABILITY_TARGETS = 4,
+    NNHAL_ABILITY_BFLOAT16 = 8
 };
 
 /* How a device behaves under given settings. Allocated and zeroed by the host. */

@@ -1,4 +1,4 @@
-/* IEEE 754 half precision, as its bits. These are aids, and no part of the ABI. */
+/* IEEE 754 half precision and bfloat16, as their bits. These are aids, and no part of the ABI. */
 #ifndef NNHAL_HALF_H
 #define NNHAL_HALF_H
 
@@ -35,6 +35,27 @@ static inline uint16_t nnhal_to_half(double value) {
         return sign | (uint16_t)((x.value * (1 << 24) + shift) - shift);
     const uint64_t rounded = (x.bits + ((uint64_t)1 << 41) - 1 + (x.bits >> 42 & 1)) >> 42;
     return sign | (uint16_t)(rounded - ((1023 - 15) << 10));
+}
+
+static inline float nnhal_from_bfloat16(uint16_t bits) {
+    union {
+        uint32_t bits;
+        float value;
+    } x = {(uint32_t)bits << 16};
+    return x.value;
+}
+
+static inline uint16_t nnhal_to_bfloat16(double value) {
+    union {
+        float value;
+        uint32_t bits;
+    } x = {(float)value};
+    if (value != value)
+        return (uint16_t)(x.bits >> 16 | 0x40);
+    /* Rounding to a float may have made a tie of what was none. */
+    const double excess = value < 0 ? x.value - value : value - x.value;
+    const uint32_t up = excess > 0 ? 1 : excess < 0 ? 0 : x.bits >> 16 & 1;
+    return (uint16_t)((x.bits + 0x7fff + up) >> 16);
 }
 
 #endif

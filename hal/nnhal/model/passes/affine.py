@@ -5,7 +5,7 @@ import numpy as np
 from nnhal import ops
 from nnhal.graph import pages
 from nnhal.graph.nodes import Node, Value
-from nnhal.graph.types import Array
+from nnhal.graph.types import HALVES, Array, is_float
 from nnhal.model.passes.folding import MOST_NEW_ELEMENTS
 from nnhal.model.passes.rewriter import Rewriter, rule
 
@@ -30,8 +30,8 @@ def _absorb(b: Rewriter, x: Value, scale: Array | None, shift: Array | None) -> 
         return None
     source, weights, *biases = layer.inputs
     bias = b.data(biases[0]) if biases else np.zeros(1)
-    # Float16 has too little range and precision to take the products.
-    if bias is None or (x.dtype == "float16" and (scale is not None or biases)):
+    # 16 bits have too little range and precision to take the products.
+    if bias is None or (x.dtype in HALVES and (scale is not None or biases)):
         return None
     changed = []
     with np.errstate(all="ignore"):
@@ -109,7 +109,7 @@ def as_linear(b: Rewriter, node: Node, op: ops.MatMul) -> Value | None:
     constant = (quantized.inputs[0] if quantized else weights).data is not None
     if (
         not constant
-        or x.dtype.kind != "f"
+        or not is_float(x.dtype)
         or weights.rank > x.rank
         or set(weights.shape[:-2]) - {1}
     ):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from nnhal import ops
 from nnhal.errors import InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import FLOAT16, FLOAT32, FLOAT64
+from nnhal.graph.types import FLOAT32, FLOAT64, HALVES
 from nnhal.model.decomposition import apply_decomposition
 from nnhal.model.opaque import OpaqueOperator, needs_host
 from nnhal.model.passes import identities, layout
@@ -29,8 +29,10 @@ def _requantized(b: Rebuilder, node: Node) -> Sequence[Value]:
 
 
 def _in_float32(b: Rebuilder, node: Node) -> Sequence[Value]:
-    wide = (b.cast(x, dtype=FLOAT32) if x.dtype == FLOAT16 else x for x in node.inputs)
-    results = b.apply(node.op, *wide)
+    op, wide = node.op, [b.cast(x, dtype=FLOAT32) if x.dtype in HALVES else x for x in node.inputs]
+    if isinstance(op, ops.Linear) and node.inputs[1].data is not None:
+        op, wide[1] = ops.MixedLinear(), node.inputs[1]
+    results = b.apply(op, *wide)
     return [b.cast(r, dtype=y.dtype) for r, y in zip(results, node.outputs, strict=True)]
 
 
@@ -52,7 +54,7 @@ def _lowerings(node: Node) -> Iterator[_Lowering]:
     elif node.quantized:
         yield _in_reals
     else:
-        if any(x.dtype == FLOAT16 for x in node.inputs) and not isinstance(node.op, ops.Cast):
+        if any(x.dtype in HALVES for x in node.inputs) and not isinstance(node.op, ops.Cast):
             yield _in_float32
         if isinstance(node.op, ops.Composite):
             yield _decomposed
@@ -63,12 +65,12 @@ def _lowered(node: Node, lowering: _Lowering) -> Graph:
     outputs = tuple(lowering(b, node))
     inputs = tuple(dict.fromkeys(x for x in node.inputs if x.data is None))
     rules = (without_package, fold, *identities.BASIC, layout.merge)
-    graph = Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs))
+    graph = Rewriter(rules, {}).run(Graph(inputs, b.take(), outputs).pruned())
     return with_rounded_outputs(graph) if lowering is _in_float32 else graph
 
 
 def widened(node: Node) -> Graph | None:
-    """A built-in float16 node in float32, between casts."""
+    """A built-in 16-bit node in float32, between casts."""
     plain = not (node.op.namespace or node.op.binds or node.op.subgraphs)
     return _lowered(node, _in_float32) if plain and _in_float32 in _lowerings(node) else None
 
@@ -89,7 +91,7 @@ def correctly_rounded(node: Node) -> Graph | None:
 def alternatives(node: Node) -> Iterator[Graph]:
     """Graphs that compute the node's outputs from its inputs, the most faithful first.
 
-    A quantized node works on reals, a float16 one in float32, and a composite is decomposed.
+    A quantized node works on reals, a 16-bit one in float32, and a composite is decomposed.
     """
     for lowering in _lowerings(node):
         try:

@@ -8,7 +8,7 @@ from nnhal.errors import InvalidArgumentError
 from nnhal.graph import dims
 from nnhal.graph.evaluation import evaluate
 from nnhal.graph.nodes import Node, Value, constant
-from nnhal.graph.types import FLOAT16, FLOAT32, Array
+from nnhal.graph.types import FLOAT32, HALVES, Array
 from nnhal.model.passes.rewriter import Rewriter, rule
 from nnhal.model.passes.widening import Rounded, rounded_constant
 
@@ -17,17 +17,17 @@ MOST_NEW_ELEMENTS = 1 << 22
 
 
 def _in_float32(node: Node, inputs: Sequence[Array]) -> list[Value]:
-    """Float16 constants are computed as a device that widens them would."""
+    """16-bit constants are computed as a device that widens them would."""
     arrays = [
         x.wide if isinstance(x, Rounded) and x.wide is not None else data
         for x, data in zip(node.inputs, inputs, strict=True)
     ]
-    arrays = [data.astype(FLOAT32) if data.dtype == FLOAT16 else data for data in arrays]
+    arrays = [data.astype(FLOAT32) if data.dtype in HALVES else data for data in arrays]
     outputs = tuple(
-        Value(replace(y.type, dtype=FLOAT32)) if y.dtype == FLOAT16 else y for y in node.outputs
+        Value(replace(y.type, dtype=FLOAT32)) if y.dtype in HALVES else y for y in node.outputs
     )
     return [
-        rounded_constant(result) if y.dtype == FLOAT16 else constant(result, y.quantization)
+        rounded_constant(result, y.dtype) if y.dtype in HALVES else constant(result, y.quantization)
         for result, y in zip(
             evaluate(replace(node, outputs=outputs), arrays), node.outputs, strict=True
         )
@@ -43,7 +43,7 @@ def _folded(node: Node) -> Sequence[Value] | None:
         return None
     computes = not (node.op.moves_data or isinstance(node.op, ops.Cast))
     try:
-        if any(isinstance(x, Rounded) or (computes and x.dtype == FLOAT16) for x in node.inputs):
+        if any(isinstance(x, Rounded) or (computes and x.dtype in HALVES) for x in node.inputs):
             return _in_float32(node, inputs)
         results = evaluate(node, inputs)
     except InvalidArgumentError:

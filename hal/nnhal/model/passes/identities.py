@@ -7,6 +7,7 @@ import math
 
 from nnhal import ops
 from nnhal.graph.nodes import Node, Value
+from nnhal.graph.types import HALVES
 from nnhal.model.passes.rewriter import Rewriter, rule
 
 
@@ -48,7 +49,7 @@ def small_constant(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
         return None
     if isinstance(op, ops.Pow) and b.number(y) == 2:
         return b.mul(x, x)
-    if isinstance(op, ops.Pow) and b.number(y) == 3 and x.dtype != "float16":
+    if isinstance(op, ops.Pow) and b.number(y) == 3 and x.dtype not in HALVES:
         return b.mul(b.mul(x, x), x)
     return x if b.number(y) == 1 else None
 

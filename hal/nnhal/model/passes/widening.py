@@ -1,7 +1,7 @@
-"""Keeps float32 between the float16 operators that are computed in it.
+"""Keeps float32 between the float16 and bfloat16 operators that are computed in it.
 
-Their results are then rounded only where float16 must be stored, so a sum of squares does not
-overflow on its way to a root. A `Cast` to float16 that the model itself has always rounds.
+Their results are then rounded only where 16 bits must be stored, so a sum of squares does not
+overflow on its way to a root. A `Cast` to 16 bits that the model itself has always rounds.
 """
 
 from dataclasses import dataclass, field, replace
@@ -10,12 +10,12 @@ import numpy as np
 
 from nnhal import ops
 from nnhal.graph.nodes import Graph, Node, Value, constant
-from nnhal.graph.types import FLOAT16, FLOAT32, Array
+from nnhal.graph.types import FLOAT32, HALVES, Array, DType, float_info
 
 
 @dataclass(eq=False, slots=True)
 class Rounded(Value):
-    """A float16 result that was computed in float32.
+    """A 16-bit result that was computed in float32.
 
     A constant keeps that as `wide`, and is `in_range` if rounding only cost it precision.
     """
@@ -24,19 +24,20 @@ class Rounded(Value):
     in_range: bool = True
 
 
-def rounded_constant(wide: Array) -> Value:
+def rounded_constant(wide: Array, dtype: DType) -> Value:
     with np.errstate(all="ignore"):
-        plain = constant(wide.astype(FLOAT16))
+        plain = constant(wide.astype(dtype))
     assert plain.data is not None
     if np.array_equal(plain.data, wide, equal_nan=True):
         return plain
-    in_range = np.allclose(plain.data, wide, rtol=2**-10, atol=0, equal_nan=True)
+    step = float(float_info(dtype).eps)
+    in_range = np.allclose(plain.data.astype(FLOAT32), wide, rtol=step, atol=0, equal_nan=True)
     return Rounded(plain.type, plain.data, wide=wide, in_range=in_range)
 
 
 def with_rounded_outputs(graph: Graph) -> Graph:
-    """Marks the casts at the end of a float16 node's float32 form."""
-    marks = {y: Rounded(y.type) for y in graph.outputs if y.dtype == FLOAT16 and y.data is None}
+    """Marks the casts at the end of a 16-bit node's float32 form."""
+    marks = {y: Rounded(y.type) for y in graph.outputs if y.dtype in HALVES and y.data is None}
     nodes = (replace(n, outputs=tuple(marks.get(y, y) for y in n.outputs)) for n in graph.nodes)
     return Graph(graph.inputs, tuple(nodes), tuple(marks.get(y, y) for y in graph.outputs))
 
@@ -50,18 +51,18 @@ class Widener:
 
     def __init__(self, graph: Graph) -> None:
         self._sources: dict[Value, Value] = {}
-        # The float16 values that reach arithmetic, or a cast.
+        # The 16-bit values that reach arithmetic, or a cast.
         self._computed_on: set[Value] = set()
         for node in reversed(graph.nodes):
             if not _only_copies(node.op) or not self._computed_on.isdisjoint(node.outputs):
-                self._computed_on.update(x for x in node.inputs if x.dtype == FLOAT16)
+                self._computed_on.update(x for x in node.inputs if x.dtype in HALVES)
 
     @property
     def used(self) -> bool:
         return bool(self._sources)
 
     def relays(self, node: Node, inputs: tuple[Value, ...]) -> bool:
-        """Whether a node that copies float16 would round a result on its way to more arithmetic."""
+        """Whether a node that copies 16 bits would round a result on its way to more arithmetic."""
         rounds = any(isinstance(x, Rounded) for x in inputs)
         return rounds and _only_copies(node.op) and not self._computed_on.isdisjoint(node.outputs)
 

@@ -15,7 +15,16 @@ from nnhal.graph import limits, nodes
 from nnhal.graph.dims import Expr, Symbol
 from nnhal.graph.nodes import Node, Operator, Value
 from nnhal.graph.operator import OPERATORS, snake_case
-from nnhal.graph.types import FLOAT32, INT64, Array, DType, Quantization, TensorType, as_dtype
+from nnhal.graph.types import (
+    FLOAT32,
+    INT64,
+    Array,
+    DType,
+    Quantization,
+    TensorType,
+    as_dtype,
+    is_float,
+)
 from nnhal.ops.conversion import Cast
 from nnhal.ops.dynamic import Sizes
 from nnhal.ops.elementwise import Elementwise
@@ -60,7 +69,7 @@ class Emitter:
         """A constant. Python floats become float32. Without `copy`, `data` must never change."""
         array = np.asarray(data)
         if dtype is None:
-            plain = array.dtype.kind == "f" and not isinstance(data, np.ndarray | np.generic)
+            plain = is_float(array.dtype) and not isinstance(data, np.ndarray | np.generic)
             dtype = FLOAT32 if plain else array.dtype
         with np.errstate(over="ignore"):
             return nodes.constant(array.astype(as_dtype(dtype), copy=copy), quantization)
@@ -72,7 +81,7 @@ class Emitter:
             (sizes,) = self.apply(Sizes(values=(number,)))
             (value,) = self.apply(Reshape(shape=()), sizes)
             return value if dtype == INT64 else self.apply(Cast(dtype=dtype), value)[0]
-        if dtype.kind != "f":
+        if not is_float(dtype):
             low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
             if not (low <= number <= high and number == int(number)):
                 raise InvalidModelError(f"{number} does not fit {dtype}")

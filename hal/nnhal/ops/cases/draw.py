@@ -22,6 +22,7 @@ from nnhal.graph.types import (
     DType,
     Quantization,
     TensorType,
+    is_float,
 )
 from nnhal.ops.cases import calibration
 from nnhal.ops.cases.calibration import STORED, Scales
@@ -196,7 +197,7 @@ class Draw(Choices):
         shape = _bounded(shape)
         if self.dtype == BOOL:
             return np.asarray(self.rng.random(shape) < self.pick(0.5, 0.5, 0.03, 0.97))
-        if self.dtype.kind != "f":
+        if not is_float(self.dtype):
             style = INTEGER_STYLES[self.pick(*INTEGER_STYLES)]
             return np.array(style(self.rng, shape, self.dtype), self.dtype)
         if within and math.isfinite(within[1]):
@@ -330,7 +331,7 @@ class Draw(Choices):
 
     def factors(self, shape: _Shape, length: int) -> Operand:
         """Data of which `length` elements can be multiplied with no overflow."""
-        if self.dtype.kind != "f":
+        if not is_float(self.dtype):
             return self.tensor(shape)
         sizes = np.exp(self.rng.uniform(-1, 1, _bounded(shape)) * 2 / math.sqrt(length + 8))
         real = np.array(sizes * self.rng.choice([1, 1, -1], tuple(shape)))

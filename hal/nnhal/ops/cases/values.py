@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
-from nnhal.graph.types import BOOL, FLOAT16, Array, DType
+from nnhal.graph.types import BOOL, HALVES, Array, DType, float_info, is_float
 
 # `any` reaches the ends of the type. `summable` keeps sums from overflowing, `finite` also has no
 # NaN or infinity, and `tame` is a normal distribution with at most some NaN.
@@ -22,7 +22,7 @@ def _wide(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType) -> Any
 
 
 def _reach(dtype: DType) -> int:
-    return 1 if dtype == FLOAT16 else 2
+    return 1 if dtype in HALVES else 2
 
 
 def _uniform(rng: np.random.Generator, shape: tuple[int, ...], dtype: DType, bound: int) -> Any:
@@ -55,12 +55,12 @@ def specials(dtype: DType, values: Values) -> Array:
     """The values at which implementations go wrong, as far as `values` admits them."""
     if dtype == BOOL:
         return np.array([False, True])
-    if dtype.kind != "f":
+    if not is_float(dtype):
         low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
         powers = [2**n + d for n in (3, 4, 5, 6, 7, 8, 15, 24, 31, 32, 53) for d in (-1, 0, 1)]
         found = {low, low + 1, high - 1, high, -64, -7, -3, -2, -1, 0, 1, 2, 3, *powers}
         return np.array(sorted(n for n in found if low <= n <= high), dtype)
-    info = np.finfo(dtype)
+    info = float_info(dtype)
     ends = [float(n) for n in (info.smallest_subnormal, info.tiny / 4, info.tiny, info.max)]
     sizes = {
         "tame": [math.nan],
@@ -73,12 +73,12 @@ def specials(dtype: DType, values: Values) -> Array:
 
 def sweep(rng: np.random.Generator, dtype: DType) -> Array:
     """The special values, then every magnitude that the type has."""
-    if dtype.kind != "f":
+    if not is_float(dtype):
         count = 2 if dtype == BOOL else 256
         bits = rng.integers(0, 2**64, 1024, np.uint64) >> rng.integers(0, 64, 1024, np.uint64)
         parts = [np.arange(count), bits, -bits]
     else:
-        info = np.finfo(dtype)
+        info = float_info(dtype)
         exponents = rng.uniform(info.minexp - info.nmant, info.maxexp - 1e-3, 1536)
         near = np.exp2(-np.arange(1.0, info.nmant + 2))
         whole = np.exp2(np.arange(min(65.0, info.maxexp)))
