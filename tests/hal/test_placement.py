@@ -53,6 +53,23 @@ def test_without_fallback_every_refused_operator_is_listed_with_its_source(devic
     ]
 
 
+def test_a_cause_is_named_once(device):
+    def layers(b, x):
+        for layer in range(30):
+            with b.source(f"layers.{layer}"):
+                x = b.sin(x)
+        return b.cos(x)
+
+    device(takes=without("Sin", "Cos"))
+    with pytest.raises(nnhal.UnsupportedError) as raised:
+        nnhal.compile(model_of(layers, x=[5]), options=on("picky"))
+    assert str(raised.value).splitlines()[:-1] == [
+        "device 'picky' cannot run 31 of 31 operators:",
+        "  Sin, 30 times (layers.0, layers.1, layers.2, ...): not on the list",
+        "  cos_0: not on the list",
+    ]
+
+
 @given(networks(), st.sets(st.sampled_from(sorted(ops.OPERATORS)), min_size=20))
 def test_any_support_set_gives_right_values_and_accounts_for_every_operator(device, model, refused):
     device(takes=without(*refused))

@@ -188,6 +188,11 @@ def test_all_unsupported_operators_are_listed_with_their_sources():
     assert lines[0] == "cannot convert 3 operators:"
     for line, name in zip(lines[1:], ["linalg_inv", "bessel_j0", "rand_like"], strict=False):
         assert name in line and "(1)" in line
+    with pytest.raises(nnhal.UnsupportedError) as caught:
+        compiled(nn.Sequential(*(Odd() for _ in range(5))), torch.eye(2))
+    lines = str(caught.value).splitlines()
+    assert lines[0] == "cannot convert 15 operators:" and len(lines) == 5
+    assert all("5 times (0, 1, 2, ...)" in line for line in lines[1:4])
 
 
 @pytest.mark.parametrize("layer", [nn.Dropout(), nn.BatchNorm1d(4), nn.RReLU()], ids=str)

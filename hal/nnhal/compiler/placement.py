@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from nnhal import ops
+from nnhal.adapter.refusals import Refusal, by_cause
 from nnhal.compiler.deviations import spoiled
 from nnhal.compiler.selection import DeviceFailure, Selection
 from nnhal.compiler.support import NO_SAMPLE, ask
@@ -245,12 +246,16 @@ class _Placer:
             f"device{'s' * (len(names) > 1)} {listed} cannot run {count} of "
             f"{len(network.sources)} operators:"
         )
+        refusals = []
         for node, devices in self.unplaced:
             reasons = (
                 f"{device.info.name}: " * (len(names) > 1) + str(self._answers[device, node])
                 for device in devices
             )
-            yield f"  {network.describe(node.origins)}: {'; '.join(reasons)}"
+            place = network.sources.get(node.origins[0]) or node.origins[0]
+            alone = network.describe(node.origins)
+            refusals.append(Refusal(node.op.name, place, "; ".join(reasons), alone))
+        yield from by_cause(dict.fromkeys(refusals))
         if any(node.origins[0] in self._selection.pins for node, _ in self.unplaced):
             yield "Pin them to another device in op_devices, or unpin them."
         else:
