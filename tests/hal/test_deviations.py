@@ -14,6 +14,12 @@ from nnhal_conformance.verification.bounds import assess
 from tests.hal.graphs import normal
 
 
+@pytest.fixture(autouse=True)
+def no_trials(monkeypatch):
+    """The device here is far slower than `cpu`."""
+    monkeypatch.setattr("nnhal.compiler.compilation.hold_trials", lambda *_: {})
+
+
 def build():
     """Large enough to leave the CPU by default. Each operator has a name of its own."""
     b = nnhal.Builder()

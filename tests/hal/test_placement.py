@@ -124,16 +124,6 @@ def test_an_absent_device_is_skipped_with_fallback_and_an_error_without():
         nnhal.compile(model, options=on("npu"))
 
 
-@pytest.mark.parametrize(
-    ("kind", "size", "chosen"),
-    [("accelerator", 512, "picky"), ("accelerator", 8, "cpu"), ("tool", 512, "cpu")],
-)
-def test_by_default_an_accelerator_gets_the_models_that_pay_off(device, kind, size, chosen):
-    device(kind=kind)
-    model = model_of(lambda b, x: b.mat_mul(x, x), x=[size, size])
-    assert [name for name, _ in split(nnhal.compile(model))] == [chosen]
-
-
 def test_a_broken_driver_does_not_stop_the_others(device):
     device(kind="gpu", devices=lambda self: 1 / 0)
     assert {"cpu", "reference"} <= {found.name for found in nnhal.devices()} - {"picky"}

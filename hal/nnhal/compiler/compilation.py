@@ -14,7 +14,9 @@ from nnhal.compiler.cache.programs import load
 from nnhal.compiler.lowering import lower
 from nnhal.compiler.options import Options, Priority, TuningMode
 from nnhal.compiler.placement import place
+from nnhal.compiler.report import Verdict
 from nnhal.compiler.selection import DeviceFailure, Selection
+from nnhal.compiler.trial.verdicts import hold_trials
 from nnhal.compiler.tuning.tuner import Tuning, measure
 from nnhal.driver.access import OpenDevice
 from nnhal.errors import DeviceMemoryError, Error, InvalidArgumentError
@@ -45,6 +47,7 @@ class Compilation(Host):
         self._shipped = compiled_in(model)
         self.stores = bool(self.cache or self._shipped)
         self.partitions = Partitions(selection, self.cache, self._shipped_program(), self.notes)
+        self.trials: dict[str, Verdict] = {}
         self.tuning = Tuning()
         self.tuning_source: Literal["hit", "measured", "off"] = "off"
         # The lists of devices that there is a program for.
@@ -58,6 +61,8 @@ class Compilation(Host):
     def start(self) -> _nnhal.Instance:
         """Packs the weights now rather than in the first call, wherever sizes are at hand."""
         options = self.selection.options
+        if self.selection.unnamed:
+            self.trials = hold_trials(self._model, self.selection, self.notes)
         if options.tuning_mode is not TuningMode.OFF:
             self._tune()
         model = self.open(self._program(), _LEVELS[options.priority], options.profile, self.stores)

@@ -189,6 +189,7 @@ class _Lowering:
             relaxed=device.settings.precision == "relaxed",
             narrowed=device in self._placement.narrowed,
             in_python=in_python,
+            by_default=device in self._placement.unnamed,
         )
         options = write_options(writer, {} if in_python else device.settings.options)
         texts = map(writer.text, (device.info.name, settings_of(device)))

@@ -44,7 +44,8 @@ class Options(BaseModel):
 
     devices: Annotated[list[_Name], Field(min_length=1)] | None = Field(
         default=None,
-        description="devices in order of preference; by default GPUs and accelerators, then cpu",
+        description="devices in order of preference; by default an accelerator that is certified, "
+        "or right and faster in a trial, then cpu",
     )
     op_devices: dict[_Name, _Name] = Field(
         default={}, description="pins operators, by name, glob or type, to a device"
@@ -62,7 +63,7 @@ class Options(BaseModel):
     )
     tuning_budget: Annotated[float, Field(gt=0, allow_inf_nan=False)] = Field(
         default=60.0,
-        description="seconds after which tuning stops, with the best that it has found",
+        description="seconds after which tuning stops with its best, and a device's trial fails",
     )
     tuning_cache_dir: Path | None = Field(default=None, description="a folder for tuning results")
     cache_dir: Path | None = Field(default=None, description="a folder for prepared partitions")

@@ -47,6 +47,8 @@ class Placement:
     devices: Collection[OpenDevice]
     # Those that get float16 for float32.
     narrowed: Collection[OpenDevice]
+    # The accelerators that neither `devices` nor a pin names.
+    unnamed: Collection[OpenDevice]
 
     def is_for_host(self, node: Node) -> bool:
         return self.places[node] not in self.devices
@@ -71,8 +73,14 @@ def place(
     }
     if zeroed:
         placed = without_results(network, placed, zeroed)
+    unnamed = {*selection.unnamed} - {*selection.pins.values()}
     return Placement(
-        replace(network, graph=placed), placer.places, placer.refusals, devices, placer.narrowed
+        replace(network, graph=placed),
+        placer.places,
+        placer.refusals,
+        devices,
+        placer.narrowed,
+        [device for device in order if device.info.name in unnamed],
     )
 
 

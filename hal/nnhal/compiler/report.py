@@ -41,6 +41,28 @@ class Timing(_Entry):
     milliseconds: float
 
 
+class Verdict(_Entry):
+    """How an accelerator that was neither named nor certified did against `cpu` on this model.
+
+    It has `failed` if it raised an error, crashed or hung. It is `untried` if nothing could be
+    compared, and `unavailable` if it was absent or full, which no cache keeps.
+    """
+
+    outcome: Literal["used", "wrong", "slower", "failed", "untried", "unavailable"]
+    reason: str
+    # Of a call, copies included, if it came to be timed.
+    milliseconds: float | None = None
+    cpu_milliseconds: float | None = None
+    cached: bool = False
+
+    @property
+    def used(self) -> bool:
+        return self.outcome == "used"
+
+    def __str__(self) -> str:
+        return f"{self.outcome} by {'a cached' if self.cached else 'a'} trial: {self.reason}"
+
+
 class Report(_Entry):
     """Operators go by their names in `model.ops`. It prints as a table."""
 
@@ -50,10 +72,11 @@ class Report(_Entry):
     # Control flow, and operators whose results decide sizes.
     host: list[str]
     refusals: list[Refusal]
-    # These three go by device name.
+    # These four go by device name.
     skipped_devices: dict[str, str]
     ignored_options: dict[str, list[str]]
     deviations: dict[str, list[str]]
+    trials: dict[str, Verdict] = {}
     cache: Literal["hit", "miss", "off"] = "off"
     tuning: Literal["hit", "measured", "off"] = "off"
     # What heterogeneous tuning measured: the whole model on each device, and its best "split".
@@ -118,6 +141,7 @@ class Report(_Entry):
             yield from _shortened(table(["refused", "by", "reason"], rows))
         for device, reason in self.skipped_devices.items():
             yield f"skipped {device}: {reason}"
+        yield from (f"{device} is {v}" for device, v in self.trials.items() if v.used)
         for device, options in self.ignored_options.items():
             yield f"{device} did not honour: {', '.join(options)}"
         for device, deviations in self.deviations.items():

@@ -58,6 +58,7 @@ def report_of(model: _nnhal.Model) -> Report:
             for name in used
             if (deviations := selection.traits[name].deviations)
         },
+        trials=compilation.trials,
         cache=_cache(compilation),
         tuning=compilation.tuning_source,
         measured_ms=compilation.tuning.milliseconds,

@@ -46,10 +46,10 @@ class Selection:
     """`order` has the devices to try, and `pins` gives device names by operator name.
 
     `permits` narrows, by device name, what a certified device may get. `unnamed` has the devices
-    that are in `order` only by default.
+    that are in `order` only by default: all accelerators, unless they are given.
     """
 
-    def __init__(self, options: Options, model: Model) -> None:
+    def __init__(self, options: Options, model: Model, unnamed: list[str] | None = None) -> None:
         self.cores = cores = usable_cores()
         self.options = options
         self.threads = min(options.threads or cores, cores)
@@ -69,7 +69,7 @@ class Selection:
                 f"driver_options: there is no driver {', '.join(sorted(unknown))}; "
                 f"the installed ones are {', '.join(self._names)}"
             )
-        self.unnamed = [] if options.devices else _accelerators(options, model, drivers)
+        self.unnamed = [] if options.devices else unnamed or _accelerators(options, model, drivers)
         names = [*self.unnamed, *(options.devices or ["cpu"]), *_FALLBACK * options.fallback]
         for name in dict.fromkeys(names):
             try:
@@ -91,6 +91,11 @@ class Selection:
                 found.append(self.drivers.open(name, Settings()))
         return found
 
+    @property
+    def in_use(self) -> list[OpenDevice]:
+        pinned = self.pins.values()
+        return [d for name, d in self.devices.items() if d in self.order or name in pinned]
+
     def can_replace(self, device: OpenDevice) -> bool:
         others = device in self.order and len(self.order) > 1
         return self.options.fallback and others and device.info.name not in self.pins.values()
@@ -103,6 +108,11 @@ class Selection:
         self.order = [other for other in self.order if other is not device]
         self.dropped.append(device)
         return True
+
+    def leave_out(self, name: str, reason: str) -> None:
+        """For a device that nobody asked for, and so with no warning."""
+        self.skipped[name] = reason
+        self.order.remove(self.devices[name])
 
     def _skip(self, name: str, error: Error) -> None:
         reason = str(error).removeprefix(f"device '{name}': ")

@@ -43,10 +43,15 @@ def custom(
         cls.dtypes = dtypes_of(cls.dtypes)
         if problem := next(_problems(cls, short), None):
             raise TypeError(f"{cls.name}: {problem}")
-        _defined.setdefault(cls.name, {})[cls.__module__, cls.__qualname__, version] = cls
+        define(cls)
         return cls
 
     return register
+
+
+def define(cls: type[Operator]) -> None:
+    """Makes a finished definition known, such as one that came from another process."""
+    _defined.setdefault(cls.name, {})[cls.__module__, cls.__qualname__, cls.version] = cls
 
 
 def can_name_attribute(name: str) -> bool:

@@ -74,7 +74,7 @@ bool has_driver(const char *name);
 /* A device under one model's options. */
 typedef struct OpenDevice {
     const KnownDevice *known;
-    bool for_host;
+    bool for_host, certified;
     bool as_saved; /* its settings are those of the file's exported partitions */
     nnhal_settings settings;
     nnhal_traits traits;
@@ -194,9 +194,40 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
                                uint32_t count, Model **loaded);
 /* For a call that has no inputs. */
 nnhal_status perform_unbound(Instance *instance, CallMode mode);
-/* Prepares for the sample shapes, or with `inputs` runs on them. The deadline may be 0. */
-nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inputs,
-                        int64_t deadline_ns);
+/* Gives a new call the sample shapes, and `inputs` unless that is NULL, and waits for it. */
+nnhal_status perform_sample(const nnhal_model *model, Call *call, void *const *inputs,
+                            CallOptions options);
+nnhal_status prepare_sample(const nnhal_model *model, Instance *instance);
+
+/* contender.c */
+
+typedef struct Contender {
+    atomic_int references; /* a driver that hangs keeps one */
+    nnhal_model *model;
+    Model *loaded;
+    Instance *instance;
+    Call *run;       /* the last, with its results */
+    int64_t best_ns; /* of those that were timed, or INT64_MAX */
+    void *inputs[];
+} Contender;
+
+/* With the last two, floats are positive, and all masks, counts and indices are the same. */
+typedef enum { INPUTS_VARIED, INPUTS_ONES, INPUTS_ZEROS, INPUT_KINDS } InputKind;
+
+/* Release `*made`, which may be NULL, even if this fails. */
+nnhal_status contender_new(nnhal_model *model, Alternative *alternative, Contender **made);
+void contender_release(Contender *contender);
+/* Makes up its inputs. Equal arguments give equal ones. */
+nnhal_status contender_draw(Contender *contender, InputKind kind, uint32_t seed);
+/* Returns by the deadline, whatever the driver does. After that, only release the contender. */
+nnhal_status contender_run(Contender *contender, int64_t deadline_ns);
+/* A few runs, for `best_ns`. */
+nnhal_status contender_time(Contender *contender, int64_t end_ns);
+
+/* trial.c */
+
+/* Keeps those of the alternatives that need no trial, or win it. */
+nnhal_status hold_trials(nnhal_model *model, Alternative **usable, uint32_t *count);
 
 /* tuning.c */
 

@@ -84,8 +84,7 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
     return status;
 }
 
-static nnhal_status perform(Call *call, nnhal_status status, int64_t deadline_ns) {
-    const CallOptions options = {.deadline_ns = deadline_ns, .in_place = true};
+static nnhal_status perform(Call *call, nnhal_status status, CallOptions options) {
     if (status == NNHAL_OK && (status = call_admit(call, options)) == NNHAL_OK) {
         call_start(call);
         call_wait(call, 0);
@@ -93,27 +92,36 @@ static nnhal_status perform(Call *call, nnhal_status status, int64_t deadline_ns
     }
     if (status != NNHAL_OK)
         refuse_call(call, status);
-    call_release(call);
     return status;
 }
 
 nnhal_status perform_unbound(Instance *instance, CallMode mode) {
     Call *call = call_new(instance, mode, NULL);
-    return call ? perform(call, NNHAL_OK, 0) : refuse_memory();
-}
-
-nnhal_status run_sample(nnhal_model *model, Instance *instance, void *const *inputs,
-                        int64_t deadline_ns) {
-    Call *call = call_new(instance, inputs ? CALL_RUN : CALL_PREPARE, NULL);
     if (!call)
         return refuse_memory();
+    const nnhal_status status = perform(call, NNHAL_OK, (CallOptions){.in_place = true});
+    call_release(call);
+    return status;
+}
+
+nnhal_status perform_sample(const nnhal_model *model, Call *call, void *const *inputs,
+                            CallOptions options) {
     for (uint32_t i = 0; i < model->input_count; i++) {
         Argument *input = &call_inputs(call)[i];
         input->data = inputs ? inputs[i] : NULL;
         input->rank = model->ports[i].rank;
         memcpy(input->shape, model->ports[i].sample_shape, input->rank * sizeof(int64_t));
     }
-    return perform(call, call_bind(call), deadline_ns);
+    return perform(call, call_bind(call), options);
+}
+
+nnhal_status prepare_sample(const nnhal_model *model, Instance *instance) {
+    Call *call = call_new(instance, CALL_PREPARE, NULL);
+    if (!call)
+        return refuse_memory();
+    const nnhal_status status = perform_sample(model, call, NULL, (CallOptions){.in_place = true});
+    call_release(call);
+    return status;
 }
 
 static nnhal_status prepare_ahead(nnhal_model *model, Model *loaded) {
@@ -122,8 +130,7 @@ static nnhal_status prepare_ahead(nnhal_model *model, Model *loaded) {
         return refuse_memory();
     nnhal_status status = perform_unbound(instance, CALL_PREPARE);
     /* The sample is a guess, and a model need not take it. */
-    if (status == NNHAL_OK &&
-        (status = run_sample(model, instance, NULL, 0)) == NNHAL_INVALID_ARGUMENT)
+    if (status == NNHAL_OK && (status = prepare_sample(model, instance)) == NNHAL_INVALID_ARGUMENT)
         status = NNHAL_OK;
     instance_free(instance);
     return status == NNHAL_OK ? model_check_snapshots(model) : status;
@@ -142,6 +149,7 @@ nnhal_status nnhal_model_build(nnhal_model *model) {
         return refuse_memory();
     uint32_t count;
     TRY(select_alternatives(model, usable, &count));
+    TRY(hold_trials(model, usable, &count));
     if (model->options.tuning_mode != NNHAL_TUNING_OFF)
         TRY(tune_model(model, usable, count));
     Model *loaded;

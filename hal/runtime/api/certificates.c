@@ -284,6 +284,7 @@ static nnhal_status check_device(const Certificate *certificates, OpenDevice *de
             TRY(check_conduct(certificate, device->known->info.name));
             matched = true;
         }
+    device->certified = matched;
     if (matched)
         return NNHAL_OK;
     char change[2 * NAME_SIZE];

@@ -180,6 +180,15 @@ static bool uses_device(const Program *program, const char *name) {
     return false;
 }
 
+/* `cpu` takes the place of an accelerator that loses its trial, even without fallback. */
+static bool is_default(const nnhal_model *model, const char *name) {
+    const Program *first = &model->alternatives[0].program;
+    for (uint32_t i = 0; i < count_of(first, TABLE_DEVICES); i++)
+        if (first->devices[i].flags & DEVICE_BY_DEFAULT && !strcmp(name, "cpu"))
+            return true;
+    return uses_device(first, name);
+}
+
 /* By the place of its first device among those that were asked for, then by that of its last.
  * UNLISTED if it needs another. */
 static int rank_of(const Alternative *alternative) {
@@ -191,8 +200,7 @@ static int rank_of(const Alternative *alternative) {
         if (program->devices[i].flags & DEVICE_FOR_HOST)
             continue;
         if (!options->devices) {
-            if (options->no_fallback &&
-                !uses_device(&alternative->model->alternatives[0].program, device))
+            if (options->no_fallback && !is_default(alternative->model, device))
                 return UNLISTED;
             continue;
         }

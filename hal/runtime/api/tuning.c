@@ -4,10 +4,7 @@
  * of its choices, padded to 8. */
 #include "api/api.h"
 
-enum { ROUNDS = 5, LEAST_RUNS = 3, BLOCK_NS = 30000000, NS_PER_SECOND = 1000000000 };
-
-/* Measuring stores nothing, and has no other program to fall back on. */
-static const Host measuring = {0};
+enum { ROUNDS = 5, NS_PER_SECOND = 1000000000 };
 
 static bool tunes(const OpenDevice *device) {
     const nnhal_driver *driver = device->known->driver;
@@ -15,26 +12,9 @@ static bool tunes(const OpenDevice *device) {
            driver->export_tuning;
 }
 
-typedef struct Trial {
-    Model *loaded;
-    Instance *instance;
-    int64_t best_ns;
-} Trial;
-
-static nnhal_status begin_trial(nnhal_model *model, Alternative *alternative, Trial *trial) {
-    *trial = (Trial){.best_ns = INT64_MAX};
-    TRY(load_alternatives(model, &measuring, &alternative, 1, &trial->loaded));
-    if (!(trial->instance = instance_new(trial->loaded, NULL)))
-        return refuse_memory();
-    return run_sample(model, trial->instance, NULL, 0);
-}
-
-static void end_trial(Trial *trial) {
-    if (trial->instance)
-        instance_free(trial->instance);
-    if (trial->loaded)
-        model_free(trial->loaded);
-    *trial = (Trial){.best_ns = trial->best_ns};
+static nnhal_status enter(nnhal_model *model, Alternative *alternative, Contender **contender) {
+    TRY(contender_new(model, alternative, contender));
+    return prepare_sample(model, (*contender)->instance);
 }
 
 static nnhal_status take_choices(nnhal_model *model, OpenDevice *device,
@@ -74,62 +54,39 @@ static nnhal_status tune_kernels(nnhal_model *model, Alternative *alternative, d
     for (uint32_t i = 0; i < count; i++)
         alternative->devices[i]->settings.tuning_seconds =
             tunes(alternative->devices[i]) * seconds / tunable;
-    Trial trial;
-    nnhal_status status = unless_fatal(model, begin_trial(model, alternative, &trial));
+    Contender *contender;
+    nnhal_status status = unless_fatal(model, enter(model, alternative, &contender));
     for (uint32_t i = 0; i < count; i++) {
         OpenDevice *device = alternative->devices[i];
-        const nnhal_context *context = trial.loaded ? model_context(trial.loaded, i) : NULL;
+        const nnhal_context *context =
+            contender && contender->loaded ? model_context(contender->loaded, i) : NULL;
         if (status == NNHAL_OK && context && tunes(device))
             status = take_choices(model, device, context);
         device->settings.tuning_seconds = 0;
     }
-    end_trial(&trial);
+    contender_release(contender);
     return status;
 }
 
-/* Floats vary, as data that is all zeros may be faster. Integers are 0, which is a valid index. */
-static void *sample_input(const nnhal_model *model, const nnhal_port *port) {
-    const int64_t size =
-        byte_size(&model->alternatives[0].program, port->dtype, port->rank, port->sample_shape);
-    float *data = size >= 0 && (uint64_t)size < SIZE_MAX ? calloc(size + 1, 1) : NULL;
-    uint32_t random = 1;
-    for (int64_t i = 0; data && port->dtype == NNHAL_FLOAT32 && i < size / 4; i++)
-        data[i] = (float)((random = random * 1664525 + 1013904223) >> 8) / (1 << 23) - 1;
-    return data;
-}
-
-/* Noise only ever adds time. On made-up inputs, a loop may end only at the deadline. */
-static nnhal_status time_block(nnhal_model *model, Trial *trial, void *const *inputs,
-                               int64_t end_ns) {
-    const int64_t start_ns = os_now();
-    for (int runs = 1;; runs++) {
-        const int64_t before_ns = os_now();
-        const nnhal_status status = run_sample(model, trial->instance, inputs, end_ns);
-        if (status != NNHAL_OK)
-            return status == NNHAL_DEADLINE_EXCEEDED ? NNHAL_OK : status;
-        const int64_t now = os_now();
-        trial->best_ns = now - before_ns < trial->best_ns ? now - before_ns : trial->best_ns;
-        if (now >= end_ns || (runs >= LEAST_RUNS && now - start_ns >= BLOCK_NS))
-            return NNHAL_OK;
-    }
-}
-
 /* In turns, so that a slow spell of the machine hits them all. */
-static nnhal_status race(nnhal_model *model, Alternative **usable, Trial *trials, uint32_t count,
-                         void *const *inputs, int64_t end_ns) {
+static nnhal_status race(nnhal_model *model, Alternative **usable, Contender **contenders,
+                         uint32_t count, int64_t end_ns) {
     for (int round = 0; round < ROUNDS; round++)
         for (uint32_t i = 0; i < count; i++) {
             if ((round || i) && os_now() >= end_ns) {
                 model_note(model, "tuning stopped at its budget, with the best that it had found");
                 return NNHAL_OK;
             }
-            nnhal_status status = round ? NNHAL_OK : begin_trial(model, usable[i], &trials[i]);
-            if (status == NNHAL_OK && trials[i].instance)
-                status = time_block(model, &trials[i], inputs, end_ns);
+            nnhal_status status = round ? NNHAL_OK : enter(model, usable[i], &contenders[i]);
+            /* An index of 0 is valid for any model. */
+            if (status == NNHAL_OK && !round)
+                status = contender_draw(contenders[i], INPUTS_ZEROS, 0);
+            if (status == NNHAL_OK && contenders[i])
+                status = contender_time(contenders[i], end_ns);
             TRY(unless_fatal(model, status));
             if (status != NNHAL_OK) {
-                trials[i].best_ns = INT64_MAX;
-                end_trial(&trials[i]);
+                contender_release(contenders[i]);
+                contenders[i] = NULL;
             }
         }
     return NNHAL_OK;
@@ -137,25 +94,18 @@ static nnhal_status race(nnhal_model *model, Alternative **usable, Trial *trials
 
 static nnhal_status find_fastest(nnhal_model *model, Alternative **usable, uint32_t count,
                                  int64_t end_ns, uint64_t *fastest) {
-    Trial *trials = model_allocate(model, count, sizeof *trials);
-    void **inputs = model_allocate(model, model->input_count, sizeof *inputs);
-    if (!trials || !inputs)
+    Contender **contenders = model_allocate(model, count, sizeof *contenders);
+    if (!contenders)
         return refuse_memory();
-    nnhal_status status = NNHAL_OK;
-    for (uint32_t i = 0; i < model->input_count; i++)
-        if (!(inputs[i] = sample_input(model, &model->ports[i])))
-            status = refuse_memory();
-    for (uint32_t i = 0; i < count; i++)
-        trials[i].best_ns = INT64_MAX;
-    if (status == NNHAL_OK)
-        status = race(model, usable, trials, count, inputs, end_ns);
+    const nnhal_status status = race(model, usable, contenders, count, end_ns);
+    int64_t best_ns = INT64_MAX;
     for (uint32_t i = 0; i < count; i++) {
-        end_trial(&trials[i]);
-        if (trials[i].best_ns < trials[*fastest].best_ns)
+        if (contenders[i] && contenders[i]->best_ns < best_ns) {
+            best_ns = contenders[i]->best_ns;
             *fastest = i;
+        }
+        contender_release(contenders[i]);
     }
-    for (uint32_t i = 0; i < model->input_count; i++)
-        free(inputs[i]);
     return status;
 }
 

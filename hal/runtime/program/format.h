@@ -155,7 +155,8 @@ enum {
     DEVICE_FOR_HOST = 1, /* it does the host's own work: shapes, and casts for other devices */
     DEVICE_RELAXED = 2,  /* the precision that it was compiled with */
     DEVICE_NARROWED = 4, /* it gets float16 for float32, as only that precision allows */
-    DEVICE_IN_PYTHON = 8
+    DEVICE_IN_PYTHON = 8,
+    DEVICE_BY_DEFAULT = 16 /* an accelerator that nobody named: it needs a certificate or a trial */
 };
 
 typedef struct DeviceRecord {

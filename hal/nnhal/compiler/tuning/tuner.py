@@ -62,7 +62,7 @@ def measure(network: Network, graph: Graph, selection: Selection) -> Tuning:
     heterogeneous = options.tuning_mode is TuningMode.HETEROGENEOUS
     with progress("tuning") as show:
         stopwatch = Stopwatch(options.tuning_budget, show)
-        tunable = [device for device in selection.devices.values() if device.tunes]
+        tunable = [device for device in selection.in_use if device.tunes]
         for index, device in enumerate(tunable):
             stopwatch.announce(f"the kernels of {device.info.name}")
             share = stopwatch.left / (len(tunable) - index) / (3 if heterogeneous else 1)

@@ -138,7 +138,9 @@ NNHAL_API nnhal_status nnhal_model_find_output(const nnhal_model *model, const c
  * first in line, then `cpu` alone. The build takes the first that the options and the devices at
  * hand allow. A device that cannot prepare, is full or is lost makes way for the next program. */
 
-/* In order of preference, once for each. By default, the devices that the file was compiled for. */
+/* In order of preference, once for each. By default, the devices that the file was compiled for.
+ * An accelerator that was not named then either needs a certificate, or must prove right and faster
+ * than `cpu` in a trial, within the tuning budget. Either cache folder keeps the verdict. */
 NNHAL_API nnhal_status nnhal_model_add_device(nnhal_model *model, const char *name);
 /* On by default. Without it, an absent or failing device is an error. */
 NNHAL_API nnhal_status nnhal_model_set_fallback(nnhal_model *model, int32_t allowed);
@@ -188,7 +190,7 @@ typedef struct nnhal_report {
     uint32_t partition_count;
     nnhal_cache_state cache;  /* of prepared partitions, in the file or the folder */
     nnhal_cache_state tuning; /* a miss means that the build has measured */
-    /* Lines on the devices that were skipped and on the caches, which may be none. */
+    /* Lines on trials, on the devices that were skipped and on the caches, which may be none. */
     char notes[1024];
 } nnhal_report;
 

@@ -1,0 +1,1 @@
+"""Tries an accelerator that nobody named or certified against `cpu`, before a model gets it."""
