@@ -47,10 +47,10 @@ static uint64_t checksum_of(const program *p) {
     return hash;
 }
 
-bool program_fits(const void *data, uint64_t size, const nnhal_graph *graph) {
+bool program_fits(const void *data, uint64_t size, const nnhal_graph *graph, uint64_t revision) {
     const program *p = data;
     return size >= sizeof *p && p->size == size && p->checksum == checksum_of(p) &&
-           p->revision == HW_REVISION && p->graph_digest == digest_of(graph);
+           p->revision == revision && p->graph_digest == digest_of(graph);
 }
 
 /* A variable's part of the scratch block. It is free again once `readers` is 0. */
@@ -104,7 +104,6 @@ static void plan_memory(const nnhal_graph *graph, slot *slots, program *p) {
 }
 
 static nnhal_status emit(const nnhal_graph *graph, slot *slots, program *p, nnhal_error *error) {
-    p->revision = HW_REVISION;
     p->graph_digest = digest_of(graph);
     p->instruction_count = graph->operation_count;
     p->input_count = graph->input_count;
@@ -121,13 +120,13 @@ static nnhal_status emit(const nnhal_graph *graph, slot *slots, program *p, nnha
     return NNHAL_OK;
 }
 
-nnhal_status compile(const nnhal_graph *graph, program **result, nnhal_error *error) {
+nnhal_status compile(const nnhal_graph *graph, uint64_t revision, program **result, nnhal_error *error) {
     uint64_t size = sizeof(program) + graph->operation_count * sizeof(hw_instruction) +
                     ((uint64_t)graph->input_count + graph->output_count) * sizeof(transfer);
     program *p = calloc(1, size);
     slot *slots = calloc(graph->tensor_count + 1ull, sizeof *slots);
     if (p)
-        p->size = size;
+        *p = (program){.size = size, .revision = revision};
     nnhal_status status = p && slots
                               ? emit(graph, slots, p, error)
                               : nnhal_fail(error, NNHAL_OUT_OF_MEMORY, -1, "no memory to compile");

@@ -18,9 +18,23 @@ static nnhal_status read_number(const nnhal_attribute *option, int least, int mo
     return NNHAL_OK;
 }
 
+static nnhal_status read_target(const char *target, options *result, nnhal_error *error) {
+    result->has_target = true;
+    for (result->revision = 1; result->revision <= HW_NEWEST_REVISION; result->revision++) {
+        char name[16];
+        snprintf(name, sizeof name, "r%d", result->revision);
+        if (!strcmp(target, name))
+            return NNHAL_OK;
+    }
+    return nnhal_fail(error, NNHAL_INVALID_ARGUMENT, -1,
+                      "sample has no target '%.60s'; it has r1 to r%d", target, HW_NEWEST_REVISION);
+}
+
 nnhal_status read_options(const nnhal_settings *settings, options *result, nnhal_error *error) {
-    *result = (options){.memory_mb = 1024, .latency_us = 0};
-    nnhal_status status = NNHAL_OK;
+    *result = (options){.memory_mb = 1024, .latency_us = 0, .revision = HW_REVISION};
+    nnhal_status status = NNHAL_HAS(nnhal_settings, settings, target) && settings->target
+                              ? read_target(settings->target, result, error)
+                              : NNHAL_OK;
     for (uint32_t i = 0; i < settings->option_count && !status; i++) {
         const nnhal_attribute *option = settings->options[i];
         if (!strcmp(option->name, "memory_mb"))
@@ -41,7 +55,7 @@ nnhal_status create_context(uint32_t device, const nnhal_settings *settings,
     options chosen;
     if (read_options(settings, &chosen, error))
         return error->code;
-    bool present = hw_present();
+    bool present = hw_present() && !chosen.has_target;
     hw_heap *heap = present ? hw_reserve((uint64_t)chosen.memory_mb << 20) : NULL;
     if ((present && !heap) || !(*context = malloc(sizeof **context))) {
         hw_release(heap);

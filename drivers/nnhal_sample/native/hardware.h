@@ -9,8 +9,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Changes with the meaning or the layout of an instruction. */
-enum { HW_REVISION = 1 };
+/* Of this machine's card, and of the newest. A card runs only the programs of its own revision. */
+enum { HW_REVISION = 1, HW_NEWEST_REVISION = 2 };
 
 /* NNHAL_SAMPLE_UNPLUGGED=1 in the environment makes this a machine without the card. */
 bool hw_present(void);

@@ -56,7 +56,7 @@ static nnhal_status install(nnhal_context *context, const nnhal_graph *graph, pr
 nnhal_status prepare(nnhal_context *context, const nnhal_graph *graph, nnhal_partition **partition,
                      nnhal_error *error) {
     program *code;
-    if (nnhal_check_graph(graph, error) || compile(graph, &code, error))
+    if (nnhal_check_graph(graph, error) || compile(graph, context->options.revision, &code, error))
         return error->code;
     if (NNHAL_HAS(nnhal_graph, graph, deadline_ns) && graph->deadline_ns &&
         now_ns() >= graph->deadline_ns) {
@@ -107,7 +107,7 @@ nnhal_status import_partition(nnhal_context *context, const nnhal_graph *graph, 
                               uint64_t size, nnhal_partition **partition, nnhal_error *error) {
     if (nnhal_check_graph(graph, error))
         return error->code;
-    if (!program_fits(data, size, graph))
+    if (!program_fits(data, size, graph, context->options.revision))
         return nnhal_fail(error, NNHAL_UNFIT, -1, "damaged, or for another graph or revision");
     program *code = malloc(size);
     if (!code)

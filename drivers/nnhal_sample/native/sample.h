@@ -39,17 +39,19 @@ static inline transfer *transfers_of(const program *p) {
 }
 
 /* The caller frees `*result`. */
-nnhal_status compile(const nnhal_graph *graph, program **result, nnhal_error *error);
+nnhal_status compile(const nnhal_graph *graph, uint64_t revision, program **result, nnhal_error *error);
 /* Whether `data` is a whole program, compiled from `graph` for this revision of the device. */
-bool program_fits(const void *data, uint64_t size, const nnhal_graph *graph);
+bool program_fits(const void *data, uint64_t size, const nnhal_graph *graph, uint64_t revision);
 
 typedef struct options {
     int64_t memory_mb, latency_us;
+    bool has_target;
+    int revision; /* of the target, or else of this machine's card */
 } options;
 
 struct nnhal_context {
     options options;
-    hw_heap *heap; /* NULL on a machine without the device */
+    hw_heap *heap; /* NULL on a machine without the device, and for a target */
     struct weight *weights;
 };
 

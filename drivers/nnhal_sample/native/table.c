@@ -18,14 +18,16 @@ static nnhal_status get_devices(const nnhal_device *const **devices, uint32_t *c
 static nnhal_status get_traits(uint32_t device, const nnhal_settings *settings,
                                nnhal_traits *traits, nnhal_error *error) {
     (void)device;
+    options chosen;
+    if (read_options(settings, &chosen, error))
+        return error->code;
     traits->ignored_settings = NNHAL_SETTING_THREADS | NNHAL_SETTING_PREFERENCE;
-    snprintf(traits->fingerprint, sizeof traits->fingerprint, "revision %d", HW_REVISION);
-    traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE;
+    snprintf(traits->fingerprint, sizeof traits->fingerprint, "revision %d", chosen.revision);
+    traits->abilities = NNHAL_ABILITY_INTERRUPTIBLE | NNHAL_ABILITY_TARGETS;
     /* An older host has no room for these, and calls neither `copy` nor `enqueue`. */
     if (NNHAL_HAS(nnhal_traits, traits, padding))
         traits->alignment = traits->padding = HW_BURST;
-    options unused;
-    return read_options(settings, &unused, error);
+    return NNHAL_OK;
 }
 
 /* The compiler's own front end answers, so a claim cannot differ from what it can compile. */

@@ -21,6 +21,7 @@ from nnhal.progress import progress
 _METAVARS = {
     "devices": "NAME",
     "op_devices": "OP=DEVICE",
+    "targets": "DEVICE=TARGET",
     "driver_options": "[DRIVER.]NAME=VALUE",
     "certificates": "FILE",
 }
@@ -124,6 +125,7 @@ def read_options(args: argparse.Namespace) -> Options:
     given: dict[str, Any] = {name: getattr(args, name) for name in Options.model_fields} | {
         "devices": devices,
         "op_devices": dict(args.op_devices or ()),
+        "targets": dict(args.targets or ()),
         "driver_options": driver_options,
         "profile": args.profile or bool(vars(args).get("trace")),
     }

@@ -7,7 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 import numpy as np
 
@@ -19,7 +19,7 @@ from nnhal.compiler.compilation import Compilation
 from nnhal.compiler.options import Options
 from nnhal.compiler.report import Report
 from nnhal.compiler.reporting import report_of
-from nnhal.errors import InvalidArgumentError
+from nnhal.errors import DeviceUnavailableError, InvalidArgumentError
 from nnhal.graph.types import Array
 from nnhal.model.model import Model, caller_of
 from nnhal.model.structure import fill
@@ -118,7 +118,7 @@ class CompiledModel:
 
     def instance(self) -> CompiledModel:
         """The same model with a fresh state of its own. It shares the prepared weights."""
-        return CompiledModel(self._model, self._open().model.instance(None))
+        return _compiled(self._model, self._open().model.instance(None))
 
     def reset_state(self) -> None:
         """Waits for the calls that came before it."""
@@ -148,13 +148,32 @@ class CompiledModel:
         return instance
 
 
+class _ForTargets(CompiledModel):
+    """Prepared for other hardware: it has a report and can be saved."""
+
+    def _refuse(self, /, *args: Any, **kwargs: Any) -> NoReturn:
+        targets = self._open().model.host.selection.options.targets
+        listed = ", ".join(f"'{target}' of '{device}'" for device, target in targets.items())
+        raise DeviceUnavailableError(
+            f"the model was compiled for the target {listed}, and cannot run here. "
+            "Save it and run the file there, or compile it without `targets`."
+        )
+
+    __call__ = run = submit = _refuse
+
+
+def _compiled(model: Model, instance: _nnhal.Instance) -> CompiledModel:
+    targets = instance.model.host.selection.options.targets
+    return (_ForTargets if targets else CompiledModel)(model, instance)
+
+
 def program_of(compiled: CompiledModel) -> Program:
     program: Program = compiled._open().model.current().program
     return program
 
 
 def unpickle(model: Model, options: Options, state: list[bytes]) -> CompiledModel:
-    return CompiledModel(model, Compilation(model, options).start().model.instance(state))
+    return _compiled(model, Compilation(model, options).start().model.instance(state))
 
 
 def compile(
@@ -169,4 +188,4 @@ def compile(
     if not isinstance(options, Options | None):
         raise InvalidArgumentError(f"`options` must be nnhal.Options, not {type(options).__name__}")
     model = open_source(source, args, kwargs, dynamic_shapes)
-    return CompiledModel(model, Compilation(model, options or Options()).start())
+    return _compiled(model, Compilation(model, options or Options()).start())

@@ -2,9 +2,9 @@
 
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, field_validator
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
 _Name = Annotated[str, Field(min_length=1)]
 
@@ -49,6 +49,10 @@ class Options(BaseModel):
     )
     op_devices: dict[_Name, _Name] = Field(
         default={}, description="pins operators, by name, glob or type, to a device"
+    )
+    targets: dict[_Name, _Name] = Field(
+        default={},
+        description="by device, other hardware to prepare for; the model can be saved but not run",
     )
     fallback: bool = Field(
         default=True,
@@ -97,6 +101,12 @@ class Options(BaseModel):
     @classmethod
     def _any_case(cls, value: Any) -> Any:
         return value.lower() if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _nothing_to_time(self) -> Self:
+        if self.targets and self.tuning_mode is not TuningMode.OFF:
+            raise ValueError("tuning times this machine, so it cannot go with targets; tune there")
+        return self
 
     @field_validator("driver_options", mode="before")
     @classmethod

@@ -20,6 +20,7 @@ from nnhal.errors import (
     DriverError,
     Error,
     InvalidArgumentError,
+    UnsupportedError,
     from_status,
 )
 from nnhal.graph.cached import cached_property
@@ -69,18 +70,25 @@ class Selection:
                 f"driver_options: there is no driver {', '.join(sorted(unknown))}; "
                 f"the installed ones are {', '.join(self._names)}"
             )
-        self.unnamed = [] if options.devices else unnamed or _accelerators(options, model, drivers)
-        names = [*self.unnamed, *(options.devices or ["cpu"]), *_FALLBACK * options.fallback]
+        named = options.devices or list(options.targets)
+        self.unnamed = [] if named else unnamed or _accelerators(options, model, drivers)
+        names = [*self.unnamed, *(named or ["cpu"]), *_FALLBACK * options.fallback]
         for name in dict.fromkeys(names):
             try:
                 device = self._open(name)
             except (DeviceUnavailableError, DriverError) as error:
-                if not options.fallback:
+                if not options.fallback or name in options.targets:
                     raise
                 self._skip(name, error)
             else:
                 self.order += [device] * (device not in self.order)
         self.pins = self._pins(model.ops) if options.op_devices else {}
+        used = {name for d in self.devices.values() for name in (d.info.name, d.info.driver)}
+        if unused := options.targets.keys() - used:
+            raise InvalidArgumentError(
+                f"targets: {', '.join(sorted(unused))} is none of the model's devices, which are "
+                + ", ".join(self.devices)
+            )
 
     @cached_property
     def host_devices(self) -> list[OpenDevice]:
@@ -98,7 +106,8 @@ class Selection:
 
     def can_replace(self, device: OpenDevice) -> bool:
         others = device in self.order and len(self.order) > 1
-        return self.options.fallback and others and device.info.name not in self.pins.values()
+        required = device.settings.target or device.info.name in self.pins.values()
+        return self.options.fallback and others and not required
 
     def drop(self, device: OpenDevice, error: Error) -> bool:
         """Leaves out a device that has failed, if others may take its place."""
@@ -128,8 +137,15 @@ class Selection:
         if name not in self.devices:
             given = {n: self.options.driver_options.get(n, {}) for n in self._names}
             own = device.driver.checked_options(given[device.info.driver], given)
-            device.settings = replace(device.settings, options=own)
+            targets = self.options.targets
+            target = targets.get(name) or targets.get(device.info.driver)
+            device.settings = replace(device.settings, options=own, target=target)
             self.traits[name] = device.traits()
+            if target and not self.traits[name].targets:
+                raise UnsupportedError(
+                    f"targets: device '{name}' can prepare only for this machine. Save the model "
+                    "with prepared=False, and it is prepared where it runs."
+                )
             if permit := permits(self.options.certificates, device):
                 self.permits[name] = permit
             self.devices[name] = device

@@ -52,6 +52,7 @@ from nnhal.graph.types import (
     from_npy,
     is_float,
 )
+from nnhal.graph.sizing import size_bounds
 from nnhal.graph.validation import validate
 from nnhal.model.passes.decomposition import decompose
 from nnhal.model.standalone import decode_graph, encode_graph
@@ -113,6 +114,7 @@ __all__ = [
     "pad_sources",
     "register",
     "repeat_factors",
+    "size_bounds",
     "slice_ends",
     "type_name",
     "unregister",

@@ -60,6 +60,9 @@ class Settings:
     A context uses the choices in `tuning`, which an earlier one exported. While it prepares, it may
     spend `tuning_seconds` in all on timing those that it lacks. With the `preference`
     "throughput" executions overlap, and with "low_power" no thread may spin.
+
+    `target` is the driver's name for hardware that need not be this machine's. Traits, support and
+    exported partitions are then that hardware's, and nothing is executed.
     """
 
     precision: Literal["exact", "relaxed"] = "exact"
@@ -68,6 +71,7 @@ class Settings:
     tuning_seconds: float = 0.0
     tuning: bytes = b""
     preference: Literal["latency", "throughput", "low_power"] = "latency"
+    target: str | None = None
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,8 @@ class Traits:
 
     Arrays come at an address that is a multiple of `alignment`, a power of two, and with `padding`
     bytes past their end that may be read. Each is at most 4,096, and 0 asks for nothing.
+
+    `targets` says that the driver reads `Settings.target`, and refuses a name that it lacks.
     """
 
     fingerprint: str
@@ -101,6 +107,7 @@ class Traits:
     alignment: int = 0
     padding: int = 0
     bfloat16: bool = False
+    targets: bool = False
 
 
 @dataclass(frozen=True)
@@ -225,7 +232,10 @@ class Driver(ABC):
 
     @abstractmethod
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
-        """For each node, None if the device can run it, else the reason why not."""
+        """For each node, None if the device can run it, else the reason why not.
+
+        A model with symbolic sizes comes at sample sizes. `size_bounds` tells what others it has.
+        """
 
     def create_context(self, device: int, settings: Settings) -> Any:
         """What one model's partitions share, such as weights packed once for each `Value.id`."""

@@ -9,10 +9,11 @@ from nnhal.driver.abi import new_struct
 from nnhal.graph.dims import Sizes
 from nnhal.graph.extension import LAYOUTS
 from nnhal.graph.nodes import Graph
+from nnhal.graph.sizing import SizedGraph, size_bounds
 from nnhal.graph.types import as_dtype, dtype_number
 from nnhal.program.declarations import ffi
 from nnhal.program.graphs import FLOATS, INTS, STRING, write_graph
-from nnhal.program.tables import Constant
+from nnhal.program.tables import Constant, clamped
 
 
 class FlatMemory:
@@ -75,6 +76,17 @@ class FlatGraph(FlatMemory):
         self._flat, address = _nnhal.flatten(self.keep(data), self.constants)
         self.pointer = ffi.cast("nnhal_graph *", address)
         self.attach_kernels(address, graph, driver)
+
+    def attach_bounds(self, graph: Graph) -> None:
+        """Gives each tensor of `graph` whose sizes are only samples the bounds of those."""
+        flat = self.pointer
+        for index, node in enumerate(graph.nodes if isinstance(graph, SizedGraph) else ()):
+            operation = flat.operations[index]
+            for values, numbers in (node.inputs, operation.inputs), (node.outputs, operation.outputs):
+                for value, number in zip(values, numbers[0 : len(values)], strict=True):
+                    if bounds := size_bounds(graph, value):
+                        low, high = (self.array("int64_t", [*map(clamped, x)]) for x in bounds)
+                        flat.tensors[number].min_shape, flat.tensors[number].max_shape = low, high
 
     def resize(self, sizes: Sizes) -> None:
         """Writes in the values of the symbolic sizes."""

@@ -155,6 +155,7 @@ class NativeDriver(Driver):
             tuning=memory.array("char", settings.tuning),
             tuning_size=len(settings.tuning),
             preference=getattr(self._c, f"NNHAL_PREFERENCE_{settings.preference.upper()}"),
+            target=memory.array("char", settings.target.encode()) if settings.target else ffi.NULL,
         )
 
     def devices(self) -> Sequence[DeviceInfo]:
@@ -177,7 +178,7 @@ class NativeDriver(Driver):
         )
         abilities: dict[str, Any] = {
             name: bool(traits.abilities & getattr(self._c, f"NNHAL_ABILITY_{name.upper()}"))
-            for name in ("interruptible", "memory_per_shape", "bfloat16")
+            for name in ("interruptible", "memory_per_shape", "bfloat16", "targets")
         }
         abilities |= {"alignment": traits.alignment, "padding": traits.padding}
         # A newer driver may declare deviations that this host has no bound for.
@@ -186,6 +187,7 @@ class NativeDriver(Driver):
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
         flat = FlatGraph(graph, self.name)
+        flat.attach_bounds(graph)
         answers = [flat.struct("nnhal_support") for _ in graph.nodes]
         listed = flat.array("nnhal_support *", answers)
         self._call("get_support", device, self._settings(flat, settings), flat.pointer, listed)

@@ -55,12 +55,14 @@ class SizedGraph(Graph):
 
     template: Graph
     sizes: Sizes
+    # The template's value for each one with symbolic sizes.
+    originals: dict[Value, Value]
 
     def __init__(self, template: Graph, sizes: Sizes) -> None:
         vars(self).update(template=template, sizes=sizes)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("inputs", "nodes", "outputs"):
+        if name not in ("inputs", "nodes", "outputs", "originals"):
             raise AttributeError(name)
         values: dict[Value, Value] = {}
 
@@ -81,4 +83,17 @@ class SizedGraph(Graph):
             ),
             outputs=sized(self.template.outputs),
         )
+        vars(self)["originals"] = {new: old for old, new in values.items() if new is not old}
         return vars(self)[name]
+
+
+def size_bounds(graph: Graph, value: Value) -> tuple[list[int], list[float]] | None:
+    """The least and the greatest size of each axis, or None if the value's sizes are fixed.
+
+    An axis with no bound has infinity for the greatest.
+    """
+    original = graph.originals.get(value) if isinstance(graph, SizedGraph) else None
+    if original is None:
+        return None
+    lows, highs = zip(*map(dims.bounds, original.shape), strict=True)
+    return [int(max(low, 0)) for low in lows], list(highs)

@@ -19,6 +19,7 @@ def device_key(selection: Selection, devices: Iterable[OpenDevice]) -> dict[str,
         "driver build": [(d.driver.version, code_digest(d.driver)) for _, d in named],
         "hardware or libraries": [selection.traits[name].fingerprint for name, _ in named],
         "driver options": [device.settings.options for _, device in named],
+        "targets": [device.settings.target for _, device in named],
         "precision": selection.options.precision,
         "threads": selection.threads,
     }

@@ -36,6 +36,7 @@ from nnhal.driver.isolation.worker import Connection, Worker
 from nnhal.errors import DeadlineExceededError, DeviceUnavailableError, DriverError
 from nnhal.graph.cached import cached_property
 from nnhal.graph.nodes import Graph
+from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
 
 # What a late or cancelled execution gets to end in, unless the one before it took longer.
@@ -91,9 +92,9 @@ class IsolatedDriver(Driver):
         return replace(traits, alignment=0, padding=0)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
-        request = RemoteCall(
-            "support", (self._device.number, for_worker(settings)), graphs.pack(graph)[0]
-        )
+        template, sizes = (graph.template, graph.sizes) if type(graph) is SizedGraph else (graph, {})
+        arguments = self._device.number, for_worker(settings), dict(sizes)
+        request = RemoteCall("support", arguments, graphs.pack(template)[0])
         return list(self._supervisor.ask(self._device, request, list[str | None]))
 
     def _create(self, resource: Resource) -> None:
