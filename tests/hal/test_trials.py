@@ -66,7 +66,7 @@ def chosen(model=None, **options):
 
 
 def scale(driver, inputs, outputs):
-    outputs[0] *= 1.001
+    outputs[0][...] *= 1.001
 
 
 def test_a_right_and_faster_accelerator_is_used(install):
@@ -210,7 +210,7 @@ def test_tokens_come_from_all_of_their_table(install):
 )
 def test_other_inputs_serve_a_model_that_cannot_take_noise(install, build, spec):
     def shift(driver, inputs, outputs):
-        outputs[0] += 1
+        outputs[0][...] += 1
 
     install()
     assert chosen(model_of(build, x=spec))[0] == "npu"
@@ -229,6 +229,7 @@ def test_heterogeneous_tuning_never_gets_a_wrong_device(install):
     assert chosen(tuning_mode="heterogeneous")[0] == "cpu"
 
 
+@pytest.mark.slow
 def test_a_custom_operator_of_this_process_reaches_the_worker(install):
     @nnhal.ops.custom("trial.test")
     class Twice(nnhal.ops.Operator):

@@ -120,7 +120,8 @@ static nnhal_status emit(const nnhal_graph *graph, slot *slots, program *p, nnha
     return NNHAL_OK;
 }
 
-nnhal_status compile(const nnhal_graph *graph, uint64_t revision, program **result, nnhal_error *error) {
+nnhal_status compile(const nnhal_graph *graph, uint64_t revision, program **result,
+                     nnhal_error *error) {
     uint64_t size = sizeof(program) + graph->operation_count * sizeof(hw_instruction) +
                     ((uint64_t)graph->input_count + graph->output_count) * sizeof(transfer);
     program *p = calloc(1, size);

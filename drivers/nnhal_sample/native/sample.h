@@ -39,7 +39,8 @@ static inline transfer *transfers_of(const program *p) {
 }
 
 /* The caller frees `*result`. */
-nnhal_status compile(const nnhal_graph *graph, uint64_t revision, program **result, nnhal_error *error);
+nnhal_status compile(const nnhal_graph *graph, uint64_t revision, program **result,
+                     nnhal_error *error);
 /* Whether `data` is a whole program, compiled from `graph` for this revision of the device. */
 bool program_fits(const void *data, uint64_t size, const nnhal_graph *graph, uint64_t revision);
 

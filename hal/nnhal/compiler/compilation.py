@@ -114,7 +114,9 @@ class Compilation(Host):
         ]
         key = {**self._key(order), **keys.device_key(self.selection, others)}
         return fingerprint(
-            digest, [d.info.name for d in order], key | {"threads": 0, "deviations": 0, "targets": 0}
+            digest,
+            [d.info.name for d in order],
+            key | {"threads": 0, "deviations": 0, "targets": 0},
         )
 
     def _shipped_program(self) -> Program | None:

@@ -42,6 +42,7 @@ from nnhal.forks import keep_after_fork
 from nnhal.graph.difference import differences
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.sizing import size_bounds
 from nnhal.graph.types import (
     BFLOAT16,
     ELEMENT_TYPES,
@@ -52,7 +53,6 @@ from nnhal.graph.types import (
     from_npy,
     is_float,
 )
-from nnhal.graph.sizing import size_bounds
 from nnhal.graph.validation import validate
 from nnhal.model.passes.decomposition import decompose
 from nnhal.model.standalone import decode_graph, encode_graph

@@ -82,7 +82,10 @@ class FlatGraph(FlatMemory):
         flat = self.pointer
         for index, node in enumerate(graph.nodes if isinstance(graph, SizedGraph) else ()):
             operation = flat.operations[index]
-            for values, numbers in (node.inputs, operation.inputs), (node.outputs, operation.outputs):
+            for values, numbers in (
+                (node.inputs, operation.inputs),
+                (node.outputs, operation.outputs),
+            ):
                 for value, number in zip(values, numbers[0 : len(values)], strict=True):
                     if bounds := size_bounds(graph, value):
                         low, high = (self.array("int64_t", [*map(clamped, x)]) for x in bounds)

@@ -61,6 +61,8 @@ static void draw_element(const nnhal_port *port, InputKind kind, uint32_t random
                                                    : kind == INPUTS_ONES;
     if (port->dtype == NNHAL_FLOAT16)
         *(uint16_t *)element = nnhal_to_half(real);
+    else if (port->dtype == NNHAL_BFLOAT16)
+        *(uint16_t *)element = nnhal_to_bfloat16(real);
     else if (port->dtype == NNHAL_FLOAT32)
         *(float *)element = (float)real;
     else if (port->dtype == NNHAL_FLOAT64)

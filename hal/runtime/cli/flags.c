@@ -39,7 +39,8 @@ static const char at_conversion[] = "give it to `nnhal convert`, which compiles 
 static const char in_python[] = "it needs Python: use `nnhal run`";
 static const char *const elsewhere[][2] = {
     {"op-device", at_conversion},  {"signature", at_conversion},     {"cut-input", at_conversion},
-    {"cut-output", at_conversion}, {"isolation-timeout", in_python}, {"trace", in_python}, {"target", at_conversion}};
+    {"cut-output", at_conversion}, {"isolation-timeout", in_python}, {"trace", in_python},
+    {"target", at_conversion}};
 
 static _Noreturn void show_help(void) {
     puts("usage: nnhal-run FILE [FLAG]...\n\n"

@@ -25,7 +25,7 @@ from nnhal.errors import (
     UnsupportedError,
 )
 from nnhal.graph.difference import Difference, compare, float_tolerance
-from nnhal.graph.types import Array, TensorType
+from nnhal.graph.types import Array, TensorType, is_float
 from nnhal.model.model import Model, network_of
 from nnhal.model.network import Network
 from nnhal.model.passes.pipeline import simplify
@@ -172,7 +172,7 @@ def _exposed(network: Network) -> Network:
         for node in graph.nodes
         if node.op.binds and not node.op.subgraphs
         for index, x in enumerate(node.inputs)
-        if x.data is None and x.dtype.kind == "f"
+        if x.data is None and is_float(x.dtype)
     }
     outputs = (*graph.outputs[:count], *scores.values(), *graph.outputs[count:])
     names = (*network.output_names, *scores)

@@ -92,7 +92,9 @@ class IsolatedDriver(Driver):
         return replace(traits, alignment=0, padding=0)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
-        template, sizes = (graph.template, graph.sizes) if type(graph) is SizedGraph else (graph, {})
+        template, sizes = (
+            (graph.template, graph.sizes) if type(graph) is SizedGraph else (graph, {})
+        )
         arguments = self._device.number, for_worker(settings), dict(sizes)
         request = RemoteCall("support", arguments, graphs.pack(template)[0])
         return list(self._supervisor.ask(self._device, request, list[str | None]))

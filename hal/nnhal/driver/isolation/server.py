@@ -111,9 +111,13 @@ class Server:
     def traits(self, device: int, settings: _Sent) -> Traits:
         return self._configured(device, settings).traits()
 
-    def support(self, device: int, settings: _Sent, sizes: Sizes, parts: _Parts) -> list[str | None]:
+    def support(
+        self, device: int, settings: _Sent, sizes: Sizes, parts: _Parts
+    ) -> list[str | None]:
         graph = graphs.unpack(parts, {})
-        return self._configured(device, settings).support(SizedGraph(graph, sizes) if sizes else graph)
+        return self._configured(device, settings).support(
+            SizedGraph(graph, sizes) if sizes else graph
+        )
 
     def create_context(self, number: int, device: int, settings: _Sent) -> None:
         self._held[number] = _Model(self._configured(device, settings).context())
