@@ -85,6 +85,11 @@ class Snapshot:
 def check_snapshots() -> None:
     """Raises `InvalidModelError` if one has changed against all precautions."""
 
+def round_blocks(
+    weights: _Array, candidates: _Array, bits: int, codes: _Array, scales: _Array, /
+) -> None:
+    """Writes a code for each weight, and a scale for each 32: not finite if one of those is not."""
+
 def usable_cores() -> int:
     """The size of the affinity mask, capped by the CPU quotas of the process's cgroups."""
 

@@ -27,6 +27,7 @@ from nnhal.graph.nodes import Value
 from nnhal.graph.types import Quantization
 from nnhal.model.builder import Builder
 from nnhal.model.model import Model, load
+from nnhal.quantization.api import quantize
 
 __version__ = "0.1.0"
 
@@ -58,4 +59,5 @@ __all__ = [
     "get_include",
     "get_prefix",
     "load",
+    "quantize",
 ]

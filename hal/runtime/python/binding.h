@@ -101,6 +101,10 @@ PyObject *build_partition(PyObject *module, PyObject *preparation);
 PyObject *import_partition(PyObject *module, PyObject *arguments);
 PyObject *export_partition(PyObject *module, PyObject *preparation);
 
+/* scale_search.c */
+
+PyObject *round_blocks(PyObject *module, PyObject *arguments);
+
 /* system.c */
 
 /* False, with an exception, for as long as any of the process's is spoiled. */

@@ -178,6 +178,7 @@ static PyMethodDef functions[] = {{"find_flaw", find_flaw, METH_VARARGS, NULL},
                                   {"is_idle", is_idle, METH_VARARGS, NULL},
                                   {"set_main_thread", set_main_thread, METH_O, NULL},
                                   {"check_snapshots", check_snapshots, METH_NOARGS, NULL},
+                                  {"round_blocks", round_blocks, METH_VARARGS, NULL},
                                   {"usable_cores", usable_cores, METH_NOARGS, NULL},
                                   {"core_quota", core_quota, METH_VARARGS, NULL},
                                   {0}};

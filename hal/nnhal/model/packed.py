@@ -1,0 +1,43 @@
+"""Matrices in blocks of 4 or 8 bits, and the layers that read them without unpacking them."""
+
+from dataclasses import dataclass
+
+from nnhal import ops
+from nnhal.graph.nodes import Value
+from nnhal.graph.types import FLOAT32, DType
+from nnhal.ops.builder import GraphBuilder
+
+
+@dataclass(frozen=True)
+class PackedMatrix:
+    """The operands and attributes of `BlockLinear`, for a matrix `[outputs, inputs]`."""
+
+    codes: Value
+    scales: Value
+    zero_points: Value
+    bits: int
+    block_size: int
+    round_input: bool = False
+
+    def linear(self, b: GraphBuilder, x: Value, bias: Value | None = None) -> Value:
+        """`x` times the transposed matrix, computed in float32 and given in the type of `x`."""
+        op = ops.BlockLinear(
+            bits=self.bits, block_size=self.block_size, round_input=self.round_input
+        )
+        biases = [_typed(b, bias, FLOAT32)] if bias else []
+        (y,) = b.apply(
+            op, _typed(b, x, FLOAT32), self.codes, self.scales, self.zero_points, *biases
+        )
+        return _typed(b, y, x.dtype)
+
+    def rows(
+        self, b: GraphBuilder, indices: Value, dtype: DType, wrap_negative: bool = True
+    ) -> Value:
+        op = ops.BlockGather(
+            bits=self.bits, block_size=self.block_size, wrap_negative=wrap_negative
+        )
+        return _typed(b, b.apply(op, self.codes, self.scales, self.zero_points, indices)[0], dtype)
+
+
+def _typed(b: GraphBuilder, x: Value, dtype: DType) -> Value:
+    return x if x.dtype == dtype else b.cast(x, dtype=dtype)

@@ -1,0 +1,1 @@
+"""Makes a model with fewer bits from one in floats."""

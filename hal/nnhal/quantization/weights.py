@@ -1,0 +1,65 @@
+"""Puts weights in blocks, and leaves the tensors between layers in floats."""
+
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+from _nnhal import usable_cores
+from nnhal.graph.nodes import Node, Value
+from nnhal.model.network import Network
+from nnhal.model.packed import PackedMatrix
+from nnhal.ops import Gather
+from nnhal.ops.builder import GraphBuilder
+from nnhal.quantization.blocks import packed
+from nnhal.quantization.editing import edited
+from nnhal.quantization.layers import Layer, Matrix, find_layers
+
+_MINOR_TABLE = 1 / 8
+
+
+def with_packed_weights(network: Network, bits: int) -> Network:
+    layers = find_layers(network.graph)
+    widths = _widths(layers.values(), bits)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        results = pool.map(packed, (matrix.data for matrix in widths), widths.values())
+        done = dict(zip(widths, results, strict=True))
+
+    def edit(b: GraphBuilder, node: Node) -> Value | None:
+        layer = layers.get(node)
+        matrices = [found for matrix in layer.matrices if (found := done[matrix])] if layer else []
+        if not layer or len(matrices) < len(layer.matrices):
+            return None
+        if isinstance(node.op, Gather):
+            y = matrices[0].rows(b, node.inputs[1], node.output.dtype, node.op.wrap_negative)
+        elif layer.role == "right":
+            y = _product(b, matrices, node.inputs[0], *node.inputs[2:])
+        else:
+            y = b.move_axis(_product(b, matrices, b.move_axis(node.inputs[1], -1, -2)), -1, -2)
+        return y if y.shape == node.output.shape else b.reshape(y, shape=node.output.shape)
+
+    return edited(network, edit)
+
+
+def _widths(layers: Collection[Layer], bits: int) -> dict[Matrix, int]:
+    """Two kinds of table keep 8 bits.
+
+    One that also gives a language model's logits then takes the bytes of two matrices at 4. One
+    that is small beside another, as that of positions is, costs little and touches every token.
+    """
+    tables = {m for layer in layers if layer.role == "table" for m in layer.matrices}
+    factors = {m for layer in layers if layer.role != "table" for m in layer.matrices}
+    least = _MINOR_TABLE * max((table.data.size for table in tables), default=0)
+    wide = {table for table in tables if table in factors or table.data.size < least}
+    return {m: 8 if m in wide else bits for layer in layers for m in layer.matrices}
+
+
+def _product(
+    b: GraphBuilder, matrices: Sequence[PackedMatrix], x: Value, bias: Value | None = None
+) -> Value:
+    if len(matrices) == 1:
+        return matrices[0].linear(b, x, bias)
+    x = b.unsqueeze(x, 0) if x.rank == 2 else x
+    parts = [
+        matrix.linear(b, x if x.shape[-3] == 1 else b.narrow(x, -3, index, 1))
+        for index, matrix in enumerate(matrices)
+    ]
+    return b.concat(*parts, axis=-3)

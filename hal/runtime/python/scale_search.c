@@ -1,0 +1,89 @@
+/* Rounds blocks of weights for nnhal.quantize. NumPy would pass over them six times a candidate. */
+#include "python/binding.h"
+
+#include <math.h>
+#include <nnhal/half.h>
+
+enum { BLOCK = 32, CANDIDATES = 16 };
+
+/* To the nearest whole number from -middle to middle - 1, in a way that compilers vectorize. */
+static inline float nearest_code(float steps, float middle) {
+    steps = steps < middle - 1 ? steps : middle - 1;
+    steps = steps > -middle ? steps : -middle;
+    return (steps + 0x1.8p23f) - 0x1.8p23f;
+}
+
+/* Each candidate puts the weight of the greatest magnitude a number of steps below 0, where there
+ * is one more code than above. Its codes then get the scale that fits them by least squares. */
+static float best_scale(const float *weights, const float *candidates, float middle) {
+    float extreme = 0, energy = 0, relative[BLOCK];
+    for (int i = 0; i < BLOCK; i++)
+        extreme = fabsf(weights[i]) > fabsf(extreme) ? weights[i] : extreme;
+    for (int i = 0; i < BLOCK; i++)
+        relative[i] = weights[i] / (extreme ? extreme : 1);
+    /* Sums over what rounding leaves, since those over the codes would cancel at 8 bits. */
+    float squares[CANDIDATES] = {0}, products[CANDIDATES] = {0};
+    for (int i = 0; i < BLOCK; i++) {
+        energy += relative[i] * relative[i];
+#pragma GCC unroll 4
+        for (int c = 0; c < CANDIDATES; c++) {
+            const float steps = relative[i] * candidates[c];
+            const float left = steps - nearest_code(steps, middle);
+            squares[c] += left * left;
+            products[c] += left * relative[i];
+        }
+    }
+    float errors[CANDIDATES], scales[CANDIDATES];
+    for (int c = 0; c < CANDIDATES; c++) {
+        const float fit = candidates[c] * energy - products[c];
+        const float codes = candidates[c] * (fit - products[c]) + squares[c];
+        errors[c] = (energy * squares[c] - products[c] * products[c]) / codes;
+        scales[c] = fit / codes;
+    }
+    int best = 0;
+    for (int c = 1; c < CANDIDATES; c++)
+        best = errors[c] < errors[best] ? c : best;
+    return energy == 0 ? 0 : scales[best] * extreme;
+}
+
+static void round_block(const float *weights, float scale, float middle, uint8_t *codes) {
+    const float divisor = scale ? scale : INFINITY;
+    int32_t whole[BLOCK];
+    for (int i = 0; i < BLOCK; i++)
+        whole[i] = (int32_t)(nearest_code(weights[i] / divisor, middle) + middle);
+    for (int i = 0; i < BLOCK; i++)
+        codes[i] = (uint8_t)whole[i];
+}
+
+static bool holds(PyArrayObject *array, int type, npy_intp count) {
+    return PyArray_TYPE(array) == type && PyArray_ISCARRAY_RO(array) &&
+           PyArray_SIZE(array) == count;
+}
+
+PyObject *round_blocks(PyObject *module, PyObject *arguments) {
+    (void)module;
+    PyArrayObject *weights, *candidates, *codes, *scales;
+    int bits;
+    if (!PyArg_ParseTuple(arguments, "O!O!iO!O!", &PyArray_Type, &weights, &PyArray_Type,
+                          &candidates, &bits, &PyArray_Type, &codes, &PyArray_Type, &scales))
+        return NULL;
+    const npy_intp count = PyArray_SIZE(scales);
+    const bool half = holds(scales, NPY_FLOAT16, count);
+    if (!holds(weights, NPY_FLOAT32, count * BLOCK) || !holds(codes, NPY_UINT8, count * BLOCK) ||
+        !holds(candidates, NPY_FLOAT32, CANDIDATES) || !(half || holds(scales, NPY_FLOAT32, count)))
+        return PyErr_Format(PyExc_ValueError, "the arrays do not fit each other");
+    const float middle = bits == 4 ? 8 : 128;
+    PyThreadState *thread = PyEval_SaveThread();
+    for (npy_intp block = 0; block < count; block++) {
+        const float *own = (const float *)PyArray_DATA(weights) + block * BLOCK;
+        float scale = best_scale(own, PyArray_DATA(candidates), middle);
+        if (half)
+            scale =
+                nnhal_from_half(((uint16_t *)PyArray_DATA(scales))[block] = nnhal_to_half(scale));
+        else
+            ((float *)PyArray_DATA(scales))[block] = scale;
+        round_block(own, scale, middle, (uint8_t *)PyArray_DATA(codes) + block * BLOCK);
+    }
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
