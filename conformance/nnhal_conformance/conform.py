@@ -40,8 +40,9 @@ def conform(args: argparse.Namespace) -> int:
             if args.repeat:
                 results = list(_repeat(runner, args.repeat))
             else:
-                stream = Session(runner, args.failures).run(specs)
-                results = list(terminal.with_progress(stream, len(specs), target.device))
+                possible = [spec for spec in specs if spec.mode not in runner.facts.unchecked]
+                stream = Session(runner, args.failures).run(possible)
+                results = list(terminal.with_progress(stream, len(possible), target.device))
             runner.close()
             seconds = time.monotonic() - start
             reports.append(Report(target, runner.facts, Summary(results), config.profiles, seconds))

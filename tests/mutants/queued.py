@@ -4,6 +4,7 @@ import mmap
 import os
 import tempfile
 import threading
+import time
 import weakref
 from concurrent.futures import Future
 from dataclasses import replace
@@ -98,6 +99,8 @@ class Queued(Sound):
         return self.submit(lambda: self.move(source, target), waits)
 
     def move(self, source, target):
+        # A large copy takes the time of a bus, and leaves the processor free.
+        time.sleep((bytes_of(source).size >> 20) / 1000)
         bytes_of(target)[:] = bytes_of(source)
 
     def map_memory(self, memory):

@@ -15,12 +15,13 @@ from nnhal import ops
 from nnhal.ops import Draw
 from nnhal_conformance.cases.blocks import BLOCKS, block
 from nnhal_conformance.cases.case import Case, RunSettings
+from nnhal_conformance.cases.device_checks import DEVICE_CHECKS, device_cases
 from nnhal_conformance.cases.graphs import driver_operators, random_graph
 from nnhal_conformance.cases.net import Net
 
 GRAPH = "graph"
 RELAXED = "relaxed"
-CHECKS = (
+_CONTRACT_CHECKS = (
     "concurrency",
     "export",
     "context",
@@ -31,6 +32,7 @@ CHECKS = (
     "malformed",
     "leaks",
 )
+CHECKS = (*_CONTRACT_CHECKS, *DEVICE_CHECKS)
 # Runs overlap, can be stopped midway, and are worth tuning, only if they take a while.
 _NEED_TIME = ("concurrency", "deadline", "cancellation", "tuning")
 
@@ -164,7 +166,7 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
         return (Spec(subject, type, index, mode) for index in range(count))
 
     def checks(subject: str, type: str, effort: int, attributes: bool = False) -> Iterator[Spec]:
-        for check in CHECKS:
+        for check in _CONTRACT_CHECKS:
             # An export must carry each attribute's every value.
             count = 8 if attributes and check == "export" else 1
             yield from run(subject, type, (type == "float32" and effort > 3, count), effort, check)
@@ -198,6 +200,7 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
         yield from run(GRAPH, type, counts, 1)
         yield from run(GRAPH, type, _RELAXED.get(type, (0, 0)), 10, RELAXED)
         yield from checks(GRAPH, type, 8 if type in _CHECKED_TYPES else 2)
+    yield from (Spec(*fields) for fields in device_cases(quick))
 
 
 def select(

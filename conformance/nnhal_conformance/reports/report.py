@@ -60,6 +60,7 @@ class Report:
             "ok": not self.shortfalls,
             **summary.counts,
             "seconds": round(self.seconds, 1),
+            "skipped_checks": self.facts.unchecked,
             "profiles": {
                 name: {"met": summary.meets(name), **summary.profile(name)} for name in PROFILES
             },

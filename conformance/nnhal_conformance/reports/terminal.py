@@ -42,6 +42,9 @@ def show(report: Report, profiles: bool) -> None:
     for precision, traits in facts.traits.items():
         deviations = ", ".join(facts.deviations(precision)) or "none"
         say(f"  {precision}: {traits.fingerprint}; deviations: {deviations}")
+    if facts.unchecked:
+        functions = ", ".join(dict.fromkeys(facts.unchecked.values()))
+        say(f"  skipped checks: {', '.join(facts.unchecked)}; the driver has no {functions}")
     firsts = list({spec.group: (spec, r) for spec, r in reversed(summary.faults)}.values())[::-1]
     for spec, result in firsts[:_MOST_FAULTS]:
         say(f"\n{result.outcome.upper()} {spec}: {result.message}", "red")

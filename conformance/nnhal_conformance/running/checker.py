@@ -22,7 +22,9 @@ from nnhal.driver import (
     register,
 )
 from nnhal_conformance.cases.case import Case, Precision
+from nnhal_conformance.cases.device_checks import DEVICE_CHECKS, MEMORY_CHECKS
 from nnhal_conformance.cases.narrowing import narrowed
+from nnhal_conformance.running import device_memory
 from nnhal_conformance.running.contract import CHECKS
 from nnhal_conformance.running.memory import Arena
 from nnhal_conformance.running.results import Cell, Facts, Result, Target
@@ -58,7 +60,9 @@ class Checker:
         self.tainted = False
         device = self._device("exact", 1)
         traits = {precision: self._device(precision, 1).traits() for precision in _PRECISIONS}
-        self.facts = Facts(device.info, code_digest(device.driver), self._options, traits)
+        unchecked = {c: needed for c, needed in DEVICE_CHECKS.items() if not device.offers(needed)}
+        digest = code_digest(device.driver)
+        self.facts = Facts(device.info, digest, self._options, traits, unchecked)
 
     def _device(self, precision: Precision, threads: int) -> OpenDevice:
         if (precision, threads) not in self._devices:
@@ -83,6 +87,14 @@ class Checker:
     def _examine(self, case: Case, result: Result) -> None:
         settings = case.settings
         device = self._device(settings.precision, settings.threads)
+        if lacking := self.facts.unchecked.get(settings.check or ""):
+            result.outcome, result.message = "refused", f"the driver has no {lacking}"
+            return
+        if settings.check in MEMORY_CHECKS:
+            result.breach = True
+            with Arena(settings.shifted, device.host_buffers) as arena:
+                device_memory.CHECKS[settings.check](device, arena)
+            return
         deviations = self.facts.traits[settings.precision].deviations
         if settings.precision == "exact":
             deviations &= ~Deviation.HALF_FLOATS
@@ -96,7 +108,7 @@ class Checker:
                     result.decomposition = _decomposition(device, whole.graph.nodes[0])
                 return
             case = narrowed(case.only(claimed), deviations)
-        with Arena(settings.shifted) as arena:
+        with Arena(settings.shifted, device.host_buffers) as arena:
             trial = Trial(device, deviations, case, arena)
             result.ratio = trial.run()
             if settings.check and trial.outputs:

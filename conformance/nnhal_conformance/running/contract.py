@@ -14,6 +14,7 @@ import numpy as np
 import nnhal
 from nnhal.driver import Array, Execution, OpenDevice, Value, is_float
 from nnhal_conformance.cases.case import Case
+from nnhal_conformance.running.device_runs import buffers, fences, in_place
 from nnhal_conformance.running.leaks import leaks
 from nnhal_conformance.running.malformed import malformed
 from nnhal_conformance.running.stopping import cancellation, deadline
@@ -186,5 +187,8 @@ CHECKS: dict[str, Callable[[Trial], None]] = {
         tuning,
         malformed,
         leaks,
+        buffers,
+        fences,
+        in_place,
     )
 }

@@ -55,7 +55,7 @@ def _usage() -> dict[str, int]:
     return usage
 
 
-def _require_level(cycle: Callable[[], object], what: str) -> None:
+def require_level(cycle: Callable[[], object], what: str) -> None:
     cycle()
     before = _usage()
     growing = set(before)
@@ -75,11 +75,11 @@ def leaks(trial: Trial) -> None:
     graph, inputs = trial.case.graph, trial.case.inputs
     context = trial.device.context()
     partition = context.prepare(graph)
-    _require_level(lambda: partition.run(inputs), "run")
-    _require_level(lambda: context.prepare(graph), "partition")
+    require_level(lambda: partition.run(inputs), "run")
+    require_level(lambda: context.prepare(graph), "partition")
 
     def whole_life() -> None:
         fresh = trial.case.mapped(lambda _, data: data.copy())
         trial.device.context().prepare(fresh.graph).run(inputs)
 
-    _require_level(whole_life, "context")
+    require_level(whole_life, "context")

@@ -1,6 +1,7 @@
 """Buffers that show a driver's stray reads and writes.
 
 Each ends at a page that cannot be touched, or a little before it, and has guard bytes around it.
+It has the alignment and the padding that the driver asks for, and no more.
 """
 
 from __future__ import annotations
@@ -12,10 +13,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nnhal.driver import Array, DType
+from nnhal.driver import Array, DType, HostBuffers
 
 _GUARD = 0xA5
+# After an input: NaN in every float type, so that a result shows whether it depends on padding.
+_PADDING = 0xFF
 _BEFORE = 256
+_NO_DEMANDS = HostBuffers()
 _free: defaultdict[int, list[Array]] = defaultdict(list)
 
 
@@ -35,20 +39,23 @@ class Buffer:
     array: Array
     before: Array
     after: Array
+    fill: int
 
     def breach(self) -> str | None:
         """Where a guard byte has changed, if anywhere."""
         for where, guard in (("before the start", self.before), ("past the end", self.after)):
-            if guard.tobytes().count(_GUARD) != guard.size:
+            if guard.tobytes().count(self.fill) != guard.size:
                 return where
         return None
 
 
 class Arena:
-    """The buffers of one case. With `shifted`, each lies one element short of its fence."""
+    """The buffers of one case. With `shifted`, each lies one element, or one step of its
+    alignment, short of its fence.
+    """
 
-    def __init__(self, shifted: bool) -> None:
-        self._shifted = shifted
+    def __init__(self, shifted: bool, host: HostBuffers = _NO_DEMANDS) -> None:
+        self._shifted, self._host = shifted, host
         self._regions: list[Array] = []
 
     def __enter__(self) -> Arena:
@@ -60,16 +67,24 @@ class Arena:
 
     def buffer(self, shape: tuple[int, ...], dtype: DType, gap: int = 0) -> Buffer:
         """`gap` more guard bytes lie before the fence. A multiple of 64 keeps the alignment."""
-        size = int(np.prod(shape)) * dtype.itemsize
-        gap += dtype.itemsize * self._shifted
+        return self._place(shape, dtype, gap, self._host, _GUARD)
+
+    def _place(
+        self, shape: tuple[int, ...], dtype: DType, gap: int, host: HostBuffers, fill: int
+    ) -> Buffer:
+        size, step = int(np.prod(shape)) * dtype.itemsize, max(dtype.itemsize, host.alignment)
+        gap += host.padding + step * self._shifted
+        gap += -(size + gap) % step
         region = _region(max(mmap.PAGESIZE, 1 << (_BEFORE + size + gap).bit_length()))
         self._regions.append(region)
         end = region.size - gap
         before, after = region[end - size - _BEFORE : end - size], region[end:]
-        before[:] = after[:] = _GUARD
-        return Buffer(np.ndarray(shape, dtype, region, end - size), before, after)
+        before[:] = after[:] = fill
+        return Buffer(np.ndarray(shape, dtype, region, end - size), before, after, fill)
 
-    def copy(self, data: Array) -> Buffer:
-        buffer = self.buffer(data.shape, data.dtype)
+    def copy(self, data: Array, constant: bool = False) -> Buffer:
+        """The traits ask nothing for a constant."""
+        host = _NO_DEMANDS if constant else self._host
+        buffer = self._place(data.shape, data.dtype, 0, host, _PADDING if host.padding else _GUARD)
         buffer.array[...] = data
         return buffer

@@ -27,12 +27,15 @@ class Target:
 
 @dataclass(frozen=True)
 class Facts:
-    """What the worker found out about the device."""
+    """What the worker found out about the device. `unchecked` has the checks that it has no
+    function for, each with the name of that.
+    """
 
     device: nnhal.Device
     digest: str
     options: dict[str, Any]
     traits: dict[Precision, Traits]
+    unchecked: dict[str, str] = field(default_factory=dict)
 
     def deviations(self, precision: Precision) -> list[str]:
         return [str(deviation.name).lower() for deviation in self.traits[precision].deviations]

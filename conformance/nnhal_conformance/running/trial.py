@@ -78,7 +78,7 @@ class Trial:
     def _guard(self, value: Value, data: Array) -> Array:
         if value.data is None:
             return data
-        self._constants.append((self.arena.copy(data), data))
+        self._constants.append((self.arena.copy(data, constant=True), data))
         return self._constants[-1][0].array
 
     def run(self) -> float:

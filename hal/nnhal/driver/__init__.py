@@ -38,6 +38,7 @@ from nnhal.driver.operands import Guards, int32_refusal
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
 from nnhal.driver.vendor_library import importing, memory_errors
+from nnhal.errors import DeviceMemoryError
 from nnhal.forks import keep_after_fork
 from nnhal.graph.difference import differences
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
@@ -70,6 +71,7 @@ __all__ = [
     "Deviation",
     "DeviceBuffer",
     "DeviceInfo",
+    "DeviceMemoryError",
     "Driver",
     "Execution",
     "Fence",
