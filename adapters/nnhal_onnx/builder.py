@@ -12,7 +12,7 @@ import onnx
 
 import nnhal
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Array, Dim, Expr, Operand, limits, normalize_axis, product
+from nnhal.adapter import Array, Dim, Expr, Operand, PackingBuilder, limits, normalize_axis, product
 
 _T = TypeVar("_T")
 Branch: TypeAlias = Callable[[], Sequence[Any]]
@@ -74,7 +74,7 @@ class Divergence(Exception):
         self.condition, self.then, self.otherwise, self.source = condition, then, otherwise, source
 
 
-class Builder(nnhal.Builder):
+class Builder(PackingBuilder):
     site: Site
 
     def __init__(self) -> None:

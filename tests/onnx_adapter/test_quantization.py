@@ -94,13 +94,6 @@ def test_microsoft_operators(operator, inputs, attributes):
     assert np.ptp(check(model, feed, steps=1).run(feed)["y0"]) > 0
 
 
-@pytest.mark.parametrize("zeros", [None, integers(5, 2)])
-def test_weights_of_four_bits(zeros):
-    inputs = [normal(2, 40), integers(5, 3, 8), normal(5, 3), zeros]
-    attributes = {"K": 40, "N": 5, "bits": 4, "block_size": 16}
-    check(*single("com.microsoft.MatMulNBits", inputs, stored=[1, 2, 3], **attributes))
-
-
 def test_int4_can_be_dequantized_but_not_produced():
     text = "g (float[2, 4] x) => (y) {{ {} y = Add(x, v) }}"
     model = parse(text.format("v = DequantizeLinear<block_size=2>(w, s)"), s=normal(2, 2))

@@ -6,8 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from nnhal import UnsupportedError, Value
-from nnhal.adapter import Array
+from nnhal import Value
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.lowerings import elementwise, pooling, recurrent
 from nnhal_onnx.lowerings.integer_products import dynamic_weights, mat_mul_integer, real_bias
@@ -165,38 +164,3 @@ def dynamic_lstm(
     return recurrent.lstm(
         True, b, x, weights, recurrence, *others, input_forget=input_forget, **shared
     )
-
-
-def _unpacked(packed: Array, rows: int, bits: int) -> Array:
-    """Each row's fields of `bits` bits, the lowest of a byte first."""
-    fields = packed.reshape(rows, -1, 1) >> np.arange(0, 8, bits, dtype=np.uint8)
-    return np.asarray(fields & (2**bits - 1)).reshape(rows, -1)
-
-
-# `accuracy_level` only permits a runtime to compute less exactly.
-@_lowers("MatMulNBits")
-def mat_mul_n_bits(
-    b: Builder,
-    x: Value,
-    w: Value,
-    scales: Value,
-    zeros: Value | None = None,
-    groups: Value | None = None,
-    bias: Value | None = None,
-    *,
-    K: int,
-    N: int,
-    block_size: int,
-    bits: int = 4,
-    accuracy_level: int = 0,
-) -> Value:
-    packed, factors = b.numbers(w), b.numbers(scales)
-    points = np.array(2.0 ** (bits - 1)) if zeros is None else b.numbers(zeros)
-    if packed is None or factors is None or points is None or groups or bits not in (2, 4, 8):
-        raise UnsupportedError("its weights must be constants of 2, 4 or 8 bits, with no `g_idx`")
-    factors = factors.reshape(N, -1, 1).astype(np.float32)
-    if zeros is not None:
-        points = _unpacked(points, N, bits) if points.dtype == np.uint8 else points.reshape(N, -1)
-        points = points[:, : factors.shape[1], None]
-    steps = _unpacked(packed, N, bits).reshape(N, -1, block_size) - points.astype(np.float32)
-    return b.linear(x, b.constant((steps * factors).reshape(N, -1)[:, :K], x.dtype), bias)

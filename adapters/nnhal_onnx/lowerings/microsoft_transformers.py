@@ -11,14 +11,24 @@ from nnhal_onnx.lowerings.slicing import cut
 from nnhal_onnx.registry import MICROSOFT, lowers
 
 
-def _visible(b: Builder, x: Value, mask: Value) -> Value:
+def _visible(b: Builder, key: Value, mask: Value) -> Value:
     """Which keys may be seen, with rank 4. The mask holds flags, or each sequence's length."""
     if mask.rank == 1:
         # A longer vector holds starts as well, and then does not fit this shape.
-        return b.less(b.arange(x.shape[1], mask.dtype), b.shaped(mask, x.shape[0], 1, 1, 1))
+        return b.less(b.arange(key.shape[2], mask.dtype), b.shaped(mask, key.shape[0], 1, 1, 1))
     if mask.rank > 3:
         raise UnsupportedError(f"a mask of rank {mask.rank} is not supported")
     return b.unsqueeze(b.less(0, mask), *range(1, 5 - mask.rank))
+
+
+def with_padding(
+    b: Builder, added: Value | None, mask: Value | None, key: Value, penalty: float
+) -> Value | None:
+    """What is added to the scores, with `penalty` for the keys that `mask` hides."""
+    if mask is None:
+        return added
+    penalties = b.select(_visible(b, key, mask), b.constant(0, key.dtype), penalty)
+    return penalties if added is None else b.add(added, penalties)
 
 
 @lowers("Attention", domain=MICROSOFT)
@@ -43,9 +53,7 @@ def attention(
     sizes = qkv_hidden_sizes or [fixed(weights.shape[1], "its scale") // 3] * 3
     projected = b.linear(x, b.move_axis(weights, 0, 1), bias)
     query, key, value = (split_heads(b, part, num_heads) for part in cut(b, projected, 2, [*sizes]))
-    if mask is not None:
-        penalty = b.select(_visible(b, x, mask), b.constant(0, x.dtype), mask_filter_value)
-        added = penalty if added is None else b.add(added, penalty)
+    added = with_padding(b, added, mask, key, mask_filter_value)
     scale = scale or (sizes[0] // num_heads) ** -0.5
     heads = b.attention(query, key, value, added, scale=scale, causal=bool(unidirectional))
     return join_heads(b, heads)

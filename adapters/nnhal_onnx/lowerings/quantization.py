@@ -46,6 +46,21 @@ def _aligned(b: Builder, parameter: Value, x: Value, axis: int, block_size: int)
     return b.along(parameter, axis, x.rank) if parameter.rank == 1 else parameter
 
 
+def _in_blocks(
+    b: Builder, x: Value, scale: Value, zero_point: Value | None, axis: int, block_size: int
+) -> Value | None:
+    """The real values of a stored matrix of integers, in a form that stays packed."""
+    if x.rank != 2 or x.dtype not in (np.int8, np.uint8) or scale.rank != 2 or block_size <= 0:
+        return None
+    codes, scales = b.numbers(x), b.numbers(scale)
+    points = np.array(0) if zero_point is None else b.numbers(zero_point)
+    if codes is None or scales is None or points is None or scales.size <= 1:
+        return None
+    if normalize_axis(axis, 2):
+        return b.unpacked(b.packed(codes, scales, points, block_size))
+    return b.move_axis(b.unpacked(b.packed(codes.T, scales.T, points.T, block_size)), 0, 1)
+
+
 def dequantized(
     b: Builder,
     x: Value,
@@ -58,6 +73,8 @@ def dequantized(
     plain = x.dtype.kind in "iu" and not block_size
     if plain and (quantization := static(b, x, scale, zero_point, axis)):
         return b.dequantize(b.reinterpret(x, quantization))
+    if matrix := _in_blocks(b, x, scale, zero_point, axis, block_size):
+        return matrix
     real = b.to(x, np.float32)
     if zero_point is not None:
         real = b.sub(real, _aligned(b, b.to(zero_point, np.float32), x, axis, block_size))

@@ -4,6 +4,7 @@ from nnhal.adapter.arguments import ConstantArgument
 from nnhal.adapter.contraction import einsum
 from nnhal.adapter.custom import NO_MAPPING, CustomLowering, custom_lowering, model_of
 from nnhal.adapter.hooks import Adapter, Request
+from nnhal.adapter.packing import PackingBuilder
 from nnhal.adapter.padding import ceil_mode_padding, same_padding
 from nnhal.adapter.refusals import Refusals
 from nnhal.adapter.slicing import strided_slice
@@ -26,6 +27,7 @@ from nnhal.graph.dims import (
     substitute,
 )
 from nnhal.graph.types import BFLOAT16, HALVES, Array, DType, float_info, is_float, kind_of
+from nnhal.model.packed import PackedMatrix
 from nnhal.model.structure import Caller, Slot
 from nnhal.ops.builder.emitter import Operand
 from nnhal.ops.checks import broadcast_shapes, normalize_axis
@@ -44,6 +46,8 @@ __all__ = [
     "Disturbance",
     "Expr",
     "Operand",
+    "PackedMatrix",
+    "PackingBuilder",
     "Refusals",
     "Request",
     "Shape",

@@ -31,7 +31,7 @@ class PackedMatrix:
         return _typed(b, y, x.dtype)
 
     def rows(
-        self, b: GraphBuilder, indices: Value, dtype: DType, wrap_negative: bool = True
+        self, b: GraphBuilder, indices: Value, dtype: DType = FLOAT32, wrap_negative: bool = True
     ) -> Value:
         op = ops.BlockGather(
             bits=self.bits, block_size=self.block_size, wrap_negative=wrap_negative
