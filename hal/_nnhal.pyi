@@ -8,7 +8,11 @@ import numpy.typing as npt
 _Array: TypeAlias = npt.NDArray[Any]
 # Dense data, its id, and whether it lies in a mapped file.
 _Constant: TypeAlias = tuple[_Array, int, bool]
+# The address of a driver's table, the device's index to it, and its name.
+_Device: TypeAlias = tuple[int, int, str]
 
+DEVICE_TIMEOUT_SECONDS: int
+PREPARED_BYTES: int
 # The futures that are not done.
 pending_futures: set[Any]
 
@@ -27,6 +31,8 @@ class Model:
         cores: int,
         profile: bool,
         stores: bool,
+        device_timeout: float,
+        prepared_bytes: int,
         /,
     ) -> None: ...
     def add(
@@ -34,20 +40,21 @@ class Model:
         program: object,
         data: _Array,
         constants: Sequence[_Constant],
-        devices: tuple[tuple[object, int, int, int, int, int, int, bool, bool], ...],
+        devices: tuple[tuple[int, int, object, int, int, int, int, bool, bool, int, int], ...],
         preferred: bool,
         /,
     ) -> str | None:
         """Gives what is wrong with it. `program` stands for it in the other methods.
 
-        A device is (driver, index, address of the settings, number, kind, preference, threads,
-        interruptible, memory per shape). Its driver is the address of a table, or a function that
-        makes a context.
+        A device is (address of the table, index, settings, number, kind, preference, threads,
+        interruptible, memory per shape, alignment, padding). Its settings are an address or, for a
+        driver in Python, a function that makes a context.
         """
     def current(self) -> Any: ...
     def mark_stored(self, program: object, partition: int, sizes: tuple[int, ...], /) -> None: ...
     def mean_ns(self, program: object, partition: int, slot: int, /) -> float: ...
-    def instance(self, states: list[bytes] | None, /) -> Instance: ...
+    def instance(self) -> Instance: ...
+    def transfers(self) -> int: ...
 
 class Instance:
     model: Model
@@ -67,7 +74,23 @@ class Instance:
     def prepare(self, shapes: Sequence[Sequence[int]] | None, /) -> None: ...
     def export(self, listener: Callable[[object, Any, int, tuple[int, ...]], None], /) -> None: ...
     def reset(self) -> None: ...
-    def read_state(self) -> list[bytes]: ...
+    def read_state(self, arrays: list[_Array | None], /) -> None:
+        """Fills the dense arrays. The list has an entry for each state."""
+    def write_state(self, arrays: list[_Array | None], /) -> None: ...
+    def copy(self) -> Instance: ...
+    def mirror(self) -> None:
+        """Gives the host a copy of the state that lies on devices, as far as it can."""
+
+class Array:
+    """Memory that the application holds. `device` is None for the host's."""
+
+    device: str | None
+    def exchange(self, data: _Array, writes: bool, /) -> None:
+        """Copies its first bytes to a dense array, or from it."""
+    def export(self, kind: int, /) -> tuple[int, int, int]: ...
+
+def allocate_array(device: _Device, data: _Array, /) -> Array: ...
+def import_array(device: _Device, kind: int, value: int, offset: int, size: int, /) -> Array: ...
 
 class Call:
     def cancel(self) -> bool: ...

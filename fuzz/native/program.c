@@ -105,7 +105,8 @@ static void load_and_run(const Program *program, size_t size, const Constant *co
                               .interruptible = true,
                               .guarded = size % 16 == 0};
     const uint32_t device_count = count_of(program, TABLE_DEVICES);
-    Model *model = model_new(&host, (ModelOptions){.cores = 1, .profile = true});
+    Model *model = model_new(
+        &host, (ModelOptions){.cores = 1, .profile = true, .prepared_bytes = PREPARED_BYTES});
     if (device_count <= MOST_DEVICES &&
         !model_add(model, program->header, size, constants, program->header->constant_count,
                    devices, device_count, true, NULL)) {

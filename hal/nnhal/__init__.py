@@ -28,6 +28,7 @@ from nnhal.graph.types import Quantization
 from nnhal.model.builder import Builder
 from nnhal.model.model import Model, load
 from nnhal.quantization.api import quantize
+from nnhal.runtime.device_array import DeviceArray, to_device
 
 __version__ = "0.1.0"
 
@@ -36,6 +37,7 @@ __all__ = [
     "CompiledModel",
     "DeadlineExceededError",
     "Device",
+    "DeviceArray",
     "DeviceUnavailableError",
     "DriverError",
     "Error",
@@ -60,4 +62,5 @@ __all__ = [
     "get_prefix",
     "load",
     "quantize",
+    "to_device",
 ]

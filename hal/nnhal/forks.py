@@ -1,7 +1,8 @@
 """All that happens at a fork, in its order.
 
 The runtime comes first, and needs no hook here: it copies the files that are mapped under a lease,
-and in the child drops its turns, threads and drivers' handles. The rest is `_in_child`.
+and in the child drops its turns, threads and drivers' handles. The rest is `_in_parent` and
+`_in_child`.
 """
 
 import ctypes
@@ -22,8 +23,20 @@ class _Resettable(Protocol):
     def after_fork(self) -> None: ...
 
 
+class _Stateful(Protocol):
+    def _before_fork(self) -> None: ...
+
+
+_stateful: weakref.WeakValueDictionary[int, _Stateful] = weakref.WeakValueDictionary()
 _vendor_objects: weakref.WeakSet[object] = weakref.WeakSet()
 _resettable = {stage: weakref.WeakSet[_Resettable]() for stage in get_args(_Stage)}
+
+
+def _in_parent() -> None:
+    """The child cannot reach a device's memory, so the host gets a copy of the state there."""
+    for reference in _stateful.valuerefs():
+        if owner := reference():
+            owner._before_fork()
 
 
 def _in_child() -> None:
@@ -34,6 +47,10 @@ def _in_child() -> None:
     for owners in _resettable.values():
         for owner in list(owners):
             owner.after_fork()
+
+
+def call_before_fork(owner: _Stateful) -> None:
+    _stateful[id(owner)] = owner
 
 
 def keep_after_fork(owner: object) -> None:
@@ -67,4 +84,4 @@ def _keep(*objects: object) -> None:
 
 
 _nnhal.set_main_thread(threading.main_thread().ident or 0)
-os.register_at_fork(after_in_child=_in_child)
+os.register_at_fork(before=_in_parent, after_in_child=_in_child)

@@ -189,7 +189,7 @@ def test_exact_precision_leaves_out_a_device_that_gets_float16(split):
         ("create_context", "UNAVAILABLE"),
         ("prepare", "FAILED"),
         ("prepare", "OUT_OF_MEMORY"),
-        ("execute", "UNAVAILABLE"),
+        ("enqueue", "UNAVAILABLE"),
     ],
 )
 def test_a_failing_device_gives_way_only_with_fallback(split, function, status, devices):
@@ -233,7 +233,7 @@ def test_the_driver_gets_the_settings(path):
     replace(
         "sample",
         create_context=recording(contexts, read),
-        execute=recording(priorities, lambda _, e, __: e.priority),
+        enqueue=recording(priorities, lambda _, e, *rest: e.priority),
     )
     with Model(
         path,

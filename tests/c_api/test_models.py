@@ -317,7 +317,12 @@ def test_calls_out_of_order(path):
 
 HEADER = Path(nnhal.get_include(), "nnhal/nnhal.h").read_text()
 FUNCTIONS = re.findall(r"NNHAL_API nnhal_status (\w+)\(", HEADER)
-MAY_BE_NULL = {("nnhal_call_start", 1), ("nnhal_call_start", 2)}
+MAY_BE_NULL = {
+    ("nnhal_device_array_create", 1),
+    ("nnhal_call_set_device_output", 2),
+    ("nnhal_call_start", 1),
+    ("nnhal_call_start", 2),
+}
 
 
 def test_a_null_pointer_or_a_wild_index_is_refused_by_each_function(path):
@@ -326,10 +331,13 @@ def test_a_null_pointer_or_a_wild_index_is_refused_by_each_function(path):
         instance = built.instance()
         (call := built.call(instance))(np.ones(4, "f"))
         room = ffi.new("uint32_t[1024]", [2048])
+        array = made("nnhal_device_array *", lib.nnhal_device_array_create, b"cpu", room, 16)
+        built.callback(lib.nnhal_device_array_release, array)
         for name in FUNCTIONS:
             function = getattr(lib, name)
             model = unbuilt if re.search("_(set|add)_", name) else built
             handles = {"model": model.handle, "instance": instance, "call": call.handle}
+            handles["device_array"] = array
             known = {ffi.typeof(f"nnhal_{kind} *"): handle for kind, handle in handles.items()}
             known[ffi.typeof("char *")] = b"x"
             kinds = ffi.typeof(function).args
@@ -342,8 +350,10 @@ def test_a_null_pointer_or_a_wild_index_is_refused_by_each_function(path):
             ]
             if name == "nnhal_call_set_input":
                 usual[2:] = DTYPES["float32"], [4], 1, room, 16
+            if name == "nnhal_call_set_device_input":
+                usual[2:5] = DTYPES["float32"], [4], 1
             cases = [(i, ffi.NULL) for i in pointers if (name, i) not in MAY_BE_NULL]
-            if re.search("get_|_(in|out)put", name):
+            if re.search("get_|_(in|out)put|(read|write)_state", name):
                 cases += [
                     (i, 2**32 - 1)
                     for i, kind in enumerate(kinds)

@@ -101,7 +101,7 @@ def test_values_of_sizes_follow_each_change(lengths):
 
 
 @pytest.mark.parametrize(
-    ("memory_per_shape", "megabytes", "kept"), [(False, 20, 32), (True, 20, 4), (True, 5, 12)]
+    ("memory_per_shape", "megabytes", "kept"), [(False, 20, 32), (True, 20, 6), (True, 200, 2)]
 )
 def test_fewer_shapes_are_kept_where_each_has_memory_of_its_own(
     device, memory_per_shape, megabytes, kept

@@ -99,7 +99,7 @@ def test_the_first_version_of_the_program_still_runs():
     model = nnhal.load(FIXTURES / "compiled_program_1.nnhal")
     host = compilation.Compilation(model, on("cpu"))
     loaded = programs.load(Program.stored(stored.compiled.programs[0]), host.selection)
-    check(nnhal.CompiledModel(model, host.open(loaded).instance(None)))
+    check(nnhal.CompiledModel(model, host.open(loaded).instance()))
 
 
 def test_inspect_lists_the_program(tmp_path, capsys):

@@ -65,8 +65,15 @@ class Compilation(Host):
             self.trials = hold_trials(self._model, self.selection, self.notes)
         if options.tuning_mode is not TuningMode.OFF:
             self._tune()
-        model = self.open(self._program(), _LEVELS[options.priority], options.profile, self.stores)
-        instance = model.instance(None)
+        model = self.open(
+            self._program(),
+            _LEVELS[options.priority],
+            options.profile,
+            self.stores,
+            options.device_timeout,
+            options.prepared_bytes,
+        )
+        instance = model.instance()
         instance.prepare(None)
         program: Program = model.current().program
         # A stored partition brings its packed weights along, which then serve every other shape.

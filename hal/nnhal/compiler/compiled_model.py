@@ -20,13 +20,16 @@ from nnhal.compiler.options import Options
 from nnhal.compiler.report import Report
 from nnhal.compiler.reporting import report_of
 from nnhal.errors import DeviceUnavailableError, InvalidArgumentError
+from nnhal.forks import call_before_fork
 from nnhal.graph.types import Array
 from nnhal.model.model import Model, caller_of
 from nnhal.model.structure import fill
 from nnhal.program.program import Program
 from nnhal.program.tables import clamped
+from nnhal.runtime.device_array import DeviceArray
 from nnhal.runtime.future import CallFuture
 from nnhal.runtime.signature import Signature
+from nnhal.runtime.state import State, read_states
 
 
 class CompiledModel:
@@ -39,6 +42,8 @@ class CompiledModel:
         self._signature: Signature = instance.model.host.signature
         self._structure = program_of(self).structure
         self._last_report: Report | None = None
+        if self._signature.states:
+            call_before_fork(self)
 
     @property
     def model(self) -> Model:
@@ -48,8 +53,16 @@ class CompiledModel:
     def report(self) -> Report:
         return self._last_report or report_of(self._open().model)
 
+    @property
+    def state(self) -> Mapping[str, Array]:
+        """By name. A lookup waits for the calls that came before it, and gives a copy."""
+        return State(self._signature, self._open)
+
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        """Called like the source. Gives the caller's kind of tensor in the source's structure."""
+        """Called like the source. Gives the caller's kind of tensor in the source's structure.
+
+        With a `DeviceArray` among the inputs, the results stay on their devices too.
+        """
         caller = self._caller
         tensors = (
             caller.flatten(args, kwargs) if caller else self._signature.by_position(args, kwargs)
@@ -57,7 +70,7 @@ class CompiledModel:
         outputs = (self._instance or self._open()).run_in_order(tensors)
         for tensor in tensors:
             if type(tensor) is not np.ndarray and (adapter := adapter_of_tensor(type(tensor))):
-                outputs = [adapter.from_numpy(output) for output in outputs]
+                outputs = [x if type(x) is DeviceArray else adapter.from_numpy(x) for x in outputs]
                 break
         return caller.unflatten(outputs) if caller else fill(self._structure, outputs)
 
@@ -116,9 +129,17 @@ class CompiledModel:
         """
         shipping.save(self._model, self._open(), Path(path), prepared)
 
-    def instance(self) -> CompiledModel:
-        """The same model with a fresh state of its own. It shares the prepared weights."""
-        return _compiled(self._model, self._open().model.instance(None))
+    def instance(self, *, copy_state: bool = False) -> CompiledModel:
+        """The same model with a state of its own: a fresh one, or a copy of this one.
+
+        It shares the prepared weights.
+        """
+        instance = self._open().copy() if copy_state else self._open().model.instance()
+        return _compiled(self._model, instance)
+
+    def set_state(self, values: Mapping[str, Any]) -> None:
+        """Replaces the named states all at once, after the calls that came before it."""
+        self._open().write_state(self._signature.as_states(values))
 
     def reset_state(self) -> None:
         """Waits for the calls that came before it."""
@@ -133,13 +154,17 @@ class CompiledModel:
     def __reduce__(self) -> tuple[object, ...]:
         """The copy is compiled where it lands, and goes on from the present state."""
         options = self._open().model.host.selection.options
-        return unpickle, (self._model, options, self._open().read_state())
+        return unpickle, (self._model, options, read_states(self._open(), self._signature.states))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+    def _before_fork(self) -> None:
+        if instance := self._instance:
+            instance.mirror()
 
     def _open(self) -> _nnhal.Instance:
         instance = self._instance
@@ -172,8 +197,10 @@ def program_of(compiled: CompiledModel) -> Program:
     return program
 
 
-def unpickle(model: Model, options: Options, state: list[bytes]) -> CompiledModel:
-    return _compiled(model, Compilation(model, options).start().model.instance(state))
+def unpickle(model: Model, options: Options, state: Mapping[str, Array]) -> CompiledModel:
+    compiled = _compiled(model, Compilation(model, options).start())
+    compiled.set_state(state)
+    return compiled
 
 
 def compile(

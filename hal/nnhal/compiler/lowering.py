@@ -6,6 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from nnhal import ops
+from nnhal.compiler.in_place import appended_states
+from nnhal.compiler.overlap import split_for_overlap
 from nnhal.compiler.partitioning import partition
 from nnhal.compiler.placement import Placement
 from nnhal.compiler.support import sample_sizes
@@ -81,6 +83,7 @@ class _Lowering:
         # The nodes that depend on shapes alone, and the symbols that their results depend on.
         self.from_shapes: set[Node] = set()
         self._depends: dict[Value, frozenset[Symbol]] = {}
+        self._appended = appended_states(placement.network)
 
     def model(self) -> tuple[Any, Any]:
         """Gives the spans of the inputs and the outputs."""
@@ -151,9 +154,9 @@ class _Lowering:
         return self._constants[value]
 
     def _block(
-        self, graph: Graph, inputs: Sequence[int], nested: bool
+        self, graph: Graph, inputs: Sequence[int], nested: bool, owned: int = 0
     ) -> tuple[list[int], list[int]]:
-        """Gives its outputs, and those of them that it has made."""
+        """Gives its outputs, and those of them that it has made. It releases `owned` inputs."""
         tensors = dict(zip(graph.inputs, inputs, strict=True))
         readers = Counter(value for node in graph.nodes for value in node.inputs)
         readers.update(graph.outputs)
@@ -163,7 +166,7 @@ class _Lowering:
         def find(values: Sequence[Value]) -> list[int]:
             return [tensors[v] if v.data is None else self._constant(v) for v in values]
 
-        for device, nodes in partition(graph, self._placement):
+        for device, nodes in split_for_overlap(partition(graph, self._placement)):
             part = enclose(nodes, readers)
             if nodes[0] in self.from_shapes:
                 symbols = part.symbols.union(*(self._depends[value] for value in part.inputs))
@@ -175,7 +178,7 @@ class _Lowering:
                 self._host_operator(nodes[0], find(nodes[0].inputs), find(nodes[0].outputs))
             last_use.update(dict.fromkeys(part.inputs + part.outputs, self._steps[-1]))
         for value in sorted(
-            last_use.keys() - {*graph.inputs, *graph.outputs}, key=tensors.__getitem__
+            last_use.keys() - {*graph.inputs[owned:], *graph.outputs}, key=tensors.__getitem__
         ):
             last_use[value]["released"].append(tensors[value])
         made = (value for value in dict.fromkeys(graph.outputs) if value in last_use)
@@ -219,9 +222,9 @@ class _Lowering:
             "work": clamped(operations(graph)),
         }
         self.graphs.append(graph)
-        self._emit(
-            "PARTITION", None, inputs, outputs, operand=writer.add("partitions", [partition])[0]
-        )
+        number = writer.add("partitions", [partition])[0]
+        appended = [i for i, value in enumerate(graph.inputs) if value in self._appended]
+        self._emit("PARTITION", None, inputs, outputs, operand=number, dims=writer.dims(appended))
 
     def _host_operator(self, node: Node, inputs: list[int], outputs: list[int]) -> None:
         op, writer = node.op, self.writer
@@ -261,7 +264,7 @@ class _Lowering:
         self._pass_on(node, node.inputs[:count], inputs[:count], [], carried)
         start, operands = len(self._steps), carried + inputs[count:]
         test = self._emit("BRANCH", node, self._block(op.condition, operands, True)[0])
-        self._pass_on(node, op.body.outputs, *self._block(op.body, operands, True), carried)
+        self._pass_on(node, op.body.outputs, *self._block(op.body, operands, True, count), carried)
         self._emit("JUMP", node, operand=start)
         test["operand"] = self._end_of(node)
 

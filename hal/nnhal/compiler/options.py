@@ -6,6 +6,8 @@ from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from _nnhal import DEVICE_TIMEOUT_SECONDS, PREPARED_BYTES
+
 _Name = Annotated[str, Field(min_length=1)]
 
 
@@ -92,6 +94,14 @@ class Options(BaseModel):
     )
     isolation_timeout: Annotated[float, Field(gt=0)] = Field(
         default=60.0, description="seconds after which a call into an isolated driver has hung"
+    )
+    device_timeout: Annotated[float, Field(gt=0)] = Field(
+        default=DEVICE_TIMEOUT_SECONDS,
+        description="seconds after which a device whose fence has not fired is lost",
+    )
+    prepared_bytes: Annotated[int, Field(ge=0, lt=2**63, strict=True)] = Field(
+        default=PREPARED_BYTES,
+        description="what a device may hold for the sets of shapes that it has prepared",
     )
     profile: bool = Field(default=False, description="time each operator, for the report")
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nnhal import ops
 from nnhal.adapter.refusals import Refusal, by_cause
 from nnhal.compiler.deviations import spoiled
+from nnhal.compiler.loop_counters import counting_nodes
 from nnhal.compiler.selection import DeviceFailure, Selection
 from nnhal.compiler.support import NO_SAMPLE, ask
 from nnhal.compiler.zero_results import without_results
@@ -104,6 +105,7 @@ class _Placer:
         }
         self._answers: dict[tuple[OpenDevice, Node], str | None] = {}
         self._alternatives: dict[Node, list[Graph]] = {}
+        self._counting: set[Node] = set()
         self.unplaced: list[tuple[Node, Sequence[OpenDevice]]] = []
         self.places: dict[Node, OpenDevice | None] = {}
         self.narrowed: set[OpenDevice] = set()
@@ -116,6 +118,11 @@ class _Placer:
 
     def _is_hosts(self, device: OpenDevice) -> bool:
         return device is not self._selection.devices.get(device.info.name)
+
+    def _would_stall(self, node: Node, device: OpenDevice) -> bool:
+        """Whether each round of a loop would wait for a copy of its condition."""
+        unpinned = node in self._counting and node.origins[0] not in self._selection.pins
+        return unpinned and device.offers("allocate")
 
     def _answer(self, device: OpenDevice, node: Node, among: Sequence[Node]) -> str | None:
         """Asks about all of `among` at once, since a vendor's compiler judges whole graphs."""
@@ -226,6 +233,9 @@ class _Placer:
                 for old, new in zip(node.outputs, choice.outputs, strict=True):
                     aliases[old] = aliases.get(new, new)
             elif subgraphs := node.op.subgraphs:
+                self._counting |= (
+                    counting_nodes(node.op) if isinstance(node.op, ops.While) else set()
+                )
                 placed = {name: self.place(inner, devices) for name, inner in subgraphs.items()}
                 add(replace(node, op=node.op.replace(**placed)), None)
             else:
@@ -235,7 +245,9 @@ class _Placer:
 
         for node in graph.nodes:
             choice: OpenDevice | Graph | _Narrowed | None = None
-            if node not in work:
+            if node not in work and self._would_stall(node, (devices or self._candidates(node))[0]):
+                choice = self._choose(node, [node], self._selection.host_devices, narrower)
+            elif node not in work:
                 choice = self._choose(node, among, devices or self._candidates(node), narrower)
             elif not isinstance(node.op, HostOperator):
                 choice = self._choose(node, on_shapes, self._selection.host_devices, narrower)

@@ -83,6 +83,8 @@ class Report(_Entry):
     measured_ms: dict[str, float] = {}
     # Why a cache missed, and what tuning could not do.
     notes: list[str] = []
+    # The bytes that the calls so far have copied between memories.
+    transfers: int = 0
     # For each call of the model so far, with `Options.profile`.
     profile: list[Timing] = []
 
@@ -147,6 +149,8 @@ class Report(_Entry):
         for device, deviations in self.deviations.items():
             yield f"{device} declares: {', '.join(deviations)}"
         yield f"cache: {self.cache}, tuning: {self.tuning}"
+        if self.transfers:
+            yield f"copied between memories: {self.transfers:,} bytes"
         if self.measured_ms:
             yield "measured: " + ", ".join(f"{n} {t:.3g} ms" for n, t in self.measured_ms.items())
         yield from self.notes

@@ -63,6 +63,7 @@ def report_of(model: _nnhal.Model) -> Report:
         tuning=compilation.tuning_source,
         measured_ms=compilation.tuning.milliseconds,
         notes=list(dict.fromkeys(notes)),
+        transfers=model.transfers(),
         profile=profile,
     )
 

@@ -70,6 +70,7 @@ def _action(program: Program, step: Any) -> str:
     words += [repr(program.string(step.operand))] if name == "check" else []
     symbols = [program.symbol(index) for index in program.rows("symbol_refs", step.symbols)]
     words += [f"{symbols} <-"] * bool(symbols)
+    words += ["appending to inputs"] * (name == "partition" and bool(step.dims.count))
     return " ".join(words + [str(list(program.shape(step.dims)))] * bool(step.dims.count))
 
 

@@ -12,7 +12,8 @@ from nnhal.graph.size_check import SizeCheck
 from nnhal.graph.types import DTYPES
 from nnhal.program.program import Program
 from nnhal.program.tables import code
-from nnhal.runtime.python_driver import PythonContext, table_of
+from nnhal.runtime.driver_tables import table_for
+from nnhal.runtime.python_driver import PythonContext
 from nnhal.runtime.signature import Signature
 
 
@@ -41,14 +42,19 @@ class Host:
         self._checks: dict[tuple[Program, int], SizeCheck] = {}
 
     def open(
-        self, loaded: Loaded, priority: int = 0, profile: bool = False, stores: bool = False
+        self,
+        loaded: Loaded,
+        priority: int = 0,
+        profile: bool = False,
+        stores: bool = False,
+        device_timeout: float = _nnhal.DEVICE_TIMEOUT_SECONDS,
+        prepared_bytes: int = _nnhal.PREPARED_BYTES,
     ) -> _nnhal.Model:
         """The model keeps this host, and so the host must not keep the model."""
         self.signature = signature = Signature(loaded.program)
         names = (signature.input_names, signature.output_names)
-        model = _nnhal.Model(
-            self, signature, *names, DTYPES, priority, self._cores, profile, stores
-        )
+        options = (priority, self._cores, profile, stores, device_timeout, prepared_bytes)
+        model = _nnhal.Model(self, signature, *names, DTYPES, *options)
         self.add(model, loaded, preferred=True)
         return model
 
@@ -56,15 +62,11 @@ class Host:
         program, described = loaded.program, []
         for device in loaded.devices:
             self.devices += [device] * (device not in self.devices)
-            native = self._memory.keep(device.driver._table_with(device.settings))
-            if native:
-                driver, index, settings = native[0], device.index, native[1]
-            else:
-                driver, index, _ = self._memory.keep(table_of(device))
-                settings = partial(PythonContext, device, program)
+            table = self._memory.keep(table_for(device))
+            settings = table.settings or partial(PythonContext, device, program)
             number, traits = self.devices.index(device), self._traits.get(device)
             # Of the host's own devices, the one in C is `cpu`.
-            interruptible = traits.interruptible if traits else bool(native)
+            interruptible = traits.interruptible if traits else bool(table.settings)
             abilities = (interruptible, bool(traits and traits.memory_per_shape))
             kind, preference = device.info.kind, device.settings.preference
             codes = (
@@ -72,7 +74,8 @@ class Host:
                 code(f"NNHAL_PREFERENCE_{preference.upper()}"),
             )
             threads = device.settings.threads if traits else 0
-            described.append((driver, index, settings, number, *codes, threads, *abilities))
+            layout = (device.host_buffers.alignment, device.host_buffers.padding)
+            described.append((*table[:2], settings, number, *codes, threads, *abilities, *layout))
         if flaw := model.add(loaded, program.data, program.constants, (*described,), preferred):
             raise InvalidModelError(flaw)
 

@@ -2,20 +2,24 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
+import _nnhal
 from nnhal.adapter.registry import adapter_of_tensor
 from nnhal.errors import InvalidArgumentError
 from nnhal.graph.types import Array, DType, dtype_of_number, is_float, kind_of
 from nnhal.program.program import Program
+from nnhal.runtime.device_array import DeviceArray, memory_of
+from nnhal.runtime.host_arrays import to_numpy
 
 # The kinds of Python number that each kind of element type takes.
 _NUMBERS = {"b": "b", "i": "iu", "u": "iu", "f": "iuf"}
 # Some years.
 _NEVER_SECONDS = 1e8
 _SECONDS = (float, int, np.floating, np.integer)
+_OnDevice: TypeAlias = tuple[_nnhal.Array, tuple[int, ...]]
 
 
 class Signature:
@@ -28,6 +32,7 @@ class Signature:
             ]
             for span in (program.header.inputs, program.header.outputs)
         )
+        self.states = {program.string(s.name): program.type(s.initial) for s in program.states}
 
     @staticmethod
     def deadline(seconds: object) -> int:
@@ -67,14 +72,34 @@ class Signature:
             raise InvalidArgumentError(f"input {quoted(twice)} came by position and by name")
         return self.by_name({**dict(zip(self.input_names, args, strict=False)), **kwargs})
 
-    def as_input(self, index: int, tensor: Any) -> Array:
-        """A contiguous, aligned array of the right element type; a copy only where need be."""
+    def as_input(self, index: int, tensor: Any) -> Array | _OnDevice:
         (dtype, expected), name = self._inputs[index], self.input_names[index]
         where = f"input '{name}': expected {expected}"
-        array = tensor if type(tensor) is np.ndarray else _as_array(where, dtype, tensor)
-        if kind_of(array.dtype) in "OSUV" or array.dtype.newbyteorder("=") != dtype:
-            raise InvalidArgumentError(f"{where}, got {array.dtype}{list(array.shape)}")
-        return np.require(array, dtype, ("C", "A", "E"))
+        if not isinstance(tensor, DeviceArray):
+            return _as_dense(where, dtype, tensor)
+        if tensor.dtype != dtype:
+            raise InvalidArgumentError(f"{where}, got {tensor.dtype}{list(tensor.shape)}")
+        return memory_of(tensor, f"input '{name}': "), tensor.shape
+
+    def as_states(self, given: Mapping[str, Any]) -> list[Array | None]:
+        """The entries of `given` in the order of the states, with None for the others."""
+        if not isinstance(given, Mapping):
+            raise InvalidArgumentError(
+                f"expected a mapping from the state names {quoted(self.states)}, "
+                f"got a {type(given).__name__}"
+            )
+        arrays: dict[str, Array] = {}
+        for name, tensor in given.items():
+            if name not in self.states:
+                raise InvalidArgumentError(
+                    f"unknown state {name!r}: the model has {quoted(self.states)}"
+                )
+            expected = self.states[name]
+            where = f"state '{name}': expected {expected}"
+            arrays[name] = array = _as_dense(where, expected.dtype, tensor)
+            if array.shape != expected.shape:
+                raise InvalidArgumentError(f"{where}, got the shape {list(array.shape)}")
+        return [*map(arrays.get, self.states)]
 
     def buffers(self, given: Mapping[str, Any]) -> tuple[Any, ...]:
         """The entries of `given` in the order of the outputs, with None for the others."""
@@ -91,17 +116,21 @@ class Signature:
             )
         return tuple(_as_buffer(name, given[name]) if name in given else None for name in names)
 
-    def as_output(self, index: int, tensor: Any, shape: tuple[int, ...]) -> Array:
+    def as_output(self, index: int, tensor: Any, shape: tuple[int, ...]) -> Array | _OnDevice:
         """A view of the tensor's memory, and never a copy. A size of -1 is not known yet."""
         (dtype, _), name = self._outputs[index], self.output_names[index]
         array = _as_buffer(name, tensor)
         fits = len(shape) == array.ndim and all(
             a < 0 or a == b for a, b in zip(shape, array.shape, strict=True)
         )
-        expected = f"{dtype}[{', '.join('?' if size < 0 else str(size) for size in shape)}]"
+        if not (fits and array.dtype == dtype):
+            expected = f"{dtype}[{', '.join('?' if size < 0 else str(size) for size in shape)}]"
+            raise InvalidArgumentError(
+                f"output '{name}': expected {expected}, got {array.dtype}{list(array.shape)}"
+            )
+        if isinstance(array, DeviceArray):
+            return memory_of(array, f"output '{name}': "), array.shape
         needs = {
-            f"expected {expected}, got {array.dtype}{list(array.shape)}": fits
-            and array.dtype == dtype,
             "the buffer is read-only": array.flags.writeable,
             "the buffer must be contiguous, in row-major order": array.flags.c_contiguous,
             "the buffer must be aligned to its elements' size": array.flags.aligned,
@@ -110,30 +139,16 @@ class Signature:
             raise InvalidArgumentError(f"output '{name}': {problem}")
         return array
 
+    def as_result(self, index: int, memory: _nnhal.Array, shape: tuple[int, ...]) -> DeviceArray:
+        return DeviceArray(memory, memory.device or "cpu", shape, self._outputs[index][0])
+
 
 def quoted(names: Iterable[object]) -> str:
     return ", ".join(map(repr, names)) or "nothing"
 
 
-def _shared(tensor: Any) -> Array:
-    if hasattr(tensor, "__dlpack__") and not isinstance(tensor, np.ndarray):
-        try:
-            return np.from_dlpack(tensor)
-        except Exception:
-            # Memory on another device, say, which its owner may be willing to copy.
-            if not hasattr(tensor, "__array__"):
-                raise
-    return np.asarray(tensor)
-
-
 def _as_array(where: str, dtype: DType, tensor: Any) -> Array:
-    adapter = adapter_of_tensor(type(tensor))
-    try:
-        array = adapter.to_numpy(tensor) if adapter else _shared(tensor)
-    except Exception as error:
-        raise InvalidArgumentError(f"{where}, but {error}") from error
-    if array.dtype.kind == "O":
-        raise InvalidArgumentError(f"{where}, got a {type(tensor).__name__}")
+    array = to_numpy(where, tensor)
     plain = type(tensor) in (list, tuple, bool, int, float)
     if plain and (array.dtype.kind in _NUMBERS[kind_of(dtype)] or not array.size):
         converted = array.astype(dtype)
@@ -142,7 +157,17 @@ def _as_array(where: str, dtype: DType, tensor: Any) -> Array:
     return array
 
 
-def _as_buffer(name: str, tensor: Any) -> Array:
+def _as_dense(where: str, dtype: DType, tensor: Any) -> Array:
+    """A contiguous, aligned array of the right element type; a copy only where need be."""
+    array = tensor if type(tensor) is np.ndarray else _as_array(where, dtype, tensor)
+    if kind_of(array.dtype) in "OSUV" or array.dtype.newbyteorder("=") != dtype:
+        raise InvalidArgumentError(f"{where}, got {array.dtype}{list(array.shape)}")
+    return np.require(array, dtype, ("C", "A", "E"))
+
+
+def _as_buffer(name: str, tensor: Any) -> Array | DeviceArray:
+    if isinstance(tensor, DeviceArray):
+        return tensor
     if isinstance(tensor, np.ndarray):
         return np.asarray(tensor)
     try:
@@ -152,6 +177,6 @@ def _as_buffer(name: str, tensor: Any) -> Array:
         return np.asarray(memoryview(tensor))
     except Exception as error:
         raise InvalidArgumentError(
-            f"output '{name}': expected a NumPy array, or host memory that DLPack or the buffer "
-            f"protocol can share, but got a {type(tensor).__name__}: {error}"
+            f"output '{name}': expected a NumPy array, a DeviceArray, or host memory that DLPack "
+            f"or the buffer protocol can share, but got a {type(tensor).__name__}: {error}"
         ) from error

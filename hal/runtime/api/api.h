@@ -107,7 +107,8 @@ typedef struct Options {
     bool no_fallback, has_precision, profile;
     nnhal_precision precision;
     nnhal_tuning_mode tuning_mode;
-    double tuning_seconds;
+    double tuning_seconds, device_timeout;
+    uint64_t prepared_bytes;
     const char *tuning_cache_dir, *cache_dir;
     nnhal_priority priority;
     nnhal_preference preference;
@@ -135,8 +136,8 @@ struct nnhal_model {
     uint64_t digest;
     Alternative *alternatives;
     uint32_t alternative_count;
-    nnhal_port *ports; /* the inputs, then the outputs */
-    uint32_t input_count, output_count;
+    nnhal_port *ports; /* the inputs, the outputs, then the states */
+    uint32_t input_count, output_count, state_count;
 
     Options options;
     OpenDevice *devices;
@@ -154,6 +155,13 @@ struct nnhal_instance {
     Instance *instance;
 };
 
+struct nnhal_device_array {
+    Buffer *buffer;
+    uint64_t size;
+    atomic_bool mapped;
+    const char *device;
+};
+
 /* model.c */
 
 /* Zeroed, or NULL. */
@@ -164,6 +172,11 @@ bool model_keep_snapshot(nnhal_model *model, Snapshot *snapshot, Key key);
 nnhal_status model_check_snapshots(const nnhal_model *model);
 /* Adds a line to the report, once. */
 __attribute__((format(printf, 2, 3))) void model_note(nnhal_model *model, const char *format, ...);
+
+/* ports.c */
+
+nnhal_status describe_ports(nnhal_model *model);
+const nnhal_port *state_ports(const nnhal_model *model);
 
 /* directory.c */
 
@@ -192,6 +205,8 @@ nnhal_status check_certificates(nnhal_model *model, const Alternative *alternati
 /* A model of the executor that has these programs, or NULL. */
 nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative *const *listed,
                                uint32_t count, Model **loaded);
+/* Runs a call to its outcome, unless `status`, that of setting it up, is a failure. */
+nnhal_status perform_call(Call *call, nnhal_status status, CallOptions options);
 /* For a call that has no inputs. */
 nnhal_status perform_unbound(Instance *instance, CallMode mode);
 /* Gives a new call the sample shapes, and `inputs` unless that is NULL, and waits for it. */

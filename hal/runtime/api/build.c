@@ -46,6 +46,7 @@ static Device describe(const OpenDevice *device) {
                     .threads = device->for_host ? 0 : device->settings.threads,
                     .interruptible = device->traits.abilities & NNHAL_ABILITY_INTERRUPTIBLE,
                     .memory_per_shape = device->traits.abilities & NNHAL_ABILITY_MEMORY_PER_SHAPE,
+                    .layout = {device->traits.alignment, device->traits.padding},
                     .guarded = true};
 }
 
@@ -73,6 +74,9 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
                                              .profile = options->profile,
                                              .stores = true,
                                              .keeps_buffers = true,
+                                             .arguments_expire = true,
+                                             .device_timeout = options->device_timeout,
+                                             .prepared_bytes = options->prepared_bytes,
                                              .user = model});
     nnhal_status status = *loaded ? NNHAL_OK : refuse_memory();
     for (uint32_t i = 0; status == NNHAL_OK && i < count; i++)
@@ -84,7 +88,7 @@ nnhal_status load_alternatives(nnhal_model *model, const Host *host, Alternative
     return status;
 }
 
-static nnhal_status perform(Call *call, nnhal_status status, CallOptions options) {
+nnhal_status perform_call(Call *call, nnhal_status status, CallOptions options) {
     if (status == NNHAL_OK && (status = call_admit(call, options)) == NNHAL_OK) {
         call_start(call);
         call_wait(call, 0);
@@ -99,7 +103,7 @@ nnhal_status perform_unbound(Instance *instance, CallMode mode) {
     Call *call = call_new(instance, mode, NULL);
     if (!call)
         return refuse_memory();
-    const nnhal_status status = perform(call, NNHAL_OK, (CallOptions){.in_place = true});
+    const nnhal_status status = perform_call(call, NNHAL_OK, (CallOptions){.in_place = true});
     call_release(call);
     return status;
 }
@@ -112,7 +116,7 @@ nnhal_status perform_sample(const nnhal_model *model, Call *call, void *const *i
         input->rank = model->ports[i].rank;
         memcpy(input->shape, model->ports[i].sample_shape, input->rank * sizeof(int64_t));
     }
-    return perform(call, call_bind(call), options);
+    return perform_call(call, call_bind(call), options);
 }
 
 nnhal_status prepare_sample(const nnhal_model *model, Instance *instance) {

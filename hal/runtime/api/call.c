@@ -6,6 +6,7 @@
 /* An input as it was set, or an output's buffer and its last result. */
 typedef struct Port {
     void *data;
+    Buffer *array; /* in place of `data` */
     uint64_t size;
     uint32_t rank;
     int64_t shape[PROGRAM_MAX_RANK];
@@ -29,7 +30,7 @@ struct nnhal_call {
     int held;  /* runs that the executor still has: a driver may outlast its run's outcome */
     int cancelling, calling_back;
     bool has_run;
-    bool abandoned; /* one of those that are held has been stopped */
+    bool abandoned; /* one of those that are held has left work behind */
     enum { IN_USE, RELEASING, RELEASED } life;
     nnhal_instance *kept; /* `instance`, until the call has let go of it */
     nnhal_status status;
@@ -110,12 +111,18 @@ static bool is_aligned(const void *data, nnhal_dtype dtype) {
     return (uintptr_t)data % nnhal_dtype_size(dtype) == 0;
 }
 
-nnhal_status nnhal_call_set_input(nnhal_call *call, uint32_t index, nnhal_dtype dtype,
-                                  const int64_t *shape, uint32_t rank, const void *data,
-                                  uint64_t size) {
-    REQUIRE_IDLE(call);
-    REQUIRE(index < model_of(call)->input_count, "the model has no input with that index");
-    REQUIRE((shape || !rank) && (data || !size), "the shape or the data is NULL");
+static void set_memory(Port *port, void *data, uint64_t size, const nnhal_device_array *array) {
+    Buffer *old = port->array;
+    port->data = data;
+    port->size = array ? array->size : size;
+    port->array = array ? buffer_retain(array->buffer) : NULL;
+    buffer_release(NULL, old);
+}
+
+/* An array may be larger than the input. */
+static nnhal_status set_input(nnhal_call *call, uint32_t index, nnhal_dtype dtype,
+                              const int64_t *shape, uint32_t rank, const void *data, uint64_t size,
+                              const nnhal_device_array *array) {
     const nnhal_port *port = &model_of(call)->ports[index];
     const bool implied = !shape;
     if (implied) {
@@ -137,7 +144,7 @@ nnhal_status nnhal_call_set_input(nnhal_call *call, uint32_t index, nnhal_dtype 
     if (needed < 0)
         return refuse(NNHAL_INVALID_ARGUMENT, "input '%s': its shape is past nnhal's limit",
                       port->name);
-    if (size != (uint64_t)needed)
+    if (array ? size < (uint64_t)needed : size != (uint64_t)needed)
         return refuse(NNHAL_INVALID_ARGUMENT,
                       "input '%s': its shape needs %" PRId64 " bytes, but its size is %" PRIu64,
                       port->name, needed, size);
@@ -146,10 +153,36 @@ nnhal_status nnhal_call_set_input(nnhal_call *call, uint32_t index, nnhal_dtype 
                       "input '%s': the data must be aligned to its elements' size", port->name);
     Port *input = &call->ports[index];
     /* The executor takes NULL for a tensor that has no value. */
-    input->data = size ? (void *)data : input->shape;
+    set_memory(input, size || array ? (void *)data : input->shape, size, array);
     input->rank = rank;
     memmove(input->shape, shape, rank * sizeof *shape);
     input->is_set = true;
+    return NNHAL_OK;
+}
+
+nnhal_status nnhal_call_set_input(nnhal_call *call, uint32_t index, nnhal_dtype dtype,
+                                  const int64_t *shape, uint32_t rank, const void *data,
+                                  uint64_t size) {
+    REQUIRE_IDLE(call);
+    REQUIRE(index < model_of(call)->input_count, "the model has no input with that index");
+    REQUIRE((shape || !rank) && (data || !size), "the shape or the data is NULL");
+    return set_input(call, index, dtype, shape, rank, data, size, NULL);
+}
+
+nnhal_status nnhal_call_set_device_input(nnhal_call *call, uint32_t index, nnhal_dtype dtype,
+                                         const int64_t *shape, uint32_t rank,
+                                         nnhal_device_array *array) {
+    REQUIRE_IDLE(call);
+    REQUIRE(index < model_of(call)->input_count, "the model has no input with that index");
+    REQUIRE((shape || !rank) && array, "the shape or the array is NULL");
+    return set_input(call, index, dtype, shape, rank, NULL, array->size, array);
+}
+
+nnhal_status nnhal_call_set_device_output(nnhal_call *call, uint32_t index,
+                                          nnhal_device_array *array) {
+    REQUIRE_IDLE(call);
+    REQUIRE(index < model_of(call)->output_count, "the model has no output with that index");
+    set_memory(&call->ports[model_of(call)->input_count + index], NULL, 0, array);
     return NNHAL_OK;
 }
 
@@ -162,8 +195,7 @@ nnhal_status nnhal_call_set_output(nnhal_call *call, uint32_t index, void *data,
     REQUIRE(capacity <= UINTPTR_MAX - (uintptr_t)data, "the capacity is more than there is memory");
     REQUIRE(is_aligned(data, model->ports[model->input_count + index].dtype),
             "the buffer must be aligned to its elements' size");
-    call->ports[model->input_count + index].data = data;
-    call->ports[model->input_count + index].size = capacity;
+    set_memory(&call->ports[model->input_count + index], data, capacity, NULL);
     return NNHAL_OK;
 }
 
@@ -190,6 +222,7 @@ static nnhal_status bind_arguments(nnhal_call *call, Call *run, CallMode mode, b
         const Port *port = &call->ports[i];
         Argument *input = &call_inputs(run)[i];
         input->data = port->data;
+        input->array = buffer_retain(port->array);
         input->rank = port->rank;
         input->owner = buffer_retain(owner_of(call, port->data));
         memcpy(input->shape, port->shape, port->rank * sizeof *port->shape);
@@ -203,7 +236,8 @@ static nnhal_status bind_arguments(nnhal_call *call, Call *run, CallMode mode, b
         Argument *output = &call_outputs(run)[i];
         output->data = port->data;
         output->capacity = port->size;
-        has_buffers |= output->restricted = output->any_shape = port->data != NULL;
+        output->array = buffer_retain(port->array);
+        has_buffers |= output->restricted = output->any_shape = port->data || port->array;
     }
     if (has_buffers)
         TRY(call_check_overlaps(run));
@@ -231,8 +265,9 @@ static void take_results(nnhal_call *call, Call *run) {
         Port *port = &outputs[i];
         const Argument *output = &call_outputs(run)[i];
         const void *result = call_result(run, i, &port->result_size);
-        port->result = port->data ? port->data : result;
-        port->owner = port->data ? NULL : buffer_retain(call_result_owner(run, i));
+        const bool given = port->data || port->array;
+        port->result = given ? port->data : result;
+        port->owner = given ? NULL : buffer_retain(call_result_owner(run, i));
         port->rank = output->rank;
         memcpy(port->shape, output->shape, output->rank * sizeof *output->shape);
     }
@@ -241,6 +276,7 @@ static void take_results(nnhal_call *call, Call *run) {
 
 /* Makes the call idle again. */
 static void end_run(nnhal_call *call, Call *run, CallMode mode, nnhal_status status) {
+    const bool has_left_work = call_has_left_work(run);
     lock_call(call);
     while (call->cancelling)
         os_wait(&call->changed, 0);
@@ -249,7 +285,7 @@ static void end_run(nnhal_call *call, Call *run, CallMode mode, nnhal_status sta
         call->status = status;
         strcpy(call->message, status == NNHAL_OK ? "" : nnhal_last_message());
     }
-    call->abandoned |= call_was_stopped(run);
+    call->abandoned |= has_left_work;
     call->run = NULL;
     unlock_call(call);
     call_release(run);
@@ -417,6 +453,8 @@ void nnhal_call_release(nnhal_call *call) {
         os_wait(&call->changed, 0);
     os_unlock();
     forget_results(call, NULL);
+    for (size_t i = 0; i < (size_t)model_of(call)->input_count + model_of(call)->output_count; i++)
+        set_memory(&call->ports[i], NULL, 0, NULL);
     os_lock();
     call->life = RELEASED;
     unlock_call(call);

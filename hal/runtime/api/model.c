@@ -1,4 +1,4 @@
-/* Opens a model, and describes its inputs and outputs. */
+/* Opens a model, and keeps its memory. */
 #include <errno.h>
 
 #include "api/api.h"
@@ -56,37 +56,6 @@ void model_note(nnhal_model *model, const char *format, ...) {
     os_unlock();
 }
 
-static bool describe_port(nnhal_model *model, const PortRecord *record, nnhal_port *port) {
-    const Program *program = &model->alternatives[0].program;
-    const TensorRecord *tensor = &program->tensors[record->tensor];
-    const uint32_t rank = tensor->shape.count;
-    int64_t *sizes = model_allocate(model, 4 * rank, sizeof *sizes);
-    nnhal_quantization *quantization =
-        tensor->quantized ? model_allocate(model, 1, sizeof *quantization) : NULL;
-    if (!sizes || (tensor->quantized && !quantization))
-        return false;
-    for (uint32_t axis = 0; axis < rank; axis++) {
-        const DimRecord *dim = &program->dims[tensor->shape.first + axis];
-        sizes[axis] = dim->terms.count ? -1 : dim->value;
-    }
-    for (uint32_t i = 0; i < record->bounds.count; i++)
-        sizes[rank + i] = program->dims[record->bounds.first + i].value;
-    if (quantization)
-        *quantization = (nnhal_quantization){
-            sizeof *quantization, tensor->quantized_axis, tensor->scales.count,
-            program->scales + tensor->scales.first, program->zero_points + tensor->scales.first};
-    *port = (nnhal_port){.dtype = tensor->dtype,
-                         .name = program->text + record->name,
-                         .type = program->text + record->type,
-                         .rank = rank,
-                         .shape = sizes,
-                         .min_shape = sizes + rank,
-                         .max_shape = sizes + 2 * rank,
-                         .sample_shape = sizes + 3 * rank,
-                         .quantization = quantization};
-    return true;
-}
-
 static nnhal_status read_model(nnhal_model *model, const void *data, uint64_t size) {
     TRY(read_directory(model, data, size));
     TRY(add_standard_drivers());
@@ -94,15 +63,7 @@ static nnhal_status read_model(nnhal_model *model, const void *data, uint64_t si
     for (uint32_t i = 1; i < model->alternative_count; i++)
         if (!same_signature(program, &model->alternatives[i].program))
             return refuse_damaged(model, "its programs differ in their inputs or outputs");
-    const size_t inputs = model->input_count = program->header->inputs.count;
-    const size_t total = inputs + (model->output_count = program->header->outputs.count);
-    if (!(model->ports = model_allocate(model, total, sizeof *model->ports)))
-        return refuse_memory();
-    for (size_t i = 0; i < total; i++)
-        if (!describe_port(model,
-                           i < inputs ? input_port(program, i) : output_port(program, i - inputs),
-                           &model->ports[i]))
-            return refuse_memory();
+    TRY(describe_ports(model));
     /* The first program's refusal comes last, and is the one that stays. */
     nnhal_status status = NNHAL_UNSUPPORTED;
     for (uint32_t i = model->alternative_count; status == NNHAL_UNSUPPORTED && i-- > 0;)
@@ -120,6 +81,8 @@ static nnhal_status open_model(const char *name, Snapshot *snapshot, const void 
     }
     model->references = 1;
     model->options.tuning_seconds = 60;
+    model->options.device_timeout = DEVICE_TIMEOUT_SECONDS;
+    model->options.prepared_bytes = PREPARED_BYTES;
     model->mapped = snapshot && snapshot->mapped;
     model->borrowed = !snapshot;
     const bool ready = (!snapshot || model_keep_snapshot(model, snapshot, (Key){0})) &&
@@ -168,48 +131,4 @@ void nnhal_model_release(nnhal_model *model) {
         os_snapshot_release(kept->snapshot);
     }
     free(model);
-}
-
-nnhal_status nnhal_model_port_counts(const nnhal_model *model, uint32_t *inputs,
-                                     uint32_t *outputs) {
-    REQUIRE(model && inputs && outputs, "an argument is NULL");
-    *inputs = model->input_count;
-    *outputs = model->output_count;
-    return NNHAL_OK;
-}
-
-nnhal_status nnhal_model_get_input(const nnhal_model *model, uint32_t index, nnhal_port *port) {
-    REQUIRE(model, "the model is NULL");
-    REQUIRE(index < model->input_count, "the model has no input with that index");
-    return fill_struct(port, &model->ports[index], sizeof *port);
-}
-
-nnhal_status nnhal_model_get_output(const nnhal_model *model, uint32_t index, nnhal_port *port) {
-    REQUIRE(model, "the model is NULL");
-    REQUIRE(index < model->output_count, "the model has no output with that index");
-    return fill_struct(port, &model->ports[model->input_count + index], sizeof *port);
-}
-
-static nnhal_status find_port(const nnhal_port *ports, uint32_t count, const char *role,
-                              const char *name, uint32_t *index) {
-    for (uint32_t i = 0; i < count; i++)
-        if (!strcmp(ports[i].name, name)) {
-            *index = i;
-            return NNHAL_OK;
-        }
-    refuse(NNHAL_INVALID_ARGUMENT, "unknown %s '%s': the model has%s", role, name,
-           count ? "" : " none");
-    for (uint32_t i = 0; i < count; i++)
-        refuse_more("%s '%s'", i ? "," : "", ports[i].name);
-    return NNHAL_INVALID_ARGUMENT;
-}
-
-nnhal_status nnhal_model_find_input(const nnhal_model *model, const char *name, uint32_t *index) {
-    REQUIRE(model && name && index, "an argument is NULL");
-    return find_port(model->ports, model->input_count, "input", name, index);
-}
-
-nnhal_status nnhal_model_find_output(const nnhal_model *model, const char *name, uint32_t *index) {
-    REQUIRE(model && name && index, "an argument is NULL");
-    return find_port(model->ports + model->input_count, model->output_count, "output", name, index);
 }

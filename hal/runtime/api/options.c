@@ -132,6 +132,19 @@ nnhal_status nnhal_model_set_driver_option(nnhal_model *model, const char *drive
     return append(model, &model->options.driver_options, driver, copy);
 }
 
+nnhal_status nnhal_model_set_device_timeout(nnhal_model *model, double seconds) {
+    REQUIRE_UNBUILT(model);
+    REQUIRE(seconds > 0, "the timeout must be positive");
+    model->options.device_timeout = seconds;
+    return NNHAL_OK;
+}
+
+nnhal_status nnhal_model_set_prepared_bytes(nnhal_model *model, uint64_t bytes) {
+    REQUIRE_UNBUILT(model);
+    model->options.prepared_bytes = bytes;
+    return NNHAL_OK;
+}
+
 nnhal_status nnhal_model_set_profile(nnhal_model *model, int32_t on) {
     REQUIRE_UNBUILT(model);
     model->options.profile = on;

@@ -29,7 +29,8 @@ nnhal_status nnhal_model_get_report(const nnhal_model *model, nnhal_report *repo
                            .cache = !stores                             ? NNHAL_CACHE_OFF
                                     : model->imported && !model->missed ? NNHAL_CACHE_HIT
                                                                         : NNHAL_CACHE_MISS,
-                           .tuning = model->tuning};
+                           .tuning = model->tuning,
+                           .transfers = model_transfers(model->built)};
     os_lock();
     memcpy(filled.notes, model->notes, sizeof filled.notes);
     os_unlock();

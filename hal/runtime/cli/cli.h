@@ -18,7 +18,7 @@ typedef struct Command {
     const char *file, *output;
     List inputs, sizes, devices, driver_options, certificates;
     const char *precision, *priority, *preference, *threads, *tuning_mode, *tuning_budget,
-        *tuning_cache_dir, *cache_dir, *isolation, *runs, *seed;
+        *tuning_cache_dir, *cache_dir, *isolation, *device_timeout, *prepared_bytes, *runs, *seed;
     bool fallback, profile, json;
 } Command;
 

@@ -32,6 +32,8 @@ static const struct Flag {
     {"cache-dir", "FOLDER", VALUE, FIELD(cache_dir), "for prepared partitions"},
     {"driver-option", "[DRIVER.]NAME=VALUE", LIST, FIELD(driver_options), "a driver's own option"},
     {"certificate", "FILE", LIST, FIELD(certificates), "its device runs only what it passed"},
+    {"device-timeout", "SECONDS", VALUE, FIELD(device_timeout), "for a fence; 120 by default"},
+    {"prepared-bytes", "N", VALUE, FIELD(prepared_bytes), "that a device keeps for past shapes"},
     {"isolation", "none", VALUE, FIELD(isolation), "a worker process needs `nnhal run`"},
 };
 

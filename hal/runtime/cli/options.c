@@ -71,16 +71,19 @@ static void set_driver_option(const char *text, const char *only_driver, nnhal_m
     free(key);
 }
 
+static void set_seconds(const char *flag, const char *text,
+                        nnhal_status (*set)(nnhal_model *, double), nnhal_model *model) {
+    char *end;
+    const double seconds = text ? strtod(text, &end) : 0;
+    if (text && (*end || set(model, seconds) != NNHAL_OK))
+        fail("--%s: expected seconds above 0, got '%s'", flag, text);
+}
+
 static void set_tuning(const Command *command, nnhal_model *model) {
     if (command->tuning_mode)
         check(nnhal_model_set_tuning_mode(
             model, choice("tuning-mode", command->tuning_mode, "off|auto|heterogeneous")));
-    if (command->tuning_budget) {
-        char *end;
-        const double seconds = strtod(command->tuning_budget, &end);
-        if (*end || nnhal_model_set_tuning_budget(model, seconds) != NNHAL_OK)
-            fail("--tuning-budget: expected seconds above 0, got '%s'", command->tuning_budget);
-    }
+    set_seconds("tuning-budget", command->tuning_budget, nnhal_model_set_tuning_budget, model);
     if (command->tuning_cache_dir)
         check(nnhal_model_set_tuning_cache_dir(model, command->tuning_cache_dir));
 }
@@ -108,6 +111,10 @@ void set_options(const Command *command, nnhal_model *model) {
             model, (uint32_t)whole_number("threads", command->threads, 1, UINT32_MAX)));
     if (command->cache_dir)
         check(nnhal_model_set_cache_dir(model, command->cache_dir));
+    set_seconds("device-timeout", command->device_timeout, nnhal_model_set_device_timeout, model);
+    if (command->prepared_bytes)
+        check(nnhal_model_set_prepared_bytes(
+            model, whole_number("prepared-bytes", command->prepared_bytes, 0, INT64_MAX)));
     if (command->isolation && choice("isolation", command->isolation, "none|process"))
         fail("--isolation process: it needs Python: use `nnhal run`");
     set_tuning(command, model);

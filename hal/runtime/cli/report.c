@@ -142,7 +142,10 @@ void show_result(const Command *command, const nnhal_model *model, const Outputs
         print_field("],\n    ", "cache", cache);
         print_field(", ", "tuning", tuning);
         print_field(", ", "notes", report.notes);
+        printf(", \"transfers\": %" PRIu64, report.transfers);
     } else {
+        if (report.transfers)
+            printf("copied between memories: %" PRIu64 " bytes\n", report.transfers);
         print_text(stdout, report.notes);
         printf("prepared partitions: %s; tuning results: %s\n", cache, tuning);
     }

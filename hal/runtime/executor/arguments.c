@@ -10,15 +10,15 @@ static void free_frame(Workspace *workspace) {
     free(workspace->key);
     free(workspace->operands);
     free(workspace->operand_list);
-    free(workspace->timings_ns);
+    buffer_release(NULL, workspace->timings);
 }
 
 void workspace_free(Workspace *workspace) {
     free_frame(workspace);
     free(workspace->inputs);
     buffer_release(NULL, workspace->signal);
-    workspace->pool.wanted = 0;
-    pool_trim(&workspace->pool);
+    free(workspace->states);
+    pool_empty(&workspace->pool);
     os_condition_destroy(&workspace->changed);
 }
 
@@ -36,9 +36,9 @@ static bool fit_frame(Workspace *workspace, const Executable *executable) {
     workspace->key = zeroed(executable->most_symbols, sizeof(int64_t));
     workspace->operands = zeroed(executable->most_operands, sizeof(Operand));
     workspace->operand_list = zeroed(executable->most_operands, sizeof(void *));
-    workspace->timings_ns = zeroed(executable->most_operations, sizeof(uint64_t));
+    workspace->timings = buffer_new(NULL, executable->most_operations * sizeof(uint64_t));
     if (!(workspace->slots && workspace->sizes.values && workspace->sizes.known && workspace->key &&
-          workspace->operands && workspace->operand_list && workspace->timings_ns))
+          workspace->operands && workspace->operand_list && workspace->timings))
         return false;
     for (uint32_t i = 0; i < executable->most_operands; i++)
         workspace->operand_list[i] = &workspace->operands[i].buffer;
@@ -54,8 +54,12 @@ void workspace_clear(Call *call) {
         return;
     const Program *program = &workspace->sized_for->program;
     for (uint32_t i = 0; i < count_of(program, TABLE_TENSORS); i++) {
-        buffer_release(&workspace->pool, workspace->slots[i].owner);
+        slot_release(call, &workspace->slots[i]);
         workspace->slots[i] = (Slot){0};
+    }
+    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++) {
+        slot_release(call, &workspace->states[i]);
+        workspace->states[i] = (Slot){0};
     }
     memset(workspace->sizes.known, 0, count_of(program, TABLE_SYMBOLS));
 }
@@ -63,11 +67,12 @@ void workspace_clear(Call *call) {
 nnhal_status workspace_switch(Call *call, Executable *executable) {
     if (call->executable) {
         workspace_clear(call);
+        pool_empty(&call->workspace.pool);
         executable_release(call->model, call->executable);
     }
     call->executable = executable;
     call->step = 0;
-    call->has_begun = false;
+    call->has_begun = call->has_kept_states = false;
     if (fit_frame(&call->workspace, executable))
         return NNHAL_OK;
     return fail_memory(call, count_of(&executable->program, TABLE_TENSORS) * sizeof(Slot));
@@ -152,7 +157,7 @@ nnhal_status call_bind(Call *call) {
         Argument *output = &call->workspace.outputs[i];
         const uint32_t tensor = output_port(program, i)->tensor;
         output->data = NULL;
-        output->restricted = output->any_shape = false;
+        output->restricted = output->any_shape = output->stays = false;
         output->rank = program->tensors[tensor].shape.count;
         evaluate_shape(program, tensor, call->workspace.sizes, output->shape);
     }
@@ -223,7 +228,7 @@ nnhal_status call_check_overlaps(Call *call) {
     size_t count = 0;
     for (size_t i = 0; i < total; i++) {
         const Argument *argument = &call->workspace.inputs[i];
-        if (i >= inputs && !argument->restricted)
+        if (argument->array || (i >= inputs && !argument->restricted))
             continue;
         const PortRecord *port =
             i < inputs ? input_port(program, i) : output_port(program, i - inputs);
@@ -243,7 +248,7 @@ nnhal_status call_copy_inputs(Call *call) {
     for (uint32_t i = 0; i < program->header->inputs.count; i++) {
         Argument *input = &call->workspace.inputs[i];
         const uint64_t size = size_of(program, input_port(program, i), input);
-        if (input->owner)
+        if (input->owner || input->array)
             continue;
         if (!(input->owner = buffer_new(&call->workspace.pool, size)))
             return fail_memory(call, size);
@@ -254,28 +259,58 @@ nnhal_status call_copy_inputs(Call *call) {
 
 void call_recycle(Call *call, Buffer *buffer) { buffer_release(&call->workspace.pool, buffer); }
 
+static void give_back_first(Call *call, uint32_t count) {
+    for (Argument *argument = call->workspace.inputs; count--; argument++)
+        if (argument->array)
+            array_give_back(argument->array, argument >= call->workspace.outputs);
+}
+
+nnhal_status claim_arrays(Call *call) {
+    const Program *program = program_of(call);
+    const uint32_t inputs = program->header->inputs.count;
+    const Argument *arguments = call->workspace.inputs;
+    for (uint32_t i = 0; i < inputs + program->header->outputs.count; i++) {
+        const char *obstacle =
+            arguments[i].array ? array_claim(arguments[i].array, i >= inputs) : NULL;
+        if (!obstacle)
+            continue;
+        give_back_first(call, i);
+        for (uint32_t j = 0; j < i; j++)
+            if (arguments[j].array == arguments[i].array)
+                obstacle = "the device array is another argument of this call too";
+        const PortRecord *port =
+            i < inputs ? input_port(program, i) : output_port(program, i - inputs);
+        return call_fail(call, NNHAL_INVALID_ARGUMENT, "%s '%s': %s",
+                         i < inputs ? "input" : "output", program->text + port->name, obstacle);
+    }
+    call->holds_arrays = true;
+    return NNHAL_OK;
+}
+
+void give_back_arrays(Call *call) {
+    const Header *header = model_signature(call->model)->header;
+    give_back_first(call, call->holds_arrays ? header->inputs.count + header->outputs.count : 0);
+    call->holds_arrays = false;
+}
+
 void load_arguments(Call *call) {
     const Program *program = program_of(call);
     Workspace *workspace = &call->workspace;
     for (uint32_t i = 0; call->mode == CALL_RUN && i < program->header->inputs.count; i++) {
         const Argument *input = &workspace->inputs[i];
         const PortRecord *port = input_port(program, i);
-        slot_assign(call, port->tensor,
-                    (Slot){input->data, size_of(program, port, input), buffer_retain(input->owner),
-                           input->restricted, 0});
+        Slot slot = argument_slot(input, size_of(program, port, input));
+        slot.owner = input->array && slot.data ? input->array : input->owner;
+        slot.read_only = input->restricted;
+        slot_assign(call, port->tensor, slot_share(slot));
     }
-    for (uint32_t i = program->header->outputs.count; call->mode == CALL_RUN && i > 0; i--)
-        if (workspace->outputs[i - 1].data)
-            workspace->slots[output_port(program, i - 1)->tensor].output = i;
-    if (!count_of(program, TABLE_STATES))
-        return;
-    runtime_lock();
-    call->is_first = !call->instance->has_run;
-    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++) {
-        buffer_retain(call->instance->states[i].owner);
-        slot_assign(call, program->states[i].before, call->instance->states[i]);
+    for (uint32_t i = program->header->outputs.count; call->mode == CALL_RUN && i > 0; i--) {
+        Slot *slot = &workspace->slots[output_port(program, i - 1)->tensor];
+        slot->is_result = true;
+        if (workspace->outputs[i - 1].data || workspace->outputs[i - 1].array)
+            slot->output = i;
     }
-    runtime_unlock();
+    load_states(call);
 }
 
 bool output_fits(const Call *call, uint32_t index, uint64_t size) {
@@ -288,18 +323,18 @@ static nnhal_status check_output(Call *call, uint32_t index) {
     const Program *program = program_of(call);
     const PortRecord *port = output_port(program, index);
     Argument *output = &call->workspace.outputs[index];
-    const Slot slot = slot_at(call, port->tensor);
+    const Slot slot = *slot_at(call, port->tensor);
     int64_t shape[PROGRAM_MAX_RANK];
     evaluate_shape(program, port->tensor, call->workspace.sizes, shape);
     const int64_t size =
         byte_size(program, program->tensors[port->tensor].dtype, output->rank, shape);
-    if (!slot.data || size < 0 || slot.size != (uint64_t)size)
+    if (!slot_has_value(&slot) || size < 0 || slot.size != (uint64_t)size)
         return fail_malformed(call);
     if (output->any_shape && slot.size > output->capacity)
         return call_fail(call, NNHAL_INVALID_ARGUMENT,
                          "output '%s': it has %" PRIu64 " bytes, and its buffer holds %" PRIu64,
                          program->text + port->name, slot.size, output->capacity);
-    if (!output->data || output->any_shape) {
+    if (!(output->data || output->array) || output->any_shape) {
         memcpy(output->shape, shape, output->rank * sizeof *shape);
     } else if (!same_shape(output->rank, shape, output->shape)) {
         call_fail(call, NNHAL_INVALID_ARGUMENT, "output '%s': expected the shape ",
@@ -312,45 +347,60 @@ static nnhal_status check_output(Call *call, uint32_t index) {
     return NNHAL_OK;
 }
 
-/* What outlasts the call must not live in an argument. */
-static nnhal_status keep(Call *call, uint32_t tensor) {
-    const Slot slot = slot_at(call, tensor);
-    if (slot.owner || program_of(call)->tensors[tensor].constant)
-        return NNHAL_OK;
-    Buffer *copy = buffer_new(&call->workspace.pool, slot.size);
-    if (!copy)
-        return fail_memory(call, slot.size);
-    memcpy(copy->data, slot.data, slot.size);
-    slot_assign(call, tensor, slot_of(copy, slot.size));
-    return NNHAL_OK;
+static Slot *result_slot(Call *call, uint32_t index) {
+    return slot_at(call, output_port(program_of(call), index)->tensor);
 }
 
-static nnhal_status keep_states(Call *call) {
-    const Program *program = program_of(call);
-    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++) {
-        const Slot slot = slot_at(call, program->states[i].after);
-        if (!slot.data || slot.size != initial_state(call->model, i).size)
-            return fail_malformed(call);
-        TRY(keep(call, program->states[i].after));
-        /* Later runs give the pool an old state for each new one. The first has none to give. */
-        if (call->is_first && !slot_at(call, program->states[i].before).owner)
-            buffer_release(&call->workspace.pool, buffer_new(NULL, slot.size));
+/* Gives the output an array that nothing else holds, where the result lies. */
+static nnhal_status make_array(Call *call, Argument *output, Slot *result) {
+    Slot own = slot_share(*result);
+    const Buffer *buffer = own.remote ? own.remote : own.owner;
+    nnhal_status status = NNHAL_OK;
+    if (!buffer || buffer->references > 2 || buffer->is_array ||
+        (!own.remote && own.data != buffer->data))
+        status = own.remote ? duplicate_on(call, &own, own.remote->memory)
+                            : stage(call, &own, layout_of(0, 0));
+    if (status == NNHAL_OK) {
+        output->owner = buffer_retain(own.remote ? own.remote : own.owner);
+        output->owner->is_array = true;
+    }
+    slot_release(call, &own);
+    return status;
+}
+
+static nnhal_status fill_outputs(Call *call) {
+    for (uint32_t i = 0; i < program_of(call)->header->outputs.count; i++) {
+        const Argument *output = &call->workspace.outputs[i];
+        Slot *result = result_slot(call, i);
+        const Slot target = argument_slot(output, result->size);
+        if (target.remote)
+            TRY(store_in_array(call, result, target.remote));
+        else if (target.data && target.data != result->data)
+            memmove(target.data, result->data, result->size);
+        else if (!target.data && !output->stays &&
+                 (is_argument(result) || (result->owner && result->owner->is_array)))
+            TRY(stage(call, result, layout_of(0, 0)));
     }
     return NNHAL_OK;
 }
 
+/* A call that is suspended here comes back to its start, so all that may suspend it comes first. */
 nnhal_status store_results(Call *call) {
-    const Program *program = program_of(call);
-    const Argument *outputs = call->workspace.outputs;
-    const uint32_t count = program->header->outputs.count;
-    bool copies = false, restricted = false;
-    for (uint32_t i = 0; i < count; i++) {
+    bool restricted = false;
+    if (!call->has_kept_states)
+        TRY(keep_states(call));
+    call->has_kept_states = true;
+    for (uint32_t i = 0; i < program_of(call)->header->outputs.count; i++) {
+        Argument *output = &call->workspace.outputs[i];
+        Slot *result = result_slot(call, i);
         TRY(check_output(call, i));
-        if (outputs[i].data &&
-            outputs[i].data != slot_at(call, output_port(program, i)->tensor).data) {
-            copies = true;
-            restricted |= outputs[i].restricted;
-        }
+        if (output->stays && !output->owner)
+            TRY(make_array(call, output, result));
+        else if (!output->stays && (output->array || !result->data))
+            TRY(prepare_to_store(call, result, output->array));
+        const Slot target = argument_slot(output, result->size);
+        restricted |= output->restricted && (target.remote ? target.remote != result->remote
+                                                           : target.data != result->data);
     }
     if (restricted) {
         runtime_lock();
@@ -358,25 +408,16 @@ nnhal_status store_results(Call *call) {
         runtime_unlock();
         TRY(status);
     }
-    for (uint32_t i = 0; copies && i < count; i++) {
-        const Slot slot = slot_at(call, output_port(program, i)->tensor);
-        if (outputs[i].data && outputs[i].data != slot.data)
-            memmove(outputs[i].data, slot.data, slot.size);
-    }
-    for (uint32_t i = 0; i < count; i++)
-        if (!outputs[i].data)
-            TRY(keep(call, output_port(program, i)->tensor));
-    return keep_states(call);
+    return fill_outputs(call);
 }
 
 const void *call_result(Call *call, uint32_t index, uint64_t *size) {
-    const Program *program = program_of(call);
-    const Slot slot = slot_at(call, call->mode == CALL_RUN ? output_port(program, index)->tensor
-                                                           : program->states[index].before);
-    *size = slot.size;
-    return slot.data;
+    const Slot *result = result_slot(call, index);
+    *size = result->size;
+    return result->data;
 }
 
 Buffer *call_result_owner(Call *call, uint32_t index) {
-    return slot_at(call, output_port(program_of(call), index)->tensor).owner;
+    const Argument *output = &call->workspace.outputs[index];
+    return output->stays ? output->owner : result_slot(call, index)->owner;
 }

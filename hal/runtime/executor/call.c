@@ -42,11 +42,14 @@ static Call *allocate(const Model *model) {
     Call *call = calloc(1, sizeof *call);
     Argument *arguments =
         calloc((size_t)header->inputs.count + header->outputs.count + 1, sizeof *arguments);
-    if (!call || !arguments) {
+    Slot *states = calloc(count_of(model_signature(model), TABLE_STATES) + (size_t)1, sizeof(Slot));
+    if (!call || !arguments || !states) {
+        free(states);
         free(call);
         free(arguments);
         return NULL;
     }
+    call->workspace.states = states;
     call->workspace.inputs = arguments;
     call->workspace.outputs = arguments + header->inputs.count;
     call->workspace.pool.keeps = model->options.keeps_buffers;
@@ -59,11 +62,14 @@ static void dispose(Call *call) {
     Workspace *workspace = &call->workspace;
     void *user = call->user;
     workspace_clear(call);
-    for (Argument *input = workspace->inputs; input < workspace->outputs; input++) {
-        buffer_release(&workspace->pool, input->owner);
-        input->owner = NULL;
+    Call *parent = call->parent;
+    const Argument *end = workspace->outputs + model_signature(model)->header->outputs.count;
+    for (Argument *argument = workspace->inputs; argument < end; argument++) {
+        buffer_release(&workspace->pool, argument->owner);
+        buffer_release(NULL, argument->array);
+        argument->owner = argument->array = NULL;
     }
-    if (call->mode == CALL_RUN && call->status == NNHAL_OK && call->has_begun &&
+    if ((call->mode == CALL_RUN || parent) && call->status == NNHAL_OK && call->has_begun &&
         !workspace->pool.keeps)
         pool_trim(&workspace->pool);
     /* A driver that the host implements may have kept it. */
@@ -85,11 +91,14 @@ static void dispose(Call *call) {
         free(call);
     }
     /* Last, since the host may free the model now. */
-    if (user && model->host->disposed)
+    if (parent)
+        call_release(parent);
+    else if (user && model->host->disposed)
         model->host->disposed(user);
 }
 
-Call *call_new(Instance *instance, CallMode mode, void *user) {
+/* `executable` is NULL for the one that the model would choose. */
+static Call *create(Instance *instance, CallMode mode, Executable *executable) {
     Model *model = instance->model;
     runtime_lock();
     Call *call = model->spare_calls;
@@ -98,7 +107,10 @@ Call *call_new(Instance *instance, CallMode mode, void *user) {
         model->spare_count--;
     }
     /* A device counts as failed only once a program can do without it. */
-    Executable *executable = executable_acquire(model, 0);
+    if (executable)
+        executable->users++;
+    else
+        executable = executable_acquire(model, 0);
     runtime_unlock();
     if (!call && !(call = allocate(model))) {
         executable_release(model, executable);
@@ -118,7 +130,13 @@ Call *call_new(Instance *instance, CallMode mode, void *user) {
     }
     call->signal.value = workspace->signal->data;
     signal_set(&call->signal, NNHAL_SIGNAL_NONE);
-    call->user = user;
+    return call;
+}
+
+Call *call_new(Instance *instance, CallMode mode, void *user) {
+    Call *call = create(instance, mode, NULL);
+    if (call)
+        call->user = user;
     return call;
 }
 
@@ -156,6 +174,7 @@ static void announce(Call *call) {
         return;
     call->has_outcome = true;
     call->outer = NULL;
+    give_back_arrays(call);
     task_withdraw(QUEUE_TIMERS, &call->expiry);
     os_wake_all(&call->workspace.changed);
     if (call->options.background) {
@@ -171,15 +190,26 @@ static bool is_late(const Call *call) {
 
 static void commit(Call *call) {
     call->executable->runs += call->mode == CALL_RUN;
-    if (call->mode != CALL_RUN && call->mode != CALL_RESET_STATE)
+    if (call->mode == CALL_RUN || call->mode == CALL_WRITE_STATE || call->mode == CALL_RESET_STATE)
+        commit_states(call);
+}
+
+static void drop_reference(Call *call) {
+    if (--call->references)
         return;
-    call->instance->has_run |= call->mode == CALL_RUN;
-    for (uint32_t i = 0; i < state_count(call); i++) {
-        const Slot next = call->mode == CALL_RUN ? slot_at(call, program_of(call)->states[i].after)
-                                                 : initial_state(call->model, i);
-        buffer_retain(next.owner);
-        buffer_release(&call->workspace.pool, call->instance->states[i].owner);
-        call->instance->states[i] = next;
+    call->callback.run = run_disposal;
+    task_post(QUEUE_CALLBACKS, &call->callback);
+}
+
+static bool stop(Call *call, nnhal_status reason);
+static void make_ready(Call *call);
+
+static void drop_side_calls(Call *call) {
+    for (call->awaited = NULL; call->side_count;) {
+        Call *side = call->sides[--call->side_count];
+        stop(side, NNHAL_CANCELLED);
+        call->has_left_work = true;
+        drop_reference(side);
     }
 }
 
@@ -191,6 +221,7 @@ static void end(Call *call, nnhal_status status) {
     call->phase = PHASE_ENDED;
     call->writing = false;
     task_withdraw(QUEUE_CALLS, &call->advancing);
+    drop_side_calls(call);
     /* The next in its queue must have entered the device's before that is given away. */
     Scheduler *device = scheduler_remove(&call->turn);
     scheduler_review(scheduler_remove(&call->place));
@@ -198,10 +229,11 @@ static void end(Call *call, nnhal_status status) {
     announce(call);
     if (call->reserves_threads)
         threads_release();
-    if (!--call->references) {
-        call->callback.run = run_disposal;
-        task_post(QUEUE_CALLBACKS, &call->callback);
+    if (call->parent && call->parent->awaited == call) {
+        call->parent->awaited = NULL;
+        make_ready(call->parent);
     }
+    drop_reference(call);
 }
 
 /* What still runs no longer holds up others. */
@@ -217,6 +249,8 @@ static bool stop(Call *call, nnhal_status reason) {
         end(call, reason);
         return true;
     }
+    for (uint32_t i = 0; i < call->side_count; i++)
+        stop(call->sides[i], reason);
     scheduler_review(scheduler_remove(&call->place));
     scheduler_review(call->turn.scheduler);
     announce(call);
@@ -277,9 +311,11 @@ static void enter_device(Call *call, const Context *context) {
 
 static void place_granted(Turn *place) {
     Call *call = OWNER(place, Call, place);
-    /* So that calls which wait for their first device are in order, and have no threads. */
-    if (call->on_worker && call->executable->first_scheduled)
-        enter_device(call, call->executable->first_scheduled);
+    /* So that calls which wait for their first device are in order, and have no threads. For a
+     * device with memory, they copy their inputs meanwhile. */
+    const Context *first = call->executable->first_scheduled;
+    if (call->on_worker && first && !first->memory && call->mode == CALL_RUN)
+        enter_device(call, first);
     else
         make_ready(call);
 }
@@ -297,6 +333,14 @@ nnhal_status call_take_turn(Call *call, const Context *context) {
         return NNHAL_OK;
     call->phase = PHASE_WAITING;
     return SUSPENDED;
+}
+
+void call_leave_device(Call *call) {
+    if (!call->turn.scheduler)
+        return;
+    Scheduler *left = scheduler_remove(&call->turn);
+    signal_set(&call->signal, NNHAL_SIGNAL_NONE);
+    scheduler_review(left);
 }
 
 nnhal_status call_keep_caller_free(Call *call, double expected_ns, bool sure) {
@@ -327,11 +371,13 @@ static bool fall_back(Call *call) {
     const uint64_t device = (uint64_t)1 << call->faulty_device;
     const uint64_t avoided = call->avoided_devices | (lasting ? 0 : device);
     if (call->fault == FAULT_NONE ||
+        (call->mode != CALL_RUN && call->mode != CALL_PREPARE && call->mode != CALL_EXPORT) ||
         (model->host->fall_back &&
          !model->host->fall_back(call, call->faulty_device, lasting, avoided)))
         return false;
     runtime_lock();
     Executable *next = executable_acquire(model, avoided | device);
+    drop_side_calls(call);
     if (next && lasting)
         model->failed_devices |= device;
     runtime_unlock();
@@ -346,11 +392,13 @@ static nnhal_status perform(Call *call) {
         return prepare_partitions(call);
     if (call->mode == CALL_EXPORT)
         return export_partitions(call);
-    if (!call->has_begun)
+    if (!call->has_begun && !call->parent)
         load_arguments(call);
     call->has_begun = true;
+    if (call->parent)
+        return run_partition(call, &program_of(call)->steps[call->step]);
     if (call->mode != CALL_RUN)
-        return NNHAL_OK;
+        return fetch_states(call);
     TRY(run_steps(call));
     return store_results(call);
 }
@@ -372,6 +420,54 @@ static void advance(Call *call) {
 }
 
 static void advance_on_worker(Task *task) { advance(OWNER(task, Call, advancing)); }
+
+/* Side calls */
+
+Call *side_call_new(Call *call) {
+    Call *side = create(call->instance, CALL_STEP, call->executable);
+    if (!side)
+        return NULL;
+    call_retain(call);
+    side->parent = side->outer = call;
+    side->user = call->user;
+    side->options.deadline_ns = call->options.deadline_ns;
+    return side;
+}
+
+bool side_call_start(Call *side) {
+    Call *call = side->parent;
+    runtime_lock();
+    const bool started = !call->stopped && threads_reserve(false);
+    if (started) {
+        /* It may need the very turn that this call holds. */
+        call_leave_device(call);
+        call->sides[call->side_count++] = side;
+        side->references++;
+        side->on_worker = side->reserves_threads = true;
+        side->advancing.run = advance_on_worker;
+        make_ready(side);
+    }
+    runtime_unlock();
+    return started;
+}
+
+nnhal_status side_call_await(Call *call, uint32_t index) {
+    Call *side = call->sides[index];
+    runtime_lock();
+    nnhal_status status = call_poll(call);
+    if (status == NNHAL_OK && side->phase == PHASE_ENDED) {
+        call->sides[index] = call->sides[--call->side_count];
+    } else if (status == NNHAL_OK) {
+        call_leave_device(call);
+        call->awaited = side;
+        call->phase = PHASE_WAITING;
+        status = SUSPENDED;
+    }
+    runtime_unlock();
+    return status;
+}
+
+/* Starting and waiting */
 
 /* A driver or a custom operator may call a model in turn. */
 static nnhal_status note_outer_call(Call *call) {
@@ -395,12 +491,21 @@ static nnhal_status note_outer_call(Call *call) {
 
 nnhal_status call_admit(Call *call, CallOptions options) {
     call->options = options;
-    if (!current && !options.background)
+    const Argument *end =
+        call->workspace.outputs + model_signature(call->model)->header->outputs.count;
+    bool has_arrays = false;
+    for (const Argument *argument = call->workspace.inputs; argument < end; argument++)
+        has_arrays |= argument->array != NULL;
+    if (!current && !options.background && !has_arrays)
         return NNHAL_OK;
     runtime_lock();
     nnhal_status status = note_outer_call(call);
-    if (status == NNHAL_OK && options.background && !threads_reserve(options.deadline_ns != 0))
+    if (status == NNHAL_OK && has_arrays)
+        status = claim_arrays(call);
+    if (status == NNHAL_OK && options.background && !threads_reserve(options.deadline_ns != 0)) {
+        give_back_arrays(call);
         status = call_fail(call, NNHAL_FAILED, "there is no thread to run the call on");
+    }
     runtime_unlock();
     return status;
 }
@@ -469,6 +574,13 @@ bool call_cancel(Call *call, bool force) {
     const bool cancelled = call->stopped && call->status == NNHAL_CANCELLED;
     runtime_unlock();
     return cancelled;
+}
+
+bool call_has_left_work(Call *call) {
+    runtime_lock();
+    const bool has_left_work = call->stopped || call->has_left_work;
+    runtime_unlock();
+    return has_left_work;
 }
 
 bool call_has_started(Call *call) {

@@ -4,7 +4,7 @@
  * whose devices all work. An Instance has a state of its own. Threads may share all three. */
 #pragma once
 
-#include "executor/buffers.h"
+#include "executor/arrays.h"
 #include "program/flat_graph.h"
 
 typedef struct Model Model;
@@ -13,6 +13,8 @@ typedef struct Call Call;
 typedef struct Preparation Preparation;
 
 enum { MOST_DEVICES = 64, FAILURE_TEXT_SIZE = 1024 };
+/* What the options are by default. */
+enum { DEVICE_TIMEOUT_SECONDS = 120, PREPARED_BYTES = 256 << 20 };
 
 typedef struct Failure {
     nnhal_status status;
@@ -31,6 +33,7 @@ typedef struct Device {
     nnhal_preference preference;
     uint32_t threads; /* as in its settings; with 0, its calls take no turns */
     bool interruptible, memory_per_shape;
+    Layout layout;
     bool guarded; /* whether to check the ends of each partition's first outputs */
 } Device;
 
@@ -44,7 +47,7 @@ typedef struct SizedGraph {
 
 typedef struct Operand {
     nnhal_buffer buffer;
-    Buffer *owner; /* NULL for an argument or a constant */
+    Buffer *owner; /* NULL for a constant, or for an argument in the host's memory */
     bool read_only;
 } Operand;
 
@@ -69,7 +72,10 @@ typedef struct ModelOptions {
     nnhal_priority priority;
     uint32_t cores; /* that the process may use */
     bool profile, stores;
-    bool keeps_buffers; /* of all sizes, so that no run with known shapes allocates */
+    bool keeps_buffers;      /* of all sizes, so that no run with known shapes allocates */
+    bool arguments_expire;   /* at a call's outcome, unless call_copy_inputs has kept them */
+    double device_timeout;   /* seconds after which a fence counts as one that never fires */
+    uint64_t prepared_bytes; /* that a device may hold for a model's sets of sizes */
     void *user;
 } ModelOptions;
 
@@ -96,9 +102,15 @@ bool model_mark_stored(Model *model, void *program, uint32_t partition, const in
  * profile. */
 double model_mean_ns(Model *model, void *program, uint32_t partition, uint32_t slot);
 
-/* `states` has the data of each, or is NULL for their first values. */
-Instance *instance_new(Model *model, const void *const *states);
+/* The bytes that its calls have copied between memories. */
+uint64_t model_transfers(const Model *model);
+
+/* With the first state, or with that which a CALL_READ_STATE has found. The two share its memory
+ * until one of them changes it. */
+Instance *instance_new(Model *model, const Call *reading);
 void instance_free(Instance *instance);
+/* Gives the host a copy of the state that lies on devices, as far as it can, ahead of a fork. */
+void instance_mirror(Instance *instance);
 
 /* Calls */
 
@@ -107,7 +119,9 @@ typedef enum CallMode {
     CALL_PREPARE, /* needs only the inputs' shapes */
     CALL_EXPORT,
     CALL_READ_STATE,
-    CALL_RESET_STATE
+    CALL_WRITE_STATE,
+    CALL_RESET_STATE,
+    CALL_STEP /* the executor's own */
 } CallMode;
 
 typedef struct Argument {
@@ -122,6 +136,10 @@ typedef struct Argument {
     bool any_shape;
     uint64_t capacity;
     Buffer *owner; /* of an input, or NULL: a reference that the call takes over */
+    /* NULL, or such a reference to an array, which takes the place of `data`. As an output it is
+     * restricted. */
+    Buffer *array;
+    bool stays; /* an output with no memory: it becomes an array, where it was computed */
 } Argument;
 
 typedef struct CallOptions {
@@ -150,6 +168,9 @@ nnhal_status call_check_overlaps(Call *call);
 nnhal_status call_copy_inputs(Call *call);
 /* Releases a result of an earlier call, for this one to use again. */
 void call_recycle(Call *call, Buffer *buffer);
+/* For a CALL_READ_STATE, so that call_state has it; and for a CALL_WRITE_STATE, which copies it. */
+void call_want_state(Call *call, uint32_t index);
+nnhal_status call_give_state(Call *call, uint32_t index, const void *data);
 /* If it succeeds, call_start must follow. */
 nnhal_status call_admit(Call *call, CallOptions options);
 void call_start(Call *call);
@@ -167,9 +188,12 @@ bool call_has_started(Call *call);
 nnhal_status call_status(const Call *call);
 bool call_was_stopped(const Call *call);
 const Failure *call_failure(const Call *call);
-/* The data of an output, or after CALL_READ_STATE of a state, until the call is released. */
+/* Whether a device or a thread may go on with its work, and hold up `disposed`. */
+bool call_has_left_work(Call *call);
+/* The data of an output or of a state, until the call is released. */
 const void *call_result(Call *call, uint32_t index, uint64_t *size);
-/* What holds a result that has no argument to go to, or NULL for a constant. */
+const void *call_state(const Call *call, uint32_t index);
+/* What holds a result that has no argument to go to: NULL for a constant, an array if it stays. */
 Buffer *call_result_owner(Call *call, uint32_t index);
 
 /* For drivers and hooks that the host implements. */

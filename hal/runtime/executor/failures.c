@@ -120,8 +120,13 @@ nnhal_status check_constraints(Call *call, const Program *program, Span constrai
     return NNHAL_INVALID_ARGUMENT;
 }
 
-nnhal_status fail_driver(Call *call, const Partition *partition, nnhal_status status,
-                         nnhal_error *error, Fault fault) {
+Fault fault_of(nnhal_status status) {
+    return status == NNHAL_OUT_OF_MEMORY ? FAULT_THIS_CALL
+           : status == NNHAL_UNAVAILABLE ? FAULT_LASTING
+                                         : FAULT_NONE;
+}
+
+static nnhal_status take_error(Call *call, nnhal_status status, nnhal_error *error) {
     /* The host has checked the graph, so a driver that calls it malformed is at fault. */
     if (status <= NNHAL_INVALID_GRAPH || status >= NNHAL_UNFIT) {
         if (!error->message[0])
@@ -129,18 +134,37 @@ nnhal_status fail_driver(Call *call, const Partition *partition, nnhal_status st
         status = NNHAL_FAILED;
     }
     call_fail(call, status, "%.*s", (int)sizeof error->message, error->message);
+    call->workspace.failure.of_driver = true;
+    return status;
+}
+
+/* `context` is NULL for a device that the program does not use. */
+static nnhal_status blame_device(Call *call, const char *name, const Context *context,
+                                 Fault fault) {
     Failure *failure = &call->workspace.failure;
-    const Program *graph = &partition->graph;
-    if ((uint32_t)error->operation < count_of(graph, TABLE_OPERATIONS))
-        append_origins(failure->where, graph, graph->operations[error->operation].origins);
-    append(failure->where, "%sdevice '%s'", failure->where[0] ? " on " : "",
-           partition->context->name);
-    failure->of_driver = true;
+    const nnhal_status status = failure->status;
+    append(failure->where, "%sdevice '%s'", failure->where[0] ? " on " : "", name);
     /* A wrong or late call is no device's fault. */
-    if (status != NNHAL_INVALID_ARGUMENT && status != NNHAL_DEADLINE_EXCEEDED &&
+    if (context && status != NNHAL_INVALID_ARGUMENT && status != NNHAL_DEADLINE_EXCEEDED &&
         status != NNHAL_CANCELLED) {
         call->fault = fault;
-        call->faulty_device = partition->context->device.number;
+        call->faulty_device = context->device.number;
     }
     return status;
+}
+
+nnhal_status fail_driver(Call *call, const Partition *partition, nnhal_status status,
+                         nnhal_error *error, Fault fault) {
+    take_error(call, status, error);
+    const Program *graph = &partition->graph;
+    if ((uint32_t)error->operation < count_of(graph, TABLE_OPERATIONS))
+        blame(call, graph, graph->operations[error->operation].origins);
+    return blame_device(call, partition->context->name, partition->context, fault);
+}
+
+nnhal_status fail_transfer(Call *call, const Memory *memory, nnhal_status status,
+                           nnhal_error *error) {
+    take_error(call, status, error);
+    return blame_device(call, memory->name, context_with(call->executable, memory),
+                        fault_of(status));
 }

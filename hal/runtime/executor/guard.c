@@ -16,7 +16,7 @@ enum {
     LARGEST = 1 << 26
 };
 
-static const char *fault_of(const uint8_t *data, uint64_t size, const uint8_t *marks) {
+static const char *flaw_of(const uint8_t *data, uint64_t size, const uint8_t *marks) {
     if (memcmp(data + size, marks + TAIL, GUARD))
         return "it wrote past the end";
     const bool unwritten = size >= TAIL && !memcmp(data + size - TAIL, marks, TAIL);
@@ -41,11 +41,22 @@ static nnhal_status report(const Partition *partition, const Prepared *prepared,
                       device, output, (int)strcspn(type, "["), type, sizes, fault, device);
 }
 
+static bool is_input(const nnhal_execution *execution, const nnhal_buffer *output) {
+    for (uint32_t i = 0; i < execution->input_count; i++)
+        if (execution->inputs[i]->data == output->data)
+            return true;
+    return false;
+}
+
 nnhal_status execute_guarded(const Partition *partition, const Prepared *prepared,
                              const nnhal_execution *execution, Operand *outputs,
                              nnhal_error *error) {
     const uint32_t count = execution->output_count;
-    void **given = calloc(count + 1, sizeof *given);
+    const Layout layout = partition->context->device.layout;
+    struct {
+        void *data;
+        Buffer *marked;
+    } *given = calloc(count + 1, sizeof *given);
     if (!given)
         return nnhal_fail(error, NNHAL_OUT_OF_MEMORY, -1, "out of memory for its first run");
     uint8_t marks[TAIL + GUARD];
@@ -54,27 +65,29 @@ nnhal_status execute_guarded(const Partition *partition, const Prepared *prepare
         marks[i] = (uint8_t)((random = random * 6364136223846793005u + 1442695040888963407u) >> 56);
     for (uint32_t i = 0; i < count; i++) {
         nnhal_buffer *buffer = &outputs[i].buffer;
-        uint8_t *marked = buffer->size <= LARGEST ? malloc(4 * buffer->size + LEAST_ROOM) : NULL;
-        if (!marked)
+        void *marked;
+        if (is_input(execution, buffer) || buffer->size > LARGEST ||
+            !(given[i].marked =
+                  buffer_new_for(NULL, 4 * buffer->size + LEAST_ROOM, layout, &marked)))
             continue;
         const size_t tail = buffer->size >= TAIL ? TAIL : 0;
-        memcpy(marked + buffer->size - tail, marks + TAIL - tail, tail + GUARD);
-        given[i] = buffer->data;
+        memcpy((char *)marked + buffer->size - tail, marks + TAIL - tail, tail + GUARD);
+        given[i].data = buffer->data;
         buffer->data = marked;
     }
     const nnhal_driver *driver = partition->context->device.driver;
     nnhal_status status = driver->execute(prepared->handle, execution, error);
     for (uint32_t i = 0; i < count; i++) {
         nnhal_buffer *buffer = &outputs[i].buffer;
-        if (!given[i])
+        if (!given[i].marked)
             continue;
-        const char *fault = status == NNHAL_OK ? fault_of(buffer->data, buffer->size, marks) : NULL;
+        const char *fault = status == NNHAL_OK ? flaw_of(buffer->data, buffer->size, marks) : NULL;
         if (fault)
             status = report(partition, prepared, i, fault, error);
         if (status == NNHAL_OK)
-            memcpy(given[i], buffer->data, buffer->size);
-        free(buffer->data);
-        buffer->data = given[i];
+            memcpy(given[i].data, buffer->data, buffer->size);
+        buffer_release(NULL, given[i].marked);
+        buffer->data = given[i].data;
     }
     free(given);
     return status;

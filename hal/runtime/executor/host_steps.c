@@ -12,7 +12,7 @@ static const Kernel *const kernels[KERNEL_COUNT] = {
 static bool read_input(Call *call, const StepRecord *step, uint32_t index, KernelInput *input) {
     const Program *program = program_of(call);
     const uint32_t tensor = program->operands[step->inputs.first + index];
-    const Slot slot = slot_at(call, tensor);
+    const Slot slot = *slot_at(call, tensor);
     input->dtype = program->tensors[tensor].dtype;
     input->rank = program->tensors[tensor].shape.count;
     input->data = slot.data;
@@ -121,7 +121,7 @@ nnhal_status set_sizes(Call *call, const StepRecord *step) {
 
 nnhal_status check_condition(Call *call, const StepRecord *step) {
     const Program *program = program_of(call);
-    const Slot condition = slot_at(call, program->operands[step->inputs.first]);
+    const Slot condition = *slot_at(call, program->operands[step->inputs.first]);
     if (!condition.data)
         return fail_malformed(call);
     if (!memchr(condition.data, 0, condition.size))

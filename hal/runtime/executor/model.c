@@ -1,4 +1,4 @@
-/* Models, their programs and their instances. */
+/* Models and their programs. */
 #include "executor/internal.h"
 
 const char no_memory_for_program[] = "there is not enough memory for it";
@@ -20,13 +20,14 @@ static void forget_inherited(Executable *executable) {
         return;
     executable->generation = os_generation();
     executable->users = 0;
-    for (uint32_t i = 0; i < count_of(&executable->program, TABLE_DEVICES); i++)
+    for (uint32_t i = 0; i < count_of(&executable->program, TABLE_DEVICES); i++) {
         executable->contexts[i].created = executable->contexts[i].busy = false;
+        executable->contexts[i].prepared_bytes = 0;
+    }
     for (uint32_t i = 0; i < count_of(&executable->program, TABLE_PARTITIONS); i++) {
         Partition *partition = &executable->partitions[i];
         partition->prepared = (List){0};
         partition->prepared_count = 0;
-        partition->result_bytes = partition->driver_bytes = 0;
     }
 }
 
@@ -57,6 +58,9 @@ static void executable_free(Executable *executable) {
         free(partition->last_symbols);
         free(partition->profile_ns);
     }
+    for (uint32_t i = 0; executable->saved && i < executable->program.header->constant_count; i++)
+        buffer_release(NULL, executable->saved[i]);
+    free(executable->saved);
     free(executable->partitions);
     free(executable->contexts);
     free(executable);
@@ -166,7 +170,11 @@ static const char *bind_devices(Executable *executable, const Device *devices) {
         runtime_lock();
         context->scheduler = devices[i].threads ? scheduler_of(context->name) : NULL;
         runtime_unlock();
-        if (devices[i].threads && !context->scheduler)
+        const nnhal_driver *driver = devices[i].driver;
+        context->enqueues = OFFERS(driver, enqueue) && driver->wait_fence && driver->release_fence;
+        context->device.layout = layout_of(devices[i].layout.alignment, devices[i].layout.padding);
+        if ((devices[i].threads && !context->scheduler) ||
+            !memory_of(driver, devices[i].index, context->name, &context->memory))
             return no_memory_for_program;
     }
     return NULL;
@@ -216,20 +224,24 @@ const char *model_add(Model *model, const void *data, uint64_t size, const Const
     if (!executable)
         return no_memory_for_program;
     const uint32_t partitions = count_of(&program, TABLE_PARTITIONS);
-    *executable = (Executable){.program = program,
-                               .constants = constants,
-                               .contexts = calloc(device_count + (size_t)1, sizeof(Context)),
-                               .partitions = calloc(partitions + (size_t)1, sizeof(Partition)),
-                               .user = user,
-                               .generation = os_generation()};
-    flaw = executable->contexts && executable->partitions ? bind_devices(executable, devices)
-                                                          : no_memory_for_program;
+    *executable =
+        (Executable){.program = program,
+                     .constants = constants,
+                     .saved = calloc(constant_count + (size_t)1, sizeof *executable->saved),
+                     .contexts = calloc(device_count + (size_t)1, sizeof(Context)),
+                     .partitions = calloc(partitions + (size_t)1, sizeof(Partition)),
+                     .user = user,
+                     .generation = os_generation()};
+    flaw = executable->saved && executable->contexts && executable->partitions
+               ? bind_devices(executable, devices)
+               : no_memory_for_program;
     for (uint32_t i = 0; !flaw && i < partitions; i++)
         flaw = add_partition(executable, i, model->options.profile);
     if (flaw) {
         executable_free(executable);
         return flaw;
     }
+    find_overlaps(executable);
     runtime_lock();
     Executable **place = &model->executables;
     while (*place && !preferred)
@@ -290,41 +302,11 @@ double model_mean_ns(Model *model, void *program, uint32_t index, uint32_t slot)
     return mean;
 }
 
-Slot initial_state(const Model *model, uint32_t index) {
-    const Program *program = model_signature(model);
-    const Constant *constant =
-        &model->signature->constants[program->tensors[program->states[index].initial].constant - 1];
-    return (Slot){(void *)constant->data, constant->size, NULL, true, 0};
-}
+uint64_t model_transfers(const Model *model) { return model->transfers; }
 
-uint64_t model_state_size(const Model *model, uint32_t index) {
-    return initial_state(model, index).size;
-}
-
-Instance *instance_new(Model *model, const void *const *states) {
-    const uint32_t count = count_of(model_signature(model), TABLE_STATES);
-    Instance *instance = calloc(1, sizeof *instance + count * sizeof(Slot));
-    if (!instance)
-        return NULL;
-    instance->model = model;
-    for (uint32_t i = 0; i < count; i++) {
-        Slot *state = &instance->states[i];
-        *state = initial_state(model, i);
-        if (!states)
-            continue;
-        Buffer *copy = buffer_new(NULL, state->size);
-        if (!copy) {
-            instance_free(instance);
-            return NULL;
-        }
-        memcpy(copy->data, states[i], state->size);
-        *state = slot_of(copy, state->size);
-    }
-    return instance;
-}
-
-void instance_free(Instance *instance) {
-    for (uint32_t i = 0; i < count_of(model_signature(instance->model), TABLE_STATES); i++)
-        buffer_release(NULL, instance->states[i].owner);
-    free(instance);
+const Context *context_with(const Executable *executable, const Memory *memory) {
+    for (uint32_t i = 0; i < count_of(&executable->program, TABLE_DEVICES); i++)
+        if (executable->contexts[i].memory == memory)
+            return &executable->contexts[i];
+    return NULL;
 }

@@ -3,11 +3,8 @@
 
 enum {
     SHAPES_KEPT = 32,
-    /* Of the results that depend on shapes alone. */
-    RESULT_BYTES_KEPT = 256 << 20,
-    /* On a device with memory per shape, a few are kept whatever their size. */
-    DRIVER_BYTES_KEPT = 128 << 20,
-    LARGE_SHAPES_KEPT = 4,
+    /* Whatever their size: a decoder takes turns with two. */
+    LARGE_SHAPES_KEPT = 2,
     /* Each stored partition holds the weights, so a decoder's every length cannot be stored. */
     SHAPES_STORED = 2,
     POLL_NS = 20000000
@@ -136,6 +133,7 @@ static nnhal_status resize(Call *call, Partition *partition, Preparation *prepar
                                            (uint32_t)(partition - call->executable->partitions),
                                            partition->record->symbols.count, key},
                                  .device = &partition->context->device};
+    preparation->sized.graph.deadline_ns = call->options.deadline_ns;
     return check_tensors(call, partition);
 }
 
@@ -192,28 +190,51 @@ static Prepared *prepared_new(const Partition *partition, const int64_t *key) {
     const nnhal_graph *graph = &partition->flat->graph;
     const size_t operands = (size_t)graph->input_count + graph->output_count;
     Prepared *prepared = calloc(1, sizeof *prepared + key_size(partition) +
-                                       (operands + graph->output_count) * sizeof(uint64_t));
+                                       (operands + 2 * graph->output_count) * sizeof(uint64_t));
     if (!prepared)
         return NULL;
     prepared->symbols = memcpy(prepared + 1, key, key_size(partition));
     prepared->sizes = (uint64_t *)prepared->symbols + partition->record->symbols.count;
     prepared->results = (Buffer **)(prepared->sizes + operands);
+    prepared->in_place = (int32_t *)(prepared->sizes + operands + graph->output_count);
     for (size_t i = 0; i < operands; i++)
         prepared->sizes[i] = nnhal_byte_size(
             graph->tensors[i < graph->input_count ? graph->inputs[i]
                                                   : graph->outputs[i - graph->input_count]]);
-    for (uint32_t i = 0; partition->context->device.memory_per_shape && i < graph->tensor_count;
-         i++)
-        prepared->driver_bytes += nnhal_byte_size(graph->tensors[i]);
     prepared->users = 1;
     return prepared;
 }
 
+static void describe(const Partition *partition, Prepared *prepared) {
+    const nnhal_graph *graph = &partition->flat->graph;
+    const Device *device = &partition->context->device;
+    const uint64_t *outputs = prepared->sizes + graph->input_count;
+    nnhal_partition_traits traits = {sizeof traits, graph->output_count, prepared->in_place, 0};
+    memset(prepared->in_place, -1, graph->output_count * sizeof(int32_t));
+    if (OFFERS(device->driver, describe_partition))
+        device->driver->describe_partition(prepared->handle, &traits);
+    /* The sum over a context's shapes must not overflow, whatever a driver says. */
+    prepared->bytes =
+        traits.memory_bytes < (uint64_t)1 << 48 ? traits.memory_bytes : (uint64_t)1 << 48;
+    for (uint32_t i = 0;
+         !traits.memory_bytes && device->memory_per_shape && i < graph->tensor_count; i++)
+        prepared->bytes += nnhal_byte_size(graph->tensors[i]);
+    for (uint32_t i = 0; i < graph->output_count; i++) {
+        const uint32_t input = (uint32_t)prepared->in_place[i];
+        bool sound = input < graph->input_count && prepared->sizes[input] == outputs[i];
+        for (uint32_t j = 0; sound && j < i; j++)
+            sound = prepared->in_place[j] != prepared->in_place[i];
+        if (!sound || keeps_results(partition))
+            prepared->in_place[i] = -1;
+        prepared->bytes += keeps_results(partition) ? outputs[i] : 0;
+    }
+}
+
 /* With the lock: unlinks the least recently used shape that no call uses, if there are too many. */
-static Prepared *evict(Partition *partition) {
-    if (partition->prepared_count <= SHAPES_KEPT && partition->result_bytes <= RESULT_BYTES_KEPT &&
-        (partition->prepared_count <= LARGE_SHAPES_KEPT ||
-         partition->driver_bytes <= DRIVER_BYTES_KEPT))
+static Prepared *evict(Partition *partition, uint32_t least, uint64_t most_bytes) {
+    Context *context = partition->context;
+    if (partition->prepared_count <= least ||
+        (partition->prepared_count <= SHAPES_KEPT && context->prepared_bytes < most_bytes))
         return NULL;
     for (Link *link = partition->prepared.last; link; link = link->previous) {
         Prepared *prepared = OWNER(link, Prepared, link);
@@ -221,13 +242,22 @@ static Prepared *evict(Partition *partition) {
             continue;
         list_remove(&partition->prepared, link);
         partition->prepared_count--;
-        partition->driver_bytes -= prepared->driver_bytes;
-        const Header *header = partition->graph.header;
-        for (uint32_t i = 0; prepared->has_results && i < header->outputs.count; i++)
-            partition->result_bytes -= prepared->sizes[header->inputs.count + i];
+        context->prepared_bytes -= prepared->bytes;
         return prepared;
     }
     return NULL;
+}
+
+/* False if it has freed none. */
+static bool trim(Partition *partition, uint32_t least, uint64_t most_bytes) {
+    for (bool freed = false;; freed = true) {
+        runtime_lock();
+        Prepared *old = evict(partition, least, most_bytes);
+        runtime_unlock();
+        if (!old)
+            return freed;
+        prepared_free(partition, old);
+    }
 }
 
 static nnhal_status prepare(Call *call, Partition *partition, Prepared **result) {
@@ -243,7 +273,9 @@ static nnhal_status prepare(Call *call, Partition *partition, Prepared **result)
         (call->mode == CALL_PREPARE || partition->stored_count < SHAPES_STORED ||
          is_stored(partition, key));
     runtime_unlock();
-    const nnhal_status status = build(call, partition, &preparation);
+    nnhal_status status = build(call, partition, &preparation);
+    if (status == NNHAL_OUT_OF_MEMORY && !preparation.is_built && trim(partition, 0, 0))
+        status = build(call, partition, &preparation);
     if (status != NNHAL_OK) {
         if (preparation.is_built)
             partition->context->device.driver->release_partition(preparation.handle);
@@ -251,19 +283,17 @@ static nnhal_status prepare(Call *call, Partition *partition, Prepared **result)
         return status;
     }
     prepared->handle = preparation.handle;
+    describe(partition, prepared);
     runtime_lock();
     /* Without memory for the mark, the shape is merely not stored. */
     if (preparation.worth_storing)
         mark_stored(partition, key);
     list_insert(&partition->prepared, NULL, &prepared->link);
     partition->prepared_count++;
-    partition->driver_bytes += prepared->driver_bytes;
+    partition->context->prepared_bytes += prepared->bytes;
     partition->last_prepare_ns = os_now() - start_ns;
-    for (Prepared *old; (old = evict(partition)); runtime_lock()) {
-        runtime_unlock();
-        prepared_free(partition, old);
-    }
     runtime_unlock();
+    trim(partition, LARGE_SHAPES_KEPT, call->model->options.prepared_bytes);
     *result = prepared;
     return NNHAL_OK;
 }

@@ -32,51 +32,25 @@ static nnhal_status enter_partition(Call *call, Partition *partition, Prepared *
     return NNHAL_OK;
 }
 
-static Operand operand_of(Slot slot) {
-    return (Operand){{sizeof(nnhal_buffer), NNHAL_MEMORY_HOST, slot.data, slot.size},
-                     slot.owner,
-                     slot.read_only};
-}
-
-/* Gives the step's outputs their memory: that of the call's own, where a driver may have it. */
-static nnhal_status place_outputs(Call *call, const StepRecord *step, const Partition *partition,
-                                  const uint64_t *sizes, uint32_t *placed, bool *restricted) {
-    Workspace *workspace = &call->workspace;
-    /* A driver that is abandoned at the deadline must not have the caller's memory. */
-    const bool trusted = partition->context->device.interruptible || !call->options.deadline_ns;
-    for (uint32_t i = 0; i < step->outputs.count; i++) {
-        const uint32_t tensor = program_of(call)->operands[step->outputs.first + i];
-        const uint32_t number = workspace->slots[tensor].output;
-        const Argument *output = number ? &workspace->outputs[number - 1] : NULL;
-        Slot slot = {0};
-        if (output && !(partition->record->flags & PARTITION_FROM_SHAPES) &&
-            (trusted || !output->restricted) && output_fits(call, number - 1, sizes[i])) {
-            slot = (Slot){.data = output->data, .size = sizes[i]};
-            *restricted |= output->restricted;
-        } else {
-            Buffer *buffer = buffer_new(&workspace->pool, sizes[i]);
-            if (!buffer)
-                return fail_memory(call, sizes[i]);
-            slot = slot_of(buffer, sizes[i]);
-        }
-        workspace->operands[step->inputs.count + (*placed)++] = operand_of(slot);
-    }
-    return NNHAL_OK;
+static nnhal_status call_driver(Call *call, const Partition *partition, Prepared *prepared,
+                                const nnhal_execution *execution, bool proven, nnhal_error *error) {
+    const Context *context = partition->context;
+    /* Whatever a driver does in its own memory cannot harm the host's. */
+    if (!proven && context->device.guarded && !context->memory)
+        return execute_guarded(partition, prepared, execution,
+                               call->workspace.operands + execution->input_count, error);
+    return context->enqueues
+               ? enqueue_and_wait(call, context->device.driver, prepared, execution, error)
+               : context->device.driver->execute(prepared->handle, execution, error);
 }
 
 static nnhal_status execute(Call *call, const StepRecord *step, Partition *partition,
-                            const Prepared *prepared, bool proven, uint32_t *placed) {
+                            Prepared *prepared, bool proven, uint32_t *placed) {
     Workspace *workspace = &call->workspace;
     const Device *device = &partition->context->device;
     const uint32_t input_count = step->inputs.count;
-    for (uint32_t i = 0; i < input_count; i++) {
-        const Slot slot = slot_at(call, program_of(call)->operands[step->inputs.first + i]);
-        if (!slot.data || slot.size != prepared->sizes[i])
-            return fail_malformed(call);
-        workspace->operands[i] = operand_of(slot);
-    }
     bool restricted = false;
-    TRY(place_outputs(call, step, partition, prepared->sizes + input_count, placed, &restricted));
+    TRY(place_operands(call, step, partition, prepared, placed, &restricted));
     if (restricted) {
         runtime_lock();
         const nnhal_status status = call_begin_writing(call, device->interruptible);
@@ -84,7 +58,7 @@ static nnhal_status execute(Call *call, const StepRecord *step, Partition *parti
         TRY(status);
     }
     if (partition->profile_ns)
-        memset(workspace->timings_ns, 0,
+        memset(workspace->timings->data, 0,
                count_of(&partition->graph, TABLE_OPERATIONS) * sizeof(uint64_t));
     const nnhal_execution execution = {.struct_size = sizeof execution,
                                        .priority = call_priority(call),
@@ -95,18 +69,11 @@ static nnhal_status execute(Call *call, const StepRecord *step, Partition *parti
                                        .deadline_ns = call->options.deadline_ns,
                                        .signal = call->signal.value,
                                        .timings_ns =
-                                           partition->profile_ns ? workspace->timings_ns : NULL};
+                                           partition->profile_ns ? workspace->timings->data : NULL};
     nnhal_error error = {.struct_size = sizeof error, .operation = -1};
-    const nnhal_status status = proven || !device->guarded
-                                    ? device->driver->execute(prepared->handle, &execution, &error)
-                                    : execute_guarded(partition, prepared, &execution,
-                                                      workspace->operands + input_count, &error);
-    if (status == NNHAL_OK)
-        return NNHAL_OK;
-    return fail_driver(call, partition, status, &error,
-                       status == NNHAL_OUT_OF_MEMORY ? FAULT_THIS_CALL
-                       : status == NNHAL_UNAVAILABLE ? FAULT_LASTING
-                                                     : FAULT_NONE);
+    const nnhal_status status = call_driver(call, partition, prepared, &execution, proven, &error);
+    return status == NNHAL_OK ? status
+                              : fail_driver(call, partition, status, &error, fault_of(status));
 }
 
 /* With the lock, after a run that succeeded. */
@@ -122,22 +89,31 @@ static void record_run(Call *call, const StepRecord *step, Partition *partition,
     if (partition->profile_ns) {
         partition->profile_ns[0] += ns;
         for (uint32_t i = 0; i < count_of(&partition->graph, TABLE_OPERATIONS); i++)
-            partition->profile_ns[1 + i] += call->workspace.timings_ns[i];
+            partition->profile_ns[1 + i] += ((const uint64_t *)call->workspace.timings->data)[i];
     }
-    if (partition->record->flags & PARTITION_FROM_SHAPES && !prepared->has_results) {
+    if (keeps_results(partition) && !prepared->has_results) {
         for (uint32_t i = 0; i < step->outputs.count; i++) {
             const Operand *output = &call->workspace.operands[step->inputs.count + i];
             prepared->results[i] = buffer_retain(output->owner);
-            partition->result_bytes += output->buffer.size;
         }
         prepared->has_results = true;
     }
 }
 
-static nnhal_status run_partition(Call *call, const StepRecord *step) {
+static void reuse_results(Call *call, const StepRecord *step, const Prepared *prepared) {
+    for (uint32_t i = 0; i < step->outputs.count; i++) {
+        Buffer *result = buffer_retain(prepared->results[i]);
+        Slot slot = slot_of(result, prepared->sizes[step->inputs.count + i]);
+        slot.saved = &result->saved;
+        slot_assign(call, program_of(call)->operands[step->outputs.first + i], slot);
+    }
+}
+
+nnhal_status run_partition(Call *call, const StepRecord *step) {
     Partition *partition = &call->executable->partitions[step->operand];
     if (!gather_key(call, partition))
         return fail_malformed(call);
+    TRY(deliver_inputs(call, step, partition->context));
     Prepared *prepared = NULL;
     runtime_lock();
     nnhal_status status = enter_partition(call, partition, &prepared);
@@ -146,10 +122,8 @@ static nnhal_status run_partition(Call *call, const StepRecord *step) {
     TRY(status);
     if (!prepared)
         TRY(prepared_acquire(call, partition, &prepared));
-    for (uint32_t i = 0; has_results && i < step->outputs.count; i++)
-        slot_assign(
-            call, program_of(call)->operands[step->outputs.first + i],
-            slot_of(buffer_retain(prepared->results[i]), prepared->sizes[step->inputs.count + i]));
+    if (has_results)
+        reuse_results(call, step, prepared);
     const int64_t start_ns = os_now();
     uint32_t placed = 0;
     if (!has_results)
@@ -161,26 +135,20 @@ static nnhal_status run_partition(Call *call, const StepRecord *step) {
     prepared->users--;
     call_end_writing(call);
     runtime_unlock();
-    for (uint32_t i = 0; i < placed; i++) {
-        const Operand *output = &call->workspace.operands[step->inputs.count + i];
-        slot_assign(call, program_of(call)->operands[step->outputs.first + i],
-                    (Slot){output->buffer.data, output->buffer.size, output->owner, false, 0});
-    }
+    assign_outputs(call, step, placed);
     return status;
 }
 
 static void move(Call *call, const StepRecord *step) {
     const uint32_t *operands = program_of(call)->operands;
-    for (uint32_t i = 0; i < step->inputs.count; i++) {
-        const Slot slot = slot_at(call, operands[step->inputs.first + i]);
-        buffer_retain(slot.owner);
-        slot_assign(call, operands[step->outputs.first + i], slot);
-    }
+    for (uint32_t i = 0; i < step->inputs.count; i++)
+        slot_assign(call, operands[step->outputs.first + i],
+                    slot_share(*slot_at(call, operands[step->inputs.first + i])));
 }
 
 static nnhal_status jump(Call *call, const StepRecord *step, uint32_t *next) {
     if (step->kind == STEP_BRANCH) {
-        const Slot flag = slot_at(call, program_of(call)->operands[step->inputs.first]);
+        const Slot flag = *slot_at(call, program_of(call)->operands[step->inputs.first]);
         if (!flag.data)
             return fail_malformed(call);
         if (flag.size != 1) {
@@ -204,9 +172,17 @@ static nnhal_status jump(Call *call, const StepRecord *step, uint32_t *next) {
 }
 
 static nnhal_status run_step(Call *call, const StepRecord *step, uint32_t *next) {
+    if (call->side_count)
+        TRY(join_side_calls(call, step));
+    if (step->kind == STEP_PARTITION) {
+        bool started = false;
+        if (call->executable->partitions[step->operand].beside)
+            TRY(start_aside(call, step, &started));
+        return started ? NNHAL_OK : run_partition(call, step);
+    }
+    for (uint32_t i = 0; step->kind != STEP_MOVE && i < step->inputs.count; i++)
+        TRY(fetch(call, slot_at(call, program_of(call)->operands[step->inputs.first + i])));
     switch (step->kind) {
-    case STEP_PARTITION:
-        return run_partition(call, step);
     case STEP_KERNEL:
         return run_kernel(call, step);
     case STEP_WRITE_SIZES:
@@ -237,5 +213,5 @@ nnhal_status run_steps(Call *call) {
             slot_assign(call, program->operands[step->released.first + i], (Slot){0});
         call->step = next;
     }
-    return NNHAL_OK;
+    return call->side_count ? join_side_calls(call, NULL) : NNHAL_OK;
 }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <stdbool.h>
+#include <stddef.h>
 #include <stdint.h>
 
 #ifdef _WIN32
@@ -25,6 +26,10 @@ void os_wake_all(Condition *condition);
 
 /* Nanoseconds on the clock of a driver's deadlines. */
 int64_t os_now(void);
+
+/* Memory of zeros that counts only once it is written, a small page at a time. Or NULL. */
+void *os_zeroed_pages(size_t size);
+void os_free_pages(void *pages, size_t size);
 
 /* Nothing waits for the thread's end, so that a driver which hangs cannot keep the process. */
 bool os_start_thread(void *(*body)(void *));

@@ -1,5 +1,6 @@
 #include "os/os.h"
 
+#include <sys/mman.h>
 #include <time.h>
 
 enum { NS_PER_SECOND = 1000000000 };
@@ -53,6 +54,18 @@ int64_t os_now(void) {
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
+
+void *os_zeroed_pages(size_t size) {
+    void *pages = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (pages == MAP_FAILED)
+        return NULL;
+#ifdef MADV_NOHUGEPAGE
+    madvise(pages, size, MADV_NOHUGEPAGE);
+#endif
+    return pages;
+}
+
+void os_free_pages(void *pages, size_t size) { munmap(pages, size); }
 
 bool os_start_thread(void *(*body)(void *)) {
     pthread_attr_t attributes;

@@ -43,6 +43,15 @@ int64_t os_now(void) {
     return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
 }
 
+void *os_zeroed_pages(size_t size) {
+    return VirtualAlloc(NULL, size, MEM_RESERVE | MEM_COMMIT, PAGE_READWRITE);
+}
+
+void os_free_pages(void *pages, size_t size) {
+    (void)size;
+    VirtualFree(pages, 0, MEM_RELEASE);
+}
+
 static DWORD WINAPI enter_thread(void *body) {
     ((void *(*)(void *))body)(NULL);
     return 0;

@@ -183,8 +183,10 @@ typedef struct PartitionRecord {
 } PartitionRecord;
 
 enum {
-    STEP_PARTITION,   /* runs partition `operand` from `inputs` to `outputs` */
-    STEP_KERNEL,      /* the same for the runtime's kernel `operand`, with attributes in `dims` */
+    /* Runs partition `operand` from `inputs` to `outputs`. `dims` has the positions of the inputs
+     * that are states to which it only appends, so that it may write them in place. */
+    STEP_PARTITION,
+    STEP_KERNEL,      /* runs the runtime's kernel `operand`, with attributes in `dims` */
     STEP_WRITE_SIZES, /* puts `dims` in an int64 output */
     STEP_READ_SIZES,  /* gives `symbols` the elements of an input */
     STEP_SET_SIZES,   /* gives `symbols` the values of `dims`, one after another */

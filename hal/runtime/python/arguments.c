@@ -51,12 +51,31 @@ static bool is_plain(PyObject *tensor, PyArray_Descr *type) {
            PyArray_ISCARRAY_RO((PyArrayObject *)tensor);
 }
 
+/* From what the signature gives for a DeviceArray: (its memory, its shape). */
+static bool bind_device_array(Argument *argument, PyObject *pair) {
+    PyDeviceArray *array;
+    PyObject *shape;
+    if (!PyArg_ParseTuple(pair, "O!O!", array_type, &array, &PyTuple_Type, &shape))
+        return false;
+    argument->data = NULL;
+    argument->array = buffer_retain(array->buffer);
+    argument->rank = (uint32_t)PyTuple_Size(shape);
+    for (uint32_t axis = 0; axis < argument->rank && axis < PROGRAM_MAX_RANK; axis++)
+        argument->shape[axis] = PyLong_AsLongLong(PyTuple_GetItem(shape, axis));
+    return !PyErr_Occurred();
+}
+
 static bool bind_input(PyCall *self, uint32_t index, PyObject *tensor, bool copy) {
     const Program *program = signature_of(self);
     PyArray_Descr *type = type_of(self, input_port(program, index));
     PyObject *array = is_plain(tensor, type) ? Py_NewRef(tensor)
                                              : PyObject_CallMethod(self->instance->model->signature,
                                                                    "as_input", "IO", index, tensor);
+    Argument *input = &call_inputs(self->call)[index];
+    if (array && PyTuple_CheckExact(array)) {
+        PyList_SetItem(self->arrays, index, array);
+        return bind_device_array(input, array);
+    }
     if (array && !is_plain(array, type)) {
         PyErr_SetString(PyExc_SystemError, "an input was not converted");
         Py_CLEAR(array);
@@ -72,7 +91,6 @@ static bool bind_input(PyCall *self, uint32_t index, PyObject *tensor, bool copy
     if (!array)
         return false;
     PyList_SetItem(self->arrays, index, array);
-    Argument *input = &call_inputs(self->call)[index];
     describe(input, (PyArrayObject *)array);
     input->restricted = !PyArray_ISWRITEABLE((PyArrayObject *)array);
     return true;
@@ -105,7 +123,7 @@ static bool has_shape(const Argument *output) {
 }
 
 /* `tensor` is the caller's buffer, or None. */
-static bool bind_output(PyCall *self, uint32_t index, PyObject *tensor) {
+static bool bind_output(PyCall *self, uint32_t index, PyObject *tensor, bool stays) {
     const Program *program = signature_of(self);
     PyArray_Descr *type = type_of(self, output_port(program, index));
     Argument *output = &call_outputs(self->call)[index];
@@ -115,13 +133,21 @@ static bool bind_output(PyCall *self, uint32_t index, PyObject *tensor) {
                     ? Py_NewRef(tensor)
                     : PyObject_CallMethod(self->instance->model->signature, "as_output", "ION",
                                           index, tensor, tuple_of(output->shape, output->rank));
+        output->restricted = true;
+        if (array && PyTuple_CheckExact(array)) {
+            PyList_SetItem(self->arrays, program->header->inputs.count + index, Py_NewRef(tensor));
+            const bool bound = bind_device_array(output, array);
+            Py_DECREF(array);
+            return bound;
+        }
         if (array && !fits(array, type, output)) {
             PyErr_SetString(PyExc_SystemError, "a buffer was not checked");
             Py_CLEAR(array);
         }
         if (!array)
             return false;
-        output->restricted = true;
+    } else if (stays) {
+        output->stays = true;
     } else if (has_shape(output) && !(array = new_array(type, output))) {
         /* The run will say what is wrong with these sizes. */
         PyErr_Clear();
@@ -139,7 +165,7 @@ static bool passes(PyCall *self, nnhal_status status) {
     return status == NNHAL_OK;
 }
 
-bool bind_arguments(PyCall *self, PyObject *inputs, PyObject *outputs, bool copy) {
+bool bind_arguments(PyCall *self, PyObject *inputs, PyObject *outputs, Binding binding) {
     PyModel *model = self->instance->model;
     const Header *header = signature_of(self)->header;
     const Py_ssize_t total = (Py_ssize_t)header->inputs.count + header->outputs.count;
@@ -147,10 +173,12 @@ bool bind_arguments(PyCall *self, PyObject *inputs, PyObject *outputs, bool copy
         return false;
     for (Py_ssize_t i = 0; i <= total; i++)
         PyList_SetItem(self->arrays, i, Py_NewRef(model->constants));
+    bool stays = false;
     for (uint32_t i = 0; i < header->inputs.count; i++) {
         PyObject *tensor = PySequence_GetItem(inputs, i);
-        const bool bound = tensor && bind_input(self, i, tensor, copy);
+        const bool bound = tensor && bind_input(self, i, tensor, binding == BIND_COPIES);
         Py_XDECREF(tensor);
+        stays |= binding == BIND_IN_KIND && call_inputs(self->call)[i].array;
         if (!bound)
             return false;
     }
@@ -164,7 +192,7 @@ bool bind_arguments(PyCall *self, PyObject *inputs, PyObject *outputs, bool copy
     bool bound = true;
     for (uint32_t i = 0; bound && i < header->outputs.count; i++) {
         PyObject *tensor = buffers ? PyTuple_GetItem(buffers, i) : Py_None;
-        bound = tensor && bind_output(self, i, tensor);
+        bound = tensor && bind_output(self, i, tensor, stays);
     }
     Py_XDECREF(buffers);
     return bound && (outputs == Py_None || passes(self, call_check_overlaps(self->call)));
@@ -175,7 +203,12 @@ static PyObject *result_at(PyCall *self, uint32_t index) {
     PyObject *array = PyList_GetItem(self->arrays, program->header->inputs.count + index);
     if (array != Py_None)
         return Py_NewRef(array);
-    array = new_array(type_of(self, output_port(program, index)), &call_outputs(self->call)[index]);
+    const Argument *output = &call_outputs(self->call)[index];
+    if (output->stays)
+        return PyObject_CallMethod(self->instance->model->signature, "as_result", "INN", index,
+                                   wrap_array(call_result_owner(self->call, index)),
+                                   tuple_of(output->shape, output->rank));
+    array = new_array(type_of(self, output_port(program, index)), output);
     uint64_t size;
     const void *data = call_result(self->call, index, &size);
     if (array)

@@ -33,6 +33,11 @@ typedef struct PyInstance {
     Instance *instance;
 } PyInstance;
 
+typedef struct PyDeviceArray {
+    PyObject base;
+    Buffer *buffer;
+} PyDeviceArray;
+
 /* The `user` of a Call, which holds a reference to it until it is disposed of. */
 typedef struct PyCall {
     PyObject base;
@@ -51,8 +56,8 @@ typedef struct PythonSettings {
     PyObject *device;
 } PythonSettings;
 
-extern PyTypeObject *instance_type, *call_type;
-extern PyType_Spec model_spec, instance_spec, call_spec, snapshot_spec;
+extern PyTypeObject *instance_type, *call_type, *array_type;
+extern PyType_Spec model_spec, instance_spec, array_spec, call_spec, snapshot_spec;
 extern const Host python_host;
 /* The futures that are not done. */
 extern PyObject *pending_futures;
@@ -113,6 +118,18 @@ PyObject *check_snapshots(PyObject *module, PyObject *unused);
 PyObject *usable_cores(PyObject *module, PyObject *unused);
 PyObject *core_quota(PyObject *module, PyObject *arguments);
 
+/* arrays.c */
+
+/* With a reference of its own. */
+PyObject *wrap_array(Buffer *buffer);
+PyObject *allocate_array(PyObject *module, PyObject *arguments);
+PyObject *import_device_array(PyObject *module, PyObject *arguments);
+
+/* model.c */
+
+/* See instance_new. */
+PyObject *wrap_instance(PyModel *model, const Call *reading);
+
 /* call.c */
 
 void complete_future(Call *call);
@@ -120,9 +137,14 @@ void dispose_call(void *user);
 
 /* arguments.c */
 
+typedef enum Binding {
+    BIND_IN_PLACE,
+    BIND_COPIES, /* of the inputs */
+    BIND_IN_KIND /* with a device array among the inputs, the results are such too */
+} Binding;
 /* Checks a call's tensors, binds it to them, and makes its other outputs. `inputs` is a sequence.
  */
-bool bind_arguments(PyCall *self, PyObject *inputs, PyObject *outputs, bool copy);
+bool bind_arguments(PyCall *self, PyObject *inputs, PyObject *outputs, Binding binding);
 /* The entries of a mapping, in the order of the inputs. */
 PyObject *inputs_by_name(PyModel *model, PyObject *inputs);
 /* A list, or a dict by name. */

@@ -104,13 +104,13 @@ static bool takes(Py_ssize_t count, Py_ssize_t expected) {
 }
 
 /* From (inputs, outputs, deadline). */
-static PyCall *begin_by_name(PyInstance *instance, PyObject *const *arguments, bool copy,
+static PyCall *begin_by_name(PyInstance *instance, PyObject *const *arguments, Binding binding,
                              int64_t *deadline_ns) {
     if (!read_deadline(instance, arguments[2], deadline_ns))
         return NULL;
     PyObject *inputs = inputs_by_name(instance->model, arguments[0]);
     PyCall *self = inputs ? begin(instance, CALL_RUN) : NULL;
-    if (self && !bind_arguments(self, inputs, arguments[1], copy))
+    if (self && !bind_arguments(self, inputs, arguments[1], binding))
         self = (PyCall *)finish(self, NULL);
     Py_XDECREF(inputs);
     return self;
@@ -118,7 +118,8 @@ static PyCall *begin_by_name(PyInstance *instance, PyObject *const *arguments, b
 
 static PyObject *run(PyInstance *instance, PyObject *const *arguments, Py_ssize_t count) {
     int64_t deadline_ns;
-    PyCall *self = takes(count, 3) ? begin_by_name(instance, arguments, false, &deadline_ns) : NULL;
+    PyCall *self =
+        takes(count, 3) ? begin_by_name(instance, arguments, BIND_IN_PLACE, &deadline_ns) : NULL;
     return self ? finish(self, perform(self, deadline_ns) ? collect_results(self, true) : NULL)
                 : NULL;
 }
@@ -127,7 +128,7 @@ static PyObject *run_in_order(PyInstance *instance, PyObject *inputs) {
     PyCall *self = begin(instance, CALL_RUN);
     if (!self)
         return NULL;
-    const bool succeeded = bind_arguments(self, inputs, Py_None, false) && perform(self, 0);
+    const bool succeeded = bind_arguments(self, inputs, Py_None, BIND_IN_KIND) && perform(self, 0);
     return finish(self, succeeded ? collect_results(self, false) : NULL);
 }
 
@@ -136,7 +137,9 @@ static PyObject *run_in_order(PyInstance *instance, PyObject *inputs) {
 static PyObject *submit(PyInstance *instance, PyObject *const *arguments, Py_ssize_t count) {
     const int copy = takes(count, 5) ? PyObject_IsTrue(arguments[3]) : -1;
     int64_t deadline_ns;
-    PyCall *self = copy < 0 ? NULL : begin_by_name(instance, arguments, copy, &deadline_ns);
+    PyCall *self = copy < 0 ? NULL
+                            : begin_by_name(instance, arguments, copy ? BIND_COPIES : BIND_IN_PLACE,
+                                            &deadline_ns);
     if (!self)
         return NULL;
     PyObject *future = arguments[4];
@@ -223,23 +226,56 @@ static PyObject *reset(PyInstance *instance, PyObject *unused) {
     return self ? none_if(self, perform(self, 0)) : NULL;
 }
 
-static PyObject *read_state(PyInstance *instance, PyObject *unused) {
-    (void)unused;
-    PyCall *self = begin(instance, CALL_READ_STATE);
+/* Both take a list with an array or None for each state, which the signature has checked. */
+static PyObject *exchange_state(PyInstance *instance, PyObject *arrays, CallMode mode) {
+    PyCall *self = begin(instance, mode);
     if (!self)
         return NULL;
-    const uint32_t count = count_of(model_signature(instance->model->model), TABLE_STATES);
-    PyObject *states = perform(self, 0) ? PyList_New(count) : NULL;
-    for (uint32_t i = 0; states && i < count; i++) {
-        uint64_t size;
-        const void *data = call_result(self->call, i, &size);
-        PyObject *bytes = PyBytes_FromStringAndSize(data, (Py_ssize_t)size);
-        if (bytes)
-            PyList_SetItem(states, i, bytes);
-        else
-            Py_CLEAR(states);
+    const Model *model = instance->model->model;
+    const uint32_t count = count_of(model_signature(model), TABLE_STATES);
+    for (uint32_t i = 0; i < count; i++) {
+        PyObject *array = PyList_GetItem(arrays, i);
+        if (array == Py_None)
+            continue;
+        if (!array || !PyArray_Check(array) ||
+            (uint64_t)PyArray_NBYTES((PyArrayObject *)array) != model_state_size(model, i))
+            return finish(self, PyErr_Format(PyExc_SystemError, "a state was not checked"));
+        if (mode == CALL_READ_STATE)
+            call_want_state(self->call, i);
+        else if (call_give_state(self->call, i, PyArray_DATA((PyArrayObject *)array)) != NNHAL_OK)
+            return finish(self, raise_exception(exception_of_outcome(self)));
     }
-    return finish(self, states);
+    const bool succeeded = perform(self, 0);
+    for (uint32_t i = 0; succeeded && mode == CALL_READ_STATE && i < count; i++) {
+        PyObject *array = PyList_GetItem(arrays, i);
+        if (array != Py_None)
+            memcpy(PyArray_DATA((PyArrayObject *)array), call_state(self->call, i),
+                   model_state_size(model, i));
+    }
+    return none_if(self, succeeded);
+}
+
+static PyObject *read_state(PyInstance *instance, PyObject *arrays) {
+    return exchange_state(instance, arrays, CALL_READ_STATE);
+}
+
+static PyObject *write_state(PyInstance *instance, PyObject *arrays) {
+    return exchange_state(instance, arrays, CALL_WRITE_STATE);
+}
+
+static PyObject *copy_instance(PyInstance *instance, PyObject *unused) {
+    (void)unused;
+    PyCall *self = begin(instance, CALL_READ_STATE);
+    return self ? finish(self, perform(self, 0) ? wrap_instance(instance->model, self->call) : NULL)
+                : NULL;
+}
+
+static PyObject *mirror(PyInstance *instance, PyObject *unused) {
+    (void)unused;
+    PyThreadState *thread = PyEval_SaveThread();
+    instance_mirror(instance->instance);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
 }
 
 static PyObject *get_model(PyInstance *instance, void *unused) {
@@ -248,8 +284,10 @@ static PyObject *get_model(PyInstance *instance, void *unused) {
 }
 
 static void dealloc_instance(PyInstance *instance) {
+    PyObject *raised = take_exception();
     if (instance->instance)
         instance_free(instance->instance);
+    raise_exception(raised);
     Py_XDECREF((PyObject *)instance->model);
     dealloc_plain((PyObject *)instance);
 }
@@ -260,7 +298,10 @@ static PyMethodDef instance_methods[] = {{"run", METHOD(run), METH_FASTCALL, NUL
                                          {"prepare", METHOD(prepare), METH_O, NULL},
                                          {"export", METHOD(export), METH_O, NULL},
                                          {"reset", METHOD(reset), METH_NOARGS, NULL},
-                                         {"read_state", METHOD(read_state), METH_NOARGS, NULL},
+                                         {"read_state", METHOD(read_state), METH_O, NULL},
+                                         {"write_state", METHOD(write_state), METH_O, NULL},
+                                         {"copy", METHOD(copy_instance), METH_NOARGS, NULL},
+                                         {"mirror", METHOD(mirror), METH_NOARGS, NULL},
                                          {0}};
 static PyGetSetDef instance_fields[] = {{"model", (getter)get_model, NULL, NULL, NULL}, {0}};
 static PyType_Slot instance_slots[] = {{Py_tp_dealloc, dealloc_instance},

@@ -59,21 +59,31 @@ static long attribute_or(PyObject *object, const char *name, long otherwise) {
     return otherwise;
 }
 
+/* Device arrays use a driver outside any call. */
+static PyObject **place_for_exception(void) {
+    static _Thread_local PyObject *outside_calls;
+    return call_current() ? &((PyCall *)call_user(call_current()))->raised : &outside_calls;
+}
+
 nnhal_status status_of_exception(nnhal_error *error) {
-    PyCall *self = call_user(call_current());
-    Py_XDECREF(self->raised);
-    self->raised = take_exception();
-    const long operation = attribute_or(self->raised, "operation", -1);
+    PyObject *raised = take_exception(), **place = place_for_exception();
+    const long operation = attribute_or(raised, "operation", -1);
     /* What is not an nnhal.Error, such as Ctrl-C, ends the call as it is. */
-    return nnhal_fail(error, (nnhal_status)attribute_or(self->raised, "_status", NNHAL_CANCELLED),
+    const long status = attribute_or(raised, "_status", NNHAL_CANCELLED);
+    PyObject *earlier = *place;
+    *place = raised;
+    Py_XDECREF(earlier);
+    return nnhal_fail(error, (nnhal_status)status,
                       operation == (int32_t)operation ? (int32_t)operation : -1, "%s", in_python);
 }
 
 PyObject *raise_status(nnhal_status status, const nnhal_error *error) {
-    PyCall *self = call_user(call_current());
+    PyObject **place = place_for_exception(), *raised = *place;
     const size_t length = strnlen(error->message, sizeof error->message);
-    if (self->raised && !strncmp(error->message, in_python, sizeof in_python))
-        return raise_exception(Py_NewRef(self->raised));
+    if (raised && !strncmp(error->message, in_python, sizeof in_python)) {
+        *place = call_current() ? Py_NewRef(raised) : NULL;
+        return raise_exception(raised);
+    }
     PyObject *exception = exception_of(status, true, "", error->message, length, NULL);
     PyObject *operation = exception ? PyLong_FromLong(error->operation) : NULL;
     if (operation)

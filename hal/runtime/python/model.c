@@ -6,10 +6,13 @@ static PyObject *new_model(PyTypeObject *type, PyObject *arguments, PyObject *un
     PyObject *host, *signature, *input_names, *output_names, *dtypes;
     ModelOptions options = {0};
     int profile, stores;
-    if (!PyArg_ParseTuple(arguments, "OOO!O!O!iIpp", &host, &signature, &PyTuple_Type, &input_names,
-                          &PyTuple_Type, &output_names, &PyTuple_Type, &dtypes, &options.priority,
-                          &options.cores, &profile, &stores))
+    unsigned long long prepared_bytes;
+    if (!PyArg_ParseTuple(arguments, "OOO!O!O!iIppdK", &host, &signature, &PyTuple_Type,
+                          &input_names, &PyTuple_Type, &output_names, &PyTuple_Type, &dtypes,
+                          &options.priority, &options.cores, &profile, &stores,
+                          &options.device_timeout, &prepared_bytes))
         return NULL;
+    options.prepared_bytes = prepared_bytes;
     options.profile = profile;
     options.stores = stores;
     PyModel *self = (PyModel *)PyType_GenericAlloc(type, 0);
@@ -45,15 +48,16 @@ static void dealloc_model(PyModel *self) {
 }
 
 /* From (driver, index, settings, number, kind, preference, threads, interruptible,
- * memory_per_shape). The driver is the address of a table. The settings are an address too or, for
- * a driver in Python, a function that makes a context. */
+ * memory_per_shape, alignment, padding). The driver is the address of a table. The settings are an
+ * address too or, for a driver in Python, a function that makes a context. */
 static bool read_device(PyObject *fields, Device *device, PythonSettings *python_settings) {
     unsigned long long driver;
     PyObject *settings;
     int interruptible, memory_per_shape;
-    if (!PyArg_ParseTuple(fields, "KIOIiiIpp", &driver, &device->index, &settings, &device->number,
-                          &device->kind, &device->preference, &device->threads, &interruptible,
-                          &memory_per_shape))
+    if (!PyArg_ParseTuple(fields, "KIOIiiIppII", &driver, &device->index, &settings,
+                          &device->number, &device->kind, &device->preference, &device->threads,
+                          &interruptible, &memory_per_shape, &device->layout.alignment,
+                          &device->layout.padding))
         return false;
     device->interruptible = interruptible;
     device->memory_per_shape = memory_per_shape;
@@ -120,36 +124,25 @@ static PyObject *mean_ns(PyModel *self, PyObject *arguments) {
     return PyFloat_FromDouble(model_mean_ns(self->model, program, partition, slot));
 }
 
-static bool read_states(PyModel *self, PyObject *states, const void **data) {
-    for (uint32_t i = 0; i < count_of(model_signature(self->model), TABLE_STATES); i++) {
-        PyObject *state = PyList_GetItem(states, i);
-        if (!state || !(data[i] = PyBytes_AsString(state)))
-            return false;
-        if ((uint64_t)PyBytes_Size(state) != model_state_size(self->model, i)) {
-            PyErr_SetString(PyExc_ValueError, "a state has another size than the model's");
-            return false;
-        }
-    }
-    return true;
-}
-
-static PyObject *new_instance(PyModel *self, PyObject *states) {
-    const void **data = PyMem_Calloc(
-        count_of(model_signature(self->model), TABLE_STATES) + (size_t)1, sizeof *data);
-    if (!data)
-        return PyErr_NoMemory();
-    PyInstance *instance = states == Py_None || read_states(self, states, data)
-                               ? (PyInstance *)PyType_GenericAlloc(instance_type, 0)
-                               : NULL;
-    if (instance) {
-        instance->model = (PyModel *)Py_NewRef((PyObject *)self);
-        instance->instance = instance_new(self->model, states == Py_None ? NULL : data);
-    }
-    PyMem_Free(data);
-    if (!instance || instance->instance)
+PyObject *wrap_instance(PyModel *model, const Call *reading) {
+    PyInstance *instance = (PyInstance *)PyType_GenericAlloc(instance_type, 0);
+    if (!instance)
+        return NULL;
+    instance->model = (PyModel *)Py_NewRef((PyObject *)model);
+    if ((instance->instance = instance_new(model->model, reading)))
         return (PyObject *)instance;
     Py_DECREF((PyObject *)instance);
     return PyErr_NoMemory();
+}
+
+static PyObject *new_instance(PyModel *self, PyObject *unused) {
+    (void)unused;
+    return wrap_instance(self, NULL);
+}
+
+static PyObject *transfers(PyModel *self, PyObject *unused) {
+    (void)unused;
+    return PyLong_FromUnsignedLongLong(model_transfers(self->model));
 }
 
 static PyObject *get_host(PyModel *self, void *unused) {
@@ -161,7 +154,8 @@ static PyMethodDef methods[] = {{"add", METHOD(add), METH_VARARGS, NULL},
                                 {"current", METHOD(current), METH_NOARGS, NULL},
                                 {"mark_stored", METHOD(mark_stored), METH_VARARGS, NULL},
                                 {"mean_ns", METHOD(mean_ns), METH_VARARGS, NULL},
-                                {"instance", METHOD(new_instance), METH_O, NULL},
+                                {"instance", METHOD(new_instance), METH_NOARGS, NULL},
+                                {"transfers", METHOD(transfers), METH_NOARGS, NULL},
                                 {0}};
 static PyGetSetDef fields[] = {{"host", (getter)get_host, NULL, NULL, NULL}, {0}};
 static PyType_Slot slots[] = {{Py_tp_new, new_model},

@@ -5,7 +5,7 @@
 #include "scheduler/scheduler.h"
 #include "scheduler/threads.h"
 
-PyTypeObject *instance_type, *call_type;
+PyTypeObject *instance_type, *call_type, *array_type;
 PyObject *pending_futures;
 
 static unsigned long main_thread;
@@ -175,6 +175,8 @@ static PyMethodDef functions[] = {{"find_flaw", find_flaw, METH_VARARGS, NULL},
                                   {"current_execution", current_execution, METH_NOARGS, NULL},
                                   {"python_table", python_table, METH_VARARGS, NULL},
                                   {"mirror_signal", mirror_signal, METH_O, NULL},
+                                  {"allocate_array", allocate_array, METH_VARARGS, NULL},
+                                  {"import_array", import_device_array, METH_VARARGS, NULL},
                                   {"is_idle", is_idle, METH_VARARGS, NULL},
                                   {"set_main_thread", set_main_thread, METH_O, NULL},
                                   {"check_snapshots", check_snapshots, METH_NOARGS, NULL},
@@ -196,7 +198,10 @@ PyMODINIT_FUNC PyInit__nnhal(void) {
     if (module &&
         !(add_type(module, &model_spec) && add_type(module, &snapshot_spec) &&
           (instance_type = add_type(module, &instance_spec)) &&
+          (array_type = add_type(module, &array_spec)) &&
           (call_type = add_type(module, &call_spec)) && (pending_futures = PySet_New(NULL)) &&
+          !PyModule_AddIntMacro(module, DEVICE_TIMEOUT_SECONDS) &&
+          !PyModule_AddIntMacro(module, PREPARED_BYTES) &&
           !PyModule_AddObjectRef(module, "pending_futures", pending_futures)))
         Py_CLEAR(module);
     return module;

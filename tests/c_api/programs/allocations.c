@@ -212,8 +212,9 @@ static Outcome try_failing(long which, const char *path, nnhal_tuning_mode mode,
 }
 
 static void fail_each(const char *path, nnhal_tuning_mode mode, const char *folder) {
-    /* Two drivers, each with a device and that with a scheduler, last as long as the process. */
-    enum { LASTING = 6 };
+    /* Two drivers, each with a device and that with a scheduler, last as long as the process. So
+     * does the note of one's memory. */
+    enum { LASTING = 7 };
     for (long which = 1;; which++) {
         const Outcome outcome = try_failing(which, path, mode, folder);
         if (outcome.live > LASTING) {

@@ -94,7 +94,7 @@ class _Comparison:
     def _instance(self, placement: Placement) -> _nnhal.Instance:
         selection = self._selection
         traits = {device: selection.traits[name] for name, device in selection.devices.items()}
-        return Host(traits, selection.cores).open(lower(placement)).instance(None)
+        return Host(traits, selection.cores).open(lower(placement)).instance()
 
     def _expected(self, baseline: _nnhal.Instance) -> list[_Call]:
         """Calls that `cpu` completes, whose results vary, and if possible hold no NaN."""

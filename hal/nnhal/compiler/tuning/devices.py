@@ -102,7 +102,7 @@ class Search:
             network = Network(part, next(names), next(names), {}, self._network.sources, None)
             loaded = lower(place(network, part, selection, selection.order, preferred))
             run = partial(
-                Host({}, selection.cores).open(loaded).instance(None).run_in_order,
+                Host({}, selection.cores).open(loaded).instance().run_in_order,
                 [*given.values()],
             )
             self._frame.update(zip(graph.outputs, run(), strict=True))

@@ -28,7 +28,8 @@
  *   - Any function may be called from any thread, and at the same time as any other, but for these:
  *     nothing overlaps the setters or the build of the same model; only nnhal_call_wait and
  *     nnhal_call_cancel overlap another function of the same call; nothing follows a release.
- *   - The child of a fork may use the models, instances and idle calls that it inherits.
+ *   - The child of a fork may use the models, instances and idle calls that it inherits. What lies
+ *     in a device's own memory stays the parent's: device arrays, and a state until it is reset.
  */
 #ifndef NNHAL_NNHAL_H
 #define NNHAL_NNHAL_H
@@ -54,8 +55,8 @@ extern "C" {
 #define NNHAL_INIT(type, name) type name = {.struct_size = sizeof(type)}
 #endif
 
-/* Counts additions to this header. */
-enum { NNHAL_API_LEVEL = 1 };
+/* Counts additions to this header. All is of level 1 unless it says "since". */
+enum { NNHAL_API_LEVEL = 2 };
 
 /* The library's NNHAL_API_LEVEL, and its release, such as "0.1.0". */
 NNHAL_API uint32_t nnhal_api_level(void);
@@ -89,6 +90,33 @@ typedef struct nnhal_device_info {
 NNHAL_API nnhal_status nnhal_device_count(uint32_t *count);
 NNHAL_API nnhal_status nnhal_get_device(uint32_t index, nnhal_device_info *info);
 
+/* Device arrays, since level 2
+ *
+ * Bytes that lie on a device, so that one model's output is another's input with no trip to the
+ * host. A device with no memory of its own keeps them in the host's. An array has any number of
+ * readers or one writer: a function or a run that would break that is refused. */
+
+typedef struct nnhal_device_array nnhal_device_array;
+
+/* `data` has its first contents, or is NULL for zeros. */
+NNHAL_API nnhal_status nnhal_device_array_create(const char *device, const void *data,
+                                                 uint64_t size, nnhal_device_array **array);
+/* The same bytes as the handle's, with no copy, if the device can share them. */
+NNHAL_API nnhal_status nnhal_device_array_import(const char *device, const nnhal_handle *handle,
+                                                 nnhal_device_array **array);
+/* Fills in a handle of the kind that is set, which lasts as long as the array. */
+NNHAL_API nnhal_status nnhal_device_array_export(nnhal_device_array *array, nnhal_handle *handle);
+/* These two copy its first `size` bytes. */
+NNHAL_API nnhal_status nnhal_device_array_read(nnhal_device_array *array, void *data,
+                                               uint64_t size);
+NNHAL_API nnhal_status nnhal_device_array_write(nnhal_device_array *array, const void *data,
+                                                uint64_t size);
+/* Makes the host its writer, at *data, until it is unmapped or released. */
+NNHAL_API nnhal_status nnhal_device_array_map(nnhal_device_array *array, void **data);
+NNHAL_API nnhal_status nnhal_device_array_unmap(nnhal_device_array *array);
+/* A call that has it as an argument keeps its memory. */
+NNHAL_API void nnhal_device_array_release(nnhal_device_array *array);
+
 /* Models */
 
 typedef struct nnhal_model nnhal_model;
@@ -105,7 +133,7 @@ NNHAL_API nnhal_status nnhal_model_open_memory(const void *data, uint64_t size,
 
 NNHAL_API void nnhal_model_release(nnhal_model *model);
 
-/* An input or an output. A quantized one crosses this API as its stored integers. */
+/* An input, an output or a state. A quantized one crosses this API as its stored integers. */
 typedef struct nnhal_port {
     uint32_t struct_size;
     nnhal_dtype dtype;
@@ -131,6 +159,12 @@ NNHAL_API nnhal_status nnhal_model_find_input(const nnhal_model *model, const ch
                                               uint32_t *index);
 NNHAL_API nnhal_status nnhal_model_find_output(const nnhal_model *model, const char *name,
                                                uint32_t *index);
+/* Since level 2. */
+NNHAL_API nnhal_status nnhal_model_state_count(const nnhal_model *model, uint32_t *count);
+NNHAL_API nnhal_status nnhal_model_get_state(const nnhal_model *model, uint32_t index,
+                                             nnhal_port *port);
+NNHAL_API nnhal_status nnhal_model_find_state(const nnhal_model *model, const char *name,
+                                              uint32_t *index);
 
 /* Options, before the build. They mean what those of nnhal.Options do in Python.
  *
@@ -173,6 +207,11 @@ NNHAL_API nnhal_status nnhal_model_add_certificate(nnhal_model *model, const cha
 /* It takes the place of the option of that name which the file was compiled with. */
 NNHAL_API nnhal_status nnhal_model_set_driver_option(nnhal_model *model, const char *driver,
                                                      const nnhal_attribute *option);
+/* Since level 2. A device whose fence has not fired after this long is lost. 120 by default. */
+NNHAL_API nnhal_status nnhal_model_set_device_timeout(nnhal_model *model, double seconds);
+/* Since level 2. What a device may hold for the sets of shapes that it has prepared. The two that
+ * were used last stay in any case. 256 MiB by default. */
+NNHAL_API nnhal_status nnhal_model_set_prepared_bytes(nnhal_model *model, uint64_t bytes);
 /* Times each partition and operation, for the report. */
 NNHAL_API nnhal_status nnhal_model_set_profile(nnhal_model *model, int32_t on);
 
@@ -192,6 +231,7 @@ typedef struct nnhal_report {
     nnhal_cache_state tuning; /* a miss means that the build has measured */
     /* Lines on trials, on the devices that were skipped and on the caches, which may be none. */
     char notes[1024];
+    uint64_t transfers; /* since level 2: the bytes that runs have copied between memories */
 } nnhal_report;
 
 /* Times are means over the runs so far, and 0 without a profile. */
@@ -227,14 +267,21 @@ typedef struct nnhal_instance nnhal_instance;
 NNHAL_API nnhal_status nnhal_instance_create(nnhal_model *model, nnhal_instance **instance);
 /* Returns the state to its first value, after the runs that were begun before. */
 NNHAL_API nnhal_status nnhal_instance_reset(nnhal_instance *instance);
+/* These three are since level 2, and wait for those runs too. `size` is that of the whole state. A
+ * copy shares each state's memory with its original until one of them changes it. */
+NNHAL_API nnhal_status nnhal_instance_read_state(nnhal_instance *instance, uint32_t index,
+                                                 void *data, uint64_t size);
+NNHAL_API nnhal_status nnhal_instance_write_state(nnhal_instance *instance, uint32_t index,
+                                                  const void *data, uint64_t size);
+NNHAL_API nnhal_status nnhal_instance_copy(nnhal_instance *instance, nnhal_instance **copy);
 NNHAL_API void nnhal_instance_release(nnhal_instance *instance);
 
 /* Calls
  *
  * A call holds the arguments and the results of one run at a time, and can be run again. Give each
  * thread its own. A model keeps the memory of its runs, and what it has prepared for its last 32
- * sets of shapes. A run with such shapes allocates nothing, unless more runs overlap than before or
- * it has to start a thread. */
+ * sets of shapes, within its prepared bytes. A run with such shapes allocates nothing, unless more
+ * runs overlap than before or it has to start a thread. */
 
 typedef struct nnhal_call nnhal_call;
 
@@ -256,6 +303,14 @@ NNHAL_API nnhal_status nnhal_call_set_input(nnhal_call *call, uint32_t index, nn
  * again. */
 NNHAL_API nnhal_status nnhal_call_set_output(nnhal_call *call, uint32_t index, void *data,
                                              uint64_t capacity);
+
+/* Since level 2: the same two for the first bytes of a device array. One of another device than the
+ * model's is copied by way of the host. */
+NNHAL_API nnhal_status nnhal_call_set_device_input(nnhal_call *call, uint32_t index,
+                                                   nnhal_dtype dtype, const int64_t *shape,
+                                                   uint32_t rank, nnhal_device_array *array);
+NNHAL_API nnhal_status nnhal_call_set_device_output(nnhal_call *call, uint32_t index,
+                                                    nnhal_device_array *array);
 
 /* Each later run fails with NNHAL_DEADLINE_EXCEEDED this long after it has begun, whatever the
  * driver does. Preparing new sizes counts. Such a run copies its inputs. With 0, there is no
@@ -291,7 +346,7 @@ typedef struct nnhal_array {
     uint32_t rank;
     uint32_t reserved;
     const int64_t *shape;
-    const void *data; /* your buffer, if the output has one */
+    const void *data; /* your buffer, if the output has one; NULL if it has a device array */
     uint64_t size;    /* in bytes */
 } nnhal_array;
 
