@@ -10,20 +10,21 @@ from typing import Any
 import nnhal
 from nnhal.driver import (
     Array,
+    Buffer,
     Context,
     DeviceInfo,
     Driver,
     Execution,
     Graph,
     OpenDevice,
-    Partition,
     Settings,
     Traits,
     code_digest,
 )
-from nnhal_saver import folder
+from nnhal_saver import folder, memory
 from nnhal_saver.entries import announce, recorded
 from nnhal_saver.journal import Journal
+from nnhal_saver.memory import SavedPartition
 from nnhal_saver.options import SaverOptions
 
 
@@ -32,13 +33,6 @@ class _Context:
     journal: Journal
     number: int
     forward: Context | None
-
-
-@dataclass
-class _Partition:
-    journal: Journal
-    number: int
-    forward: Partition | None
 
 
 class SaverDriver(Driver):
@@ -51,6 +45,7 @@ class SaverDriver(Driver):
         # It knows which weights the support queries have stored, and no context holds it yet.
         self._latest: Journal | None = None
         self._unchecked: dict[str, dict[str, Any]] = {}
+        self._forwarding: weakref.WeakValueDictionary[str, Driver] = weakref.WeakValueDictionary()
 
     def devices(self) -> Sequence[DeviceInfo]:
         return [DeviceInfo("", "tool", "records its calls, for `nnhal replay` and as a C program")]
@@ -108,6 +103,13 @@ class SaverDriver(Driver):
         target = OpenDevice(own["forward"], theirs) if own["forward"] else None
         return replace(settings, options=own), journal, target
 
+    def configured(self, device: int, settings: Settings) -> Driver:
+        settings, _, target = self._resolve(settings)
+        if target is None:
+            return self
+        key = repr((settings.precision, settings.options))
+        return self._forwarding.setdefault(key, _Forwarding(self, settings, target))
+
     def traits(self, device: int, settings: Settings) -> Traits:
         settings, journal, target = self._resolve(settings)
         where = f"saver records to {journal.folder}"
@@ -148,40 +150,34 @@ class SaverDriver(Driver):
         context.forward = None
         del context.journal.constants[context.number]
 
-    def prepare(self, context: _Context, graph: Graph) -> _Partition:
+    def prepare(self, context: _Context, graph: Graph) -> SavedPartition:
         journal, target = context.journal, context.forward
         with recorded(journal, "prepare", context=context.number, graph=graph) as result:
-            return _Partition(journal, result.number, target.prepare(graph) if target else None)
+            return SavedPartition(journal, result.number, target.prepare(graph) if target else None)
 
-    def release_partition(self, partition: _Partition) -> None:
+    def release_partition(self, partition: SavedPartition) -> None:
         with suppress(nnhal.Error):
             announce(partition.journal, "release_partition", partition=partition.number)
         partition.forward = None
 
     def execute(
         self,
-        partition: _Partition,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
+        partition: SavedPartition,
+        inputs: Sequence[Buffer],
+        outputs: Sequence[Buffer],
         execution: Execution,
     ) -> None:
-        arguments = {"partition": partition.number, "execution": execution, "inputs": inputs}
-        with recorded(partition.journal, "execute", **arguments) as result:
-            if partition.forward:
-                partition.forward.execute(inputs, outputs, execution)
-            else:
-                execution.check()
-                for output in outputs:
-                    output[...] = 0
-            result.outputs = outputs
+        memory.execute(partition, inputs, outputs, execution)
 
-    def export_partition(self, partition: _Partition) -> bytes | None:
+    def export_partition(self, partition: SavedPartition) -> bytes | None:
         if partition.forward is None or not partition.forward.context.device.exports:
             return None
         with recorded(partition.journal, "export_partition", partition=partition.number):
             return partition.forward.export()
 
-    def import_partition(self, context: _Context, graph: Graph, data: Array) -> _Partition | None:
+    def import_partition(
+        self, context: _Context, graph: Graph, data: Array
+    ) -> SavedPartition | None:
         journal, target = context.journal, context.forward
         if target is None or not target.device.exports:
             return None
@@ -189,10 +185,23 @@ class SaverDriver(Driver):
         with recorded(journal, "import_partition", **arguments) as result:
             imported = target.import_partition(graph, data)
             result.status = "ok" if imported else "unfit"
-        return _Partition(journal, result.number, imported) if imported else None
+        return SavedPartition(journal, result.number, imported) if imported else None
 
     def export_tuning(self, context: _Context) -> bytes | None:
         if context.forward is None or not context.forward.device.tunes:
             return None
         with recorded(context.journal, "export_tuning", context=context.number):
             return context.forward.export_tuning()
+
+
+class _Forwarding(memory.ForwardedMemory, SaverDriver):
+    """The saver under settings that name a device, with the optional functions that it has."""
+
+    def __init__(self, saver: SaverDriver, settings: Settings, target: OpenDevice) -> None:
+        self._saver, self._settings, self._target = saver, settings, target
+
+    def offers(self, function: str) -> bool:
+        return self._target.offers(function)
+
+    def recording(self) -> tuple[Settings, Journal, OpenDevice]:
+        return *self._saver._resolve(self._settings)[:2], self._target

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Execution, Graph, Settings, Signal, Value, encode_graph
+from nnhal.driver import Array, Execution, Graph, HandleKind, Settings, Signal, Value, encode_graph
 from nnhal_saver import program
 from nnhal_saver.journal import Journal
 from nnhal_saver.program import Span
@@ -40,6 +40,22 @@ class Call:
     def partition(self, number: int) -> None:
         self.fields["partition"] = number
         self.arguments.append(f"/* partition */ {number}")
+
+    def memory(self, number: int) -> None:
+        self.fields["memory"] = number
+        self.arguments.append(f"/* memory */ {number}")
+
+    def fence(self, number: int) -> None:
+        self.fields["fence"] = number
+        self.arguments.append(f"/* fence */ {number}")
+
+    def size(self, size: int) -> None:
+        self.fields["size"] = size
+        self.arguments.append(f"/* size */ {size}u")
+
+    def kind(self, kind: HandleKind) -> None:
+        self.fields["kind"] = kind
+        self.arguments.append({"file": "NNHAL_HANDLE_FILE", "native": "NNHAL_HANDLE_NATIVE"}[kind])
 
     def settings(self, settings: Settings) -> None:
         own = settings.options
@@ -88,6 +104,21 @@ class Call:
     def inputs(self, inputs: Sequence[Array]) -> None:
         self.fields["inputs"] = spans = list(map(self._journal.store, inputs))
         self.arguments.append(program.spans(spans))
+
+    def memories(self, numbers: Sequence[int]) -> None:
+        self._numbers("memories", numbers if any(numbers) else ())
+
+    def in_place(self, inputs: Sequence[int]) -> None:
+        self._numbers("in_place", inputs if max(inputs, default=-1) >= 0 else ())
+
+    def waits(self, numbers: Sequence[int]) -> None:
+        self._numbers("waits", numbers)
+
+    def _numbers(self, name: str, numbers: Sequence[int]) -> None:
+        self.fields |= {name: numbers} if numbers else {}
+        self.arguments.append(
+            f"{name.upper()}({', '.join(map(str, numbers))})" if numbers else "NULL"
+        )
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Self
 
 HEADER_SIZE = 256
-_FORMAT = {"format": "nnhal.recording", "version": 1}
+_FORMAT = {"format": "nnhal.recording", "version": 2}
 
 
 @dataclass

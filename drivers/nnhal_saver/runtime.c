@@ -46,7 +46,7 @@ typedef struct {
     Span tuning;
 } Setup;
 
-/* A context or a partition goes by the number of the call that made it. */
+/* A context, partition, memory or fence goes by the number of the call that made it. */
 typedef struct {
     void (*run)(void);
     int returned;
@@ -57,6 +57,9 @@ typedef struct {
     nnhal_context *context;
     nnhal_partition *partition;
     size_t owner;
+    nnhal_memory *memory;
+    nnhal_fence *fence;
+    int mapped, succeeded;
 } Call;
 
 #define COUNT(type, ...) (sizeof((type[]){__VA_ARGS__}) / sizeof(type))
@@ -105,6 +108,11 @@ typedef struct {
 #define SPANS(...)                                                                                 \
     (const Span[]) { __VA_ARGS__ }
 
+/* For each buffer its memory, or 0 for the host's; for each output the input that it is, or -1. */
+#define MEMORIES(...) ((const size_t[]){__VA_ARGS__})
+#define IN_PLACE(...) ((const int32_t[]){__VA_ARGS__})
+#define WAITS(...) ((const size_t[]){__VA_ARGS__, 0})
+
 /* Each entry registers itself, so the file is a whole program wherever the recording stopped. */
 #define CALL(number)                                                                               \
     static void call_##number(void);                                                               \
@@ -135,6 +143,8 @@ static const char *kernels_folder;
 static FILE *outputs_file;
 static nnhal_error error;
 static int failures;
+/* Of the host's buffers: the most that the driver's traits have asked for. */
+static size_t alignment = sizeof(double), padding;
 
 #define OFFERS(function) (NNHAL_HAS(nnhal_driver, driver, function) && driver->function)
 
@@ -147,7 +157,7 @@ __attribute__((noreturn, format(printf, 1, 2))) static void quit(const char *for
     exit(2);
 }
 
-static void *allocate(size_t count, size_t size) {
+static void *zeroed(size_t count, size_t size) {
     void *memory = calloc(count ? count : 1, size ? size : 1);
     if (!memory)
         quit("out of memory");
@@ -156,7 +166,7 @@ static void *allocate(size_t count, size_t size) {
 
 Call *call_at(size_t number) {
     if (number >= call_count) {
-        Call *more = allocate(2 * number + 1, sizeof *more);
+        Call *more = zeroed(2 * number + 1, sizeof *more);
         if (calls)
             memcpy(more, calls, call_count * sizeof *more);
         free(calls);
@@ -181,7 +191,7 @@ static void locate_kernel(nnhal_operation *operation) {
         const char *slash = strrchr(found->kernel.path, '/');
         const char *file = slash ? slash + 1 : found->kernel.path;
         size_t size = strlen(kernels_folder) + strlen(file) + 2;
-        char *moved = allocate(1, size);
+        char *moved = zeroed(1, size);
         snprintf(moved, size, "%s/%s", kernels_folder, file);
         found->kernel.path = moved;
     }
@@ -213,6 +223,26 @@ static nnhal_settings settings_of(const Setup *setup) {
         settings.tuning_size = setup->tuning.size;
     }
     return settings;
+}
+
+static void learn_demands(const Setup *setup) {
+    nnhal_settings settings = settings_of(setup);
+    nnhal_traits traits = {.struct_size = sizeof traits};
+    error = (nnhal_error){.struct_size = sizeof error, .operation = -1};
+    if (driver->get_traits(device, &settings, &traits, &error) != NNHAL_OK)
+        return;
+    alignment = traits.alignment > alignment ? traits.alignment : alignment;
+    padding = traits.padding > padding ? traits.padding : padding;
+}
+
+/* Its list is for `free`. */
+static nnhal_partition_traits traits_of(const Call *prepared) {
+    uint32_t count = prepared->graph->output_count;
+    nnhal_partition_traits traits = {sizeof traits, count, zeroed(count, sizeof(int32_t)), 0};
+    memset(traits.in_place, 0xFF, count * sizeof(int32_t));
+    if (OFFERS(describe_partition))
+        driver->describe_partition(prepared->partition, &traits);
+    return traits;
 }
 
 /* Reports */
@@ -262,6 +292,9 @@ static int end(nnhal_status status) {
     putchar('\n');
     return status == NNHAL_OK;
 }
+
+/* Whether the recorded call gave an error, from which the host went on. */
+static int refused(void) { return calls[current].returned && calls[current].recorded != NNHAL_OK; }
 
 static int skipped(int possible, const char *reason) {
     if (!possible)
@@ -383,8 +416,8 @@ void get_traits(const Setup *setup) {
 void get_support(const Setup *setup, const nnhal_graph *graph) {
     nnhal_settings settings = settings_of(setup);
     locate_data(graph);
-    nnhal_support *answers = allocate(graph->operation_count, sizeof *answers);
-    nnhal_support **list = allocate(graph->operation_count, sizeof *list);
+    nnhal_support *answers = zeroed(graph->operation_count, sizeof *answers);
+    nnhal_support **list = zeroed(graph->operation_count, sizeof *list);
     for (uint32_t i = 0; i < graph->operation_count; i++)
         answers[i].struct_size = sizeof *answers, list[i] = &answers[i];
     begin("get_support");
@@ -404,7 +437,7 @@ void create_context(const Setup *setup) {
     nnhal_settings settings = settings_of(setup);
     begin("create_context");
     if (end(driver->create_context(device, &settings, &calls[current].context, &error)))
-        calls[current].setup = setup;
+        calls[current].setup = setup, learn_demands(setup);
 }
 
 static void adopt(size_t context) {
@@ -449,7 +482,7 @@ static void export_from(const Call *source, const char *function, int offered) {
     uint64_t size = 0;
     nnhal_status status = export_once(source, NULL, &size);
     if (status == NNHAL_OK) {
-        void *data = allocate(1, size);
+        void *data = zeroed(1, size);
         status = export_once(source, data, &size);
         free(data);
     }
@@ -464,32 +497,177 @@ void export_tuning(size_t context) {
     export_from(&calls[context], "export_tuning", OFFERS(export_tuning));
 }
 
-/* A block of its own and of the exact size, so that valgrind sees a stray access. */
-static nnhal_buffer new_buffer(const nnhal_tensor *tensor, const Span *content) {
-    size_t size = element_count(tensor) * element_size(tensor->dtype);
-    void *data = allocate(1, size);
-    if (content)
-        memcpy(data, bytes_at(content->offset, size), size);
-    else
-        memset(data, 0xFF, size);
-    return (nnhal_buffer){sizeof(nnhal_buffer), NNHAL_MEMORY_HOST, data, size};
+void describe_partition(size_t partition) {
+    const Call *prepared = &calls[partition];
+    begin("describe_partition");
+    if (skipped(prepared->setup && OFFERS(describe_partition), "there is nothing to describe"))
+        return;
+    nnhal_partition_traits traits = traits_of(prepared);
+    printf("it holds %llu bytes\n", (unsigned long long)traits.memory_bytes);
+    for (uint32_t i = 0; i < traits.output_count; i++)
+        if (traits.in_place[i] >= 0)
+            printf("    output %u may be input %d\n", i, (int)traits.in_place[i]);
+    free(traits.in_place);
 }
 
-/* The deadline, in nanoseconds from now, is set only where the recorded call missed it. */
-void execute(size_t partition, nnhal_priority priority, int64_t deadline, int timed,
-             const Span *inputs) {
+/* Memory. Where the driver has none, or an earlier call has failed, the host's stands in. */
+
+void allocate(const Setup *setup, uint64_t size) {
+    learn_demands(setup);
+    begin("allocate");
+    if (!skipped(OFFERS(allocate) && !refused(), "the host's memory stands in") &&
+        !end(driver->allocate(device, size, &calls[current].memory, &error)))
+        calls[current].memory = NULL;
+}
+
+/* A new file stands for the recorded one. */
+void import_memory(const Setup *setup, uint64_t size, nnhal_handle_kind kind) {
+    FILE *file =
+        kind == NNHAL_HANDLE_FILE && OFFERS(import_memory) && !refused() ? tmpfile() : NULL;
+    nnhal_status status = NNHAL_UNSUPPORTED;
+    if (file && !ftruncate(fileno(file), (off_t)size)) {
+        learn_demands(setup);
+        begin("import_memory");
+        nnhal_handle handle = {sizeof handle, kind, fileno(file), 0, size};
+        status = driver->import_memory(device, &handle, &calls[current].memory, &error);
+        if (status == NNHAL_UNSUPPORTED)
+            puts("skipped, the driver takes no files");
+        else if (!end(status))
+            calls[current].memory = NULL;
+    }
+    if (file)
+        fclose(file);
+    if (status == NNHAL_UNSUPPORTED)
+        calls[current].memory = NULL, allocate(setup, size);
+}
+
+void export_memory(size_t memory, nnhal_handle_kind kind) {
+    nnhal_handle handle = {.struct_size = sizeof handle, .kind = kind};
+    begin("export_memory");
+    if (skipped(calls[memory].memory && OFFERS(export_memory), "there is nothing to export"))
+        return;
+    nnhal_status status = driver->export_memory(calls[memory].memory, &handle, &error);
+    if (!skipped(status != NNHAL_UNSUPPORTED, "the driver has no such handles"))
+        end(status);
+}
+
+void map_memory(size_t memory) {
+    void *data;
+    begin("map_memory");
+    if (!skipped(calls[memory].memory && OFFERS(map_memory), "there is nothing to map"))
+        calls[memory].mapped = end(driver->map_memory(calls[memory].memory, &data, &error));
+}
+
+void unmap_memory(size_t memory) {
+    begin("unmap_memory");
+    if (!skipped(calls[memory].mapped, "nothing is mapped"))
+        end(driver->unmap_memory(calls[memory].memory, &error));
+    calls[memory].mapped = 0;
+}
+
+/* Work. Each piece finds its recorded inputs, and is over before the next call. */
+
+/* A buffer as the driver gets it, and its bytes on the host. */
+typedef struct {
+    nnhal_buffer given, host;
+} Operand;
+
+/* A block of its own and of the exact size, so that valgrind sees a stray access. */
+static Operand new_operand(size_t size, const Span *content, size_t memory) {
+    void *data;
+    if (posix_memalign(&data, alignment, size + padding + !size))
+        quit("out of memory");
+    memset(data, 0xFF, size + padding);
+    if (content)
+        memcpy(data, bytes_at(content->offset, size), size);
+    nnhal_buffer host = {sizeof host, NNHAL_MEMORY_HOST, data, size};
+    nnhal_buffer remote = {sizeof remote, NNHAL_MEMORY_DEVICE, calls[memory].memory, size};
+    return (Operand){remote.data ? remote : host, host};
+}
+
+static nnhal_status await(nnhal_status started, nnhal_fence *const *fence) {
+    return started == NNHAL_OK ? driver->wait_fence(*fence, INT64_MAX, &error) : started;
+}
+
+/* A copy that is not in the recording, to or from an operand's bytes on the host. */
+static nnhal_status transfer(const Operand *operand, int upload) {
+    if (operand->given.memory == NNHAL_MEMORY_HOST || !operand->host.size)
+        return NNHAL_OK;
+    const nnhal_buffer *ends[] = {&operand->given, &operand->host};
+    nnhal_waits none = {.struct_size = sizeof none};
+    nnhal_fence *fence;
+    nnhal_status status = driver->copy(device, ends[upload], ends[!upload], &none, &fence, &error);
+    if (status == NNHAL_OK)
+        status = await(status, &fence), driver->release_fence(fence);
+    return status;
+}
+
+/* Those of the fences that exist. The list is for `free`. */
+static nnhal_waits waits_for(const size_t *numbers) {
+    uint32_t count = 0;
+    while (numbers && numbers[count])
+        count++;
+    nnhal_fence **fences = zeroed(count, sizeof *fences);
+    nnhal_waits waits = {sizeof waits, 0, fences};
+    for (uint32_t i = 0; i < count; i++)
+        if (calls[numbers[i]].fence && calls[numbers[i]].succeeded)
+            fences[waits.count++] = calls[numbers[i]].fence;
+    return waits;
+}
+
+static nnhal_status keep_fence(nnhal_status started, nnhal_fence *const *fence) {
+    calls[current].fence = started == NNHAL_OK ? *fence : NULL;
+    nnhal_status status = await(started, fence);
+    calls[current].succeeded = status == NNHAL_OK;
+    return status;
+}
+
+void copy(const Span *content, const size_t *memories, const size_t *numbers) {
+    begin("copy");
+    if (skipped(calls[memories[0]].memory || calls[memories[1]].memory, "there is no memory"))
+        return;
+    Operand source = new_operand(content->size, content, memories[0]);
+    Operand target = new_operand(content->size, NULL, memories[1]);
+    nnhal_waits waits = waits_for(numbers);
+    nnhal_fence *fence;
+    nnhal_status status = transfer(&source, 1);
+    if (status == NNHAL_OK)
+        status = keep_fence(
+            driver->copy(device, &source.given, &target.given, &waits, &fence, &error), &fence);
+    if (end(status == NNHAL_OK ? transfer(&target, 0) : status) &&
+        memcmp(target.host.data, bytes_at(content->offset, content->size), content->size))
+        puts("    the target DIFFERS from the source"), failures++;
+    free((void *)waits.fences);
+    free(source.host.data);
+    free(target.host.data);
+}
+
+/* The deadline, in nanoseconds from now, is set only where the recorded call missed it. An output
+ * is its input only where this driver allows that too. With no `waits`, it executes. */
+static void run(size_t partition, nnhal_priority priority, int64_t deadline, int timed,
+                const Span *inputs, const size_t *memories, const int32_t *in_place,
+                const nnhal_waits *waits) {
     const Call *prepared = &calls[partition];
-    begin("execute");
     if (skipped(prepared->setup != NULL, "there is no partition"))
         return;
     const nnhal_graph *graph = calls[current].graph = prepared->graph;
     uint32_t given = graph->input_count, count = given + graph->output_count;
-    nnhal_buffer *buffers = allocate(count, sizeof *buffers);
-    const nnhal_buffer **list = allocate(count, sizeof *list);
+    Operand *operands = zeroed(count, sizeof *operands);
+    const nnhal_buffer **list = zeroed(count, sizeof *list);
+    int32_t *allowed = in_place ? traits_of(prepared).in_place : NULL;
+    nnhal_status status = NNHAL_OK;
     for (uint32_t i = 0; i < count; i++) {
-        uint32_t tensor = i < given ? graph->inputs[i] : graph->outputs[i - given];
-        buffers[i] = new_buffer(graph->tensors[tensor], i < given ? &inputs[i] : NULL);
-        list[i] = &buffers[i];
+        const nnhal_tensor *tensor =
+            graph->tensors[i < given ? graph->inputs[i] : graph->outputs[i - given]];
+        int32_t source = in_place && i >= given ? in_place[i - given] : -1;
+        operands[i] =
+            new_operand(element_count(tensor) * element_size(tensor->dtype),
+                        i < given ? &inputs[i] : NULL, memories && source < 0 ? memories[i] : 0);
+        if (source >= 0 && source == allowed[i - given])
+            operands[i].given = operands[source].given;
+        if (i < given && status == NNHAL_OK)
+            status = transfer(&operands[i], 1);
+        list[i] = &operands[i].given;
     }
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -505,21 +683,55 @@ void execute(size_t partition, nnhal_priority priority, int64_t deadline, int ti
         .outputs = list + given,
         .deadline_ns = recorded == NNHAL_DEADLINE_EXCEEDED ? deadline : 0,
         .signal = &request,
-        .timings_ns = timed ? allocate(graph->operation_count, sizeof(uint64_t)) : NULL,
+        .timings_ns = timed ? zeroed(graph->operation_count, sizeof(uint64_t)) : NULL,
     };
-    int done = end(driver->execute(prepared->partition, &execution, &error));
-    for (uint32_t i = 0; i < count; i++) {
-        if (done && i >= given)
-            check_output(prepared, i - given, &buffers[i]);
-        free(buffers[i].data);
+    nnhal_fence *fence;
+    if (status == NNHAL_OK)
+        status = waits ? keep_fence(driver->enqueue(prepared->partition, &execution, waits, &fence,
+                                                    &error),
+                                    &fence)
+                       : driver->execute(prepared->partition, &execution, &error);
+    for (uint32_t i = given; i < count && status == NNHAL_OK; i++)
+        status = transfer(&operands[i], 0);
+    for (uint32_t i = end(status) ? given : count; i < count; i++) {
+        int on_host = operands[i].given.memory == NNHAL_MEMORY_HOST;
+        check_output(prepared, i - given, on_host ? &operands[i].given : &operands[i].host);
     }
+    for (uint32_t i = 0; i < count; i++)
+        free(operands[i].host.data);
     free(execution.timings_ns);
+    free(allowed);
     free(list);
-    free(buffers);
+    free(operands);
 }
+
+void execute(size_t partition, nnhal_priority priority, int64_t deadline, int timed,
+             const Span *inputs, const size_t *memories, const int32_t *in_place) {
+    begin("execute");
+    run(partition, priority, deadline, timed, inputs, memories, in_place, NULL);
+}
+
+void enqueue(size_t partition, nnhal_priority priority, int64_t deadline, int timed,
+             const Span *inputs, const size_t *memories, const int32_t *in_place,
+             const size_t *numbers) {
+    nnhal_waits waits = waits_for(numbers);
+    begin(OFFERS(enqueue) ? "enqueue" : "enqueue, as execute");
+    run(partition, priority, deadline, timed, inputs, memories, in_place,
+        OFFERS(enqueue) ? &waits : NULL);
+    free((void *)waits.fences);
+}
+
+/* Releases */
 
 static void release(size_t number) {
     Call *call = &calls[number];
+    if (call->fence)
+        driver->release_fence(call->fence);
+    if (call->mapped)
+        driver->unmap_memory(call->memory, &error);
+    if (call->memory)
+        driver->release_memory(call->memory);
+    call->fence = NULL, call->memory = NULL, call->mapped = 0;
     if (!call->setup)
         return;
     call->setup = NULL;
@@ -533,17 +745,19 @@ static void release(size_t number) {
     driver->release_context(call->context);
 }
 
-void release_partition(size_t partition) {
-    begin("release_partition");
-    release(partition);
+static void release_as(const char *function, size_t number) {
+    begin(function);
+    release(number);
     puts("done");
 }
 
-void release_context(size_t context) {
-    begin("release_context");
-    release(context);
-    puts("done");
-}
+void release_partition(size_t partition) { release_as("release_partition", partition); }
+
+void release_context(size_t context) { release_as("release_context", context); }
+
+void release_memory(size_t memory) { release_as("release_memory", memory); }
+
+void release_fence(size_t fence) { release_as("release_fence", fence); }
 
 /* The program */
 

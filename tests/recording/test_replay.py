@@ -159,7 +159,7 @@ def test_a_replay_on_the_saver_spares_the_recording(saving, folder, replay):
         ("record.jsonl", lambda data: data[:100], "record.jsonl is truncated"),
         ("record.jsonl", lambda data: data[: data.rindex(b"\n{") + 1], "record.jsonl is truncated"),
         ("record.jsonl", lambda data: data.replace(b"Tanh", b"Sinh"), "record.jsonl is damaged"),
-        ("record.jsonl", lambda data: data.replace(b'on":1', b'on":2', 1), "has version 2"),
+        ("record.jsonl", lambda data: data.replace(b'on":1', b'on":3', 1), "has version 3"),
         ("record.jsonl", None, "has no record.jsonl"),
     ],
 )

@@ -20,6 +20,7 @@ from nnhal.driver import (
 )
 from nnhal_conformance.replay.config import ReplayConfig
 from nnhal_conformance.replay.fallback import FallbackPartition
+from nnhal_conformance.replay.memory import Lacking, Memories
 from nnhal_conformance.replay.recording import Recording
 from nnhal_conformance.replay.schema import Call
 from nnhal_conformance.running.checker import Checker
@@ -56,6 +57,7 @@ class _Player:
         self._checked = {repr(checker.target.options): checker.facts.options}
         self._contexts: dict[int, Context] = {}
         self._partitions: dict[int, tuple[Graph, Partition | FallbackPartition]] = {}
+        self._memories = Memories(self._device)
 
     def play(self, number: int) -> Outcome:
         call = self.recording.calls[number]
@@ -63,14 +65,16 @@ class _Player:
         if (call.partition or call.context) and not live:
             return Outcome("skipped", "an earlier call has failed")
         graph = self.recording.graph(call) if call.graph else None
-        if call.entry == "execute":
+        if call.runs:
             graph = self._partitions[call.partition][0]
         inputs = (
             self.recording.arrays(call.inputs, graph.inputs) if graph and call.partition else []
         )
-        function: Callable[..., Outcome | None] = getattr(self, f"_{call.entry}")
+        function: Callable[..., Outcome | None] = getattr(self, f"_{call.entry}", self._of_memory)
         try:
             return function(call, graph=graph, inputs=inputs) or Outcome()
+        except Lacking as reason:
+            return Outcome("skipped", str(reason))
         except _BadInput as bad:
             raise bad.error from None
         except nnhal.Error as error:
@@ -162,7 +166,23 @@ class _Player:
             np.array([Signal.CANCEL], np.int32) if stop == "cancelled" else None,
             np.zeros(len(graph.nodes), np.uint64) if call.timed else None,
         )
-        return Outcome(outputs=partition.run([x.copy() for x in inputs], execution))
+        return Outcome(outputs=self._memories.run(call, partition, inputs, execution))
+
+    _enqueue = _execute
+
+    def _describe_partition(self, call: Call, **_: Any) -> None:
+        partition = self._partitions[call.partition][1]
+        if isinstance(partition, Partition):
+            partition.traits()
+
+    def _copy(self, call: Call, **_: Any) -> None:
+        self._memories.copy(call, self.recording.raw(call.inputs[0]))
+
+    def _of_memory(self, call: Call, **_: Any) -> None:
+        result = self.recording.returns.get(call.call)
+        if call.size and result and result.status != "ok":
+            raise Lacking("the recorded call gave no memory")
+        getattr(self._memories, call.entry)(call)
 
     def _export_partition(self, call: Call, **_: Any) -> None:
         partition = self._partitions[call.partition][1]

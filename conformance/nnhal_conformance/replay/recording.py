@@ -3,7 +3,7 @@
 import json
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,7 +18,12 @@ from nnhal_conformance.replay import schema
 from nnhal_conformance.replay.schema import Call, Return, Setup, Span
 
 _HEADER_SIZE = 256
-_MAKERS = {"context": ("create_context",), "partition": ("prepare", "import_partition")}
+_MAKERS = {
+    "context": ("create_context",),
+    "partition": ("prepare", "import_partition"),
+    "memory": ("allocate", "import_memory"),
+    "fence": ("enqueue", "copy"),
+}
 
 
 class Recording:
@@ -54,10 +59,10 @@ class Recording:
         fields = json.loads(content[:_HEADER_SIZE])
         if not isinstance(fields, dict) or fields.get("format") != schema.FORMAT:
             raise _Damage("not the record of an nnhal recording")
-        if fields["version"] != schema.VERSION:
+        if fields["version"] not in range(1, schema.VERSION + 1):
             raise nnhal.UnsupportedError(
                 f"it has version {fields['version']!r:.20}, and this nnhal reads "
-                f"version {schema.VERSION}. Upgrade nnhal."
+                f"versions up to {schema.VERSION}. Upgrade nnhal."
             )
         header = schema.Header.model_validate(fields)
         if len(content) < header.size:
@@ -84,12 +89,22 @@ class Recording:
             if not (given := getattr(call, name)):
                 raise ValueError(f"call {call.call} lacks its {name}")
             if name in _MAKERS:
-                maker = self.calls.get(given)
-                if maker is None or maker.entry not in _MAKERS[name] or given in released:
-                    raise ValueError(f"call {call.call} has a {name} that does not exist")
+                self._require(call, name, given, released)
                 if call.entry.startswith("release"):
                     released.add(given)
+        for number in filter(None, call.memories):
+            self._require(call, "memory", number, released)
+        # The host may have released one that had fired before its follower began.
+        for number in call.waits:
+            self._require(call, "fence", number, ())
+        if call.entry == "copy" and (len(call.inputs), len(call.memories)) != (1, 2):
+            raise ValueError(f"call {call.call} does not copy one buffer to another")
         self.calls[call.call] = call
+
+    def _require(self, call: Call, kind: str, number: int, released: Container[int]) -> None:
+        maker = self.calls.get(number)
+        if maker is None or maker.entry not in _MAKERS[kind] or number in released:
+            raise ValueError(f"call {call.call} has a {kind} that does not exist")
 
     def _check_params(self) -> None:
         mark = f"nnhal.params {self.id}\n".encode()

@@ -1,10 +1,10 @@
-"""The lines of `record.jsonl`, version 1. `docs/recording.md` describes them."""
+"""The lines of `record.jsonl`, versions 1 and 2. `docs/recording.md` describes them."""
 
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, NonNegativeInt, PositiveInt
 
-FORMAT, VERSION = "nnhal.recording", 1
+FORMAT, VERSION = "nnhal.recording", 2
 
 Status = Literal[
     "ok",
@@ -29,6 +29,16 @@ Function = Literal[
     "export_partition",
     "import_partition",
     "export_tuning",
+    "describe_partition",
+    "enqueue",
+    "copy",
+    "release_fence",
+    "allocate",
+    "import_memory",
+    "export_memory",
+    "map_memory",
+    "unmap_memory",
+    "release_memory",
 ]
 # The fields that a call of each function must have.
 ARGUMENTS: dict[Function, tuple[str, ...]] = {
@@ -43,6 +53,16 @@ ARGUMENTS: dict[Function, tuple[str, ...]] = {
     "export_partition": ("partition",),
     "import_partition": ("context", "graph", "data"),
     "export_tuning": ("context",),
+    "describe_partition": ("partition",),
+    "enqueue": ("partition",),
+    "copy": ("inputs", "memories"),
+    "release_fence": ("fence",),
+    "allocate": ("settings", "size"),
+    "import_memory": ("settings", "size", "kind"),
+    "export_memory": ("memory", "kind"),
+    "map_memory": ("memory",),
+    "unmap_memory": ("memory",),
+    "release_memory": ("memory",),
 }
 
 
@@ -76,7 +96,7 @@ class Setup(_Line):
 
 
 class Call(_Line):
-    """A context or a partition goes by the number of the call that made it."""
+    """A context, partition, memory or fence goes by the number of the call that made it."""
 
     entry: Function
     call: PositiveInt
@@ -90,6 +110,17 @@ class Call(_Line):
     priority: Literal[-1, 0, 1] = 0
     deadline_ns: Annotated[int, Field(gt=-(2**62), lt=2**62)] | None = None
     timed: bool = False
+    memory: int = 0
+    fence: int = 0
+    size: Annotated[int, Field(ge=0, lt=2**64)] = 0
+    kind: Literal["file", "native"] | None = None
+    memories: list[NonNegativeInt] = []
+    in_place: list[int] = []
+    waits: list[PositiveInt] = []
+
+    @property
+    def runs(self) -> bool:
+        return self.entry in ("execute", "enqueue")
 
 
 class Return(_Line):

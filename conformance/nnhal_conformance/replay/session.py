@@ -82,7 +82,7 @@ class Session:
         if key not in self._graphs:
             self._graphs[key] = self._recording.graph(call)
         graph = self._graphs[key]
-        ran = call.entry == "execute"
+        ran = call.runs
         inputs = self._recording.arrays(call.inputs, graph.inputs) if ran else None
         data = map(synthetic_inputs, graph.inputs) if inputs is None else inputs
         return Case(graph, tuple(data), self._config.settings(setup), usual=False)
@@ -112,9 +112,7 @@ class Session:
         locator, seen = Locator(self._runner, self._show), set()
         for entry in played:
             call = entry.call
-            if not (
-                entry.reference or (entry.diverges and (call.graph or call.entry == "execute"))
-            ):
+            if not (entry.reference or (entry.diverges and (call.graph or call.runs))):
                 continue
             case = self._case(call)
             self._graphs.clear()

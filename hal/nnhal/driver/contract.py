@@ -1,5 +1,6 @@
 """The driver contract in its Python form. `include/nnhal/driver.h` has the same rules for C."""
 
+import copy
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -307,7 +308,8 @@ class Driver(ABC):
         except TimeoutError:
             return False
         if error:
-            raise error
+            # Its own traceback would keep the caller's frames, and with them the fence.
+            raise copy.copy(error) from error
         return True
 
     def release_fence(self, fence: Any) -> None:
