@@ -7,6 +7,11 @@ add_library(runtime_objects OBJECT ${sources})
 
 file(GLOB api CONFIGURE_DEPENDS api/*.c)
 list(FILTER api EXCLUDE REGEX "/drivers\\.c$")
+# What runs once for a model, or only after a failure, is built for size.
+set(cold ${sources} ${api})
+list(FILTER cold INCLUDE REGEX "/api/[^/]*$|/os/[^/]*$|/(failures|flat_graph|model|partitions|reader)\\.c$")
+list(FILTER cold EXCLUDE REGEX "/api/(call|hash|sha256)\\.c$|/os/(posix|windows)\\.c$")
+set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 add_library(api_objects OBJECT ${api})
 add_library(drivers_without_cpu OBJECT api/drivers.c)
 add_library(drivers_with_cpu OBJECT api/drivers.c)

@@ -159,7 +159,7 @@ def _dense(tensor: Any) -> Array:
 def _kind_number(kind: str) -> int:
     if kind not in get_args(HandleKind):
         raise InvalidArgumentError(f"a handle is {' or '.join(get_args(HandleKind))}, not {kind!r}")
-    return code(f"NNHAL_HANDLE_{kind.upper()}")
+    return int(code(f"NNHAL_HANDLE_{kind.upper()}"))
 
 
 @contextmanager

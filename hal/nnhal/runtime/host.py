@@ -1,7 +1,7 @@
 """Loads programs into the executor, and answers what that asks of Python."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import _nnhal
 from nnhal.driver.access import OpenDevice
@@ -52,14 +52,24 @@ class Host:
     ) -> _nnhal.Model:
         """The model keeps this host, and so the host must not keep the model."""
         self.signature = signature = Signature(loaded.program)
-        names = (signature.input_names, signature.output_names)
-        options = (priority, self._cores, profile, stores, device_timeout, prepared_bytes)
-        model = _nnhal.Model(self, signature, *names, DTYPES, *options)
+        model = _nnhal.Model(
+            self,
+            signature,
+            signature.input_names,
+            signature.output_names,
+            DTYPES,
+            priority,
+            self._cores,
+            profile,
+            stores,
+            device_timeout,
+            prepared_bytes,
+        )
         self.add(model, loaded, preferred=True)
         return model
 
     def add(self, model: _nnhal.Model, loaded: Loaded, preferred: bool) -> None:
-        program, described = loaded.program, []
+        program, described = loaded.program, list[Any]()
         for device in loaded.devices:
             self.devices += [device] * (device not in self.devices)
             table = self._memory.keep(table_for(device))
