@@ -11,6 +11,8 @@ import pytest
 import nnhal
 from nnhal.cli.main import main
 from nnhal.driver import OpenDevice, registry
+from nnhal.program.declarations import ffi
+from nnhal_conformance.cases.device_checks import DEVICE_CHECKS
 from tests.hal.graphs import model_of, normal, on
 
 HEADER = Path(nnhal.get_include(), "nnhal/driver.h").read_text()
@@ -48,6 +50,25 @@ def test_a_shorter_table_works_and_nothing_past_it_is_read(library, tmp_path):
     compiled = assert_it_runs("old", cache_dir=tmp_path / "cache", tuning_mode="auto")
     assert {"cache_dir", "tuning_mode"} <= set(compiled.report.ignored_options["old"])
     compiled.save(tmp_path / "model.nnhal")
+
+
+@pytest.mark.parametrize(
+    "cases",
+    [["--op", "Add", "--dtype", "float32"], pytest.param([], marks=pytest.mark.slow)],
+    ids=["Add", "all"],
+)
+def test_a_driver_for_the_released_header_passes_conformance(library, capsys, tmp_path, cases):
+    """`revision_1` has the headers as they were released. They never change."""
+    library("released", headers=Path(__file__).parent / "revision_1")
+    table = OpenDevice("released").driver._table
+    assert table.struct_size == ffi.offsetof("nnhal_driver", "describe_partition")
+    status = main(
+        ["conform", "--json", "--device", "released", "--failures", str(tmp_path), *cases]
+    )
+    report = json.loads(capsys.readouterr().out)
+    assert (status, report["failures"], report["skipped"]) == (0, [], 0) and report["passed"] > 40
+    assert report["skipped_checks"] == DEVICE_CHECKS
+    assert_it_runs("released")
 
 
 def test_a_longer_table_works_with_longer_structs_and_new_values(library):
