@@ -65,6 +65,7 @@ class Call:
             "precision": settings.precision,
             "threads": settings.threads,
             "preference": settings.preference,
+            "target": settings.target,
             "backend": backend,
             "options": own["backend_options"],
             "forward": forward,

@@ -173,7 +173,8 @@ class ForwardedMemory(Driver):
     ) -> _Fence:
         assert partition.forward is not None
         arguments = partial(_run_arguments, partition, inputs, outputs, execution)
-        start = partial(partition.forward.enqueue, *map(_forwarded, (inputs, outputs)), execution)
+        given, wanted = _forwarded(inputs), _forwarded(outputs)
+        start = partial(partition.forward.enqueue, given, wanted, execution)
         return _queue(partition.journal, "enqueue", arguments, start, outputs, waits)
 
     def copy(self, device: int, source: Buffer, target: Buffer, waits: Sequence[_Fence]) -> _Fence:

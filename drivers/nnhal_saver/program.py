@@ -66,6 +66,8 @@ def setup(name: str, settings: Settings, backend: str, forward: str, tuning: Spa
         f".preference = NNHAL_PREFERENCE_{settings.preference.upper()}",
         f".tuning_seconds = {_number(settings.tuning_seconds)}",
     ]
+    if settings.target:
+        fields.append(f".target = {literal(settings.target)}")
     if options := list(filter(None, itertools.starmap(_option, settings.options.items()))):
         fields.append(f"OPTIONS({len(options)}, {', '.join(options)})")
     listed = ",\n     ".join(fields)

@@ -213,11 +213,11 @@ static void locate_data(const nnhal_graph *graph) {
     }
 }
 
-/* Options and tuning mean nothing to another driver than their own. */
+/* Options, targets and tuning mean nothing to another driver than their own. */
 static nnhal_settings settings_of(const Setup *setup) {
     nnhal_settings settings = setup->settings;
     if (strcmp(driver->name, setup->backend))
-        settings.option_count = 0;
+        settings.option_count = 0, settings.target = NULL;
     if (!strcmp(driver->name, setup->forward)) {
         settings.tuning = bytes_at(setup->tuning.offset, setup->tuning.size);
         settings.tuning_size = setup->tuning.size;

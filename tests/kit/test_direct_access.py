@@ -128,6 +128,29 @@ def test_alignment_and_padding_are_honoured_directly_and_in_a_worker(opened):
     assert [x.tolist() for x in found] == [(2 * X).tolist()] * 7
 
 
+def test_an_isolated_driver_with_memory_keeps_a_state_through_the_host():
+    b = nnhal.Builder()
+    total = b.state("total", np.zeros(5, np.float16))
+    b.update(total, updated := b.add(total, b.input("x", "float16", [5])))
+    b.output("y", b.add(updated, updated))
+    with nnhal.compile(b.build(), options=on("sample", isolation="process")) as compiled:
+        assert [compiled(X).tolist() for _ in range(3)] == [(n * X).tolist() for n in (2, 4, 6)]
+
+
+def test_a_fence_that_has_told_its_failure_is_released(opened):
+    def fail():
+        fence = partition.enqueue([memory], [memory], Execution(deadline_ns=1))
+        with pytest.raises(nnhal.DeadlineExceededError):
+            fence.wait()
+        return weakref.ref(fence)
+
+    device = opened(Queued())
+    partition, memory = device.context().prepare(GRAPH), device.to_device(X)
+    dropped = fail()
+    gc.collect()
+    assert dropped() is None
+
+
 @pytest.mark.parametrize("alignment", [3, 8192, -4])
 def test_an_impossible_alignment_is_the_drivers_fault(opened, alignment):
     (driver := Demanding()).alignment = alignment

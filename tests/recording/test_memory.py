@@ -103,6 +103,13 @@ def test_a_model_whose_state_stays_on_the_device(saving, replay, folder):
     assert status == 0 and len(matches) >= 3 and all(matches)
 
 
+def test_a_target_is_recorded_for_its_own_driver(folder, program):
+    options = {"output_dir": folder, "forward": "sample"}
+    OpenDevice("saver", Settings(options=options, target="r2")).traits()
+    assert [c.settings.target for c in Recording(folder).calls.values() if c.settings] == ["r2"]
+    assert "revision 2" in program("sample").stdout
+
+
 @pytest.mark.slow
 def test_the_saver_passes_the_checks_of_the_device_that_it_forwards_to(folder):
     checker = Checker(Target("saver", options={"output_dir": folder, "forward": "sample"}))

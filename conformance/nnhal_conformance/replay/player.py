@@ -105,6 +105,7 @@ class _Player:
             setup.tuning_seconds,
             self.recording.raw(setup.tuning).tobytes() if own else b"",
             setup.preference,
+            setup.target if own else None,
         )
         return device
 

@@ -93,6 +93,7 @@ class Setup(_Line):
     forward: str
     tuning_seconds: Annotated[float, Field(ge=0, allow_inf_nan=False)]
     tuning: Span
+    target: str | None = None
 
 
 class Call(_Line):

@@ -120,7 +120,12 @@ def memory_map(device: OpenDevice, arena: Arena) -> None:
             memory.unmap()
             _require_equal(found, _noise(size, turn), "a mapping after a copy")
             _require_holding(device, arena, memory, _noise(size, turn + 1), "after a mapping")
-    require_level(lambda: (memory.map(), memory.unmap()), "mapping")
+
+    def visit() -> None:
+        memory.map()
+        memory.unmap()
+
+    require_level(visit, "mapping")
 
 
 def _require_shared(device: OpenDevice, arena: Arena, memory: Memory, other: Array) -> None:
