@@ -15,6 +15,7 @@ from tests.mutants.queued import Queued
 SPECS = select(quick=True, subjects=list(DEVICE_CHECKS))
 # `make mutants` has these too, which need a worker, a full run, or a race to go their way.
 LEFT_OUT = (
+    "BadInd",
     "Wait",
     "Stages",
     "Forgets",
@@ -58,6 +59,7 @@ def test_a_mutant_is_caught_by_its_own_check(name, examine):
     assert first.breach and " failed in " not in first.message
 
 
+@pytest.mark.slow
 def test_a_driver_without_the_functions_skips_their_checks_and_says_so(capfd):
     assert main(["conform", "--device", "reference", "--case", "Add/float32/0/fences"]) == 1
     printed = capfd.readouterr().out

@@ -128,6 +128,7 @@ def test_alignment_and_padding_are_honoured_directly_and_in_a_worker(opened):
     assert [x.tolist() for x in found] == [(2 * X).tolist()] * 7
 
 
+@pytest.mark.slow
 def test_an_isolated_driver_with_memory_keeps_a_state_through_the_host():
     b = nnhal.Builder()
     total = b.state("total", np.zeros(5, np.float16))

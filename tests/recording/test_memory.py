@@ -62,7 +62,7 @@ def test_each_call_is_recorded_with_the_data_that_it_found(recorded):
     assert [recorded.calls[number].entry for number in runs[1].waits] == ["enqueue", "copy"]
 
 
-@pytest.mark.parametrize("device", ["sample", "cpu"])
+@pytest.mark.parametrize("device", ["sample", pytest.param("cpu", marks=pytest.mark.slow)])
 def test_a_recording_of_version_2_replays_with_memory_or_without(replay, device):
     status, report = replay(device, "--compare", "reference", source=FIXTURE)
     found = [m["identical"] for call in report["calls"] for m in call["against_recording"]]
@@ -72,6 +72,7 @@ def test_a_recording_of_version_2_replays_with_memory_or_without(replay, device)
     assert [call["status"] for call in report["calls"]].count("interrupted") == 1
 
 
+@pytest.mark.slow
 def test_a_replay_shows_a_faulty_copy(replay):
     driver = "tests.mutants.memory:CopiesNothingWithinTheDevice"
     status, report = replay("mutant", "--driver", driver, source=FIXTURE)
@@ -89,6 +90,7 @@ def test_the_program_plays_them_with_memory_or_without(recorded, program):
             assert f"{function}: {done}" in result.stdout
 
 
+@pytest.mark.slow
 def test_a_model_whose_state_stays_on_the_device(saving, replay, folder):
     b = nnhal.Builder()
     total = b.state("total", np.zeros(5, np.float16))
@@ -103,6 +105,7 @@ def test_a_model_whose_state_stays_on_the_device(saving, replay, folder):
     assert status == 0 and len(matches) >= 3 and all(matches)
 
 
+@pytest.mark.slow
 def test_a_target_is_recorded_for_its_own_driver(folder, program):
     options = {"output_dir": folder, "forward": "sample"}
     OpenDevice("saver", Settings(options=options, target="r2")).traits()

@@ -187,8 +187,9 @@ def places(item):
 @settings(max_examples=150)
 @given(st.data(), st.sampled_from([None, -1, 0, 1, 5, 2**70, 0.5, "", "If", [], [0], {}, True]))
 def test_a_forged_record_with_right_checksums_gets_a_typed_error(tmp_path_factory, data, value):
-    folder = shutil.copytree(FIXTURE, tmp_path_factory.mktemp("forged"), dirs_exist_ok=True)
-    header, *entries = map(json.loads, (FIXTURE / "record.jsonl").read_text().splitlines())
+    fixture = FIXTURE.with_name(data.draw(st.sampled_from(["version_1", "version_2"])))
+    folder = shutil.copytree(fixture, tmp_path_factory.mktemp("forged"), dirs_exist_ok=True)
+    header, *entries = map(json.loads, (fixture / "record.jsonl").read_text().splitlines())
     found = list(places(entries))
     owner, key = found[data.draw(st.integers(0, len(found) - 1))]
     owner[key] = value
@@ -202,7 +203,7 @@ def test_a_forged_record_with_right_checksums_gets_a_typed_error(tmp_path_factor
         for call in recording.calls.values():
             if call.graph:
                 recording.graph(call)
-            elif call.entry == "execute":
+            elif call.runs:
                 assert recording.setup(call).threads > 0
                 recording.arrays(call.inputs, recording.graph(call).inputs)
     except nnhal.Error as error:
