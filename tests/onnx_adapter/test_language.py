@@ -148,6 +148,11 @@ def test_multi_head_attention(inputs, attributes):
     check(*microsoft("MultiHeadAttention", inputs, outputs=outputs, num_heads=4, **attributes))
 
 
+def test_attention_with_a_cache():
+    inputs = [Q, normal(32, 96) / 4, normal(96), FLAGS, np.stack(CACHE)]
+    check(*microsoft("Attention", inputs, outputs=2, num_heads=4, unidirectional=1))
+
+
 @pytest.mark.parametrize(
     ("attributes", "more"),
     [

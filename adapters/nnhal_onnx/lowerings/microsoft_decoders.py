@@ -1,17 +1,14 @@
 """Attention with a cache in `com.microsoft`, as onnxruntime-genai and Optimum write it."""
 
-import math
-
 import numpy as np
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import maximum
 from nnhal_onnx.builder import Builder, fixed, require
 from nnhal_onnx.lowerings.attention import join_heads, split_heads
-from nnhal_onnx.lowerings.microsoft_transformers import with_padding
+from nnhal_onnx.lowerings.microsoft_transformers import appended, attend, cache_like, with_padding
 from nnhal_onnx.lowerings.rotary import counted_from, rotated
 from nnhal_onnx.lowerings.slicing import cut
-from nnhal_onnx.lowerings.sources import diagonals
 from nnhal_onnx.registry import MICROSOFT, lowers
 
 
@@ -19,11 +16,6 @@ def _refuse(**features: object) -> None:
     for name, used in features.items():
         if used:
             raise UnsupportedError(f"`{name}` is not supported")
-
-
-def _like(b: Builder, past: Value, new: Value) -> Value:
-    """Exporters name sizes of a cache that the new keys fix."""
-    return b.shaped(past, *new.shape[:2], past.shape[2], new.shape[3])
 
 
 @lowers("MultiHeadAttention", domain=MICROSOFT)
@@ -63,17 +55,11 @@ def multi_head_attention(
     query, key, value = parts
     require((past_key is None) == (past_value is None), "it needs both past keys and past values")
     if past_key and past_value:
-        key = b.concat(_like(b, past_key, key), key, axis=2)
-        value = b.concat(_like(b, past_value, value), value, axis=2)
+        key, value = appended(b, past_key, key), appended(b, past_value, value)
     added = with_padding(b, added, padding, key, mask_filter_value)
-    if unidirectional and past_key:
-        seen = b.less_equal(diagonals(b, query.shape[2], key.shape[2]), past_key.shape[2])
-        seen = b.unsqueeze(seen, 0, 1)
-        added = seen if added is None else b.select(seen, added, -math.inf)
-    scale = scale or fixed(query.shape[3], "its scale") ** -0.5
-    causal = bool(unidirectional and not past_key)
+    before = past_key.shape[2] if past_key else 0
     return (
-        join_heads(b, b.attention(query, key, value, added, scale=scale, causal=causal)),
+        attend(b, query, key, value, added, scale, before if unidirectional else None),
         key,
         value,
     )
@@ -149,7 +135,7 @@ def group_query_attention(
         if past is None:
             cache = b.full((*new.shape[:2], needed, new.shape[3]), 0, dtype)
         else:
-            cache = b.pad_axis(_like(b, past, new), 2, 0, maximum(needed - past.shape[2], 0))
+            cache = b.pad_axis(cache_like(b, past, new), 2, 0, maximum(needed - past.shape[2], 0))
         return b.cache_write(cache, new, before, axis=2)
 
     key, value = present(past_key, key), present(past_value, value)

@@ -1,13 +1,18 @@
 """The operators in `com.microsoft` into which ONNX Runtime's optimiser fuses BERT-like models."""
 
+from __future__ import annotations
+
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from nnhal import UnsupportedError, Value
+from nnhal.adapter import Dim
 from nnhal_onnx.builder import Builder, fixed
 from nnhal_onnx.lowerings.attention import join_heads, split_heads
 from nnhal_onnx.lowerings.slicing import cut
+from nnhal_onnx.lowerings.sources import diagonals
 from nnhal_onnx.registry import MICROSOFT, lowers
 
 
@@ -31,6 +36,35 @@ def with_padding(
     return penalties if added is None else b.add(added, penalties)
 
 
+def cache_like(b: Builder, past: Value, new: Value) -> Value:
+    """Exporters name sizes of a cache that the new keys fix."""
+    return b.shaped(past, *new.shape[:2], past.shape[2], new.shape[3])
+
+
+def appended(b: Builder, past: Value, new: Value) -> Value:
+    return b.concat(cache_like(b, past, new), new, axis=2)
+
+
+def attend(
+    b: Builder,
+    query: Value,
+    key: Value,
+    value: Value,
+    added: Value | None,
+    scale: float,
+    causal_from: Dim | None,
+) -> Value:
+    """With its heads joined. `causal_from` is the position of the first query among the keys."""
+    if causal_from is not None and causal_from != 0:
+        seen = b.less_equal(diagonals(b, query.shape[2], key.shape[2]), causal_from)
+        seen = b.unsqueeze(seen, 0, 1)
+        added = seen if added is None else b.select(seen, added, -math.inf)
+    scale = scale or fixed(query.shape[3], "its scale") ** -0.5
+    return join_heads(
+        b, b.attention(query, key, value, added, scale=scale, causal=causal_from == 0)
+    )
+
+
 @lowers("Attention", domain=MICROSOFT)
 def attention(
     b: Builder,
@@ -47,16 +81,18 @@ def attention(
     qkv_hidden_sizes: Sequence[int] = (),
     scale: float = 0.0,
     unidirectional: int = 0,
-) -> Value:
-    if past or past_length or b.site.wants(1):
-        raise UnsupportedError("a cache of keys and values is not supported")
+) -> list[Value]:
+    if past_length:
+        raise UnsupportedError("`past_sequence_length` is not supported")
     sizes = qkv_hidden_sizes or [fixed(weights.shape[1], "its scale") // 3] * 3
     projected = b.linear(x, b.move_axis(weights, 0, 1), bias)
     query, key, value = (split_heads(b, part, num_heads) for part in cut(b, projected, 2, [*sizes]))
+    if past:
+        key, value = (appended(b, b.pick(past, 0, i), new) for i, new in enumerate((key, value)))
     added = with_padding(b, added, mask, key, mask_filter_value)
-    scale = scale or (sizes[0] // num_heads) ** -0.5
-    heads = b.attention(query, key, value, added, scale=scale, causal=bool(unidirectional))
-    return join_heads(b, heads)
+    before = past.shape[3] if past else 0
+    result = attend(b, query, key, value, added, scale, before if unidirectional else None)
+    return [result, b.stack([key, value], 0)] if b.site.wants(1) else [result]
 
 
 # `mask_index_type` only says whether the second output is used.
