@@ -101,7 +101,7 @@ class _Assembly:
                 if (key := identity(weight)) in self._states:
                     held.setdefault(key, dispatcher.tensor(self._states[key]))
                 else:
-                    held.setdefault(key, dispatcher.weight(weight, partial(self._constant, weight)))
+                    held.setdefault(key, dispatcher.weight(weight, self._constant))
             weights = {path: held[identity(weight)] for path, weight in trace.weights.items()}
             results = run(dispatcher, trace.program.graph_module, trace.arguments(given, weights))
             specs = trace.program.graph_signature.output_specs
@@ -119,7 +119,7 @@ class _Assembly:
             for name in changed:
                 reason = "the caller's tensors are only read; clone it first"
                 self._refusals.add("a change in place", f"input '{name}'", reason)
-            self._note_writes(trace, [p for p, x in weights.items() if memory.changed(x)])
+            self._note_writes(trace, [p for p, x in weights.items() if dispatcher.changed(x)])
             states = [
                 dispatcher.value(held[k]) if k in held else x for k, x in self._states.items()
             ]

@@ -78,6 +78,7 @@ node_type_of = _find("torch.utils._pytree._get_node_type")
 TorchDispatchMode = _find("torch.utils._python_dispatch.TorchDispatchMode")
 disable_current_modes = _find("torch.utils._python_dispatch._disable_current_modes")
 enable_python_dispatcher = _find("torch._dispatch.python.enable_python_dispatcher")
+is_wrapper_subclass = _find("torch.utils._python_dispatch.is_traceable_wrapper_subclass")
 FakeTensorMode = _find("torch._subclasses.fake_tensor.FakeTensorMode")
 
 # Symbolic sizes.

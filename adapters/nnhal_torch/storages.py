@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import torch
 
-from nnhal_torch.internals import storage_address
+from nnhal_torch.internals import is_wrapper_subclass, storage_address
 from nnhal_torch.tensors import is_dense
 
 
@@ -17,6 +17,6 @@ def storage_of(tensor: torch.Tensor) -> int:
 
 def identity(tensor: torch.Tensor) -> Hashable:
     """Equal for tensors that are the same elements of the same memory, as tied weights are."""
-    if not is_dense(tensor):
+    if not is_dense(tensor) or is_wrapper_subclass(tensor):
         return id(tensor)
     return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype

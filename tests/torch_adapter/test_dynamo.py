@@ -6,6 +6,7 @@ import torch
 from torch import nn
 
 import nnhal
+from nnhal.model.model import network_of
 from nnhal_torch.dynamo import graphs, watching
 from tests.torch_adapter.checking import assert_same
 
@@ -170,14 +171,14 @@ def test_layers_with_fused_forms_match(conversions):
 
 
 @torch.no_grad()
-def test_autocast_around_the_call_is_followed_or_refused():
+def test_autocast_around_the_call_is_followed():
     net, x = nn.Sequential(nn.Linear(4, 4), nn.ReLU(), nn.Linear(4, 2)), torch.randn(3, 4)
     model = fast(net)
     for half in (False, True, False):
         with torch.autocast("cpu", torch.float16, enabled=half):
             assert_same(model(x), net(x), 2e-3 if half else 1e-5)
-    with torch.autocast("cpu"), pytest.raises(nnhal.UnsupportedError, match="autocast"):
-        model(x)
+    with torch.autocast("cpu"):
+        assert_same(model(x), net(x), 2e-2)
 
 
 @torch.no_grad()
@@ -193,3 +194,26 @@ def test_a_weight_that_nothing_else_holds_is_not_read_again(monkeypatch):
     model(x)
     model(x)
     assert len(reads) == 2
+
+
+def test_all_graphs_share_one_copy_of_the_weights(conversions):
+    class Tied(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.table, self.layer = nn.Embedding(300, 256), nn.Linear(256, 256)
+            self.columns = nn.Parameter(torch.randn(256, 256))
+
+        def forward(self, tokens):
+            return self.layer(self.table(tokens)) @ self.columns @ self.table.weight.T
+
+    net = Tied().eval().requires_grad_(False)
+    model = fast(net)
+    for tokens in map(torch.arange, (5, 7, 1)):
+        assert_same(model(tokens), net(tokens))
+    nodes = [node for made in conversions for node in network_of(made).graph.nodes]
+    matrices = [x.data for node in nodes for x in node.inputs if x.data is not None and x.rank == 2]
+    assert len(conversions) == 3 and all(data.flags.c_contiguous for data in matrices)
+    assert len({data.ctypes.data for data in matrices}) == 3
+    assert [node.op.name for node in nodes].count("MixedLinear") == 9
+    net.columns.mul_(2)
+    assert_same(model(tokens), net(tokens))

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from nnhal import Model, Symbol, UnsupportedError, Value
+from nnhal import Model, Symbol, UnsupportedError
 from nnhal.adapter import Dim, Refusals
 from nnhal_torch.capture.trace import expression
-from nnhal_torch.lowerings import Site
-from nnhal_torch.tensors import numpy_dtype, snapshot
+from nnhal_torch.dynamo.weights import Copy, SharingSite
+from nnhal_torch.tensors import numpy_dtype
 from nnhal_torch.translation.dispatch import Dispatcher
 from nnhal_torch.translation.interpreter import WAY_OUT, run, translation
 
@@ -26,6 +26,7 @@ class Converted:
     model: Model
     taken: list[int]
     written: list[int]
+    copies: list[Copy]
 
 
 def convert(
@@ -35,17 +36,17 @@ def convert(
     frozen: Collection[int],
 ) -> Converted:
     """`examples` are Dynamo's symbolic forms of `arguments`. Those at `frozen` become constants."""
-    b, refusals = Site(), Refusals()
+    b, refusals = SharingSite(), Refusals()
     names = [node.name for node in graph.graph.find_nodes(op="placeholder")]
     taken: list[int] = []
     with translation(b, refusals) as dispatcher:
-        inputs, memory = list(arguments), dispatcher.memory
+        inputs = list(arguments)
         dims: dict[Any, Dim] = {}
         # Tensors come first, since most numbers are sizes of theirs.
         for place in sorted(range(len(names)), key=lambda i: not torch.is_tensor(arguments[i])):
             name, example, real = names[place], examples[place], arguments[place]
             if place in frozen:
-                inputs[place] = dispatcher.weight(real, partial(_constant, b, real))
+                inputs[place] = dispatcher.weight(real, b.weight)
             elif isinstance(real, torch.Tensor):
                 if example.ndim != real.ndim:
                     raise UnsupportedError(f"the shape of {name} is changed in place; clone it")
@@ -60,14 +61,10 @@ def convert(
                 inputs[place] = dispatcher.fakes.size(dims[expression(example)])
         results = run(dispatcher, graph, inputs)
         refusals.check(WAY_OUT)
-        written = [i for i, x in enumerate(inputs) if torch.is_tensor(x) and memory.changed(x)]
+        written = [i for i, x in enumerate(inputs) if torch.is_tensor(x) and dispatcher.changed(x)]
         for number, result in enumerate([*results, *(inputs[place] for place in written)]):
             b.output(f"output_{number}", dispatcher.value(result))
-    return Converted(b.build(), taken, written)
-
-
-def _constant(b: Site, weight: torch.Tensor) -> Value:
-    return b.constant(snapshot(weight), copy=False)
+    return Converted(b.build(), taken, written, [*b.copies.values()])
 
 
 def _dim(dispatcher: Dispatcher, dims: dict[Any, Any], size: Any, actual: int) -> Any:

@@ -13,7 +13,8 @@ from weakref import WeakKeyDictionary
 import torch
 import xxhash
 
-from nnhal_torch.internals import is_copy_on_write, is_sole_user, lazy_clone
+from nnhal_torch.internals import is_copy_on_write, is_sole_user, is_wrapper_subclass, lazy_clone
+from nnhal_torch.subclasses import plain_parts
 
 # One table for all graphs: whichever marks a storage again must not hide a write from the others.
 _marked: WeakKeyDictionary[torch.UntypedStorage, tuple[Hashable, int]] = WeakKeyDictionary()
@@ -21,6 +22,8 @@ _marked: WeakKeyDictionary[torch.UntypedStorage, tuple[Hashable, int]] = WeakKey
 
 def content(tensor: torch.Tensor) -> Hashable:
     """Equal for tensors that hold equal elements in equally filled memory."""
+    if is_wrapper_subclass(tensor):
+        return tuple(map(content, plain_parts(tensor)))
     storage = tensor.untyped_storage()
     layout = tensor.storage_offset(), tensor.stride(), tensor.shape
     known = _marked.get(storage)

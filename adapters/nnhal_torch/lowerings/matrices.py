@@ -13,7 +13,7 @@ from nnhal_torch.lowerings.arithmetic import add, scaled
 from nnhal_torch.lowerings.registry import Site, fixed, lowers, rewrites
 
 
-@lowers(aten.matmul, aten.mm, aten.bmm, aten.mv, aten.dot, aten.vdot, aten._int_mm)
+@lowers(aten.matmul, aten.mm, aten.bmm, aten.mv, aten.dot, aten.vdot)
 def matmul(b: Site, x: Value, y: Value) -> Value:
     left = b.unsqueeze(x, 0) if x.rank == 1 else x
     right = b.unsqueeze(y, 1) if y.rank == 1 else y

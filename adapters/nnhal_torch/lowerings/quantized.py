@@ -45,7 +45,8 @@ def quantize(
     low, high = (b.typed(n, np.float32) if isinstance(n, Value) else n for n in (low, high))
     quantization = _quantization(b, scale, zero_point, axis)
     if quantization is None:
-        return b.minimum(b.maximum(b.add(b.round(b.div(x, scales)), points), low), high)
+        steps = b.round(b.mul(x, b.div(1.0, scales)))
+        return b.minimum(b.maximum(b.add(steps, points), low), high)
     if low != limits.min:
         x = b.maximum(x, b.mul(b.sub(low, points), scales))
     if high != limits.max:
@@ -58,6 +59,27 @@ def quantize_per_tensor(
     b: Site, x: Value, scale: Operand, zero_point: Operand, low: Any, high: Any
 ) -> Value:
     return quantize(b, x, scale, zero_point, None, low, high)
+
+
+def _range_of(b: Site, x: Value) -> tuple[Value, Value]:
+    """Widened to hold 0, as vectors of one element."""
+    x, axes = b.typed(x, np.float32), range(x.rank)
+    low = b.clamp(b.reduce_min(x, axes=axes), high=0)
+    return b.shaped(low, [1]), b.shaped(b.clamp(b.reduce_max(x, axes=axes), low=0), [1])
+
+
+@lowers(_ops.choose_qparams)
+def choose(b: Site, x: Value, least: int, most: int, eps: float) -> list[Value]:
+    low, high = _range_of(b, x)
+    scale = b.maximum(b.div(b.sub(high, low), most - least), eps)
+    return [scale, b.clamp(b.sub(least, b.round(b.div(low, scale))), low=least, high=most)]
+
+
+@lowers(_ops.choose_qparams_symmetric)
+def choose_symmetric(b: Site, x: Value, least: int, most: int, eps: float) -> list[Value]:
+    low, high = _range_of(b, x)
+    scale = b.maximum(b.div(b.maximum(b.neg(low), high), (most - least) / 2), eps)
+    return [scale, b.constant([128 * (least >= 0)])]
 
 
 @lowers(_ops.dequantize_per_channel)

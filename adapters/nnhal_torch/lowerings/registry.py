@@ -1,6 +1,7 @@
 """The tables of lowerings, and the builder that they get.
 
 An entry is for one overload, such as `aten.sum.default`, or for all of an operator's, `aten.sum`.
+One of a package that need not be installed goes by its name.
 An operator with no entry goes through PyTorch's own decompositions.
 """
 
@@ -10,9 +11,10 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 import numpy.typing as npt
 
-from nnhal import Builder, UnsupportedError, Value
+from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, DType, Expr, Operand, normalize_axis
 from nnhal_torch.internals import schema_of
+from nnhal_torch.lowerings.stored_integers import TorchPacking
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Table: TypeAlias = dict[Any, Callable[..., Any]]
@@ -21,7 +23,7 @@ _REWRITES: _Table = {}
 _INVERSES: _Table = {}
 
 
-class Site(Builder):
+class Site(TorchPacking):
     """The builder, at a call whose results have the element types `dtypes`."""
 
     dtypes: Sequence[DType] = ()
@@ -98,7 +100,8 @@ def inverts(*ops: Any) -> Callable[[_Function], _Function]:
 
 
 def lowering_of(op: Any) -> Callable[..., Any] | None:
-    return LOWERINGS.get(op) or LOWERINGS.get(op.overloadpacket)
+    whole = op.overloadpacket
+    return LOWERINGS.get(op) or LOWERINGS.get(whole) or LOWERINGS.get(str(whole))
 
 
 def rewrite_of(op: Any) -> Callable[..., Any] | None:

@@ -17,6 +17,7 @@ from nnhal_torch.internals import (
     decomposition_table,
     disable_current_modes,
     is_composite,
+    is_wrapper_subclass,
     prim,
     pytree,
     schema_of,
@@ -24,6 +25,7 @@ from nnhal_torch.internals import (
 from nnhal_torch.lowerings import Site, float16, quantized, strided
 from nnhal_torch.lowerings.custom import mapped_lowering
 from nnhal_torch.storages import storage_of
+from nnhal_torch.subclasses import plain_parts, with_parts
 from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot
 from nnhal_torch.translation import schemas
 from nnhal_torch.translation.fakes import Fakes
@@ -68,11 +70,23 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         self.memory.own(tensor, value)
         return tensor
 
-    def weight(self, real: torch.Tensor, value: Callable[[], Value]) -> torch.Tensor:
+    def weight(self, real: torch.Tensor, read: Callable[[torch.Tensor], Value]) -> torch.Tensor:
+        """A stand-in for `real`. `read` gives the constant for it, or for a part of it."""
+
+        def plain(part: torch.Tensor) -> torch.Tensor:
+            tensor = self.fakes.empty(part.shape, part.dtype)
+            self.memory.own(tensor, partial(_unintercepted, partial(read, part)))
+            return tensor
+
         with bypassed():
-            tensor = self.fakes.empty(real.shape, real.dtype)
-        self.memory.own(tensor, partial(_unintercepted, value))
-        return tensor
+            return with_parts(real, plain)
+
+    def changed(self, tensor: torch.Tensor) -> bool:
+        """Whether an input or a weight was written to."""
+        changed = any(map(self.memory.changed, plain_parts(tensor)))
+        if changed and is_wrapper_subclass(tensor):
+            raise UnsupportedError(f"a {type(tensor).__name__} is changed in place; clone it")
+        return changed
 
     def value(self, item: Any) -> Value:
         """What a tensor or a number holds now."""
@@ -86,6 +100,9 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
     ) -> Any:
         if op.overloadpacket in _QUERIES:
             return op(*args, **kwargs or {})
+        if any(hasattr(kind, "__tensor_flatten__") for kind in types):
+            # The wrapper spells the call with the tensors that it holds.
+            return NotImplemented
         args, kwargs = pytree.tree_map_only(torch.Tensor, self._adopted, (args, kwargs or {}))
         if self._active:
             return self._call(op, args, kwargs)

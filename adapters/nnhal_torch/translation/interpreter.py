@@ -90,6 +90,8 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
     def call_function(self, target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         if target in (aten._assert_scalar.default, internals.check):
             return self._assert(*args)
+        if str(target) == "export.access_subclass_inner_tensor.default":
+            return getattr(*args)
         if not isinstance(target, HigherOrderOperator):
             return target(*args, **kwargs)
         if target.name() not in self._special:
