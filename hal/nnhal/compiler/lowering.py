@@ -97,11 +97,12 @@ class _Lowering:
         outputs, _ = self._block(graph, inputs, nested=False)
         states = zip(network.states.items(), inputs[given:], outputs[results:], strict=True)
         with recorded() as kept:
-            for ((name, first), *tensors), new in zip(states, graph.outputs[results:], strict=True):
+            changes = zip(states, graph.inputs[given:], graph.outputs[results:], strict=True)
+            for ((name, first), *tensors), old, new in changes:
                 writer.add("states", [(writer.text(name), self._constant(first), *tensors)])
                 problem = "these inputs would change the shape of the state '{}' from {} to {}"
-                found = self._kept(new.shape, first.shape)
-                require_equal(found, first.shape, problem, name, first.shape, found)
+                found = self._kept(new.shape, old.shape)
+                require_equal(found, old.shape, problem, name, old.shape, found)
         self._require((None, constraint) for constraint in kept)
         for step in self._steps:
             lists = {k: writer.add("operands", step[k]) for k in ("inputs", "outputs", "released")}

@@ -213,6 +213,11 @@ class TensorType:
         same_elements = (self.dtype, self.quantization) == (other.dtype, other.quantization)
         return same_elements and self.rank == other.rank
 
+    def admits(self, shape: Shape) -> bool:
+        """Whether `shape` has this rank, and the sizes that are not symbolic."""
+        pairs = zip(self.shape, shape, strict=False)
+        return len(shape) == self.rank and all(a == b for a, b in pairs if isinstance(a, int))
+
     def with_shape(self, shape: Shape | list[Dim]) -> TensorType:
         return replace(self, shape=tuple(shape))
 

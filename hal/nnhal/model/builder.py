@@ -55,12 +55,17 @@ class Builder(GraphBuilder):
     def output(self, name: str, value: Value | Array) -> None:
         self._outputs.append((name, self._tensor(value, f"output '{name}'")))
 
-    def state(self, name: str, initial: Value | Array) -> Value:
-        """A tensor that lasts between runs: the constant `initial` at first, then its `update`."""
+    def state(self, name: str, initial: Value | Array, shape: Sequence[Dim] | None = None) -> Value:
+        """A tensor that lasts between runs: the constant `initial` at first, then its `update`.
+
+        With a `shape` that has sizes of the inputs, it grows: a run first fills it up to that shape
+        with zeros, at the end of each axis. A run whose shape is smaller is an invalid argument.
+        """
         if name in self._states:
             raise InvalidModelError(f"there are two states named '{name}'")
         self._states[name] = self._tensor(initial, f"state '{name}'")
-        value = Value(self._states[name].type)
+        first = self._states[name].type
+        value = Value(first if shape is None else first.with_shape([*map(as_dim, shape)]))
         self._updates[value] = value
         return value
 

@@ -43,9 +43,13 @@ class Network:
         before = graph.inputs[len(self.input_names) :]
         after = graph.outputs[len(self.output_names) :]
         for (name, first), old, new in zip(self.states.items(), before, after, strict=True):
-            if first.data is None or first.type != old.type or not new.type.is_like(old.type):
+            if first.data is None or not (
+                old.type.is_like(first.type) and old.type.admits(first.shape)
+            ):
+                raise InvalidModelError(f"the state '{name}' of {old.type} starts as {first.type}")
+            if not new.type.is_like(old.type):
                 raise InvalidModelError(f"the state '{name}' changes from {old.type} to {new.type}")
-        shapes = [dim for value in graph.inputs for dim in value.shape]
+        shapes = [dim for value in graph.inputs[: len(self.input_names)] for dim in value.shape]
         known = {symbol for symbol, *_ in solution_order(shapes)}
         for value in graph.inputs:
             if value.type.symbols - known:

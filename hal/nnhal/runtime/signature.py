@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 import _nnhal
 from nnhal.adapter.registry import adapter_of_tensor
 from nnhal.errors import InvalidArgumentError
-from nnhal.graph.types import Array, DType, dtype_of_number, is_float, kind_of
+from nnhal.graph.types import Array, DType, TensorType, dtype_of_number, is_float, kind_of
 from nnhal.program.program import Program
 from nnhal.runtime.device_array import DeviceArray, memory_of
 from nnhal.runtime.host_arrays import to_numpy
@@ -22,6 +23,13 @@ _SECONDS = (float, int, np.floating, np.integer)
 _OnDevice: TypeAlias = tuple[_nnhal.Array, tuple[int, ...]]
 
 
+def _state_type(program: Program, state: Any) -> TensorType:
+    """The first value's, which is what the executor goes by, with the sizes that can grow."""
+    first, shape = program.type(state.initial), program.type(state.before).shape
+    pairs = zip_longest(first.shape, shape[: first.rank], fillvalue=0)
+    return first.with_shape([own if isinstance(size, int) else size for own, size in pairs])
+
+
 class Signature:
     def __init__(self, program: Program) -> None:
         self.input_names, self.output_names = program.notes.input_names, program.notes.output_names
@@ -32,7 +40,7 @@ class Signature:
             ]
             for span in (program.header.inputs, program.header.outputs)
         )
-        self.states = {program.string(s.name): program.type(s.initial) for s in program.states}
+        self.states = {program.string(s.name): _state_type(program, s) for s in program.states}
 
     @staticmethod
     def deadline(seconds: object) -> int:
@@ -97,7 +105,7 @@ class Signature:
             expected = self.states[name]
             where = f"state '{name}': expected {expected}"
             arrays[name] = array = _as_dense(where, expected.dtype, tensor)
-            if array.shape != expected.shape:
+            if not expected.admits(array.shape):
                 raise InvalidArgumentError(f"{where}, got the shape {list(array.shape)}")
         return [*map(arrays.get, self.states)]
 

@@ -1,6 +1,7 @@
 """The state of a compiled model, read as it is asked for."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +13,10 @@ from nnhal.runtime.signature import Signature
 def read_states(instance: _nnhal.Instance, names: Collection[str]) -> dict[str, Array]:
     """All at one point between two runs."""
     states = instance.model.host.signature.states
-    arrays = {name: np.empty(states[name].static_shape, states[name].dtype) for name in names}
-    instance.read_state([*map(arrays.get, states)])
-    return arrays
+    arrays: list[Any] = [np.empty(0, x.dtype) if n in names else None for n, x in states.items()]
+    instance.read_state(arrays)
+    found = dict(zip(states, arrays, strict=True))
+    return {name: found[name] for name in names}
 
 
 class State(Mapping[str, Array]):

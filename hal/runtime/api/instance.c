@@ -50,6 +50,9 @@ static nnhal_status exchange_state(nnhal_instance *instance, CallMode mode, uint
     if (index >= model->state_count)
         return refuse(NNHAL_INVALID_ARGUMENT, "the model has no state with the index %" PRIu32,
                       index);
+    if (model_state_grows(model->built, index))
+        return refuse(NNHAL_UNSUPPORTED, "state '%s': it grows, so it can only be copied or reset",
+                      state_ports(model)[index].name);
     const uint64_t needed = model_state_size(model->built, index);
     if (size != needed)
         return refuse(NNHAL_INVALID_ARGUMENT, "state '%s': it has %" PRIu64 " bytes, not %" PRIu64,
@@ -62,7 +65,7 @@ static nnhal_status exchange_state(nnhal_instance *instance, CallMode mode, uint
     if (mode == CALL_READ_STATE)
         call_want_state(call, index);
     const nnhal_status status = perform_call(
-        call, mode == CALL_READ_STATE ? NNHAL_OK : call_give_state(call, index, data), here);
+        call, mode == CALL_READ_STATE ? NNHAL_OK : call_give_state(call, index, data, NULL), here);
     if (status == NNHAL_OK && mode == CALL_READ_STATE)
         memcpy(data, call_state(call, index), size);
     call_release(call);

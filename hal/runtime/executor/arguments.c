@@ -57,7 +57,7 @@ void workspace_clear(Call *call) {
         slot_release(call, &workspace->slots[i]);
         workspace->slots[i] = (Slot){0};
     }
-    for (uint32_t i = 0; i < count_of(program, TABLE_STATES); i++) {
+    for (size_t i = 0; i < state_slot_count(call->model); i++) {
         slot_release(call, &workspace->states[i]);
         workspace->states[i] = (Slot){0};
     }

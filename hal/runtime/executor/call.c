@@ -42,7 +42,7 @@ static Call *allocate(const Model *model) {
     Call *call = calloc(1, sizeof *call);
     Argument *arguments =
         calloc((size_t)header->inputs.count + header->outputs.count + 1, sizeof *arguments);
-    Slot *states = calloc(count_of(model_signature(model), TABLE_STATES) + (size_t)1, sizeof(Slot));
+    Slot *states = calloc(state_slot_count(model) + 1, sizeof(Slot));
     if (!call || !arguments || !states) {
         free(states);
         free(call);
@@ -392,13 +392,16 @@ static nnhal_status perform(Call *call) {
         return prepare_partitions(call);
     if (call->mode == CALL_EXPORT)
         return export_partitions(call);
-    if (!call->has_begun && !call->parent)
+    const bool begins = !call->has_begun && !call->parent;
+    if (begins)
         load_arguments(call);
     call->has_begun = true;
     if (call->parent)
         return run_partition(call, &program_of(call)->steps[call->step]);
     if (call->mode != CALL_RUN)
         return fetch_states(call);
+    if (begins)
+        TRY(grow_states(call));
     TRY(run_steps(call));
     return store_results(call);
 }

@@ -91,7 +91,9 @@ void model_free(Model *model);
 
 /* The first program that was added. */
 const Program *model_signature(const Model *model);
+/* That of its first value. A state that has symbolic sizes grows from there. */
 uint64_t model_state_size(const Model *model, uint32_t index);
+bool model_state_grows(const Model *model, uint32_t index);
 /* The `user` of the program that a new call would take, or NULL. */
 void *model_current(Model *model);
 /* The context of a device of the first program, or NULL. No call may be under way. */
@@ -170,7 +172,8 @@ nnhal_status call_copy_inputs(Call *call);
 void call_recycle(Call *call, Buffer *buffer);
 /* For a CALL_READ_STATE, so that call_state has it; and for a CALL_WRITE_STATE, which copies it. */
 void call_want_state(Call *call, uint32_t index);
-nnhal_status call_give_state(Call *call, uint32_t index, const void *data);
+/* `shape` is NULL for that of its first value. */
+nnhal_status call_give_state(Call *call, uint32_t index, const void *data, const int64_t *shape);
 /* If it succeeds, call_start must follow. */
 nnhal_status call_admit(Call *call, CallOptions options);
 void call_start(Call *call);
@@ -193,6 +196,8 @@ bool call_has_left_work(Call *call);
 /* The data of an output or of a state, until the call is released. */
 const void *call_result(Call *call, uint32_t index, uint64_t *size);
 const void *call_state(const Call *call, uint32_t index);
+/* Gives its rank. */
+uint32_t call_state_shape(const Call *call, uint32_t index, int64_t *shape);
 /* What holds a result that has no argument to go to: NULL for a constant, an array if it stays. */
 Buffer *call_result_owner(Call *call, uint32_t index);
 

@@ -264,7 +264,11 @@ const Context *context_with(const Executable *executable, const Memory *memory);
 
 /* state.c */
 
+/* Of an instance and of a call: each state's value, then each one's shape if that has changed. */
+size_t state_slot_count(const Model *model);
 void load_states(Call *call);
+/* Fills up each state that has symbolic sizes with zeros, to those of the run. */
+nnhal_status grow_states(Call *call);
 nnhal_status fetch_states(Call *call);
 /* After a run: what commit_states, which needs the lock, will give the instance. */
 nnhal_status keep_states(Call *call);

@@ -15,19 +15,61 @@ uint64_t model_state_size(const Model *model, uint32_t index) {
     return initial_state(model, index).size;
 }
 
+size_t state_slot_count(const Model *model) { return 2 * (size_t)state_count(model); }
+
+static Slot initial_slot(const Model *model, size_t index) {
+    return index < state_count(model) ? initial_state(model, (uint32_t)index) : (Slot){0};
+}
+
+static const TensorRecord *state_tensor(const Model *model, uint32_t index) {
+    const Program *program = model_signature(model);
+    return &program->tensors[program->states[index].initial];
+}
+
+bool model_state_grows(const Model *model, uint32_t index) {
+    const Program *program = model_signature(model);
+    const Span shape = program->tensors[program->states[index].before].shape;
+    bool grows = false;
+    for (uint32_t axis = 0; axis < shape.count; axis++)
+        grows |= program->dims[shape.first + axis].terms.count > 0;
+    return grows;
+}
+
+uint32_t call_state_shape(const Call *call, uint32_t index, int64_t *shape) {
+    const Span first = state_tensor(call->model, index)->shape;
+    const int64_t *kept = call->workspace.states[state_count(call->model) + index].data;
+    for (uint32_t axis = 0; axis < first.count; axis++)
+        shape[axis] =
+            kept ? kept[axis] : model_signature(call->model)->dims[first.first + axis].value;
+    return first.count;
+}
+
+static int64_t size_with(const Call *call, uint32_t index, const int64_t *shape) {
+    const TensorRecord *tensor = state_tensor(call->model, index);
+    return byte_size(model_signature(call->model), tensor->dtype, tensor->shape.count, shape);
+}
+
+static nnhal_status keep_shape(Call *call, uint32_t index, const int64_t *shape) {
+    Slot *kept = &call->workspace.states[state_count(call->model) + index];
+    slot_release(call, kept);
+    *kept = (Slot){.data = (void *)shape,
+                   .size = state_tensor(call->model, index)->shape.count * sizeof *shape};
+    return stage(call, kept, layout_of(0, 0));
+}
+
 Instance *instance_new(Model *model, const Call *reading) {
-    Instance *instance = calloc(1, sizeof *instance + state_count(model) * sizeof(Slot));
+    Instance *instance = calloc(1, sizeof *instance + state_slot_count(model) * sizeof(Slot));
     if (!instance)
         return NULL;
     instance->model = model;
-    for (uint32_t i = 0; i < state_count(model); i++)
+    for (size_t i = 0; i < state_slot_count(model); i++)
         instance->states[i] =
-            reading ? slot_share(reading->workspace.states[i]) : initial_state(model, i);
+            reading ? slot_share(reading->workspace.states[i]) : initial_slot(model, i);
     return instance;
 }
 
 void instance_free(Instance *instance) {
-    for (uint32_t i = 0; i < state_count(instance->model); i++)
+    for (size_t i = 0; i < state_slot_count(instance->model); i++)
         slot_release(NULL, &instance->states[i]);
     free(instance);
 }
@@ -63,10 +105,16 @@ void instance_mirror(Instance *instance) {
 
 void call_want_state(Call *call, uint32_t index) { call->workspace.states[index].output = 1; }
 
-nnhal_status call_give_state(Call *call, uint32_t index, const void *data) {
+nnhal_status call_give_state(Call *call, uint32_t index, const void *data, const int64_t *shape) {
+    const int64_t size =
+        shape ? size_with(call, index, shape) : (int64_t)model_state_size(call->model, index);
+    if (size < 0)
+        return call_fail(call, NNHAL_INVALID_ARGUMENT, "the state is larger than a tensor may be");
+    if (shape && model_state_grows(call->model, index))
+        TRY(keep_shape(call, index, shape));
     Slot *state = &call->workspace.states[index];
     slot_release(call, state);
-    *state = (Slot){.data = (void *)data, .size = model_state_size(call->model, index)};
+    *state = (Slot){.data = (void *)data, .size = (uint64_t)size};
     return stage(call, state, layout_of(0, 0));
 }
 
@@ -81,9 +129,9 @@ void load_states(Call *call) {
         return;
     runtime_lock();
     call->is_first = !call->instance->has_run;
-    for (uint32_t i = 0; i < state_count(call->model); i++) {
+    for (size_t i = 0; i < state_slot_count(call->model); i++) {
         const uint32_t wanted = states[i].output;
-        states[i] = call->mode == CALL_RESET_STATE ? initial_state(call->model, i)
+        states[i] = call->mode == CALL_RESET_STATE ? initial_slot(call->model, i)
                                                    : slot_share(call->instance->states[i]);
         states[i].output = wanted;
     }
@@ -92,6 +140,62 @@ void load_states(Call *call) {
         slot_assign(call, program->states[i].before, states[i]);
         states[i] = (Slot){0};
     }
+}
+
+/* Copies a tensor with elements into the first corner of one that is no smaller along any axis. */
+static void copy_to_corner(char *target, const int64_t *large, uint64_t target_size,
+                           const char *source, const int64_t *small, uint64_t size) {
+    if (size == target_size) {
+        memcpy(target, source, size);
+        return;
+    }
+    const uint64_t step = size / (uint64_t)*small, target_step = target_size / (uint64_t)*large;
+    for (uint64_t i = 0; i < (uint64_t)*small; i++)
+        copy_to_corner(target + i * target_step, large + 1, target_step, source + i * step,
+                       small + 1, step);
+}
+
+static nnhal_status grow_state(Call *call, uint32_t index) {
+    const Program *program = program_of(call);
+    const StateRecord *record = &program->states[index];
+    int64_t shape[PROGRAM_MAX_RANK], wanted[PROGRAM_MAX_RANK];
+    const uint32_t rank = call_state_shape(call, index, shape);
+    if (program->tensors[record->before].shape.count != rank ||
+        !evaluate_shape(program, record->before, call->workspace.sizes, wanted))
+        return fail_malformed(call);
+    if (!memcmp(shape, wanted, rank * sizeof *shape))
+        return NNHAL_OK;
+    const int64_t size = size_with(call, index, wanted);
+    bool fits = size >= 0;
+    for (uint32_t axis = 0; axis < rank; axis++)
+        fits &= shape[axis] <= wanted[axis];
+    if (!fits) {
+        call_fail(call, NNHAL_INVALID_ARGUMENT, "the state '%s' cannot grow from the shape ",
+                  program->text + record->name);
+        explain_shape(call, rank, shape);
+        explain(call, " to ");
+        explain_shape(call, rank, wanted);
+        explain(call, "; reset it, or make another instance");
+        return NNHAL_INVALID_ARGUMENT;
+    }
+    Slot *old = slot_at(call, record->before);
+    TRY(fetch(call, old));
+    if (old->size != (uint64_t)size_with(call, index, shape))
+        return fail_malformed(call);
+    Buffer *zeros = buffer_new_zeroed((uint64_t)size);
+    if (!zeros)
+        return fail_memory(call, (uint64_t)size);
+    if (old->size)
+        copy_to_corner(zeros->data, wanted, (uint64_t)size, old->data, shape, old->size);
+    slot_assign(call, record->before, slot_of(zeros, (uint64_t)size));
+    return keep_shape(call, index, wanted);
+}
+
+nnhal_status grow_states(Call *call) {
+    for (uint32_t i = 0; i < state_count(call->model); i++)
+        if (model_state_grows(call->model, i))
+            TRY(grow_state(call, i));
+    return NNHAL_OK;
 }
 
 nnhal_status fetch_states(Call *call) {
@@ -121,7 +225,9 @@ nnhal_status keep_states(Call *call) {
         Slot *state = &call->workspace.states[i];
         if (!slot_has_value(state))
             *state = slot_share(*slot_at(call, program->states[i].after));
-        if (!slot_has_value(state) || state->size != model_state_size(call->model, i))
+        int64_t shape[PROGRAM_MAX_RANK];
+        call_state_shape(call, i, shape);
+        if (!slot_has_value(state) || state->size != (uint64_t)size_with(call, i, shape))
             return fail_malformed(call);
         TRY(detach(call, state));
     }
@@ -149,16 +255,21 @@ static void drop_if_shared(Buffer **old, const Buffer *kept) {
     }
 }
 
+static void commit(Call *call, size_t index) {
+    Slot *given = &call->workspace.states[index], *state = &call->instance->states[index];
+    const Slot next = *given;
+    *given = *state;
+    *state = next;
+    drop_if_shared(&given->owner, next.owner);
+    drop_if_shared(&given->remote, next.remote);
+}
+
 void commit_states(Call *call) {
     call->instance->has_run |= call->mode == CALL_RUN;
     for (uint32_t i = 0; i < state_count(call->model); i++) {
-        Slot *given = &call->workspace.states[i], *state = &call->instance->states[i];
-        if (!slot_has_value(given))
-            continue;
-        const Slot next = *given;
-        *given = *state;
-        *state = next;
-        drop_if_shared(&given->owner, next.owner);
-        drop_if_shared(&given->remote, next.remote);
+        if (slot_has_value(&call->workspace.states[i])) {
+            commit(call, i);
+            commit(call, (size_t)state_count(call->model) + i);
+        }
     }
 }

@@ -226,7 +226,29 @@ static PyObject *reset(PyInstance *instance, PyObject *unused) {
     return self ? none_if(self, perform(self, 0)) : NULL;
 }
 
-/* Both take a list with an array or None for each state, which the signature has checked. */
+static nnhal_status give_state(Call *call, uint32_t index, PyArrayObject *array) {
+    int64_t shape[PROGRAM_MAX_RANK];
+    for (int axis = 0; axis < PyArray_NDIM(array); axis++)
+        shape[axis] = PyArray_DIM(array, axis);
+    return call_give_state(call, index, PyArray_DATA(array), shape);
+}
+
+/* A copy with the element type of `like`. */
+static PyObject *state_array(const Call *call, uint32_t index, PyArrayObject *like) {
+    int64_t shape[PROGRAM_MAX_RANK];
+    npy_intp dims[PROGRAM_MAX_RANK];
+    const uint32_t rank = call_state_shape(call, index, shape);
+    for (uint32_t axis = 0; axis < rank; axis++)
+        dims[axis] = (npy_intp)shape[axis];
+    Py_INCREF((PyObject *)PyArray_DESCR(like));
+    PyArrayObject *array = (PyArrayObject *)PyArray_Empty((int)rank, dims, PyArray_DESCR(like), 0);
+    if (array)
+        memcpy(PyArray_DATA(array), call_state(call, index), (size_t)PyArray_NBYTES(array));
+    return (PyObject *)array;
+}
+
+/* Both take a list with an array or None for each state, which the signature has checked. Reading
+ * replaces the arrays. */
 static PyObject *exchange_state(PyInstance *instance, PyObject *arrays, CallMode mode) {
     PyCall *self = begin(instance, mode);
     if (!self)
@@ -238,19 +260,19 @@ static PyObject *exchange_state(PyInstance *instance, PyObject *arrays, CallMode
         if (array == Py_None)
             continue;
         if (!array || !PyArray_Check(array) ||
-            (uint64_t)PyArray_NBYTES((PyArrayObject *)array) != model_state_size(model, i))
+            PyArray_NDIM((PyArrayObject *)array) > PROGRAM_MAX_RANK)
             return finish(self, PyErr_Format(PyExc_SystemError, "a state was not checked"));
         if (mode == CALL_READ_STATE)
             call_want_state(self->call, i);
-        else if (call_give_state(self->call, i, PyArray_DATA((PyArrayObject *)array)) != NNHAL_OK)
+        else if (give_state(self->call, i, (PyArrayObject *)array) != NNHAL_OK)
             return finish(self, raise_exception(exception_of_outcome(self)));
     }
-    const bool succeeded = perform(self, 0);
+    bool succeeded = perform(self, 0);
     for (uint32_t i = 0; succeeded && mode == CALL_READ_STATE && i < count; i++) {
         PyObject *array = PyList_GetItem(arrays, i);
         if (array != Py_None)
-            memcpy(PyArray_DATA((PyArrayObject *)array), call_state(self->call, i),
-                   model_state_size(model, i));
+            succeeded = (array = state_array(self->call, i, (PyArrayObject *)array)) &&
+                        !PyList_SetItem(arrays, i, array);
     }
     return none_if(self, succeeded);
 }

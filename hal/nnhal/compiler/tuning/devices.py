@@ -48,7 +48,9 @@ class Search:
         generator = np.random.default_rng(0)
         count = len(network.input_names)
         arrays = [draw(value.type.sized(self._sizes), generator) for value in graph.inputs[:count]]
-        arrays += [np.asarray(value.data, order="C") for value in network.states.values()]
+        for first, state in zip(network.states.values(), graph.inputs[count:], strict=True):
+            zeros = np.zeros(state.type.sized(self._sizes).static_shape, state.dtype)
+            arrays.append(np.asarray(first.data, order="C") if first.type == state.type else zeros)
         self._frame: dict[Value, Array] = dict(zip(graph.inputs, arrays, strict=True))
 
     def run(self) -> None:

@@ -268,7 +268,8 @@ NNHAL_API nnhal_status nnhal_instance_create(nnhal_model *model, nnhal_instance 
 /* Returns the state to its first value, after the runs that were begun before. */
 NNHAL_API nnhal_status nnhal_instance_reset(nnhal_instance *instance);
 /* These three are since level 2, and wait for those runs too. `size` is that of the whole state. A
- * copy shares each state's memory with its original until one of them changes it. */
+ * copy shares each state's memory with its original until one of them changes it. A state that
+ * grows, as a key-value cache does, is not read or written, and its port has its first shape. */
 NNHAL_API nnhal_status nnhal_instance_read_state(nnhal_instance *instance, uint32_t index,
                                                  void *data, uint64_t size);
 NNHAL_API nnhal_status nnhal_instance_write_state(nnhal_instance *instance, uint32_t index,
