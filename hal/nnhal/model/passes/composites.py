@@ -4,7 +4,7 @@ import math
 
 from nnhal import ops
 from nnhal.graph.nodes import Node, Value
-from nnhal.model.passes import attention
+from nnhal.model.passes import attention, rotary
 from nnhal.model.passes.algebra import close, factors, polynomial, shifted
 from nnhal.model.passes.rewriter import Rewriter, rule
 
@@ -183,4 +183,11 @@ def softmax(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     return (b.log_softmax if isinstance(op, ops.Sub) else b.softmax)(x, axis=summed[1])
 
 
-RULES = (gated_activation, normalization, distributed_layer_norm, softmax, *attention.RULES)
+RULES = (
+    gated_activation,
+    normalization,
+    distributed_layer_norm,
+    softmax,
+    *attention.RULES,
+    *rotary.RULES,
+)
