@@ -22,7 +22,7 @@ from nnhal_torch.internals import uncompiled
 from nnhal_torch.tensors import from_numpy, is_dense, numpy_dtype
 
 # Exporting patches Python's built-ins and PyTorch's global settings while it runs.
-_exporting = threading.RLock()
+exporting = threading.RLock()
 
 
 def convert(request: Request) -> Model:
@@ -30,7 +30,7 @@ def convert(request: Request) -> Model:
     refuse_autocast()
     source = request.source
     if isinstance(source, torch.nn.Module):
-        with _exporting:
+        with exporting:
             return _from_module(uncompiled(source), request)
     request.forbid("an exported program, whose sizes are settled", "dynamic_shapes")
     program = archive.load(source) if isinstance(source, FilePath | bytes) else source

@@ -80,6 +80,7 @@ disable_current_modes = _find("torch.utils._python_dispatch._disable_current_mod
 enable_python_dispatcher = _find("torch._dispatch.python.enable_python_dispatcher")
 is_wrapper_subclass = _find("torch.utils._python_dispatch.is_traceable_wrapper_subclass")
 FakeTensorMode = _find("torch._subclasses.fake_tensor.FakeTensorMode")
+as_if_exporting = _find("torch._export.utils._compiling_state_context")
 
 # Symbolic sizes.
 symbolic_shapes = _Namespace("torch.fx.experimental.symbolic_shapes")

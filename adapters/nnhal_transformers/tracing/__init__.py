@@ -1,0 +1,1 @@
+"""Traces a Hugging Face model into nnhal's, through the hooks that transformers has for all."""
