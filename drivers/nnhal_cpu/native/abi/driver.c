@@ -29,6 +29,7 @@ const nnhal_driver *nnhal_cpu_driver(void) {
         .export_partition = export_partition,
         .import_partition = import_partition,
         .export_tuning = export_tuning,
+        .describe_partition = describe_partition,
     };
     return &driver;
 }

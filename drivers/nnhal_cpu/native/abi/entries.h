@@ -29,6 +29,7 @@ nnhal_status get_support(uint32_t device, const nnhal_settings *settings, const 
                          nnhal_support *const *answers, nnhal_error *error);
 nnhal_status prepare(Context *context, const nnhal_graph *source, Partition **partition,
                      nnhal_error *error);
+void describe_partition(const Partition *partition, nnhal_partition_traits *traits);
 void release_partition(Partition *partition);
 
 nnhal_status execute(const Partition *partition, const nnhal_execution *execution,

@@ -90,6 +90,7 @@ static nnhal_status build(Partition *partition, const nnhal_graph *source, nnhal
     partition->digest = graph_digest(source);
     fuse_epilogues(graph);
     fuse_quantized_epilogues(graph);
+    TRY(fuse_siblings(graph, error));
     TRY(convert_int8_to_uint8(graph, error));
     TRY(form_views(graph, error));
     remove_dead_steps(graph);
@@ -120,6 +121,22 @@ nnhal_status prepare(Context *context, const nnhal_graph *source, Partition **re
     else
         release_partition(partition);
     return status;
+}
+
+/* Packed weights and arenas are the context's, so a partition holds little but its graph. */
+void describe_partition(const Partition *partition, nnhal_partition_traits *traits) {
+    const Graph *graph = &partition->graph;
+    const uint32_t first_output = SLOT_BUFFERS + graph->input_count;
+    traits->memory_bytes = sizeof *partition + graph->region.bytes;
+    for (uint32_t step = 0; step < graph->step_count; step++) {
+        const Node *node = graph->steps[step];
+        if (!(node->op->flags & WRITES_IN_PLACE))
+            continue;
+        const Tensor *x = node->inputs[0], *y = node->outputs[0];
+        if (x->owner == x && x->readers == 1 && x->slot >= SLOT_BUFFERS && x->slot < first_output &&
+            y->slot >= first_output && y->slot - first_output < traits->output_count)
+            traits->in_place[y->slot - first_output] = (int32_t)(x->slot - SLOT_BUFFERS);
+    }
 }
 
 void release_partition(Partition *partition) {

@@ -16,6 +16,7 @@ enum {
     HALVES = DTYPE_BIT(NNHAL_FLOAT16) | DTYPE_BIT(NNHAL_BFLOAT16),
     DOUBLES = DTYPE_BIT(NNHAL_FLOAT64),
     FLOATS = HALVES | DTYPE_BIT(NNHAL_FLOAT32) | DOUBLES,
+    STORED_FLOATS = FLOATS & ~DOUBLES,
     NUMBERS = INTEGERS | FLOATS,
     ALL_DTYPES = BOOLS | NUMBERS
 };
@@ -41,6 +42,13 @@ enum {
 static inline int64_t dtype_size(nnhal_dtype dtype) {
     static const uint8_t sizes[DTYPE_END] = {0, 1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 4, 8, 2};
     return sizes[dtype];
+}
+
+/* For one of STORED_FLOATS, or 0 for float32. */
+static inline int64_t stored_size(nnhal_dtype dtype) { return DTYPE_BIT(dtype) & HALVES ? 2 : 4; }
+
+static inline const void *stored_at(const void *data, int64_t index, nnhal_dtype dtype) {
+    return (const char *)data + index * stored_size(dtype);
 }
 
 static inline const char *dtype_name(nnhal_dtype dtype) {

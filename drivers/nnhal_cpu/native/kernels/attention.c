@@ -57,14 +57,28 @@ static void multiply(const Product *p, int64_t rows, int vectors, bool in_bf16) 
 
 static void to_bf16_in_place(float *panel, int64_t depth, int64_t width) {
     if (SUPPORTS_BF16)
-        BF16_KERNELS->panel(panel, &(Matrix){panel, depth, width, width, 1});
+        BF16_KERNELS->panel(panel, &(Matrix){panel, depth, width, width, 1, 0});
+}
+
+/* So many keys or values from `first` on, as floats. */
+static const float *as_floats(const Head *head, const void *all, int64_t first, int64_t rows,
+                              int64_t size, int64_t *stride) {
+    const void *x = stored_at(all, first * *stride, head->dtype);
+    if (head->dtype == NNHAL_FLOAT32)
+        return x;
+    if (*stride == size)
+        KERNEL(widen)(head->widened, x, rows * size, head->dtype);
+    for (int64_t row = 0; *stride != size && row < rows; row++)
+        KERNEL(widen)(head->widened + row * size, stored_at(x, row * *stride, head->dtype), size,
+                      head->dtype);
+    *stride = size;
+    return head->widened;
 }
 
 static void score(const Head *head, float *scores, const float *queries, int64_t first,
                   int64_t keys, int vectors) {
-    Product p = {
-        scores, head->key + first * head->key_stride, queries, head->key_stride, 1, head->depth,
-        NULL};
+    Product p = {scores, NULL, queries, head->key_stride, 1, head->depth, NULL};
+    p.a = as_floats(head, head->key, first, keys, head->depth, &p.row_stride);
     if (SUPPORTS_BF16 && head->bf16_scratch) {
         const Gemm rows = {keys, 1, p.a, p.row_stride, .b.depth = p.depth};
         p.a = head->bf16_scratch;
@@ -73,33 +87,23 @@ static void score(const Head *head, float *scores, const float *queries, int64_t
         BF16_KERNELS->rows(head->bf16_scratch, p.row_stride, &rows);
     }
     multiply(&p, keys, vectors, head->bf16_scratch);
+    for (int64_t i = 0; head->soft_cap && i < keys * vectors * LANES; i += LANES)
+        v_store(scores + i, capped(v_load(scores + i), head->soft_cap));
 }
 
 static void accumulate_values(const Head *head, float *sums, float *weights, const Vec *keep,
                               int64_t first, int64_t keys, int vectors) {
-    Product p = {sums,
-                 head->value + first * head->value_stride,
-                 weights,
-                 1,
-                 head->value_stride,
-                 keys,
-                 first ? keep : NULL};
+    Product p = {sums, NULL, weights, 1, head->value_stride, keys, first ? keep : NULL};
+    p.a = as_floats(head, head->value, first, keys, head->width, &p.depth_stride);
     if (SUPPORTS_BF16 && head->bf16_scratch) {
         BF16_KERNELS->panel(head->bf16_scratch,
-                            &(Matrix){p.a, keys, head->width, p.depth_stride, 1});
+                            &(Matrix){p.a, keys, head->width, p.depth_stride, 1, 0});
         to_bf16_in_place(weights, keys, vectors * LANES);
         p.a = head->bf16_scratch;
         p.depth_stride = round_up(head->width, LANES);
         p.depth = ceil_div(keys, 2);
     }
     multiply(&p, head->width, vectors, head->bf16_scratch);
-}
-
-static float mask_at(const Head *head, int64_t query, int64_t key) {
-    const int64_t index = query * head->mask_query_stride + key * head->mask_key_stride;
-    if (head->boolean_mask)
-        return ((const uint8_t *)head->mask)[index] ? 0 : -INFINITY;
-    return ((const float *)head->mask)[index];
 }
 
 /* Four keys' booleans are transposed together, as one float. */
@@ -113,7 +117,8 @@ static void add_boolean_mask(const Head *head, float *scores, int64_t first, int
         else
             memset((uint8_t *)rows + query * KEY_BLOCK, *mask, keys);
     }
-    KERNEL(pack_panel)(quads, &(Matrix){rows, ceil_div(keys, 4), head->queries, 1, KEY_BLOCK / 4});
+    KERNEL(pack_panel)(quads,
+                       &(Matrix){rows, ceil_div(keys, 4), head->queries, 1, KEY_BLOCK / 4, 0});
     for (int64_t key = 0; key < keys; key++, scores += width) {
         uint32_t bit = 0;
         ((uint8_t *)&bit)[key % 4] = 1;
@@ -127,7 +132,7 @@ static void add_boolean_mask(const Head *head, float *scores, int64_t first, int
 static void add_mask(const Head *head, float *scores, int64_t first, int64_t keys, int64_t width) {
     if (head->mask_query_stride == 0) {
         for (int64_t key = 0; key < keys; key++, scores += width) {
-            const float term = mask_at(head, 0, first + key);
+            const float term = mask_term(head, head->mask, (first + key) * head->mask_key_stride);
             for (int64_t i = 0; term != 0 && i < width; i += LANES)
                 v_store(scores + i, v_load(scores + i) + term);
         }
@@ -135,8 +140,12 @@ static void add_mask(const Head *head, float *scores, int64_t first, int64_t key
         add_boolean_mask(head, scores, first, keys, width);
     } else {
         float *terms = scores + KEY_BLOCK * PANEL;
-        const Matrix mask = {(const float *)head->mask + first * head->mask_key_stride, keys,
-                             head->queries, head->mask_key_stride, head->mask_query_stride};
+        const Matrix mask = {(const float *)head->mask + first * head->mask_key_stride,
+                             keys,
+                             head->queries,
+                             head->mask_key_stride,
+                             head->mask_query_stride,
+                             0};
         KERNEL(pack_panel)(terms, &mask);
         KERNEL(add)(keys * width, scores, (const void *[]){scores, terms});
     }
@@ -148,13 +157,19 @@ static void apply_causal_mask(const Head *head, float *scores, int64_t first, in
         KERNEL(fill)(scores + key * width, &(float){-INFINITY}, first + key - head->first_query);
 }
 
+static void apply_window(const Head *head, float *scores, int64_t first, int64_t keys,
+                         int64_t width) {
+    for (int64_t key = 0; key < keys; key++) {
+        const int64_t seeing = greater(0, first + key + head->window - head->first_query);
+        if (seeing >= width)
+            return;
+        KERNEL(fill)(scores + key * width + seeing, &(float){-INFINITY}, width - seeing);
+    }
+}
+
 INLINE Vec normalized(const Head *head, Vec x, Vec total) {
     return head->zero_masked_rows ? v_select(v_equal(total, v_zero()), v_zero(), x * (1 / total))
                                   : x * (1 / total);
-}
-
-static int64_t visible_keys(const Head *head, int64_t queries) {
-    return head->causal ? lesser(head->keys, head->first_query + queries) : head->keys;
 }
 
 /* The sums of so many blocks of keys are set aside, as more would lose precision. */
@@ -182,26 +197,26 @@ static void end_round(Rounds *rounds, int64_t blocks, bool last, float *sums, in
         rounds->totals[v] = first ? totals[v] : v_fma(rounds->totals[v], keep[v], totals[v]);
         totals[v] = last ? rounds->totals[v] : v_zero();
     }
-    EACH_VECTOR(count, {
-        Vec sum = v_load_part(sums + i, n);
+    for (int64_t i = 0; i < count; i += LANES) {
+        Vec sum = v_load(sums + i);
         if (!first)
             sum = v_fma(v_load(rounds->sums + i), keep[i / LANES % vectors], sum);
         v_store(rounds->sums + i, sum);
-        v_store_part(sums + i, last ? sum : v_zero(), n);
-    });
+        v_store(sums + i, last ? sum : v_zero());
+    }
 }
 
 INLINE bool ends_round(int64_t blocks, bool last) {
     return blocks % ROUND_BLOCKS == 0 || (last && blocks > ROUND_BLOCKS);
 }
 
-static void attend_many(const Head *head) {
+static void attend_keys(const Head *head, int64_t end) {
     const int vectors = (int)ceil_div(head->queries, LANES);
-    const int64_t width = vectors * LANES, end = visible_keys(head, head->queries);
+    const int64_t width = vectors * LANES;
     float *queries = head->scratch, *sums = queries + head->depth * PANEL;
     float *scores = sums + head->width * PANEL;
     KERNEL(pack_panel)
-    (queries, &(Matrix){head->query, head->depth, head->queries, 1, head->query_stride});
+    (queries, &(Matrix){head->query, head->depth, head->queries, 1, head->query_stride, 0});
     for (int64_t i = 0; i < head->depth * width; i += LANES)
         v_store(queries + i, v_load(queries + i) * head->scale);
     if (head->bf16_scratch)
@@ -221,6 +236,8 @@ static void attend_many(const Head *head) {
             add_mask(head, scores, first, keys, width);
         if (head->causal)
             apply_causal_mask(head, scores, first, keys, width);
+        if (head->window)
+            apply_window(head, scores, first, keys, width);
         for (int v = 0; v < vectors; v++)
             keep[v] =
                 KERNEL(online_softmax)(scores + v * LANES, keys, width, &maxima[v], &totals[v]);
@@ -237,58 +254,11 @@ static void attend_many(const Head *head) {
     KERNEL(transpose)(head->out, head->out_stride, sums, width, head->width, head->queries);
 }
 
-static float dot(const float *a, const float *b, int64_t count) {
-    Vec sum = v_zero();
-    EACH_VECTOR(count, sum = v_fma(v_load_part(a + i, n), v_load_part(b + i, n), sum));
-    return v_total(sum);
-}
-
-/* For decoding, where too few queries would leave most lanes empty. */
-static void attend_one(const Head *head, int64_t query) {
-    const int64_t end = visible_keys(head, query + 1), stride = head->value_stride;
-    float *scores = head->scratch, *out = head->out + query * head->out_stride;
-    Vec max = v_set(-INFINITY), total = v_zero();
-    Rounds rounds;
-    rounds.sums = round_sums(head);
-    for (int64_t first = 0, blocks = 1; first < end; first += KEY_BLOCK, blocks++) {
-        const int64_t keys = lesser(KEY_BLOCK, end - first);
-        Vec maxima = max, sum = v_zero();
-        for (int64_t key = 0; key < keys; key++) {
-            scores[key] =
-                head->scale * dot(head->query + query * head->query_stride,
-                                  head->key + (first + key) * head->key_stride, head->depth);
-            scores[key] += head->mask ? mask_at(head, query, first + key) : 0;
-        }
-        EACH_VECTOR(keys, maxima = v_max(v_load_filled(scores + i, n, -INFINITY), maxima));
-        maxima = v_set(v_greatest(maxima));
-        const Vec base = finite_max(maxima), keep = exp_nonpositive(max - base);
-        EACH_VECTOR(keys,
-                    Vec weight = exp_nonpositive(v_load_filled(scores + i, n, -INFINITY) - base);
-                    v_store(scores + i, weight); sum += weight);
-        max = maxima;
-        total = v_fma(total, keep, v_set(v_total(sum)));
-        const float *values = head->value + first * stride;
-        EACH_VECTOR(
-            head->width, Vec mixed = v_zero(); for (int64_t key = 0; key < keys; key++) {
-                mixed = v_fma(v_load_part(values + key * stride + i, n), v_set(scores[key]), mixed);
-            } v_store_part(out + i, first ? v_fma(v_load_part(out + i, n), keep, mixed) : mixed,
-                           n));
-        if (ends_round(blocks, first + keys == end))
-            end_round(&rounds, blocks, first + keys == end, out, head->width, 1, &max, &total);
-    }
-    EACH_VECTOR(head->width,
-                v_store_part(out + i, normalized(head, v_load_part(out + i, n), total), n));
-}
-
 void KERNEL(attend)(const Head *head) {
-    if (head->keys && head->queries > LANES / 4) {
-        attend_many(head);
-        return;
-    }
-    for (int64_t query = 0; query < head->queries; query++) {
-        if (head->keys)
-            attend_one(head, query);
-        else
-            KERNEL(fill)(head->out + query * head->out_stride, &(float){0}, head->width);
-    }
+    const int64_t end =
+        head->causal ? lesser(head->keys, head->first_query + head->queries) : head->keys;
+    if (end > 0)
+        attend_keys(head, end);
+    for (int64_t query = 0; end <= 0 && query < head->queries; query++)
+        KERNEL(fill)(head->out + query * head->out_stride, &(float){0}, head->width);
 }

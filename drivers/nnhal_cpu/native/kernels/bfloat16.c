@@ -55,7 +55,7 @@ static void pack_bf16_panel(float *panel, const Matrix *b) {
         slice.data += k * b->depth_stride;
         slice.depth = lesser(SLICE, b->depth - k);
         KERNEL(pack_panel)(floats, &slice);
-        pack_contiguous(panel + k / 2 * width, &(Matrix){floats, slice.depth, width, width, 1});
+        pack_contiguous(panel + k / 2 * width, &(Matrix){floats, slice.depth, width, width, 1, 0});
     }
 }
 

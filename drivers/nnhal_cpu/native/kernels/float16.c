@@ -1,19 +1,13 @@
-#include "base/half.h"
 #include "kernels/declarations.h"
+#include "simd/stored.h"
+
+void KERNEL(widen)(float *out, const void *x, int64_t count, nnhal_dtype dtype) {
+    WITH_STORED_TYPE(dtype,
+                     EACH_VECTOR(count, v_store_part(out + i, v_load_stored(type, x, i, n), n)));
+}
 
 void KERNEL(float16_to_float32)(int64_t count, void *out, const void *const *in) {
-    const uint16_t *x = in[0];
-    float *y = out;
-    int64_t i = 0;
-#if defined(FOR_AVX2) || defined(FOR_AVX512)
-    for (; i + 8 <= count; i += 8)
-        _mm256_storeu_ps(y + i, _mm256_cvtph_ps(_mm_loadu_si128((const void *)(x + i))));
-#elif defined(FOR_NEON)
-    for (; i + 4 <= count; i += 4)
-        vst1q_f32(y + i, vcvt_f32_f16(vreinterpret_f16_u16(vld1_u16(x + i))));
-#endif
-    for (; i < count; i++)
-        y[i] = from_half(x[i]);
+    KERNEL(widen)(out, in[0], count, NNHAL_FLOAT16);
 }
 
 void KERNEL(float32_to_float16)(int64_t count, void *out, const void *const *in) {

@@ -138,16 +138,22 @@ static void find_weights(Block *block, int64_t column, int64_t columns, int64_t 
         ahead = last ? gemm->upcoming : block->weights + depth * width;
     } else {
         Matrix part = gemm->b;
-        part.data += k * part.depth_stride + column * part.column_stride;
+        part.data =
+            stored_at(part.data, k * part.depth_stride + column * part.column_stride, part.dtype);
         part.depth = depth;
         part.columns = columns;
         KERNEL(pack_panel)(gemm->scratch, &part);
         block->weights = gemm->scratch;
-        ahead = NULL;
+        /* Dense columns are followed by those of the next panel. */
+        const int64_t next = (column + PANEL) * part.column_stride + k * PANEL;
+        ahead = part.dtype
+                    ? (const void *)((uintptr_t)gemm->b.data + next * stored_size(part.dtype))
+                    : NULL;
     }
     /* One tile consumes weights as fast as they come, which the hardware foresees by itself. */
     const int64_t tiles = ceil_div(gemm->rows, TILE_ROWS);
-    block->ahead_step = ahead && tiles > 1 ? ceil_div(width * FLOAT_BYTES, tiles) : 0;
+    block->ahead_step =
+        ahead && tiles > 1 ? ceil_div(width * stored_size(gemm->b.dtype), tiles) : 0;
     block->ahead = (uintptr_t)(block->ahead_step ? ahead : block->weights);
 }
 

@@ -2,6 +2,7 @@
  * graphs, and touch no memory beyond their operands. Strides count elements. */
 #pragma once
 
+#include "base/dtypes.h"
 #include "base/sizes.h"
 #include "kernels/activation.h"
 
@@ -18,7 +19,16 @@ typedef struct Matrix {
     const float *data;
     int64_t depth, columns;
     int64_t depth_stride, column_stride;
+    nnhal_dtype dtype; /* 0 for floats; if set, one of STORED_FLOATS, and the columns are dense */
 } Matrix;
+
+/* How many bytes beyond their current rows kernels fetch the weights that they read only once. */
+enum { WEIGHTS_AHEAD = 4096 };
+
+static inline __attribute__((always_inline)) void prefetch_span(uintptr_t start, int64_t bytes) {
+    for (int64_t at = 0; at < bytes; at += CACHE_LINE)
+        __builtin_prefetch((const void *)(start + at));
+}
 
 /* Sums run in blocks of this depth, which bounds both their error and the cache that they need. */
 enum { DEPTH_BLOCK = 512 };
@@ -61,19 +71,33 @@ typedef struct Taps {
 /* At most one panel of the queries of one attention head. */
 typedef struct Head {
     int64_t queries, keys, depth, width;
-    const float *query, *key, *value;
+    const float *query;
+    const void *key, *value;
+    nnhal_dtype dtype; /* of those two */
     float *out;
     int64_t query_stride, key_stride, value_stride, out_stride;
     const void *mask;
     int64_t mask_query_stride, mask_key_stride;
-    int64_t first_query; /* its index within the head */
-    float scale;
+    int64_t first_query; /* its position among these keys, which may be negative */
+    int64_t window;      /* or 0 */
+    float scale, soft_cap;
     bool boolean_mask, causal, zero_masked_rows;
     float *scratch;      /* depth + 2 * (width + KEY_BLOCK) rows of one panel */
+    float *widened;      /* for 16-bit keys and values: room for KEY_BLOCK of either */
     float *bf16_scratch; /* to multiply in bfloat16: room for KEY_BLOCK converted keys, or values */
 } Head;
 
 enum { KEY_BLOCK = 96 };
+
+/* One of a few queries over one span of a head's keys. */
+typedef struct Query {
+    const float *data;
+    const void *mask;   /* at the span's first key, or NULL */
+    int64_t begin, end; /* the keys that it sees, which may reach beyond the span */
+    float *sums;        /* the weighted values, then the greatest score, then the total weight */
+} Query;
+
+enum { QUERIES_AT_ONCE = 3, LONGEST_SPAN = 256 };
 
 /* A tile of Winograd's method has a `side` of 2 or 4 outputs, and spans two more inputs. */
 enum { WINOGRAD_MOST_SPAN = 6 };
@@ -101,6 +125,7 @@ typedef struct WinogradTile {
     X(void, prelu, (int64_t count, void *out, const void *const *in))                              \
     X(void, float16_to_float32, (int64_t count, void *out, const void *const *in))                 \
     X(void, float32_to_float16, (int64_t count, void *out, const void *const *in))                 \
+    X(void, widen, (float *out, const void *x, int64_t count, nnhal_dtype dtype))                  \
     X(void, round_to_even, (int64_t count, void *out, const void *const *in))                      \
     X(void, round_downward, (int64_t count, void *out, const void *const *in))                     \
     X(void, round_upward, (int64_t count, void *out, const void *const *in))                       \
@@ -120,6 +145,8 @@ typedef struct WinogradTile {
     /* Packs all columns of `b` as one panel. */                                                   \
     X(void, pack_panel, (float *panel, const Matrix *b))                                           \
     X(void, gemm, (const Gemm *gemm))                                                              \
+    /* For dense columns. Writes up to three floats past the last. */                              \
+    X(void, gemv, (float *out, const Matrix *b, const float *x))                                   \
     X(void, depthwise, (const Depthwise *row))                                                     \
     /* From weights[columns, 3, 3, channels], one panel for each point. */                         \
     X(void, winograd_weights,                                                                      \
@@ -139,6 +166,14 @@ typedef struct WinogradTile {
     X(void, max_pool, (float *out, const Taps *taps))                                              \
     X(void, average_pool, (float *out, const Taps *taps, double divisor))                          \
     X(void, attend, (const Head *head))                                                            \
+    X(void, attend_span, (const Head *head, const Query *queries))                                 \
+    /* From the sums of one query over each span, `stride` apart, which it spoils. */              \
+    X(void, join_spans,                                                                            \
+      (float *out, float *sums, int64_t spans, int64_t stride, int64_t width,                      \
+       bool zero_if_masked))                                                                       \
+    X(void, rotate,                                                                                \
+      (float *out, const float *x, const float *cos, const float *sin, int64_t width,              \
+       bool interleaved))                                                                          \
     /* These two take any way to combine but COMBINE_MUL. */                                       \
     X(double, reduce_row, (Combine combine, const float *x, int64_t count))                        \
     X(void, reduce_columns,                                                                        \

@@ -1,7 +1,16 @@
 /* The online softmax of attention. */
 #pragma once
 
+#include "kernels/kernels.h"
 #include "simd/functions.h"
+
+INLINE Vec capped(Vec scores, float cap) { return cap ? v_tanh(scores / cap) * cap : scores; }
+
+INLINE float mask_term(const Head *head, const void *mask, int64_t index) {
+    if (head->boolean_mask)
+        return ((const uint8_t *)mask)[index] ? 0 : -INFINITY;
+    return ((const float *)mask)[index];
+}
 
 /* exp(x) where x is at most 0. What would be denormal is 0: it cannot matter beside the
  * maximum's 1. */

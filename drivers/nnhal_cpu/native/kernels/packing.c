@@ -1,4 +1,5 @@
 #include "kernels/declarations.h"
+#include "simd/stored.h"
 
 /* Rows past `rows` read as zeros, and `stored` elements of each column are written. */
 INLINE void transpose_square(float *out, int64_t out_stride, const float *x, int64_t x_stride,
@@ -53,8 +54,40 @@ void KERNEL(transpose)(float *out, int64_t out_stride, const float *x, int64_t x
         transpose_padded(out, out_stride, x, x_stride, rows, columns, false);
 }
 
+/* For dense columns of 16 bits. Squares that are not whole are widened first. */
+INLINE void pack_halves(float *panel, const Matrix *b, int64_t width, nnhal_dtype type) {
+    for (int64_t column = 0; column < b->columns; column += LANES) {
+        const int64_t height = lesser(LANES, b->columns - column), stride = b->column_stride;
+        const void *x = stored_at(b->data, column * stride, type);
+        for (int64_t k = 0; k < b->depth; k += LANES) {
+            const int64_t count = lesser(LANES, b->depth - k);
+            float *to = panel + k * width + column;
+            if (height == LANES && count == LANES) {
+                Vec square[LANES];
+                UNROLL for (int i = 0; i < LANES; i++) square[i] =
+                    v_load_stored(type, x, i * stride + k, LANES);
+                v_transpose(square);
+                UNROLL for (int i = 0; i < LANES; i++) v_store(to + i * width, square[i]);
+                continue;
+            }
+            float floats[LANES][LANES];
+            for (int i = 0; i < height; i++)
+                KERNEL(widen)(floats[i], stored_at(x, i * stride + k, type), count, type);
+            transpose_padded(to, width, floats[0], LANES, height, count, true);
+        }
+    }
+}
+
 void KERNEL(pack_panel)(float *panel, const Matrix *b) {
     const int64_t columns = b->columns, width = round_up(columns, LANES);
+    if (b->dtype == NNHAL_FLOAT16) {
+        pack_halves(panel, b, width, NNHAL_FLOAT16);
+        return;
+    }
+    if (b->dtype == NNHAL_BFLOAT16) {
+        pack_halves(panel, b, width, NNHAL_BFLOAT16);
+        return;
+    }
     if (b->depth_stride == 1 && b->column_stride != 1) {
         transpose_padded(panel, width, b->data, b->column_stride, columns, b->depth, true);
         return;

@@ -34,8 +34,12 @@ void KERNEL(winograd_weights)(int side, float *panels, const float *weights, int
     for (int64_t column = 0; column < columns; column += LANES) {
         for (int64_t first = 0; first < channels; first += LANES) {
             Vec taps[9][LANES];
-            Matrix part = {NULL, lesser(LANES, channels - first), lesser(LANES, columns - column),
-                           1, 9 * channels};
+            Matrix part = {NULL,
+                           lesser(LANES, channels - first),
+                           lesser(LANES, columns - column),
+                           1,
+                           9 * channels,
+                           0};
             for (int tap = 0; tap < 9; tap++) {
                 part.data = weights + (column * 9 + tap) * channels + first;
                 KERNEL(pack_panel)((float *)taps[tap], &part);

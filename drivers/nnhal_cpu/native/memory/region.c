@@ -19,7 +19,7 @@ void *region_take(Region *region, int64_t count, int64_t size) {
         if (!block)
             return NULL;
         block->previous = region->blocks;
-        *region = (Region){block, (char *)block->data, capacity};
+        *region = (Region){block, (char *)block->data, capacity, region->bytes + capacity};
     }
     void *items = region->next;
     region->next += bytes;

@@ -6,7 +6,7 @@
 typedef struct Region {
     struct RegionBlock *blocks;
     char *next;
-    int64_t left;
+    int64_t left, bytes;
 } Region;
 
 /* Zeroed memory for `count` items, or NULL. */

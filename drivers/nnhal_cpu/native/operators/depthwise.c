@@ -17,7 +17,7 @@ static int64_t padded_channels(const Window *w, const Kernels *kernels) {
 
 static void pack(const Window *w, const Kernels *kernels, const float *weights, float *packed) {
     const int64_t taps = product(w->taps, SPATIAL);
-    kernels->pack_panel(packed, &(Matrix){weights, taps, w->out_channels, 1, taps});
+    kernels->pack_panel(packed, &(Matrix){weights, taps, w->out_channels, 1, taps, 0});
 }
 
 static void convolve_runs(const void *argument, int64_t begin, int64_t end, int worker) {

@@ -12,7 +12,8 @@ typedef struct GemmWeights {
 
 /* weights[groups * columns, depth], each of whose rows is a column of a factor. */
 static inline GemmWeights transposed_weights(int64_t groups, int64_t columns, int64_t depth) {
-    return (GemmWeights){{NULL, depth, columns, 1, depth}, 0, groups, columns * depth, 1, 0, false};
+    return (GemmWeights){
+        {NULL, depth, columns, 1, depth, 0}, 0, groups, columns * depth, 1, 0, false};
 }
 
 /* One matrix as the kernels see it once it is packed. */

@@ -6,13 +6,14 @@
 #include "operators/checks.h"
 #include "operators/families.h"
 #include "operators/iterator.h"
+#include "operators/stored_weights.h"
 #include "threading/run_control.h"
 
 /* Between two polls of the run control. A pick costs as much as a short slice. */
 enum { WATCHED_INDICES = 1 << 16, BYTES_PER_POLL = 1 << 20, PICK_BYTES = 128 };
 
 typedef struct Indexing {
-    bool wraps;
+    bool wraps, narrow; /* the latter for indices of 32 bits */
     int axis;
     int64_t picks, slice; /* how many slices, of how many elements */
     int64_t outer, pitch; /* the picks repeat so many times, so many slices apart */
@@ -25,9 +26,8 @@ static inline nnhal_status read_index(const Call *call, const void *indices, int
     const Indexing *indexing = call->node->state;
     if (!((at + 1) & (WATCHED_INDICES - 1)) && !yield_point(current_run_control()))
         return NNHAL_CANCELLED;
-    const int64_t index = call->node->inputs[1]->dtype == NNHAL_INT32
-                              ? ((const int32_t *)indices)[at]
-                              : ((const int64_t *)indices)[at];
+    const int64_t index =
+        indexing->narrow ? ((const int32_t *)indices)[at] : ((const int64_t *)indices)[at];
     *result = index < 0 && indexing->wraps ? index + size : index;
     if ((uint64_t)*result < (uint64_t)size)
         return NNHAL_OK;
@@ -134,16 +134,22 @@ static nnhal_status pick_rows(Check *check, Indexing *indexing, Picked *picked) 
     return NNHAL_OK;
 }
 
-typedef struct Form {
+typedef struct Picker {
     nnhal_status (*pick)(Check *check, Indexing *indexing, Picked *picked);
-} Form;
+} Picker;
+
+static nnhal_status check_index_type(Check *check, const Tensor *indices) {
+    Indexing *indexing = check->node->state;
+    indexing->narrow = indices->dtype == NNHAL_INT32;
+    TRY(require_dtype(check, indices, INDICES, "indices"));
+    return read_bool(check, "wrap_negative", &indexing->wraps);
+}
 
 static nnhal_status check_indices(Check *check, Picked *picked) {
     Node *node = check->node;
     Indexing *indexing = node->state;
-    TRY(require_dtype(check, node->inputs[1], INDICES, "indices"));
-    TRY(read_bool(check, "wrap_negative", &indexing->wraps));
-    TRY(((const Form *)node->op->detail)->pick(check, indexing, picked));
+    TRY(check_index_type(check, node->inputs[1]));
+    TRY(((const Picker *)node->op->detail)->pick(check, indexing, picked));
     reserve_scratch(node, indexing->picks * sizeof(int64_t));
     return NNHAL_OK;
 }
@@ -224,6 +230,45 @@ static nnhal_status run_scatter(const Call *call) {
     return NNHAL_OK;
 }
 
+typedef struct BlockGather {
+    Indexing indexing;
+    StoredWeights weights;
+} BlockGather;
+
+static nnhal_status check_block_gather(Check *check) {
+    Node *node = check->node;
+    const Tensor *indices = node->inputs[3];
+    StoredWeights *weights = &((BlockGather *)node->state)->weights;
+    TRY(check_index_type(check, indices));
+    TRY(check_blocks(check, 0, weights));
+    Picked picked = {0};
+    append(&picked, indices->shape, indices->rank);
+    append(&picked, &weights->depth, 1);
+    reserve_scratch(node, indices->count * sizeof(int64_t));
+    node->worker_scratch = block_rows_bytes(weights, 1);
+    return require_output(check, 0, NNHAL_FLOAT32, picked.rank, picked.shape);
+}
+
+static void gather_blocks(const void *argument, int64_t begin, int64_t end, int worker) {
+    const Call *call = argument;
+    const StoredWeights *weights = &((const BlockGather *)call->node->state)->weights;
+    for (int64_t i = begin; i < end; i++) {
+        const BlockRows row = block_rows(call, weights, ((const int64_t *)call->scratch)[i], 1,
+                                         worker_scratch(call, worker));
+        call->context->quantized->dequantize_rows((float *)output(call, 0) + i * row.depth, &row);
+    }
+}
+
+static nnhal_status run_block_gather(const Call *call) {
+    const StoredWeights *weights = &((const BlockGather *)call->node->state)->weights;
+    const int64_t count = call->node->inputs[3]->count;
+    for (int64_t i = 0; i < count; i++)
+        TRY(read_index(call, input(call, 3), i, weights->rows, (int64_t *)call->scratch + i));
+    if (weights->depth)
+        parallel_for(call->threads, count, 300 + weights->depth, gather_blocks, call);
+    return NNHAL_OK;
+}
+
 #define INDEXING(operator, arity, verb, form)                                                      \
     {operator,                                                                                     \
      arity,                                                                                        \
@@ -232,7 +277,7 @@ static nnhal_status run_scatter(const Call *call) {
      ALL_DTYPES,                                                                                   \
      .flags = RUNS_WHEN_EMPTY,                                                                     \
      .state_size = sizeof(Indexing),                                                               \
-     .detail = &(const Form){form},                                                                \
+     .detail = &(const Picker){form},                                                              \
      .check = check_##verb,                                                                        \
      .run = run_##verb}
 
@@ -242,4 +287,6 @@ const Operator indexing_operators[] = {
     INDEXING(NNHAL_OP_GATHER_ND, 2, gather, pick_rows),
     INDEXING(NNHAL_OP_SCATTER_ELEMENTS, 3, scatter, pick_elements),
     INDEXING(NNHAL_OP_SCATTER_ND, 3, scatter, pick_rows),
+    {NNHAL_OP_BLOCK_GATHER, 4, 4, 1, DTYPE_BIT(NNHAL_UINT8), 0, RUNS_WHEN_EMPTY,
+     sizeof(BlockGather), .check = check_block_gather, .run = run_block_gather},
     {0}};

@@ -92,7 +92,8 @@ static nnhal_status plan_mat_mul(Node *node, Context *context, nnhal_error *erro
     const int down = m->rank - 2, across = m->rank - 1;
     broadcast_strides(x, m->rank, m->strides[0]);
     broadcast_strides(y, m->rank, m->strides[1]);
-    const Matrix b = {NULL, last_size(x), last_size(y), m->strides[1][down], m->strides[1][across]};
+    const Matrix b = {NULL, last_size(x), last_size(y), m->strides[1][down], m->strides[1][across],
+                      0};
     p->rhs = (GemmWeights){b, .groups = 1, .taps = 1};
     p->batches = product(m->shape, down);
     p->rows = m->shape[down];

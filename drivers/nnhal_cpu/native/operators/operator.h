@@ -55,7 +55,9 @@ enum {
     /* Follows the strides of its output, whose last axis is contiguous. */
     WRITES_STRIDED = 8,
     /* Its plan calls decide. Its inputs are dense, and may be all zeros. */
-    TUNED = 16
+    TUNED = 16,
+    /* Its output may be the very buffer of its first input, of which it then writes only a part. */
+    WRITES_IN_PLACE = 32
 };
 
 typedef struct Operator {

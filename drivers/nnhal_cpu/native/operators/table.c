@@ -9,7 +9,8 @@ static const Operator *const plain_families[] = {
     indexing_operators,    reduction_operators,
     along_axis_operators,  softmax_operators,
     pooling_operators,     resizing_operators,
-    recurrent_operators,   NULL};
+    recurrent_operators,   stored_linear_operators,
+    decoding_operators,    NULL};
 
 /* For nodes that have a quantized input or output. */
 static const Operator *const quantized_families[] = {quantized_convolution_operators,

@@ -34,7 +34,7 @@ static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *e
     const Window *w = &t->window;
     const int64_t taps = product(w->taps, SPATIAL), depth = w->channels / w->groups;
     const int64_t columns = w->out_channels / w->groups;
-    t->rhs = (GemmWeights){{NULL, depth, columns, 1, taps * depth},
+    t->rhs = (GemmWeights){{NULL, depth, columns, 1, taps * depth, 0},
                            0,
                            w->groups,
                            columns * taps * depth,

@@ -7,6 +7,9 @@
 void fuse_epilogues(Graph *graph);
 void fuse_quantized_epilogues(Graph *graph);
 
+/* Joins the layers with stored weights that have one input, and the product of two of them. */
+nnhal_status fuse_siblings(Graph *graph, nnhal_error *error);
+
 /* Makes uint8 of the quantized int8 tensors that stay inside the partition, as products read it. */
 nnhal_status convert_int8_to_uint8(Graph *graph, nnhal_error *error);
 

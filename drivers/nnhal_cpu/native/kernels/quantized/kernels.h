@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/kernels.h"
+#include "kernels/quantized/blocks.h"
 
 typedef enum Storage { STORAGE_BYTE, STORAGE_WORD, STORAGE_INT32, STORAGE_FLOAT } Storage;
 
@@ -207,10 +208,18 @@ typedef struct ReduceParams {
     /* For each row, the index of the first of its greatest bytes after the xor. */                \
     X(void, find_greatest,                                                                         \
       (int64_t *out, const uint8_t *x, int64_t rows, int64_t length, uint8_t flip))                \
-    X(void, reduce_run, (const ReduceParams *params, void *out, const void *x, int64_t count))
+    X(void, reduce_run, (const ReduceParams *params, void *out, const void *x, int64_t count))     \
+    X(void, round_row, (int8_t *out, const float *x, int64_t depth, Order order))                  \
+    X(void, dequantize_rows, (float *out, const BlockRows *w))                                     \
+    /* Writes up to three floats past the last. */                                                 \
+    X(void, multiply_codes, (float *out, const BlockRows *w, const int8_t *row))                   \
+    /* For one panel of columns, all of which it writes, and at least `code_rows` rows. */         \
+    X(void, multiply_code_panel,                                                                   \
+      (float *out, int64_t stride, const BlockRows *w, const int8_t *x, int64_t rows,              \
+       float *panel))
 
 typedef struct QuantizedKernels {
-    int64_t lanes, panel;
+    int64_t lanes, panel, code_rows;
     bool multiplies_bytes;
     int32_t byte_sign; /* what FORM_BYTES takes off the input's levels: 0, or 0x80 for int8 */
 #define FIELD(result, name, parameters) result(*name) parameters;

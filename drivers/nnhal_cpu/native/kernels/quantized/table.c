@@ -4,6 +4,7 @@
 
 const QuantizedKernels KERNEL(quantized) = {.lanes = LANES,
                                             .panel = PANEL,
+                                            .code_rows = CODE_ROWS,
                                             .multiplies_bytes = MULTIPLIES_BYTES,
                                             .byte_sign = BYTE_SIGN,
                                             EACH_QUANTIZED_KERNEL(ENTRY)};

@@ -42,6 +42,15 @@ INLINE Ints i_repeat(const void *p) {
 #include "simd/quantized/portable.h"
 #endif
 
+/* The height of a tile for weights in blocks, each of whose cells takes two registers. */
+#if defined(FOR_AVX512)
+enum { CODE_ROWS = 6 };
+#elif defined(FOR_NEONDOT)
+enum { CODE_ROWS = 5 };
+#else
+enum { CODE_ROWS = 4 };
+#endif
+
 /* What dot_bytes wants taken off the levels of its input: 0x80 if it multiplies int8 by int8. */
 #ifndef BYTE_SIGN
 #define BYTE_SIGN 0
