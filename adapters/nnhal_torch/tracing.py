@@ -86,15 +86,18 @@ class Tracer:
         stand_ins = {}
         with bypassed():
             for name, real in (*module.named_parameters(), *module.named_buffers()):
-                dtype = torch.float32 if real.dtype in _HALVES else real.dtype
-                like = torch.empty(real.shape, dtype=dtype, device="meta")
-                self._held[name] = self._dispatcher.weight(like, partial(self._constant, real))
-                stand_ins[id(real)] = self._held[name]
+                stand_ins[id(real)] = self._held[name] = self._weight(real)
             twin = copy.deepcopy(module, stand_ins)
         for path, child in twin.named_modules():
             child.forward = partial(self._call, path, child.forward)
             child.forward.__wrapped__ = child.forward.args[1]
         return twin
+
+    def _weight(self, real: torch.Tensor) -> torch.Tensor:
+        if real.dtype not in _HALVES:
+            return self._dispatcher.weight(real, self._constant)
+        wide = torch.empty(real.shape, dtype=torch.float32, device="meta")
+        return self._dispatcher.weight(wide, lambda _: self._constant(real))
 
     def _constant(self, real: torch.Tensor) -> Value:
         if (key := identity(real)) not in self._weights:
@@ -110,7 +113,7 @@ class Tracer:
             self._dispatcher.source = outer
 
     def _changed(self) -> list[str]:
-        return [name for name, x in self._held.items() if self._dispatcher.memory.changed(x)]
+        return [name for name, x in self._held.items() if self._dispatcher.changed(x)]
 
 
 @contextmanager
