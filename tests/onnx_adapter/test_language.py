@@ -5,7 +5,16 @@ import numpy as np
 import pytest
 
 import nnhal
-from tests.onnx_adapter.oracle import assert_close, check, integers, normal, parse, single, types_in
+from tests.onnx_adapter.oracle import (
+    assert_close,
+    check,
+    expected,
+    integers,
+    normal,
+    parse,
+    single,
+    types_in,
+)
 
 TOKENS = np.array([[3, 0, -2], [9, 9, 1]])
 COS, SIN = (f(normal(16, 8) * 3) for f in (np.cos, np.sin))
@@ -187,6 +196,28 @@ def test_group_query_attention(attributes, more, length, past, ends):
     assert "CacheAttention" in types_in(
         check(*model, tolerance=3e-3 if more == "float16" else 1e-4)
     )
+
+
+@pytest.mark.parametrize("capacity", [3, 6])
+def test_a_cache_for_a_sliding_window(capacity):
+    attributes = {"local_window_size": 3, "sliding_window_cache": 1, "do_rotary": 1}
+    cache, total = [np.zeros((1, 2, capacity, 16), np.float32)] * 2, 0
+    for length in (7, 1, 1, 4, 1, 1):
+        total += length
+        inputs = [normal(1, length, 128, seed=total), None, None, *cache, np.int32([total - 1])]
+        model, feed = microsoft(
+            "GroupQueryAttention",
+            [*inputs, np.int32(total), COS, SIN],
+            outputs=3,
+            num_heads=4,
+            kv_num_heads=2,
+            **attributes,
+        )
+        (y, *cache), (wanted, *theirs) = nnhal.compile(model)(**feed), expected(model, feed)
+        assert_close(y, wanted)
+        step = capacity - 2
+        held = total + step * ((capacity - total) // step)
+        assert_close(np.stack(cache)[..., :held, :], np.stack(theirs)[..., :held, :])
 
 
 def test_an_attention_sink_is_refused():

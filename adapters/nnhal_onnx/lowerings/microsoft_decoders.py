@@ -3,13 +3,17 @@
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import maximum
+from nnhal.adapter import Dim, maximum
 from nnhal_onnx.builder import Builder, fixed, require
 from nnhal_onnx.lowerings.attention import join_heads, split_heads
 from nnhal_onnx.lowerings.microsoft_transformers import appended, attend, cache_like, with_padding
 from nnhal_onnx.lowerings.rotary import counted_from, rotated
 from nnhal_onnx.lowerings.slicing import cut
 from nnhal_onnx.registry import MICROSOFT, lowers
+
+_TOO_SMALL = (
+    "a sliding-window cache must have room for its whole window, even before the first token"
+)
 
 
 def _refuse(**features: object) -> None:
@@ -101,7 +105,7 @@ def group_query_attention(
 ) -> tuple[Value, Value, Value]:
     _refuse(head_sink=head_sink, smooth_softmax=smooth_softmax == 1, output_qk=b.site.wants(3))
     _refuse(k_scale=k_scale, v_scale=v_scale, query_seqlens=query_seqlens)
-    _refuse(sliding_window_cache=sliding_window_cache)
+    _refuse(attention_bias=added and sliding_window_cache)
     require(local_window_size != 0, "its window is empty")
     dtype, counts = query.dtype, [num_heads, kv_num_heads, kv_num_heads]
     if key and value:
@@ -129,7 +133,15 @@ def group_query_attention(
         else:
             positions = counted_from(b, before, query)
         query, key = (rotated(b, x, cos, sin, positions, rotary_interleaved) for x in (query, key))
-    needed = b.size(total)
+    if sliding_window_cache:
+        require(bool(past_key and past_value) and local_window_size > 0, "it has no window")
+        assert past_key
+        capacity = past_key.shape[2]
+        b.check(b.less_equal(local_window_size, b.scalar(capacity, np.int64)), message=_TOO_SMALL)
+        gone = _evicted(b, before, capacity, local_window_size)
+        before, needed = b.sub(before, gone), capacity + length
+    else:
+        needed = b.size(total)
 
     def present(past: Value | None, new: Value) -> Value:
         if past is None:
@@ -151,4 +163,17 @@ def group_query_attention(
         window=max(local_window_size, 0),
         soft_cap=softcap,
     )
+    if sliding_window_cache:
+        first = b.sub(_evicted(b, b.add(last, 1), capacity, local_window_size), gone)
+        rows = b.add(b.along(first, 0, 4), b.along(b.arange(capacity), 2, 4))
+        rows = b.broadcast(
+            b.minimum(rows, needed - 1), shape=(*key.shape[:2], capacity, key.shape[3])
+        )
+        key, value = (b.gather_elements(x, rows, axis=2) for x in (key, value))
     return b.to(join_heads(b, heads), dtype), key, value
+
+
+def _evicted(b: Builder, count: Value, capacity: Dim, window: int) -> Value:
+    """How many of `count` tokens a windowed cache has dropped. Once full, it drops all it can."""
+    step = capacity - window + 1
+    return b.mul(b.div(b.add(b.maximum(b.sub(count, capacity), 0), step - 1), step), step)
