@@ -46,8 +46,11 @@ def test_sample_passes_each_check():
 
 
 @pytest.mark.slow
-def test_a_right_python_driver_passes_each_check(examine):
-    assert passed_checks(examine(Queued(), SPECS)) == DEVICE_CHECKS.keys()
+@pytest.mark.parametrize("demands", [(32, 24), (0, 0)])
+def test_a_right_python_driver_passes_each_check(examine, demands):
+    driver = Queued()
+    driver.alignment, driver.padding = demands
+    assert passed_checks(examine(driver, SPECS)) == DEVICE_CHECKS.keys()
 
 
 @pytest.mark.parametrize("name", MUTANTS)

@@ -82,9 +82,10 @@ class Arena:
         before[:] = after[:] = fill
         return Buffer(np.ndarray(shape, dtype, region, end - size), before, after, fill)
 
-    def copy(self, data: Array, constant: bool = False) -> Buffer:
+    def copy(self, data: Array, constant: bool = False, alignment: int = 0) -> Buffer:
         """The traits ask nothing for a constant."""
         host = _NO_DEMANDS if constant else self._host
+        host = host._replace(alignment=max(host.alignment, alignment))
         buffer = self._place(data.shape, data.dtype, 0, host, _PADDING if host.padding else _GUARD)
         buffer.array[...] = data
         return buffer

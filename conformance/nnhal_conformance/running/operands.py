@@ -13,6 +13,7 @@ from nnhal_conformance.running.memory import Arena
 from nnhal_conformance.verification.comparison import Fault
 
 _TAIL = np.arange(131, 201, dtype=np.uint8)
+_WIDEST_ELEMENT = 8
 # Long enough for other work to pass it, if that does not wait.
 _SLOW_BYTES, _SLOW_COPIES = 1 << 21, 4
 
@@ -44,7 +45,9 @@ class Placed:
 
     def __init__(self, device: OpenDevice, arena: Arena, data: Array, on_device: bool) -> None:
         self._device, self._arena = device, arena
-        self._host = arena.copy(np.concatenate([bytes_of(data), _TAIL[: _TAIL.size * on_device]]))
+        whole = np.concatenate([bytes_of(data), _TAIL[: _TAIL.size * on_device]])
+        # In place, it serves as tensors of two types.
+        self._host = arena.copy(whole, alignment=_WIDEST_ELEMENT)
         self.memory = device.allocate(self._host.array.size) if on_device else None
         if self.memory:
             device.copy(self._host.array, self.memory).wait()
