@@ -109,9 +109,9 @@ def check_snapshots() -> None:
     """Raises `InvalidModelError` if one has changed against all precautions."""
 
 def round_blocks(
-    weights: _Array, candidates: _Array, bits: int, codes: _Array, scales: _Array, /
+    weights: _Array, candidates: _Array, bits: int, size: int, codes: _Array, scales: _Array, /
 ) -> None:
-    """Writes a code for each weight, and a scale for each 32: not finite if one of those is not."""
+    """Writes a code for each weight, and a scale for each `size`: not finite if one is not."""
 
 def usable_cores() -> int:
     """The size of the affinity mask, capped by the CPU quotas of the process's cgroups."""

@@ -84,7 +84,7 @@ def test_a_tied_matrix_is_stored_once_in_8_bits(copied, tmp_path):
 
     model = model_of(network, tokens=("int64", TOKENS.shape))
     quantized = nnhal.quantize(model, weights="int4")
-    assert 8.5 < 8 * stored_bytes(quantized, tmp_path) / table.size < 9
+    assert 8.25 < 8 * stored_bytes(quantized, tmp_path) / table.size < 8.5
     assert [op.name for op in quantized.ops] == [op.name for op in model.ops]
     assert error(nnhal.compile(quantized)(TOKENS), table[TOKENS] @ table.T) < ERRORS["int8"]
 

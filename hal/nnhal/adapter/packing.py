@@ -6,7 +6,7 @@ import numpy as np
 
 from nnhal import ops
 from nnhal.graph.nodes import Operator, Value
-from nnhal.graph.types import FLOAT32, FLOAT64, INT64, Array, TensorType, is_float
+from nnhal.graph.types import FLOAT32, FLOAT64, Array, TensorType, is_float
 from nnhal.model.builder import Builder
 from nnhal.model.packed import PackedMatrix
 from nnhal.ops.builder.emitter import Operand
@@ -50,7 +50,7 @@ class PackingBuilder(Builder):
 
     def unpacked(self, matrix: PackedMatrix) -> Value:
         """All of the matrix, in float32."""
-        whole = matrix.rows(self, self.constant(np.arange(matrix.codes.shape[0], dtype=INT64)))
+        whole = matrix.rows(self, self.iota(count=matrix.codes.shape[0]))
         self._unpacked[whole] = matrix
         return whole
 
@@ -69,11 +69,11 @@ class PackingBuilder(Builder):
             matrix = (
                 self._behind(table, False, None) if (table.rank, node.op.axis) == (2, 0) else None
             )
-            y = matrix and matrix.rows(self, indices, table.dtype, node.op.wrap_negative)
+            y = matrix.rows(self, indices, table.dtype, node.op.wrap_negative) if matrix else None
         elif isinstance(node.op, ops.Linear | ops.MatMul) and node.output.dtype != FLOAT64:
             x, weights, *bias = node.inputs
             matrix = self._behind(weights, isinstance(node.op, ops.MatMul), x)
-            y = matrix and matrix.linear(self, x, *bias)
+            y = matrix.linear(self, x, *bias) if matrix else None
         else:
             return results
         if y is None:

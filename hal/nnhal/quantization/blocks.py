@@ -9,7 +9,6 @@ from nnhal.graph.types import FLOAT16, FLOAT32, Array, DType
 from nnhal.model.packed import PackedMatrix
 from nnhal.ops import pack_codes
 
-BLOCK_SIZE = 32
 # The steps from 0 at which a block's extreme is tried. Plain rounding takes 8 and 127.
 _CANDIDATES = {
     4: -np.linspace(6.6, 9.6, 16, dtype=FLOAT32),
@@ -19,34 +18,32 @@ _CANDIDATES = {
 _PIECE = 1 << 17
 
 
-def packed(matrix: Array, bits: int) -> PackedMatrix | None:
+def packed(matrix: Array, bits: int, size: int) -> PackedMatrix | None:
     """None if a weight is not finite. Rows of an odd length fill no bytes at 4 bits, and get 8."""
     bits = 8 if matrix.shape[1] % 2 else bits
-    codes, scales = _rounded(matrix, bits, FLOAT16)
+    codes, scales = _rounded(matrix, bits, size, FLOAT16)
     # The bits of positive floats sort as they do, and NaN comes last.
     largest = (scales.view(np.uint16) & 0x7FFF).max().view(FLOAT16)
     if not np.finfo(FLOAT16).tiny <= largest < np.inf:
-        codes, scales = _rounded(matrix, bits, FLOAT32)
+        codes, scales = _rounded(matrix, bits, size, FLOAT32)
         if not np.isfinite(scales).all():
             return None
     pages.release(matrix)
     middle = constant(np.array(2 ** (bits - 1), np.uint8))
-    return PackedMatrix(
-        constant(codes), constant(scales), middle, bits, BLOCK_SIZE, round_input=True
-    )
+    return PackedMatrix(constant(codes), constant(scales), middle, bits, size, round_input=True)
 
 
-def _rounded(matrix: Array, bits: int, scale_type: DType) -> tuple[Array, Array]:
+def _rounded(matrix: Array, bits: int, size: int, scale_type: DType) -> tuple[Array, Array]:
     rows, depth = matrix.shape
-    blocks, height = -(-depth // BLOCK_SIZE), max(1, _PIECE // depth)
+    blocks, height = -(-depth // size), max(1, _PIECE // depth)
     codes = np.empty((rows, depth * bits // 8), np.uint8)
     scales = np.empty((rows, blocks), scale_type)
-    floats = np.zeros((min(height, rows), blocks * BLOCK_SIZE), FLOAT32)
+    floats = np.zeros((min(height, rows), blocks * size), FLOAT32)
     steps = np.empty(floats.shape, np.uint8)
     for start in range(0, rows, height):
         part, count = slice(start, start + height), min(height, rows - start)
         with np.errstate(over="ignore"):
             floats[:count, :depth] = matrix[part]
-        round_blocks(floats[:count], _CANDIDATES[bits], bits, steps[:count], scales[part])
+        round_blocks(floats[:count], _CANDIDATES[bits], bits, size, steps[:count], scales[part])
         codes[part] = pack_codes(steps[:count, :depth], bits)
     return codes, scales

@@ -18,10 +18,10 @@ _MINOR_TABLE = 1 / 8
 
 def with_packed_weights(network: Network, bits: int) -> Network:
     layers = find_layers(network.graph)
-    widths = _widths(layers.values(), bits)
+    formats = _formats(layers.values(), bits)
     with ThreadPoolExecutor(usable_cores()) as pool:
-        results = pool.map(packed, (matrix.data for matrix in widths), widths.values())
-        done = dict(zip(widths, results, strict=True))
+        results = pool.map(lambda matrix: packed(matrix.data, *formats[matrix]), formats)
+        done = dict(zip(formats, results, strict=True))
 
     def edit(b: GraphBuilder, node: Node) -> Value | None:
         layer = layers.get(node)
@@ -39,17 +39,18 @@ def with_packed_weights(network: Network, bits: int) -> Network:
     return edited(network, edit)
 
 
-def _widths(layers: Collection[Layer], bits: int) -> dict[Matrix, int]:
-    """Two kinds of table keep 8 bits.
+def _formats(layers: Collection[Layer], bits: int) -> dict[Matrix, tuple[int, int]]:
+    """The bits and the block size of each matrix. Two kinds of table keep 8 bits.
 
-    One that also gives a language model's logits then takes the bytes of two matrices at 4. One
+    One that also gives a language model's logits then takes fewer bytes than two matrices at 4. One
     that is small beside another, as that of positions is, costs little and touches every token.
     """
     tables = {m for layer in layers if layer.role == "table" for m in layer.matrices}
     factors = {m for layer in layers if layer.role != "table" for m in layer.matrices}
     least = _MINOR_TABLE * max((table.data.size for table in tables), default=0)
-    wide = {table for table in tables if table in factors or table.data.size < least}
-    return {m: 8 if m in wide else bits for layer in layers for m in layer.matrices}
+    formats = {matrix: (bits, 32) for layer in layers for matrix in layer.matrices}
+    formats |= {table: (8, 32) for table in tables if table.data.size < least}
+    return formats | dict.fromkeys(tables & factors, (8, 64))
 
 
 def _product(

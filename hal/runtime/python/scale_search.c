@@ -4,7 +4,7 @@
 #include <math.h>
 #include <nnhal/half.h>
 
-enum { BLOCK = 32, CANDIDATES = 16 };
+enum { MOST_WEIGHTS = 64, CANDIDATES = 16 };
 
 /* To the nearest whole number from -middle to middle - 1, in a way that compilers vectorize. */
 static inline float nearest_code(float steps, float middle) {
@@ -15,15 +15,15 @@ static inline float nearest_code(float steps, float middle) {
 
 /* Each candidate puts the weight of the greatest magnitude a number of steps below 0, where there
  * is one more code than above. Its codes then get the scale that fits them by least squares. */
-static float best_scale(const float *weights, const float *candidates, float middle) {
-    float extreme = 0, energy = 0, relative[BLOCK];
-    for (int i = 0; i < BLOCK; i++)
+static float best_scale(const float *weights, int size, const float *candidates, float middle) {
+    float extreme = 0, energy = 0, relative[MOST_WEIGHTS];
+    for (int i = 0; i < size; i++)
         extreme = fabsf(weights[i]) > fabsf(extreme) ? weights[i] : extreme;
-    for (int i = 0; i < BLOCK; i++)
+    for (int i = 0; i < size; i++)
         relative[i] = weights[i] / (extreme ? extreme : 1);
     /* Sums over what rounding leaves, since those over the codes would cancel at 8 bits. */
     float squares[CANDIDATES] = {0}, products[CANDIDATES] = {0};
-    for (int i = 0; i < BLOCK; i++) {
+    for (int i = 0; i < size; i++) {
         energy += relative[i] * relative[i];
 #pragma GCC unroll 4
         for (int c = 0; c < CANDIDATES; c++) {
@@ -46,12 +46,12 @@ static float best_scale(const float *weights, const float *candidates, float mid
     return energy == 0 ? 0 : scales[best] * extreme;
 }
 
-static void round_block(const float *weights, float scale, float middle, uint8_t *codes) {
+static void round_block(const float *weights, int size, float scale, float middle, uint8_t *codes) {
     const float divisor = scale ? scale : INFINITY;
-    int32_t whole[BLOCK];
-    for (int i = 0; i < BLOCK; i++)
+    int32_t whole[MOST_WEIGHTS];
+    for (int i = 0; i < size; i++)
         whole[i] = (int32_t)(nearest_code(weights[i] / divisor, middle) + middle);
-    for (int i = 0; i < BLOCK; i++)
+    for (int i = 0; i < size; i++)
         codes[i] = (uint8_t)whole[i];
 }
 
@@ -63,26 +63,27 @@ static bool holds(PyArrayObject *array, int type, npy_intp count) {
 PyObject *round_blocks(PyObject *module, PyObject *arguments) {
     (void)module;
     PyArrayObject *weights, *candidates, *codes, *scales;
-    int bits;
-    if (!PyArg_ParseTuple(arguments, "O!O!iO!O!", &PyArray_Type, &weights, &PyArray_Type,
-                          &candidates, &bits, &PyArray_Type, &codes, &PyArray_Type, &scales))
+    int bits, size;
+    if (!PyArg_ParseTuple(arguments, "O!O!iiO!O!", &PyArray_Type, &weights, &PyArray_Type,
+                          &candidates, &bits, &size, &PyArray_Type, &codes, &PyArray_Type, &scales))
         return NULL;
     const npy_intp count = PyArray_SIZE(scales);
     const bool half = holds(scales, NPY_FLOAT16, count);
-    if (!holds(weights, NPY_FLOAT32, count * BLOCK) || !holds(codes, NPY_UINT8, count * BLOCK) ||
-        !holds(candidates, NPY_FLOAT32, CANDIDATES) || !(half || holds(scales, NPY_FLOAT32, count)))
+    if (size < 1 || size > MOST_WEIGHTS || !holds(weights, NPY_FLOAT32, count * size) ||
+        !holds(codes, NPY_UINT8, count * size) || !holds(candidates, NPY_FLOAT32, CANDIDATES) ||
+        !(half || holds(scales, NPY_FLOAT32, count)))
         return PyErr_Format(PyExc_ValueError, "the arrays do not fit each other");
     const float middle = bits == 4 ? 8 : 128;
     PyThreadState *thread = PyEval_SaveThread();
     for (npy_intp block = 0; block < count; block++) {
-        const float *own = (const float *)PyArray_DATA(weights) + block * BLOCK;
-        float scale = best_scale(own, PyArray_DATA(candidates), middle);
+        const float *own = (const float *)PyArray_DATA(weights) + block * size;
+        float scale = best_scale(own, size, PyArray_DATA(candidates), middle);
         if (half)
             scale =
                 nnhal_from_half(((uint16_t *)PyArray_DATA(scales))[block] = nnhal_to_half(scale));
         else
             ((float *)PyArray_DATA(scales))[block] = scale;
-        round_block(own, scale, middle, (uint8_t *)PyArray_DATA(codes) + block * BLOCK);
+        round_block(own, size, scale, middle, (uint8_t *)PyArray_DATA(codes) + block * size);
     }
     PyEval_RestoreThread(thread);
     Py_RETURN_NONE;
