@@ -16,7 +16,8 @@ def examine():
         register(driver)
         try:
             checker = Checker(Target(driver.name))
-            return [(spec, checker.check(spec.draw(0)[0])) for spec in specs]
+            possible = [spec for spec in specs if spec.mode not in checker.facts.unchecked]
+            return [(spec, checker.check(spec.draw(0)[0])) for spec in possible]
         finally:
             unregister(driver.name)
 
