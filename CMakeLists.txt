@@ -71,6 +71,19 @@ endforeach()
 set_source_files_properties(${native}/abi/serialization.c PROPERTIES COMPILE_DEFINITIONS
                             DRIVER_BUILD="${build}")
 
+# A certificate asks more of a build: the same headers, system and flags too.
+string(TOUPPER "CMAKE_C_FLAGS_${CMAKE_BUILD_TYPE}" flags)
+string(APPEND build " ${SKBUILD_PROJECT_VERSION} ${CMAKE_SYSTEM_NAME} ${CMAKE_C_FLAGS} ${${flags}}"
+       " ${NNHAL_SANITIZE} ${NNHAL_VECTOR_KERNELS} ${NNHAL_EMULATE_AVX512}")
+file(GLOB headers hal/nnhal/include/nnhal/*.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${headers})
+foreach(path IN LISTS headers CMAKE_CURRENT_LIST_FILE)
+  file(SHA256 ${path} content)
+  string(SHA256 build "${build}${content}")
+endforeach()
+set_source_files_properties(${native}/abi/driver.c PROPERTIES COMPILE_DEFINITIONS
+                            DRIVER_BUILD_ID="${build}")
+
 # The same kernel sources are compiled once for each instruction set.
 function(add_kernels isa)
   add_library(kernels_${isa} OBJECT ${kernels})
@@ -129,3 +142,6 @@ else()
   add_subdirectory(drivers/nnhal_sample/native EXCLUDE_FROM_ALL)
 endif()
 add_subdirectory(hal/runtime)
+if(NOT WIN32)
+  add_subdirectory(hal/agent)
+endif()

@@ -46,6 +46,10 @@ FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "SOURCE",
         "help": "a driver that is not installed: its shared library, or MODULE:CLASS",
     },
+    "remote": {
+        "metavar": "COMMAND",
+        "help": "starts nnhal-agent where the driver lives, such as 'ssh board nnhal-agent'",
+    },
     "driver-option": {
         "action": "append",
         "type": _option,
@@ -53,7 +57,11 @@ FLAGS: dict[str, dict[str, Any]] = {
         "metavar": "[DRIVER.]NAME=VALUE",
         "help": "a driver's own option; the value is JSON, or else a string",
     },
-    "profile": _listed("NAME", "fail unless it is met: core, vision, transformer or quantized"),
+    "profile": _listed(
+        "NAME",
+        "fail unless a full run meets it: "
+        "core, vision, transformer, language, quantized, float16 or int8",
+    ),
     "quick": {"action": "store_true", "help": "a seventh of the cases"},
     "op": _listed("NAME", "only these operators, blocks or checks of the contract, or `graph`"),
     "dtype": _listed("TYPE", "only these element types, such as float32 or qint8"),

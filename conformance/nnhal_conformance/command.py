@@ -24,6 +24,7 @@ class ConformCommand:
         add(
             "--certificate", type=Path, metavar="FILE", help="write a certificate; needs a full run"
         )
+        add("--sign", type=Path, metavar="KEY", help="sign it with this Ed25519 key, in PEM")
 
     def run(self, args: argparse.Namespace) -> int:
         # Every `nnhal --help` loads this module, also where the extra is not installed.

@@ -71,26 +71,33 @@ class PytestRun:
             name, fields = report.nnhal
             self._results.append((Spec.parse(name), _unpacked(fields)))
 
+    def _summary(self) -> Summary:
+        missing = set(self._specs) - {spec for spec, _ in self._results}
+        return Summary(self._results, self._suite.narrowing or ("pytest",) * bool(missing))
+
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         if hasattr(session.config, "workerinput") or session.config.option.collectonly:
             return
-        self._shortfalls = Summary(self._results).shortfalls(self._suite.profiles)
+        self._shortfalls = self._summary().shortfalls(self._suite.profiles)
         if self._shortfalls and session.exitstatus == pytest.ExitCode.OK:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
     def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
-        summary = Summary(self._results)
+        summary = self._summary()
         for name in self._suite.profiles:
             for status, cells in summary.profile(name).items():
                 if status != "passed":
                     terminalreporter.line(f"nnhal profile {name}, {status}: {' '.join(cells)}")
         if self._shortfalls:
             terminalreporter.line(f"nnhal: {'; '.join(self._shortfalls)}", red=True)
+        elif self._results and summary.limits:
+            terminalreporter.line(f"nnhal: {'; '.join(summary.limits)}", yellow=True)
 
 
 def _packed(result: Result) -> dict[str, Any]:
     return {
         "outcome": result.outcome,
+        "digest": result.digest.hex(),
         "usual": result.usual,
         "breach": result.breach,
         "types": sorted(result.types),
@@ -104,4 +111,5 @@ def _unpacked(fields: dict[str, Any]) -> Result:
         return None if pairs is None else frozenset(map(tuple, pairs))
 
     sets = {name: cells(fields[name]) for name in ("blamed", "decomposition")}
-    return Result(**{**fields, **sets, "types": frozenset(fields["types"])})
+    others = {"types": frozenset(fields["types"]), "digest": bytes.fromhex(fields["digest"])}
+    return Result(**{**fields, **sets, **others})

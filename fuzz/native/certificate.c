@@ -9,6 +9,7 @@ static void digest_content(const uint8_t *data, size_t size, char digest[SHA256_
     json_remove(content, "format");
     json_remove(content, "version");
     json_remove(content, "checksum");
+    json_remove(content, "signature");
     Sha256 hash = {0};
     if (content)
         json_hash(content, &hash);

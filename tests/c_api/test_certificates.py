@@ -4,6 +4,7 @@ import contextlib
 import io
 import json
 import os
+import shlex
 import shutil
 import subprocess
 from pathlib import Path
@@ -18,19 +19,20 @@ from nnhal.cli.main import main
 from nnhal.driver import Certificate, Deviation
 from nnhal_conformance import config
 from nnhal_conformance.cases.catalog import select
-from tests.c_api.binding import CPU, SAMPLE, Model, check, lib, refusal
+from tests.c_api.binding import CPU, SAMPLE, Model, check, ffi, lib, refusal
 from tests.c_api.toolchain import compile_program
+from tests.conformance.agents import AGENT
 from tests.hal.graphs import model_of, normal
 
 STORED = Path(__file__).parents[1] / "conformance/certificate-1.json"
 X, W = normal(2, 8).astype(np.float16), normal(4, 8, seed=1).astype(np.float16)
 
 
-def certify(folder, device, dtype):
+def certify(folder, device, dtype, *more):
     """A full run, of a suite that has only a few cases of Linear."""
     path = folder / f"{device}.json"
-    specs = [s for s in select(subjects=["Linear"], types=[dtype]) if s.index < 8]
-    flags = ["--device", device, "--failures", folder, "--certificate", path]
+    specs = [s for s in select(subjects=["Linear"], types=[dtype]) if s.index < 24 and not s.mode]
+    flags = ["--device", device, "--failures", folder, "--certificate", path, *more]
     with pytest.MonkeyPatch.context() as patch, contextlib.redirect_stdout(io.StringIO()):
         patch.setattr(config, "select", lambda *_: specs)
         assert main(["conform", *map(str, flags)]) == 0
@@ -45,7 +47,8 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def certificate(folder):
-    return certify(folder, "sample", "float16")
+    """Made through the agent, and used by hosts that load the same library."""
+    return certify(folder, "sample", "float16", "--remote", shlex.join([AGENT, str(SAMPLE)]))
 
 
 def drivers_of(compiled):
@@ -124,6 +127,7 @@ ENTRIES = {
     "by its certificate, it failed Linear on float16": {"failed": 1},
     "does not cover Linear on float16\n": {"passed": 3, "relaxed": 3},
     "does not cover Linear on float16 with float16": {"tensor_types": ["qint8"]},
+    "has too few cases of Linear on float16": {"passed": 10, "relaxed": 3},
     "does not cover Linear": {"type": "qint8"},
 }
 
@@ -142,7 +146,7 @@ def test_an_entry_allows_what_it_allows_in_python(tmp_path, linear, certificate,
 
 def test_relaxed_cases_count_under_that_precision(tmp_path, linear, certificate):
     path = edited(
-        certificate, tmp_path / "c", lambda c: c["operators"][0].update(passed=3, relaxed=3)
+        certificate, tmp_path / "c", lambda c: c["operators"][0].update(passed=8, relaxed=8)
     )
     assert run(linear, path, precision=lib.NNHAL_PRECISION_RELAXED)[0] == {"sample"}
 
@@ -194,8 +198,33 @@ def test_the_runtime_names_each_deviation_as_python_does():
     assert "{" + ",".join(names) + "}" in "".join(source.split())
 
 
-def test_the_first_version_of_the_format_stays_readable(linear):
-    assert run(linear, STORED) == ({"sample"}, "")
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_version_stays_readable_and_one_for_no_device_is_noted(linear, version):
+    devices, notes = run(linear, STORED.with_name(f"certificate-{version}.json"))
+    assert devices == {"sample"} and "matches no device in use: it is for 'example:0'" in notes
+
+
+def test_certificates_of_the_current_suite_can_be_required(tmp_path, linear, certificate):
+    def required(*certificates):
+        with Model(linear, build=False) as model:
+            check(lib.nnhal_model_require_certificates(model.handle, 1))
+            add(model, *certificates)
+            model.build()
+            info = ffi.new("nnhal_partition_info *", [ffi.sizeof("nnhal_partition_info")])
+            check(lib.nnhal_model_get_partition(model.handle, 0, info))
+            return ffi.string(info.certificate).decode()
+
+    assert required(certificate) == str(certificate)
+    assert "has none" in refusal("UNSUPPORTED", required)
+    old = edited(certificate, tmp_path / "c", lambda c: c.update(suite_version="0.1.0"))
+    assert "has one of an earlier suite" in refusal("UNSUPPORTED", required, old)
+    assert "is of an earlier suite" in run(linear, old)[1]
+
+
+def test_the_runtime_has_the_suites_version_and_its_least_count_of_cases():
+    source = (Path(__file__).parents[2] / "hal/runtime/api/certificate_file.h").read_text()
+    version, least = Certificate.SUITE_VERSION, Certificate.LEAST_CASES
+    assert f"SUITE_VERSION = {version}, LEAST_CASES = {least} " in source
 
 
 FORMS = {
@@ -269,8 +298,8 @@ def test_a_damaged_file_is_refused(tmp_path, linear, kind):
 
 
 def test_a_file_that_cannot_be_used_is_named(tmp_path, linear):
-    (later := tmp_path / "c").write_text(STORED.read_text().replace('"version": 1', '"version": 2'))
-    assert "has version 2, and this nnhal reads version 1" in refusal(
+    (later := tmp_path / "c").write_text(STORED.read_text().replace('"version": 1', '"version": 3'))
+    assert "has version 3, and this nnhal reads versions up to 2" in refusal(
         "UNSUPPORTED", run, linear, later
     )
     os.mkfifo(tmp_path / "pipe")
@@ -306,11 +335,17 @@ def build(folder):
     return lambda *arguments: subprocess.check_output([program, *arguments], text=True)
 
 
-def test_a_driver_that_is_linked_in_has_no_library_to_match(folder, build):
-    path = saved(folder / "cpu.nnhal", lambda b, x: b.linear(x, normal(4, 8)), "cpu", "float32")
-    certificate = certify(folder, "cpu", "float32")
-    assert "is linked in" in build(path, certificate)
-    assert build(path, certificate, CPU) == "built"
+def test_a_driver_that_is_linked_in_is_known_by_its_build(tmp_path, build):
+    path = saved(tmp_path / "cpu.nnhal", lambda b, x: b.linear(x, normal(4, 8)), "cpu", "float32")
+    certificate = certify(tmp_path, "cpu", "float32", "--remote", AGENT)
+    assert Certificate.load(certificate).driver_digest.startswith("linked in")
+    assert build(path, certificate) == build(path, certificate, CPU) == "built"
+    options = nnhal.Options(devices=["cpu"], certificates=[certificate], require_certificates=True)
+    assert drivers_of(nnhal.compile(path, options=options)) == {"cpu"}
+    other = edited(certificate, tmp_path / "c", lambda c: c.update(driver_build="0" * 64))
+    assert "the driver's build changed" in build(path, other)
+    with pytest.raises(nnhal.InvalidArgumentError, match="the driver's build changed"):
+        nnhal.compile(path, options=nnhal.Options(devices=["cpu"], certificates=[other]))
 
 
 def test_the_certified_library_must_be_the_one_that_was_loaded(

@@ -39,6 +39,11 @@ class SmallOnly(_Claims):
         return node.output.type.size < 1000
 
 
+class SmallCore(SmallOnly):
+    def claims(self, node):
+        return super().claims(node) and (node.op.name, element_type(node)) == ("Exp", "float32")
+
+
 class WrongExp(CoreOnly):
     operators, types = ("Exp",), ("float32",)
 

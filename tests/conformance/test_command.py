@@ -5,10 +5,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from nnhal import ops
 from nnhal.cli.main import main
-from nnhal_conformance.cases.catalog import select
+from nnhal_conformance.cases.catalog import Spec, select
+from nnhal_conformance.reports.profiles import PROFILES
 from nnhal_conformance.reports.summary import Summary
 from nnhal_conformance.running import saving
+from nnhal_conformance.running.results import Result
 from tests.conformance import drivers
 
 
@@ -85,7 +88,39 @@ def test_devices_stand_side_by_side_and_an_unmet_profile_fails(tmp_path, capfd):
     assert report["passed"] == sum(device["passed"] for device in report["devices"])
     assert 'title="cpu: ' in (tmp_path / "page.html").read_text()
     assert main([*flags, "--profile", "core"]) == 1
-    assert "the profile core is unmet" in capfd.readouterr().out
+    assert "the profile core is unmet in a run that is narrowed" in capfd.readouterr().out
+
+
+def passes(cells, count=8):
+    names = (f"{name}/{type}/{index}" for name, type in cells for index in range(count))
+    return [(Spec.parse(name), Result("passed", digest=name.encode())) for name in names]
+
+
+@pytest.mark.parametrize("name", PROFILES)
+def test_a_profile_needs_a_whole_run_and_enough_cases_of_each_entry(name):
+    cells = PROFILES[name].cells
+    assert all(type in ops.OPERATORS[operator].case_types() for operator, type in cells)
+    assert Summary(passes(cells)).verdict([name]) == ("passed", [])
+    assert not Summary(passes(cells[1:]) + passes(cells[:1], 7)).meets(name)
+    verdict, (reason,) = Summary(passes(cells), ["--case"]).verdict([])
+    assert verdict == "limited" and "narrowed by --case" in reason
+
+
+def test_a_driver_that_refuses_nearly_everything_passes_only_with_limits():
+    refusals = [(spec, Result("refused")) for spec, _ in passes(PROFILES["core"].cells[1:])]
+    verdict, reasons = Summary(passes(PROFILES["core"].cells[:1]) + refusals).verdict([])
+    assert verdict == "limited" and f"refused {len(refusals):,} of" in reasons[1]
+
+
+def test_the_page_marks_refusals_and_can_hide_them(conform, tmp_path):
+    flags = ["--op", "Exp,Softmax", "--dtype", "float32,float16", "--quick", "--html"]
+    _, report = conform("SmallCore", *flags, page := tmp_path / "page.html")
+    assert (report["verdict"], report["ok"]) == ("limited", True)
+    text = page.read_text()
+    assert '<td class="limited">PASSED WITH LIMITS' in text and 'id="hide-refusals"' in text
+    assert '<tr class="all-refused"><th>Softmax' in text and "<tr><th>Exp" in text
+    assert '<th class="all-refused">float16' in text and "<th>float32" in text
+    assert "some-refused" in text.partition("<tr><th>Exp")[2]
 
 
 @pytest.mark.parametrize(
@@ -101,7 +136,7 @@ def test_devices_stand_side_by_side_and_an_unmet_profile_fails(tmp_path, capfd):
 def test_a_refused_composite_counts_only_if_its_parts_passed(driver, cell, status, examine):
     names = ["Softmax", "Exp", "Sub", "Div", "ReduceMax", "ReduceSum"]
     results = examine(driver(), [s for s in select(True, names, ["float32"]) if s.index < 6])
-    assert Summary(results).status((cell, "float32")) == status
+    assert Summary(results, ["--op"]).status((cell, "float32")) == status
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ from nnhal.cli.main import main
 from nnhal.driver import OpenDevice
 from tests.mutants.hunt import catch, mutants
 
-PROFILES = "core,vision,transformer,quantized"
+PROFILES = "core,vision,transformer,language,quantized,float16,int8"
 
 
 def conform(capfd, tmp_path, *flags):
@@ -18,7 +18,10 @@ def conform(capfd, tmp_path, *flags):
 
 
 def test_cpu_passes_a_quick_run(capfd, tmp_path):
-    report = conform(capfd, tmp_path, "--device", "cpu", "--quick", "--profile", PROFILES)
+    report = conform(capfd, tmp_path, "--device", "cpu", "--quick")
+    for name in PROFILES.split(","):
+        statuses = report["profiles"][name]
+        assert not statuses.pop("met") and statuses.keys() <= {"passed", "decomposed"}
     assert report["passed"] > 2500
     assert set(report["precisions"]["exact"]["deviations"]) <= {"winograd", "denormals_flushed"}
 

@@ -82,6 +82,26 @@ def test_verify_names_the_first_operator_that_diverges(nnhal, device, only_when_
     assert result["first_divergence"]["ops"] == ["tanh_0"]
 
 
+def test_verify_allows_for_what_rounding_does_to_a_sum_near_zero(nnhal, device):
+    weights, x = normal(40, 256), normal(50, 256, seed=1)
+    # The first rows are all but orthogonal to the first weights.
+    x[:5] -= np.outer(x[:5] @ weights[0], weights[0] / (weights[0] @ weights[0]))
+    assert np.abs((x @ weights.T) / (x.astype("f8") @ weights.T) - 1).max() > 0.1
+    model_of(lambda b, x: b.log(b.abs(b.linear(x, weights))), x=[50, 256]).save("log.nnhal")
+    np.save("x.npy", x)
+    result = nnhal("verify log.nnhal --device cpu --input x.npy")
+    assert 0 < sum(result["ill_conditioned"].values()) < 10
+    nnhal("verify log.nnhal --device cpu --input x.npy --tolerance 1e-4", status=1)
+
+    def execute(self, graph, inputs, outputs, execution):
+        ReferenceDriver.execute(self, graph, inputs, outputs, execution)
+        outputs[graph.outputs.index(graph.nodes[-1].output)][9, 9] += 0.01
+
+    device(execute=execute)
+    result = nnhal("verify log.nnhal --device picky --input x.npy", status=1)
+    assert result["first_divergence"]["type"] == "Log"
+
+
 @pytest.mark.parametrize(
     ("line", "message"),
     [
@@ -219,6 +239,7 @@ def test_each_option_has_a_flag():
     line = (
         "--device a,b --device c --op-device Sin=a --no-fallback --precision RELAXED --threads 2 "
         "--tuning-mode auto --tuning-budget 1.5 --tuning-cache-dir t --cache-dir c --profile "
+        "--require-certificates --certifier k.pub "
         "--driver-option a.n=[1] --certificate p --certificate q --priority low "
         "--preference throughput --isolation process --isolation-timeout 3"
     )
@@ -238,6 +259,8 @@ def test_each_option_has_a_flag():
         priority="low",
         driver_options={"a": {"n": [1]}},
         certificates=["p", "q"],
+        require_certificates=True,
+        certifiers=["k.pub"],
         preference="throughput",
         isolation="process",
         isolation_timeout=3,

@@ -166,9 +166,9 @@ def test_layouts_are_followed_through_any_chain(device, steps):
 @pytest.mark.slow
 def test_the_quick_conformance_suite_passes(device, tmp_path):
     flags = ["--device", device, "--quick", "--json", "--failures", tmp_path]
-    if device.startswith("opencl"):
-        flags += [f"--profile={name}" for name in ("core", "vision", "transformer")]
     done = subprocess.run([sys.executable, "-m", "nnhal", "conform", *flags], capture_output=True)
     result = json.loads(done.stdout)
     assert (result["failures"], result["ok"]) == ([], True)
     assert result["passed"] > 1000
+    for name in ("core", "vision", "transformer") * device.startswith("opencl"):
+        assert result["profiles"][name].keys() <= {"met", "passed", "decomposed"}

@@ -32,6 +32,8 @@ def junit(reports: Sequence[Report]) -> str:
             SubElement(verdict, "failure", message="; ".join(report.shortfalls))
         elif report.shortfalls:
             suite.remove(verdict)
+        elif report.summary.limits:
+            SubElement(verdict, "skipped", message=report.conclusion)
         suite.set("tests", str(len(suite)))
         for total, tag in (("failures", "failure"), ("errors", "error"), ("skipped", "skipped")):
             suite.set(total, str(len(suite.findall(f"testcase/{tag}"))))

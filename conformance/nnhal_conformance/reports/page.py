@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import jinja2
 
 from nnhal import ops
-from nnhal.driver import ELEMENT_TYPES
+from nnhal.driver import ELEMENT_TYPES, Certificate
 from nnhal_conformance.reports.profiles import PROFILES
-from nnhal_conformance.reports.report import SUITE_VERSION, Report, printable
+from nnhal_conformance.reports.report import Report, printable
 from nnhal_conformance.reports.summary import Summary, Tally
 from nnhal_conformance.running.results import Cell
 
@@ -30,6 +30,10 @@ class Mark:
     share: float = 0.0
     details: str = ""
 
+    @property
+    def ran(self) -> bool:
+        return self.kind not in ("absent", "refused")
+
 
 def _mark(summary: Summary, table: str, cell: Cell) -> Mark:
     tally: Tally | None = getattr(summary, table).get(cell)
@@ -44,7 +48,8 @@ def _mark(summary: Summary, table: str, cell: Cell) -> Mark:
     if not tally.passed:
         kind = "decomposed" if status == "decomposed" else "refused"
         return Mark(kind, "dec." if kind == "decomposed" else "no", 0, details)
-    kind = "partial" if status in ("refused", "decomposed") else "passed"
+    kind = "partial" if status in ("refused", "decomposed", "too few cases") else "passed"
+    kind += " some-refused" * bool(tally.refusals)
     if table == "checks" or not tally.ratio:
         return Mark(kind, "ok" if table == "checks" else "=", 0, details)
     if table == "operators" and tally.ratio == 1 and any(t.startswith("q") for t in tally.types):
@@ -56,15 +61,22 @@ def _table(reports: Sequence[Report], table: str) -> dict[str, object]:
     cells = dict.fromkeys(cell for report in reports for cell in getattr(report.summary, table))
     types = sorted({type for _, type in cells}, key=lambda type: (*_TYPES, type).index(type))
     names = list(dict.fromkeys(name for name, _ in cells))
+    marks = {
+        name: [[_mark(r.summary, table, (name, type)) for r in reports] for type in types]
+        for name in (sorted(names) if table == "operators" else names)
+    }
+    ran = {name: [any(m.ran for m in cell) for cell in row] for name, row in marks.items()}
     rows = [
         {
             "name": name,
             "composite": issubclass(ops.OPERATORS.get(name, object), ops.Composite),
-            "cells": [[_mark(r.summary, table, (name, type)) for r in reports] for type in types],
+            "cells": row,
+            "ran": any(ran[name]),
         }
-        for name in (sorted(names) if table == "operators" else names)
+        for name, row in marks.items()
     ]
-    return {"title": _TABLES[table], "types": types, "rows": rows}
+    columns = list(map(any, zip(*ran.values(), strict=True)))
+    return {"title": _TABLES[table], "types": types, "columns_ran": columns, "rows": rows}
 
 
 def page(reports: Sequence[Report]) -> str:
@@ -76,6 +88,6 @@ def page(reports: Sequence[Report]) -> str:
         reports=reports,
         tables=[_table(reports, table) for table in _TABLES],
         profiles=PROFILES,
-        version=SUITE_VERSION,
+        version=Certificate.SUITE_VERSION,
         most_faults=_MOST_FAULTS,
     )

@@ -25,6 +25,8 @@ def _profile(operators: dict[str, str], also: str = "") -> Profile:
 
 
 _MOVEMENT = "Reshape Transpose Broadcast Slice Concat Pad"
+_LAYERS = """Conv Linear Add Mul MaxPool AveragePool ReduceMean Resize Clamp Sigmoid Softmax Reshape
+    Transpose Slice Concat Pad"""
 
 PROFILES = {
     # With these, every composite on float32 can be decomposed.
@@ -56,6 +58,15 @@ PROFILES = {
         },
         also="int32 bool",
     ),
+    "language": _profile(
+        {
+            "float32": """BlockLinear MixedLinear CacheWrite CacheAttention RotaryEmbedding Linear
+                RmsNorm LayerNorm Silu Gelu Add Mul Gather Reshape Transpose Slice Concat""",
+            "float16": "CacheWrite",
+            "uint8": "BlockGather",
+        },
+        also="int32 int64 bool",
+    ),
     "quantized": _profile(
         {
             "qint8 quint8": """Conv Linear MatMul Add Sub Mul MaxPool AveragePool ReduceMean Resize
@@ -65,4 +76,7 @@ PROFILES = {
         },
         also="qint32",
     ),
+    # For devices that compute in one type, and leave the conversions to the host.
+    "float16": _profile({"float16": f"{_LAYERS} MatMul LayerNorm Gelu Silu"}),
+    "int8": _profile({"qint8": _LAYERS}, also="qint32"),
 }

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 import json
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
-import nnhal
 from nnhal.driver import Certificate
 from nnhal_conformance.reports.profiles import PROFILES
-from nnhal_conformance.reports.summary import Summary
+from nnhal_conformance.reports.summary import Summary, Verdict
 from nnhal_conformance.running.results import Facts, Target
-
-# The cases come from the operator definitions, so the suite's version is nnhal's.
-SUITE_VERSION = nnhal.__version__
 
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
 
@@ -33,23 +30,39 @@ class Report:
     summary: Summary
     demanded: tuple[str, ...]
     seconds: float
+    date: str = field(default_factory=lambda: f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}")
 
     @property
     def shortfalls(self) -> list[str]:
         return self.summary.shortfalls(self.demanded)
 
+    @property
+    def verdict(self) -> tuple[Verdict, list[str]]:
+        return self.summary.verdict(self.demanded)
+
+    @property
+    def conclusion(self) -> str:
+        verdict, reasons = self.verdict
+        if verdict == "passed":
+            return f"PASSED, and meets {', '.join(self.summary.met)}"
+        return f"{'FAILED' if verdict == 'failed' else 'PASSED WITH LIMITS'}: {'; '.join(reasons)}"
+
     def _identity(self) -> dict[str, Any]:
-        facts = self.facts
+        facts, (verdict, remarks) = self.facts, self.verdict
         return {
             "device": facts.device.name,
             "driver_version": facts.device.version,
             "driver_digest": facts.digest,
+            "driver_build": facts.device.build_id,
+            "date": self.date,
+            "verdict": verdict,
+            "remarks": remarks,
             "options": json.loads(json.dumps(facts.options, default=str)),
             "precisions": {
                 name: {"fingerprint": traits.fingerprint, "deviations": facts.deviations(name)}
                 for name, traits in facts.traits.items()
             },
-            "suite_version": SUITE_VERSION,
+            "suite_version": Certificate.SUITE_VERSION,
             "seed": self.target.seed,
         }
 
@@ -58,6 +71,7 @@ class Report:
         return {
             **self._identity(),
             "ok": not self.shortfalls,
+            "narrowed_by": summary.narrowing,
             **summary.counts,
             "seconds": round(self.seconds, 1),
             "skipped_checks": self.facts.unchecked,
@@ -94,7 +108,7 @@ class Report:
             {
                 **self._identity(),
                 "counts": summary.counts,
-                "profiles": [name for name in PROFILES if summary.meets(name)],
+                "profiles": summary.met,
                 "breaches": summary.breaches,
                 "operators": entries,
             }

@@ -5,20 +5,24 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Literal
 
+from nnhal.driver import Certificate
 from nnhal_conformance.cases.catalog import CHECKS, RELAXED, Spec
 from nnhal_conformance.reports.profiles import PROFILES
 from nnhal_conformance.running.results import Cell, Result
 
 # `decomposed` is a composite that the device refused, but whose decomposition it passed.
-Status = Literal["passed", "decomposed", "refused", "failed", "not run"]
+Status = Literal["passed", "decomposed", "refused", "failed", "too few cases", "not run"]
+Verdict = Literal["passed", "limited", "failed"]
 
 
 @dataclass
 class Tally:
     """One operator, block or check on one type. `failed` includes graphs that it is blamed for."""
 
+    # Of distinct cases.
     passed: int = 0
     relaxed: int = 0
     failed: int = 0
@@ -27,11 +31,13 @@ class Tally:
     refusals: list[Result] = field(default_factory=list)
     # The refusals of cases that profiles demand.
     demanded: list[Result] = field(default_factory=list)
+    _seen: set[bytes] = field(default_factory=set)
 
     def add(self, spec: Spec, result: Result) -> None:
         self.ratio = max(self.ratio, result.ratio)
         self.failed += result.faulty
-        if result.outcome == "passed":
+        if result.outcome == "passed" and result.digest not in self._seen:
+            self._seen.add(result.digest)
             self.passed += 1
             self.relaxed += spec.mode == RELAXED
             self.types |= result.types
@@ -45,8 +51,12 @@ class Tally:
 
 
 class Summary:
-    def __init__(self, results: Sequence[tuple[Spec, Result]]) -> None:
-        self.results = results
+    """`narrowing` names what has left cases out. Such a run meets no profile."""
+
+    def __init__(
+        self, results: Sequence[tuple[Spec, Result]], narrowing: Sequence[str] = ()
+    ) -> None:
+        self.results, self.narrowing = results, narrowing
         self.faults = [(spec, result) for spec, result in results if result.faulty]
         self.breaches = sorted({spec.mode for spec, result in self.faults if result.breach})
         self.operators: defaultdict[Cell, Tally] = defaultdict(Tally)
@@ -61,14 +71,16 @@ class Summary:
             for cell in result.blamed:
                 self.operators[cell].failed += cell != own or spec.mode in CHECKS
 
-    @property
+    @cached_property
     def counts(self) -> dict[str, int]:
-        """`crashed` includes `hung`."""
+        """`crashed` includes `hung`. A `repeated` case lost the connection on its first try."""
         outcomes = Counter[str](result.outcome for _, result in self.results)
         outcomes["crashed"] += outcomes["hung"]
         names = ("passed", "failed", "refused", "crashed", "hung", "skipped")
         distinct = len({result.digest for _, result in self.results} - {b""})
-        return {"cases": len(self.results), "distinct": distinct} | {n: outcomes[n] for n in names}
+        totals = {"cases": len(self.results), "distinct": distinct}
+        repeated = sum(result.repeated for _, result in self.results)
+        return totals | {name: outcomes[name] for name in names} | {"repeated": repeated}
 
     def status(self, cell: Cell, types: frozenset[str] | None = None) -> Status:
         """By the usual cases under `exact`; with `types`, by those with no other tensors."""
@@ -76,8 +88,10 @@ class Summary:
         if tally.failed:
             return "failed"
         refused = [result for result in tally.demanded if types is None or result.types <= types]
+        if not refused and self._sound(cell):
+            return "passed"
         if not refused:
-            return "passed" if self._sound(cell) else "refused" if tally.refusals else "not run"
+            return "too few cases" if tally.passed else "refused" if tally.refusals else "not run"
         decomposed = all(
             r.decomposition is not None and all(map(self._sound, r.decomposition)) for r in refused
         )
@@ -85,7 +99,8 @@ class Summary:
 
     def _sound(self, cell: Cell) -> bool:
         tally = self.operators.get(cell, Tally())
-        return tally.passed > tally.relaxed and not tally.failed
+        least = 1 if self.narrowing else Certificate.LEAST_CASES
+        return tally.passed - tally.relaxed >= least and not tally.failed
 
     def profile(self, name: str) -> dict[Status, list[str]]:
         """The profile's operators and types, by their status."""
@@ -95,13 +110,40 @@ class Summary:
         return dict(found)
 
     def meets(self, name: str) -> bool:
-        return not self.breaches and self.profile(name).keys() <= {"passed", "decomposed"}
+        sound = not (self.breaches or self.narrowing)
+        return sound and self.profile(name).keys() <= {"passed", "decomposed"}
+
+    @property
+    def met(self) -> list[str]:
+        return list(filter(self.meets, PROFILES))
+
+    @property
+    def limits(self) -> list[str]:
+        """Why a run that finds no fault would still show little."""
+        limits = []
+        if self.narrowing:
+            limits.append(
+                f"the run was narrowed by {', '.join(self.narrowing)}, and meets no profile"
+            )
+        elif not self.met:
+            limits.append("the device meets no profile")
+        refused, cases = self.counts["refused"], self.counts["cases"]
+        if limits and 2 * refused > cases:
+            limits.append(f"the device refused {refused:,} of {cases:,} cases")
+        return limits
 
     def shortfalls(self, profiles: Sequence[str]) -> list[str]:
         """Why the run does not pass, if it does not."""
         problems = [f"{len(self.faults):,} of the cases failed or crashed"] if self.faults else []
         if not self.faults and not self.counts["passed"]:
             problems.append("nothing ran")
+        why = f" in a run that is narrowed by {', '.join(self.narrowing)}" * bool(self.narrowing)
         return problems + [
-            f"the profile {name} is unmet" for name in profiles if not self.meets(name)
+            f"the profile {name} is unmet{why}" for name in profiles if not self.meets(name)
         ]
+
+    def verdict(self, profiles: Sequence[str]) -> tuple[Verdict, list[str]]:
+        """With its reasons."""
+        if shortfalls := self.shortfalls(profiles):
+            return "failed", shortfalls
+        return "limited" if self.limits else "passed", self.limits

@@ -12,6 +12,7 @@ from nnhal_conformance.reports.report import Report, printable
 from nnhal_conformance.running.results import Result
 
 _MOST_FAULTS, _MOST_NAMES = 20, 12
+_COLOURS = {"passed": "green", "limited": "yellow", "failed": "red"}
 
 
 def with_progress(
@@ -30,8 +31,7 @@ def with_progress(
             yield spec, result
 
 
-def show(report: Report, profiles: bool) -> None:
-    """`profiles` asks for all of them, not only for those that are demanded."""
+def show(report: Report) -> None:
     console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def say(text: str, style: str = "") -> None:
@@ -52,10 +52,11 @@ def show(report: Report, profiles: bool) -> None:
     if more := len(summary.faults) - min(len(firsts), _MOST_FAULTS):
         say(f"\n... and {more} more, which --json, --junit and --html list")
     say("")
-    for name in PROFILES if profiles else report.demanded:
+    for name in report.demanded if summary.narrowing else PROFILES:
         statuses, met = summary.profile(name), summary.meets(name)
         counts = ", ".join(f"{len(cells)} {status}" for status, cells in statuses.items())
         counts += ", but the contract is broken" * bool(summary.breaches)
+        counts += ", but the run is narrowed" * bool(summary.narrowing)
         say(f"profile {name}: {'met' if met else 'unmet'} ({counts})", "green" if met else "yellow")
         for status, cells in statuses.items():
             if name in report.demanded and status != "passed":
@@ -64,7 +65,6 @@ def show(report: Report, profiles: bool) -> None:
     outcomes = ("passed", "failed", "crashed", "refused", "skipped")
     counts = ", ".join(f"{summary.counts[outcome]:,} {outcome}" for outcome in outcomes)
     say(f"{counts} in {report.seconds:.0f} s ({summary.counts['distinct']:,} distinct cases)")
-    if report.shortfalls:
-        say(f"FAILED: {'; '.join(report.shortfalls)}", "bold red")
-    else:
-        say("PASSED", "bold green")
+    if repeated := summary.counts["repeated"]:
+        say(f"the connection was lost in {repeated:,} of the cases, which ran again", "yellow")
+    say(report.conclusion, f"bold {_COLOURS[report.verdict[0]]}")

@@ -15,6 +15,7 @@ from nnhal.driver import (
     NativeDriver,
     Node,
     OpenDevice,
+    QueuedRemoteDriver,
     Settings,
     code_digest,
     decompose,
@@ -54,6 +55,10 @@ class Checker:
     def __init__(self, target: Target) -> None:
         if target.driver:
             register(_load(target.driver))
+        self._remote = target.remote and QueuedRemoteDriver(*target.remote)
+        if self._remote:
+            self._remote.device_named(target.device)
+            register(self._remote)
         self.target, self._name = target, target.device
         self._options = OpenDevice(target.device).driver.checked_options(target.options, {})
         self._devices: dict[tuple[Precision, int], OpenDevice] = {}
@@ -80,6 +85,9 @@ class Checker:
             self.tainted |= isinstance(fault, Tainted)
         except nnhal.Error as error:
             result.outcome, result.message = "failed", f"{type(error).__name__}: {error}"
+        if self._remote:
+            # It raises if the agent is lost, even where a check has taken that for a refusal.
+            self._remote.settle()
         result.breach &= result.faulty
         result.seconds = time.perf_counter() - start
         return result

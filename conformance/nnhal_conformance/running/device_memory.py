@@ -12,6 +12,7 @@ import numpy as np
 
 import nnhal
 from nnhal.driver import Array, DeviceMemoryError, Handle, HandleKind, Memory, OpenDevice
+from nnhal_conformance.running.clock import remote_times
 from nnhal_conformance.running.leaks import require_level
 from nnhal_conformance.running.memory import Arena
 from nnhal_conformance.running.operands import (
@@ -79,7 +80,8 @@ def _waits_end_on_time(device: OpenDevice) -> None:
             fence = slow_copies(device, fences, 16)
             start = time.monotonic_ns()
             if fence.wait(start):
-                blocked += time.monotonic_ns() - start > _MILLISECOND
+                times, waited = remote_times(device), time.monotonic_ns() - start
+                blocked += (times.seconds * 1e9 if times else waited) > _MILLISECOND
                 continue
             deadline = time.monotonic_ns() + _MILLISECOND
             if not fence.wait(deadline) and time.monotonic_ns() < deadline:
@@ -106,7 +108,7 @@ def memory_copy(device: OpenDevice, arena: Arena) -> None:
     for _ in range(3):
         _copies_wait(device, arena)
     _waits_end_on_time(device)
-    require_level(lambda: device.to_device(_noise(4096)), "memory with its copy")
+    require_level(device, lambda: device.to_device(_noise(4096)), "memory with its copy")
 
 
 def memory_map(device: OpenDevice, arena: Arena) -> None:
@@ -125,7 +127,7 @@ def memory_map(device: OpenDevice, arena: Arena) -> None:
         memory.map()
         memory.unmap()
 
-    require_level(visit, "mapping")
+    require_level(device, visit, "mapping")
 
 
 def _require_shared(device: OpenDevice, arena: Arena, memory: Memory, other: Array) -> None:
@@ -163,7 +165,7 @@ def memory_import(device: OpenDevice, arena: Arena) -> None:
         seen[within] = _noise(len(whole))[within]
         _require_equal(seen, _noise(len(whole)), "the file around imported memory")
         require_level(
-            lambda: device.import_memory(Handle("file", file.fileno(), 0, _PAGE)), "import"
+            device, lambda: device.import_memory(Handle("file", file.fileno(), 0, _PAGE)), "import"
         )
 
 
@@ -180,7 +182,7 @@ def memory_export(device: OpenDevice, arena: Arena) -> None:
                 seen = _mapped(handle.value, handle.offset, data.size)
                 _require_equal(seen, data, "the file of an exported memory")
                 _require_shared(device, arena, memory, seen)
-            require_level(partial(_export_new, device, kind), "export")
+            require_level(device, partial(_export_new, device, kind), "export")
             imported = device.import_memory(handle)
             device.copy(arena.copy(unlike(data)).array, memory).wait()
             del memory

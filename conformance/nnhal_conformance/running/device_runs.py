@@ -229,7 +229,7 @@ def fences(trial: Trial) -> None:
     _runs_wait(trial, partition)
     _failures_show(trial, partition)
     if case.size[1] < 2000:
-        require_level(lambda: run.finish(queued=True), "queued run")
+        require_level(trial.device, lambda: run.finish(queued=True), "queued run")
 
 
 def _spared(trial: Trial, output: int, source: int, refused: bool) -> Array | None:

@@ -11,6 +11,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from nnhal.driver import OpenDevice, RemoteDriver
 from nnhal_conformance.running.trial import Trial
 from nnhal_conformance.verification.comparison import Fault
 
@@ -40,8 +41,10 @@ def _heap_info() -> Any:
     return function
 
 
-def _usage() -> dict[str, int]:
+def _usage(device: OpenDevice) -> dict[str, int]:
     gc.collect()
+    if isinstance(device.driver, RemoteDriver):
+        return {kind: n for kind, n in device.driver.usage().items() if kind in _LEAST}
     usage = {"Python objects": sys.getallocatedblocks()}
     if _heap_info() is not None:
         counts = _heap_info()().counts
@@ -55,14 +58,14 @@ def _usage() -> dict[str, int]:
     return usage
 
 
-def require_level(cycle: Callable[[], object], what: str) -> None:
+def require_level(device: OpenDevice, cycle: Callable[[], object], what: str) -> None:
     cycle()
-    before = _usage()
+    before = _usage(device)
     growing = set(before)
     for _ in range(_ROUNDS):
         for _ in range(_CYCLES):
             cycle()
-        after = _usage()
+        after = _usage(device)
         rates = {kind: (after[kind] - before[kind]) / _CYCLES for kind in growing}
         growing, before = {kind for kind in growing if rates[kind] >= _LEAST[kind]}, after
         if not growing:
@@ -75,11 +78,11 @@ def leaks(trial: Trial) -> None:
     graph, inputs = trial.case.graph, trial.case.inputs
     context = trial.device.context()
     partition = context.prepare(graph)
-    require_level(lambda: partition.run(inputs), "run")
-    require_level(lambda: context.prepare(graph), "partition")
+    require_level(trial.device, lambda: partition.run(inputs), "run")
+    require_level(trial.device, lambda: context.prepare(graph), "partition")
 
     def whole_life() -> None:
         fresh = trial.case.mapped(lambda _, data: data.copy())
         trial.device.context().prepare(fresh.graph).run(inputs)
 
-    require_level(whole_life, "context")
+    require_level(trial.device, whole_life, "context")

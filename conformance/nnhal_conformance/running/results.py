@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import nnhal
 from nnhal.driver import Traits
@@ -15,6 +15,13 @@ Outcome = Literal["passed", "refused", "failed", "crashed", "hung", "skipped"]
 Cell: TypeAlias = tuple[str, str]
 
 
+class Remote(NamedTuple):
+    """The command that starts an agent, and the seconds that one of its answers may take."""
+
+    command: str
+    timeout: float
+
+
 @dataclass(frozen=True)
 class Target:
     """`driver` loads one that is not installed: a shared library, or `module:factory`."""
@@ -23,6 +30,7 @@ class Target:
     driver: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     seed: int = 0
+    remote: Remote | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,8 @@ class Result:
     blamed: frozenset[Cell] = frozenset()
     graph: str = ""
     command: str = ""
+    # Whether this is a second try, after the connection to a remote device was lost in the first.
+    repeated: bool = False
 
     @property
     def faulty(self) -> bool:

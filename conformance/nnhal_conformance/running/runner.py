@@ -6,12 +6,14 @@ import os
 import pickle
 import sys
 import tempfile
+import time
 from collections.abc import Callable, Generator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import nnhal
-from nnhal.driver import WorkerLost, WorkerProcess
+from nnhal.driver import AgentLost, WorkerLost, WorkerProcess
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.results import Cell, Facts, Result, Target
@@ -19,8 +21,16 @@ from nnhal_conformance.running.results import Cell, Facts, Result, Target
 _BATCH = 256
 _STARTUP_SECONDS = 300
 _LOG_TAIL_BYTES = 600
+_RECONNECT_PAUSE_SECONDS = 1
 
 _Answer = TypeVar("_Answer")
+
+
+@dataclass(eq=False)
+class _Disconnected(WorkerLost):
+    """From a remote device, by the connection's fault or because the driver took it down."""
+
+    garbled: bool = False
 
 
 class _Worker(WorkerProcess):
@@ -51,7 +61,11 @@ class _Worker(WorkerProcess):
             if not lost.hung and (printed := self._log.read().decode(errors="replace").strip()):
                 lost.message += f"\n{printed}"
             raise
-        if isinstance(answer := pickle.loads(reply), nnhal.Error):
+        if isinstance(answer := pickle.loads(reply), AgentLost):
+            if answer.cause in ("disconnected", "garbled"):
+                raise _Disconnected(str(answer), garbled=answer.cause == "garbled")
+            raise WorkerLost(str(answer), hung=answer.cause == "hung")
+        if isinstance(answer, nnhal.Error):
             raise answer
         return answer
 
@@ -80,18 +94,23 @@ class Runner:
             self._worker.close()
             self._worker = None
 
-    def _start(self) -> Facts:
-        self._worker = _Worker(self.target)
-        try:
-            self._worker.put(self.target)
-            facts: Facts = self._worker.get(max(self.timeout, _STARTUP_SECONDS))
-        except BaseException as error:
-            self.close()
-            if isinstance(error, WorkerLost):
-                problem = f"cannot open device '{self.target.device}': {error.message}"
-                raise nnhal.DriverError(problem) from None
-            raise
-        return facts
+    def _start(self, patience: float = 0) -> Facts:
+        """For `patience` seconds, it tries again to reach a device, which may be restarting."""
+        end = time.monotonic() + patience
+        while True:
+            self._worker = _Worker(self.target)
+            try:
+                self._worker.put(self.target)
+                facts: Facts = self._worker.get(max(self.timeout, _STARTUP_SECONDS))
+                return facts
+            except BaseException as error:
+                self.close()
+                if not isinstance(error, WorkerLost):
+                    raise
+                if not isinstance(error, _Disconnected) or time.monotonic() >= end:
+                    problem = f"cannot open device '{self.target.device}': {error.message}"
+                    raise nnhal.DriverError(problem) from None
+            time.sleep(_RECONNECT_PAUSE_SECONDS)
 
     def result_of(self, lost: WorkerLost) -> Result:
         if lost.hung:
@@ -104,8 +123,9 @@ class Runner:
         """A result for each item, in order. The worker runs ahead of the reader.
 
         Graphs are drawn without the `excluded` operators, whose known faults would hide others.
+        A case in which the connection is lost gets a second try, and has crashed if it is again.
         """
-        done = 0
+        done, repeated = 0, -1
         try:
             while done < len(items):
                 worker = self._ready()
@@ -115,7 +135,14 @@ class Runner:
                     try:
                         result, tainted = worker.get(self.timeout)
                     except WorkerLost as lost:
+                        if isinstance(lost, _Disconnected) and repeated != done:
+                            self.close()
+                            repeated = done
+                            break
+                        if isinstance(lost, _Disconnected) and lost.garbled:
+                            raise nnhal.DriverError(lost.message) from None
                         result, tainted = self.result_of(lost), True
+                    result.repeated = repeated == done
                     if tainted:
                         self.close()
                     done += 1
@@ -125,7 +152,7 @@ class Runner:
                 self.close()
 
     def _ready(self) -> _Worker:
-        if self._worker is None and self._start() != self.facts:
+        if self._worker is None and self._start(self.timeout) != self.facts:
             raise nnhal.DriverError(
                 f"the code or the traits of device '{self.target.device}' changed during the run"
             )

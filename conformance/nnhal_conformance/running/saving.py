@@ -21,10 +21,11 @@ from nnhal_conformance.running.results import Target
 FILES = _MODEL, _INPUTS, _RECORD = "model.nnhal", "inputs.npz", "case.json"
 
 
-def command(target: Target, *selection: str) -> str:
+def command(target: Target, *selection: str, verb: str = "conform") -> str:
     """The command that runs `selection` on the target."""
-    words = ["nnhal", "conform", "--device", target.device]
+    words = ["nnhal", verb, "--device", target.device]
     words += ["--driver", target.driver] if target.driver else []
+    words += ["--remote", target.remote.command] if target.remote else []
     for name, value in target.options.items():
         words += ["--driver-option", f"{name}={json.dumps(value)}"]
     return shlex.join([*words, *selection])

@@ -17,6 +17,7 @@ import numpy as np
 import nnhal
 from nnhal.driver import Array, Execution, Graph, Partition, Signal, Value
 from nnhal_conformance.cases.case import Case
+from nnhal_conformance.running.clock import remote_times
 from nnhal_conformance.running.trial import Trial, require_same, switching_often
 from nnhal_conformance.verification.comparison import Fault
 
@@ -88,19 +89,24 @@ def _attempt(
         except nnhal.DeadlineExceededError:
             stopped = True
         end = time.monotonic()
+    lag = times.lag if (times := remote_times(partition.context.device)) else end - stop.asked
     if not stopped:
         require_same(
             outputs, wanted, "in a run that was asked to stop or yield, and reported success"
         )
-    elif end < stop.asked:
+    elif lag < 0:
         raise Fault("the driver gave up before the deadline, or with no request to cancel")
-    return outputs, end - stop.asked
+    return outputs, lag
 
 
 def _seconds_of(partition: Partition, inputs: Sequence[Array]) -> float:
     start = time.perf_counter()
     partition.run(inputs)
-    return time.perf_counter() - start
+    return (
+        times.seconds
+        if (times := remote_times(partition.context.device))
+        else time.perf_counter() - start
+    )
 
 
 def _stop_runs(trial: Trial, stopper: _Stopper) -> Partition:

@@ -5,7 +5,7 @@ import pickle
 from typing import Any
 
 import nnhal
-from nnhal.driver import Channel
+from nnhal.driver import AgentLost, Channel
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.checker import Checker
 from nnhal_conformance.running.results import Result, Target
@@ -47,4 +47,7 @@ def main(channel: Channel) -> None:
             except nnhal.InvalidModelError as error:
                 send((Result("skipped", str(error)), False))
                 continue
-            send((checker.check(case), checker.tainted))
+            try:
+                send((checker.check(case), checker.tainted))
+            except AgentLost as error:
+                send(error)

@@ -24,6 +24,7 @@ _METAVARS = {
     "targets": "DEVICE=TARGET",
     "driver_options": "[DRIVER.]NAME=VALUE",
     "certificates": "FILE",
+    "certifiers": "KEY",
 }
 _SCALARS = {int: "N", float: "SECONDS", Path: "FOLDER"}
 
@@ -109,7 +110,7 @@ def add_options(parser: argparse.ArgumentParser, *, fallback: bool = True) -> No
 
 
 def read_options(args: argparse.Namespace) -> Options:
-    files.track_input(*args.certificates or ())
+    files.track_input(*args.certificates or (), *args.certifiers or ())
     devices = args.devices and [name for names in args.devices for name in names.split(",")]
     drivers = list({name.partition(":")[0] for name in devices or ()})
     driver_options: dict[str, dict[str, Any]] = {}

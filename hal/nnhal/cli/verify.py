@@ -2,28 +2,31 @@
 
 import argparse
 from bisect import bisect_left
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from nnhal.cli import flags
+from nnhal.cli.conditioning import explained, sensitivities
 from nnhal.cli.console import show
 from nnhal.cli.inputs import add_inputs, read_inputs
+from nnhal.cli.remote import Subject, add_remote, subject_of
 from nnhal.compiler.compiled_model import compile
 from nnhal.compiler.options import Options, Precision
 from nnhal.compiler.report import table
 from nnhal.compiler.selection import Selection
 from nnhal.graph.difference import EXACT, RELAXED, Difference, compare, float_tolerance
 from nnhal.graph.nodes import Graph, Node, Value
-from nnhal.graph.types import Array
+from nnhal.graph.types import Array, TensorType
 from nnhal.model.model import Model, network_of
 from nnhal.model.passes.pipeline import simplify
 from nnhal.progress import progress
 
 _REFERENCE = Options(devices=["reference"], fallback=False)
-
+_Run: TypeAlias = Callable[[Options], Sequence[Array]]
 
 help = "compare a device with `reference` on a model, and name the first operator that diverges"
 
@@ -34,32 +37,45 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--tolerance",
         type=float,
         help=f"for floats, over the largest magnitude: {EXACT:g}, or {RELAXED:g} for relaxed "
-        "precision and for models that round to float16 or quantize",
+        "precision and for models that round to float16 or quantize, beside what rounding explains",
     )
     add_inputs(parser)
     flags.add_options(parser, fallback=False)
+    add_remote(parser)
     flags.add_json(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     options, model = flags.read_options(args), flags.read_model(args)
     inputs = read_inputs(args, model)
-    with progress("running on the device"), compile(model, options=options) as compiled:
-        found = compiled.run(inputs)
+    with subject_of(args, options) as subject:
+        return _verify(args, subject, model, inputs)
+
+
+def _verify(
+    args: argparse.Namespace, subject: Subject, model: Model, inputs: Mapping[str, Array]
+) -> int:
+    with progress("running on the device"), subject.in_use():
+        with compile(model, options=subject.options) as compiled:
+            found = compiled.run(inputs)
+        report, search = compiled.report, _Search(model, subject, inputs, args.tolerance)
     with progress("running on reference"):
-        expected = compile(model, options=_REFERENCE).run(inputs)
-    search = _Search(model, options, inputs, args.tolerance)
-    differences = {
-        name: compare(found[name], expected[name], value.type, search.tolerance)
-        for name, value in zip(found, network_of(model).graph.outputs, strict=False)
-    }
+        judge = search.judge(lambda o: [*compile(model, options=o).run(inputs).values()])
+        expected = dict(zip(found, judge.expected, strict=True))
+        outputs = zip(found.items(), network_of(model).graph.outputs, strict=False)
+        differences = {name: judge(i, x, y.type) for i, ((name, x), y) in enumerate(outputs)}
+    sensitive = {name: judge.excused[i] for i, name in enumerate(found) if judge.excused.get(i)}
     passed = all(difference.passed for difference in differences.values())
     rows = [
         (name, f"{d.error:.3g}", f"{d.allowed:g}", "ok" if d.passed else "DIVERGES")
         for name, d in differences.items()
     ]
-    devices = list(dict.fromkeys(entry.device for entry in compiled.report.partitions))
-    lines = [*table(["output", "error", "allowed", ""], rows), f"ran on {', '.join(devices)}"]
+    devices = list(dict.fromkeys(entry.device for entry in report.partitions))
+    places = ", ".join(name + " (remote)" * subject.is_remote(name) for name in devices)
+    lines = [*table(["output", "error", "allowed", ""], rows), f"ran on {places}"]
+    for name, count in sensitive.items():
+        share = f"{count:,} of {found[name].size:,} elements of {name}"
+        lines.append(f"{share} are further off, but rounding alone moves them as far")
     if flat := [name for name, a in expected.items() if a.size > 1 and np.unique(a).size == 1]:
         lines.append(f"constant for these inputs, which shows little: {', '.join(flat)}")
     result: dict[str, Any] = {
@@ -67,6 +83,7 @@ def run(args: argparse.Namespace) -> int:
         "devices": devices,
         "outputs": {name: asdict(difference) for name, difference in differences.items()},
         "constant_outputs": flat,
+        "ill_conditioned": sensitive,
         "first_divergence": None,
     }
     with progress("looking for the first operator that diverges"):
@@ -81,20 +98,57 @@ def run(args: argparse.Namespace) -> int:
     return 0 if passed else 1
 
 
+class _Judge:
+    """Compares tensors with those that `run` gives on `reference`.
+
+    If one is too far off and `relaxed` is not None, it leaves out the elements that rounding
+    explains. `excused` counts, by index, those of them that needed it.
+    """
+
+    def __init__(self, run: _Run, tolerance: float, relaxed: bool | None) -> None:
+        self._run, self._tolerance, self._relaxed = run, tolerance, relaxed
+        self.expected, self.excused = run(_REFERENCE), dict[int, int]()
+
+    @cached_property
+    def _sensitivities(self) -> list[Array]:
+        return sensitivities(self._run, self.expected, bool(self._relaxed))
+
+    def __call__(self, index: int, found: Array, tensor: TensorType) -> Difference:
+        expected = self.expected[index]
+        plain = compare(found, expected, tensor, self._tolerance)
+        # A quantized tensor's own allowance is for just that.
+        if plain.passed or self._relaxed is None or tensor.quantization:
+            return plain
+        if found.shape != expected.shape:
+            return plain
+        sound = explained(found, expected, self._sensitivities[index])
+        wanted = expected.astype(np.float64)
+        scale = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        near = np.isclose(found.astype(np.float64), wanted, 0, plain.allowed * scale, True)
+        self.excused[index] = int(np.count_nonzero(sound & ~near))
+        return compare(np.where(sound & ~near, expected, found), expected, tensor, self._tolerance)
+
+
 class _Search:
     """Looks inside the simplified graph, since that is what the device was given."""
 
     def __init__(
-        self, model: Model, options: Options, inputs: Mapping[str, Any], tolerance: float | None
+        self, model: Model, subject: Subject, inputs: Mapping[str, Any], tolerance: float | None
     ) -> None:
+        self._subject, options = subject, subject.options
         self._network, self._inputs = network_of(model), inputs
         self._options = options.model_copy(update={"cache_dir": None, "tuning_cache_dir": None})
         self._graph = simplify(self._network.graph, Selection(options, model).pins)
-        default = float_tolerance(self._graph, options.precision is Precision.RELAXED)
-        self.tolerance = default if tolerance is None else tolerance
+        self._relaxed, self._tolerance = options.precision is Precision.RELAXED, tolerance
         self._model_ops = model.ops
 
-    def _run(self, values: Sequence[Value], options: Options) -> dict[Value, Array]:
+    def judge(self, run: _Run) -> _Judge:
+        """A tolerance that is given is all that is allowed."""
+        if self._tolerance is not None:
+            return _Judge(run, self._tolerance, None)
+        return _Judge(run, float_tolerance(self._graph, self._relaxed), self._relaxed)
+
+    def _run(self, values: Sequence[Value], options: Options) -> list[Array]:
         graph, network = self._graph, self._network
         states = graph.outputs[len(network.output_names) :]
         exposed = Model(
@@ -106,18 +160,19 @@ class _Search:
         )
         # Pins may name operators that the passes have removed.
         exposed.ops = self._model_ops
-        return dict(
-            zip(values, compile(exposed, options=options).run(self._inputs).values(), strict=True)
-        )
+        return list(compile(exposed, options=options).run(self._inputs).values())
 
     def first(self) -> tuple[Node, Difference] | None:
         nodes = self._graph.nodes
         everything = [value for node in nodes for value in node.outputs]
-        expected = self._run(everything, _REFERENCE)
+        judge = self.judge(partial(self._run, everything))
+        indices = {value: index for index, value in enumerate(everything)}
 
         def divergent(values: Sequence[Value]) -> tuple[Value, Difference] | None:
-            for value, array in self._run(values, self._options).items():
-                difference = compare(array, expected[value], value.type, self.tolerance)
+            with self._subject.in_use():
+                arrays = self._run(values, self._options)
+            for value, array in zip(values, arrays, strict=True):
+                difference = judge(indices[value], array, value.type)
                 if not difference.passed:
                     return value, difference
             return None

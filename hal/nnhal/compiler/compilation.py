@@ -38,6 +38,7 @@ class Compilation(Host):
     def __init__(self, model: Model, options: Options) -> None:
         self._model = model
         self.selection = selection = Selection(options, model)
+        selection.warn_of_certificates()
         super().__init__(
             {d: selection.traits[n] for n, d in selection.devices.items()}, selection.cores
         )

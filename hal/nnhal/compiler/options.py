@@ -79,6 +79,12 @@ class Options(BaseModel):
     certificates: tuple[Path, ...] = Field(
         default=(), description="a device that has a certificate gets only what it passed"
     )
+    require_certificates: bool = Field(
+        default=False, description="use no device but reference without a current certificate"
+    )
+    certifiers: tuple[Path, ...] = Field(
+        default=(), description="public keys, of which one must have signed each certificate"
+    )
     priority: Priority = Field(
         default=Priority.MEDIUM, description="among this process's work on a device"
     )

@@ -63,6 +63,21 @@ class Verdict(_Entry):
         return f"{self.outcome} by {'a cached' if self.cached else 'a'} trial: {self.reason}"
 
 
+class AppliedCertificate(_Entry):
+    """`signer` is a public key, and is there only if `Options.certifiers` had it checked."""
+
+    path: str
+    date: str
+    verdict: str
+    suite_version: str
+    profiles: list[str]
+    signer: str | None = None
+
+    def __str__(self) -> str:
+        facts = self.verdict, self.date, f"suite {self.suite_version}", self.signer and "signed"
+        return f"{self.path} ({', '.join(filter(None, facts))})"
+
+
 class Report(_Entry):
     """Operators go by their names in `model.ops`. It prints as a table."""
 
@@ -72,11 +87,12 @@ class Report(_Entry):
     # Control flow, and operators whose results decide sizes.
     host: list[str]
     refusals: list[Refusal]
-    # These four go by device name.
+    # These five go by device name.
     skipped_devices: dict[str, str]
     ignored_options: dict[str, list[str]]
     deviations: dict[str, list[str]]
     trials: dict[str, Verdict] = {}
+    certificates: dict[str, list[AppliedCertificate]] = {}
     cache: Literal["hit", "miss", "off"] = "off"
     tuning: Literal["hit", "measured", "off"] = "off"
     # What heterogeneous tuning measured: the whole model on each device, and its best "split".
@@ -144,6 +160,8 @@ class Report(_Entry):
         for device, reason in self.skipped_devices.items():
             yield f"skipped {device}: {reason}"
         yield from (f"{device} is {v}" for device, v in self.trials.items() if v.used)
+        for device, applied in self.certificates.items():
+            yield from (f"{device} is held to the certificate {one}" for one in applied)
         for device, options in self.ignored_options.items():
             yield f"{device} did not honour: {', '.join(options)}"
         for device, deviations in self.deviations.items():

@@ -5,7 +5,8 @@ from typing import Literal
 import _nnhal
 from nnhal.compiler.compilation import Compilation
 from nnhal.compiler.options import TuningMode
-from nnhal.compiler.report import PartitionEntry, Refusal, Report, Timing
+from nnhal.compiler.report import AppliedCertificate, PartitionEntry, Refusal, Report, Timing
+from nnhal.compiler.selection import Selection
 from nnhal.driver.access import OpenDevice
 from nnhal.runtime.host import Loaded
 
@@ -43,6 +44,7 @@ def report_of(model: _nnhal.Model) -> Report:
         partitions.append(PartitionEntry(device=name, ops=ops, milliseconds=milliseconds))
     notes = compilation.tuning.notes + compilation.notes
     notes += filter(None, (selection.traits[name].note for name in used))
+    notes += (remark for _, remark in selection.certificates.remarks())
     return Report(
         partitions=partitions,
         folded=program.notes.folded,
@@ -59,6 +61,7 @@ def report_of(model: _nnhal.Model) -> Report:
             if (deviations := selection.traits[name].deviations)
         },
         trials=compilation.trials,
+        certificates=_certificates(selection),
         cache=_cache(compilation),
         tuning=compilation.tuning_source,
         measured_ms=compilation.tuning.milliseconds,
@@ -66,6 +69,23 @@ def report_of(model: _nnhal.Model) -> Report:
         transfers=model.transfers(),
         profile=profile,
     )
+
+
+def _certificates(selection: Selection) -> dict[str, list[AppliedCertificate]]:
+    return {
+        device: [
+            AppliedCertificate(
+                path=str(path),
+                signer=found.signature.key
+                if found.signature and selection.options.certifiers
+                else None,
+                **found.model_dump(include={"date", "verdict", "suite_version", "profiles"}),
+            )
+            for path, found in applied.items()
+        ]
+        for device, applied in selection.certificates.applied.items()
+        if device in selection.devices
+    }
 
 
 def _cache(compilation: Compilation) -> Literal["hit", "miss", "off"]:

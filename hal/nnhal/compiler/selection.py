@@ -14,7 +14,7 @@ from nnhal.compiler.workload import operations
 from nnhal.driver.access import OpenDevice
 from nnhal.driver.contract import Settings, Traits
 from nnhal.driver.isolation.devices import Drivers, IsolatedDrivers
-from nnhal.driver.permission import permits
+from nnhal.driver.permission import Certificates
 from nnhal.errors import (
     DeviceUnavailableError,
     DriverError,
@@ -43,6 +43,10 @@ class DeviceFailure(Exception):
         self.device, self.error = device, located
 
 
+class _Uncertified(DeviceUnavailableError):
+    pass
+
+
 class Selection:
     """`order` has the devices to try, and `pins` gives device names by operator name.
 
@@ -57,6 +61,7 @@ class Selection:
         self.devices: dict[str, OpenDevice] = {}
         self.traits: dict[str, Traits] = {}
         self.permits: dict[str, Permit] = {}
+        self.certificates = Certificates(options.certificates, options.certifiers)
         self.skipped: dict[str, str] = {}
         self.order: list[OpenDevice] = []
         self.dropped: list[OpenDevice] = []
@@ -77,9 +82,12 @@ class Selection:
             try:
                 device = self._open(name)
             except (DeviceUnavailableError, DriverError) as error:
-                if not options.fallback or name in options.targets:
+                if isinstance(error, _Uncertified) and name in self.unnamed:
+                    self.skipped[name] = str(error)
+                elif not options.fallback or name in options.targets:
                     raise
-                self._skip(name, error)
+                else:
+                    self._skip(name, error)
             else:
                 self.order += [device] * (device not in self.order)
         self.pins = self._pins(model.ops) if options.op_devices else {}
@@ -123,6 +131,16 @@ class Selection:
         self.skipped[name] = reason
         self.order.remove(self.devices[name])
 
+    def warn_of_certificates(self) -> None:
+        """The report has all remarks. Some are of what a fleet's or a small model's options do."""
+        opened = {device.info.driver for device in self.devices.values()}
+        for certificate, remark in self.certificates.remarks():
+            driver = certificate.device.partition(":")[0]
+            not_needed = not self.options.devices and driver in set(self._names) - opened
+            applied = self.certificates.applied.get(certificate.device)
+            if certificate in applied.values() if applied else not not_needed:
+                warnings.warn(remark, stacklevel=5)
+
     def _skip(self, name: str, error: Error) -> None:
         reason = str(error).removeprefix(f"device '{name}': ")
         warnings.warn(f"skipping device '{name}': {reason}", stacklevel=5)
@@ -146,8 +164,14 @@ class Selection:
                     f"targets: device '{name}' can prepare only for this machine. Save the model "
                     "with prepared=False, and it is prepared where it runs."
                 )
-            if permit := permits(self.options.certificates, device):
+            if permit := self.certificates.permit(device):
                 self.permits[name] = permit
+            demanded = self.options.require_certificates and name != "reference"
+            if demanded and (lack := self.certificates.lack(name)):
+                raise _Uncertified(
+                    f"device '{name}': {lack}, and require_certificates is set. "
+                    "`nnhal conform --certificate` makes one."
+                )
             self.devices[name] = device
         return self.devices[name]
 

@@ -21,7 +21,7 @@ from nnhal.driver.device_memory import Fence, Memory
 from nnhal.driver.flat import FlatGraph
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.host_buffers import HostBuffers
-from nnhal.driver.identity import code_digest
+from nnhal.driver.identity import LINKED_IN, code_digest
 from nnhal.driver.isolation.channel import Channel
 from nnhal.driver.isolation.process import WorkerLost, WorkerProcess
 from nnhal.driver.long_sums import counted_shares
@@ -37,6 +37,10 @@ from nnhal.driver.native import NativeDriver
 from nnhal.driver.operands import Guards, int32_refusal
 from nnhal.driver.permission import element_type
 from nnhal.driver.registry import register, unregister
+from nnhal.driver.remote.connection import AgentLost
+from nnhal.driver.remote.proxy import CallTimes, RemoteDriver
+from nnhal.driver.remote.queued import QueuedRemoteDriver
+from nnhal.driver.signing import PrivateKey
 from nnhal.driver.vendor_library import importing, memory_errors
 from nnhal.errors import DeviceMemoryError
 from nnhal.forks import keep_after_fork
@@ -62,8 +66,11 @@ from nnhal.ops.cases.calibration import type_name
 __all__ = [
     "BFLOAT16",
     "ELEMENT_TYPES",
+    "LINKED_IN",
+    "AgentLost",
     "Array",
     "Buffer",
+    "CallTimes",
     "Certificate",
     "Channel",
     "Context",
@@ -88,6 +95,9 @@ __all__ = [
     "OpenDevice",
     "Partition",
     "PartitionTraits",
+    "PrivateKey",
+    "QueuedRemoteDriver",
+    "RemoteDriver",
     "Settings",
     "Signal",
     "TensorType",

@@ -199,6 +199,8 @@ class Driver(ABC):
     feature_level: int = FEATURE_LEVEL
     # A C driver's shared library.
     library: Path | None = None
+    # A C driver's own name for its build, by which certificates know it where it is linked in.
+    build_id: str = ""
     # What validates the driver's entry in `Options.driver_options`. A C driver checks its own.
     options_type: type[BaseModel] | None = None
 
@@ -220,7 +222,7 @@ class Driver(ABC):
             except ValidationError as error:
                 problems = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
                 raise InvalidArgumentError(f"{where}: {'; '.join(problems)}") from None
-        if own and self.library is None:
+        if own and not self._in_c:
             raise InvalidArgumentError(f"{where}: this driver has no options")
         for name, value in own.items():
             items = value if isinstance(value, list | tuple) else [value]
@@ -347,6 +349,10 @@ class Driver(ABC):
         Memory has no settings, so a driver that passes its calls on gives one for each destination.
         """
         return self
+
+    @property
+    def _in_c(self) -> bool:
+        return self.library is not None
 
     def _table_with(self, settings: Settings) -> tuple[int, int, object] | None:
         """For the runtime to call it with no Python: the addresses of its C table and of the

@@ -1,7 +1,7 @@
 """A graph in the flat form of the C header."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import _nnhal
@@ -14,6 +14,24 @@ from nnhal.graph.types import as_dtype, dtype_number
 from nnhal.program.declarations import ffi
 from nnhal.program.graphs import FLOATS, INTS, STRING, write_graph
 from nnhal.program.tables import Constant, clamped
+
+
+def attribute_of(value: Any) -> tuple[int, Sequence[Any]]:
+    """The kind and the items of a driver's option."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, float) for item in items):
+        return FLOATS, items
+    return STRING if items and isinstance(items[0], str) else INTS, items
+
+
+def operand_bounds(graph: Graph) -> Iterator[tuple[int, int, list[int], list[int]]]:
+    """For each operand whose sizes are only samples: the index of its node, its place among the
+    inputs and outputs of that, and its least and greatest sizes.
+    """
+    for index, node in enumerate(graph.nodes if isinstance(graph, SizedGraph) else ()):
+        for place, value in enumerate(node.inputs + node.outputs):
+            if bounds := size_bounds(graph, value):
+                yield index, place, [*map(clamped, bounds[0])], [*map(clamped, bounds[1])]
 
 
 class FlatMemory:
@@ -33,15 +51,15 @@ class FlatMemory:
         return self.keep(ffi.new(f"{element}[]", items))
 
     def attribute(self, name: str, value: Any) -> Any:
-        items = value if isinstance(value, list | tuple) else [value]
-        if any(isinstance(item, float) for item in items):
-            fields = {"kind": FLOATS, "floats": self.array("double", items)}
-        elif items and isinstance(items[0], str):
-            fields = {"kind": STRING, "string": self.array("char", items[0].encode())}
+        kind, items = attribute_of(value)
+        if kind == FLOATS:
+            fields = {"floats": self.array("double", items)}
+        elif kind == STRING:
+            fields = {"string": self.array("char", items[0].encode())}
         else:
-            fields = {"kind": INTS, "ints": self.array("int64_t", items)}
+            fields = {"ints": self.array("int64_t", items)}
         text = self.array("char", name.encode())
-        return self.struct("nnhal_attribute", name=text, count=len(items), **fields)
+        return self.struct("nnhal_attribute", kind=kind, name=text, count=len(items), **fields)
 
     def attach_kernels(self, address: int, graph: Graph, driver: str) -> None:
         """Gives the custom operators of `graph`, which is flat at `address`, their kernels."""
@@ -79,17 +97,12 @@ class FlatGraph(FlatMemory):
 
     def attach_bounds(self, graph: Graph) -> None:
         """Gives each tensor of `graph` whose sizes are only samples the bounds of those."""
-        flat = self.pointer
-        for index, node in enumerate(graph.nodes if isinstance(graph, SizedGraph) else ()):
-            operation = flat.operations[index]
-            for values, numbers in (
-                (node.inputs, operation.inputs),
-                (node.outputs, operation.outputs),
-            ):
-                for value, number in zip(values, numbers[0 : len(values)], strict=True):
-                    if bounds := size_bounds(graph, value):
-                        low, high = (self.array("int64_t", [*map(clamped, x)]) for x in bounds)
-                        flat.tensors[number].min_shape, flat.tensors[number].max_shape = low, high
+        for index, place, low, high in operand_bounds(graph):
+            operation = self.pointer.operations[index]
+            output = place - operation.input_count
+            number = operation.inputs[place] if output < 0 else operation.outputs[output]
+            tensor = self.pointer.tensors[number]
+            tensor.min_shape, tensor.max_shape = (self.array("int64_t", x) for x in (low, high))
 
     def resize(self, sizes: Sizes) -> None:
         """Writes in the values of the symbolic sizes."""

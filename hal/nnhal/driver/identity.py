@@ -8,16 +8,20 @@ from functools import cache, singledispatch
 from pathlib import Path
 
 from nnhal.driver.contract import Driver
+from nnhal.driver.sources import sources_of
 from nnhal.graph.nodes import Operator
+
+# How the digest of a remote driver begins if that has no library. Its `build_id` follows.
+LINKED_IN = "linked in, build "
 
 
 @singledispatch
 def code_digest(driver: Driver) -> str:
-    """SHA-256 of a C driver's library, and of the packages that define the driver's classes."""
+    """SHA-256 of a C driver's library, and of the Python code behind the driver's classes."""
     modules = {cls.__module__ for cls in type(driver).__mro__}
-    packages = sorted({name.partition(".")[0] for name in modules} - {"nnhal", "abc", "builtins"})
+    sources = sources_of(sorted(modules))
     digests = [_first_digest(driver.library)] if driver.library else []
-    digests += map(package_digest, packages)
+    digests += (_first_digest(sources[name]) for name in sorted(sources))
     return hashlib.sha256(" ".join(digests).encode()).hexdigest()
 
 

@@ -31,6 +31,7 @@ from nnhal.graph.nodes import Graph
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.types import Array
 from nnhal.program.declarations import ffi
+from nnhal.program.tables import code
 
 _SIGNAL, _TIMINGS = ffi.typeof("int32_t[]"), ffi.typeof("uint64_t[]")
 _RUNNING = ("create_context", "release_context", "prepare", "release_partition", "execute")
@@ -91,14 +92,38 @@ class _Partition:
     frames: list[_Frame] = field(default_factory=list)
 
 
+def _text(characters: Any) -> str:
+    return str(ffi.string(characters).decode(errors="replace")) if characters else ""
+
+
+def traits_of(traits: Any) -> Traits:
+    """From a `nnhal_traits *`."""
+    ignored = tuple(
+        name
+        for name in ("precision", "threads", "preference")
+        if traits.ignored_settings & code(f"NNHAL_SETTING_{name.upper()}")
+    )
+    abilities: dict[str, Any] = {
+        name: bool(traits.abilities & code(f"NNHAL_ABILITY_{name.upper()}"))
+        for name in ("interruptible", "memory_per_shape", "bfloat16", "targets")
+    }
+    abilities |= {"alignment": traits.alignment, "padding": traits.padding}
+    # A newer driver may declare deviations that this host has no bound for.
+    deviations = Deviation(traits.deviations & (~Deviation.NONE).value)
+    return Traits(_text(traits.fingerprint), deviations, ignored, **abilities)
+
+
 class NativeDriver(Driver):
     """The driver in a shared library that exports `nnhal_get_driver`."""
 
     def __init__(self, library: str | os.PathLike[str]) -> None:
         self.library = Path(library).absolute()
         self._c, self._table = load_table(self.library)
-        self.name, self.version = self._text(self._table.name), self._text(self._table.version)
+        self.name, self.version = _text(self._table.name), _text(self._table.version)
         self.feature_level = self._table.feature_level
+        # It says nothing of the Python in a subclass.
+        if type(self) is NativeDriver and holds(self._table, "build_id"):
+            self.build_id = _text(self._table.build_id)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: x for name, x in vars(self).items() if name not in ("_c", "_table")}
@@ -117,11 +142,8 @@ class NativeDriver(Driver):
     def _overrides(self, name: str) -> bool:
         return getattr(getattr(self, name), "__func__", None) is not getattr(NativeDriver, name)
 
-    def _text(self, characters: Any) -> str:
-        return str(ffi.string(characters).decode(errors="replace")) if characters else ""
-
     def _failure(self, status: int, error: Any) -> errors.Error:
-        message = self._text(error.message) or f"error code {status}"
+        message = _text(error.message) or f"error code {status}"
         failure = errors.from_status(status, message, "", of_driver=True)
         assert isinstance(failure, errors.Error)
         failure.operation = error.operation if error.operation >= 0 else None
@@ -163,7 +185,7 @@ class NativeDriver(Driver):
         self._call("get_devices", found, count)
         kinds = dict(enumerate(get_args(DeviceKind), start=1))
         return [
-            DeviceInfo(self._text(d.name), kinds.get(d.kind, "tool"), self._text(d.description))
+            DeviceInfo(_text(d.name), kinds.get(d.kind, "tool"), _text(d.description))
             for d in listed_devices(found[0], count[0])
         ]
 
@@ -171,19 +193,7 @@ class NativeDriver(Driver):
         memory = FlatMemory()
         traits = memory.struct("nnhal_traits")
         self._call("get_traits", device, self._settings(memory, settings), traits)
-        ignored = tuple(
-            name
-            for name in ("precision", "threads", "preference")
-            if traits.ignored_settings & getattr(self._c, f"NNHAL_SETTING_{name.upper()}")
-        )
-        abilities: dict[str, Any] = {
-            name: bool(traits.abilities & getattr(self._c, f"NNHAL_ABILITY_{name.upper()}"))
-            for name in ("interruptible", "memory_per_shape", "bfloat16", "targets")
-        }
-        abilities |= {"alignment": traits.alignment, "padding": traits.padding}
-        # A newer driver may declare deviations that this host has no bound for.
-        deviations = Deviation(traits.deviations & (~Deviation.NONE).value)
-        return Traits(self._text(traits.fingerprint), deviations, ignored, **abilities)
+        return traits_of(traits)
 
     def support(self, device: int, settings: Settings, graph: Graph) -> Sequence[str | None]:
         flat = FlatGraph(graph, self.name)
@@ -191,7 +201,7 @@ class NativeDriver(Driver):
         answers = [flat.struct("nnhal_support") for _ in graph.nodes]
         listed = flat.array("nnhal_support *", answers)
         self._call("get_support", device, self._settings(flat, settings), flat.pointer, listed)
-        return [None if a.supported else self._text(a.reason) or "not supported" for a in answers]
+        return [None if a.supported else _text(a.reason) or "not supported" for a in answers]
 
     def create_context(self, device: int, settings: Settings) -> _Context:
         memory, handle = FlatMemory(), ffi.new("nnhal_context **")

@@ -26,6 +26,7 @@ class Device:
     feature_level: int
     library: Path | None
     description: str
+    build_id: str = ""
 
 
 _registered: dict[str, Driver] = {}
@@ -75,6 +76,7 @@ def _describe(name: str, driver: Driver, info: DeviceInfo) -> Device:
         driver.feature_level,
         driver.library,
         info.description,
+        driver.build_id,
     )
 
 

@@ -4,6 +4,7 @@
 #include <nnhal/nnhal.h>
 
 #include "api/sha256.h"
+#include "api/xxh64.h"
 #include "executor/executor.h"
 #include "os/files.h"
 #include "os/os.h"
@@ -40,8 +41,6 @@ const char *dtype_name(nnhal_dtype dtype);
 
 /* hash.c */
 
-uint64_t xxh64(const void *data, uint64_t size, uint64_t seed);
-
 /* Of all that a cache entry depends on. */
 typedef struct Key {
     uint64_t halves[2];
@@ -71,11 +70,14 @@ bool has_driver(const char *name);
 
 /* Models */
 
+typedef struct Certificate Certificate;
+
 /* A device under one model's options. */
 typedef struct OpenDevice {
     const KnownDevice *known;
-    bool for_host, certified;
-    bool as_saved; /* its settings are those of the file's exported partitions */
+    bool for_host;
+    const Certificate *certificate; /* one that matches it, if any does */
+    bool as_saved;                  /* its settings are those of the file's exported partitions */
     nnhal_settings settings;
     nnhal_traits traits;
     char digest[SHA256_HEX_SIZE]; /* of its driver's code, once a certificate has needed it */
@@ -99,12 +101,10 @@ typedef struct Text {
     const nnhal_attribute *option; /* of the driver `text` */
 } Text;
 
-typedef struct Certificate Certificate;
-
 typedef struct Options {
     Text *devices, *driver_options;
     Certificate *certificates;
-    bool no_fallback, has_precision, profile;
+    bool no_fallback, require_certificates, has_precision, profile;
     nnhal_precision precision;
     nnhal_tuning_mode tuning_mode;
     double tuning_seconds, device_timeout;
@@ -199,6 +199,10 @@ nnhal_status add_certificate(nnhal_model *model, const char *path);
 /* NNHAL_UNSUPPORTED for an operation that its device did not pass, and NNHAL_INVALID_ARGUMENT for a
  * device that has certificates, but matches none. */
 nnhal_status check_certificates(nnhal_model *model, const Alternative *alternative);
+/* Of the one that applies, or "". */
+const char *certificate_path(const OpenDevice *device);
+/* Adds those to the report that are outdated, or apply to no open device. */
+void note_certificates(nnhal_model *model);
 
 /* build.c */
 

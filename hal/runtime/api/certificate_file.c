@@ -16,7 +16,11 @@ static const Field entry[] = {{"operator", JSON_STRING, NULL},    {"type", JSON_
                               {"refused", JSON_INTEGER, NULL},    {"failed", JSON_INTEGER, NULL},
                               {"tensor_types", JSON_ARRAY, NULL}, {0}};
 
+/* Version 1 lacks the first four. */
+enum { FIELDS_SINCE_2 = 4 };
 static const Field certificate[] = {
+    {"driver_build", JSON_STRING, NULL},    {"date", JSON_STRING, NULL},
+    {"verdict", JSON_STRING, NULL},         {"remarks", JSON_ARRAY, NULL},
     {"device", JSON_STRING, NULL},          {"driver_version", JSON_STRING, NULL},
     {"driver_digest", JSON_STRING, NULL},   {"options", JSON_OBJECT, NULL},
     {"precisions", JSON_OBJECT, behaviour}, {"suite_version", JSON_STRING, NULL},
@@ -44,13 +48,16 @@ CertificateState certificate_check(Json *content) {
     if (!format || !json_equals(format->text, "nnhal-certificate") || !version ||
         version->kind != JSON_INTEGER)
         return CERTIFICATE_DAMAGED;
-    if (version->number != CERTIFICATE_VERSION)
+    if (version->number < 1 || version->number > CERTIFICATE_VERSION)
         return CERTIFICATE_OF_ANOTHER_VERSION;
+    const Field *fields = certificate + (version->number == 1 ? FIELDS_SINCE_2 : 0);
+    if (version->number > 1)
+        json_remove(content, "signature");
     Sha256 hash = {0};
     char digest[SHA256_HEX_SIZE];
     json_hash(content, &hash);
     sha256_finish(&hash, digest);
-    return checksum && json_equals(checksum->text, digest) && has_exactly(content, certificate)
+    return checksum && json_equals(checksum->text, digest) && has_exactly(content, fields)
                ? CERTIFICATE_SOUND
                : CERTIFICATE_DAMAGED;
 }

@@ -3,7 +3,8 @@
 
 #include "api/json.h"
 
-enum { CERTIFICATE_VERSION = 1 };
+/* The last two are those of the class Certificate. */
+enum { CERTIFICATE_VERSION = 2, SUITE_VERSION = 2, LEAST_CASES = 8 };
 
 typedef enum CertificateState {
     CERTIFICATE_SOUND,
@@ -12,5 +13,5 @@ typedef enum CertificateState {
 } CertificateState;
 
 /* A sound one has each field of its version, of the right kind. `content` may be NULL. It loses its
- * format, version and checksum. */
+ * format, version, checksum and signature, which is not checked. */
 CertificateState certificate_check(Json *content);

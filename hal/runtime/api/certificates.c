@@ -40,10 +40,11 @@ nnhal_status add_certificate(nnhal_model *model, const char *path) {
             NNHAL_INVALID_ARGUMENT,
             "%s is damaged or not a certificate; `nnhal conform --certificate` writes one", path);
     if (state == CERTIFICATE_OF_ANOTHER_VERSION)
-        return refuse(NNHAL_UNSUPPORTED,
-                      "the certificate %s has version %.20s, and this nnhal reads version %d. "
-                      "Upgrade nnhal, or certify the device again.",
-                      path, version->text.bytes, CERTIFICATE_VERSION);
+        return refuse(
+            NNHAL_UNSUPPORTED,
+            "the certificate %s has version %.20s, and this nnhal reads versions up to %d. "
+            "Upgrade nnhal, or certify the device again.",
+            path, version->text.bytes, CERTIFICATE_VERSION);
     Certificate *added = model_allocate(model, 1, sizeof *added);
     if (!added || !(added->path = model_copy_text(model, path)))
         return refuse_memory();
@@ -72,31 +73,40 @@ static bool lists(const Json *array, const char *text) {
 
 /* Whether a certificate is of the code that runs */
 
-/* As `code_digest` in nnhal/driver/identity.py. */
+/* A driver that is linked in, here or where it was certified, has no file to compare. */
+static bool goes_by_build(const Json *content, const OpenDevice *device) {
+    static const char linked_in[] = "linked in";
+    return !device->known->library ||
+           !strncmp(text_of(content, "driver_digest").bytes, linked_in, sizeof linked_in - 1);
+}
+
+static const char *build_of(const OpenDevice *device) {
+    const nnhal_driver *driver = device->known->driver;
+    return NNHAL_HAS(nnhal_driver, driver, build_id) && driver->build_id ? driver->build_id : "";
+}
+
 static nnhal_status digest_library(OpenDevice *device, const char *certificate) {
     const KnownDevice *known = device->known;
-    if (!known->library)
+    if (!known->library && !*build_of(device))
         return refuse(NNHAL_INVALID_ARGUMENT,
-                      "the certificate %s is for a driver's library, but the driver of device '%s' "
-                      "is linked in. Load the library that was certified with nnhal_load_drivers.",
-                      certificate, known->info.name);
+                      "the driver of device '%s' is linked in and has no build_id, so the "
+                      "certificate %s cannot know it. Load the library that was certified with "
+                      "nnhal_load_drivers.",
+                      known->info.name, certificate);
+    if (!known->library)
+        return NNHAL_OK;
     Snapshot *file = os_snapshot(known->library);
     if (!file)
         return refuse_unread("certified library", known->library);
-    Sha256 inner = {0}, outer = {0};
-    char text[SHA256_HEX_SIZE];
-    snprintf(text, sizeof text, ". %llu\n", (unsigned long long)file->size);
-    sha256_add_text(&inner, text);
-    sha256_add(&inner, file->data, file->size);
+    char digest[SHA256_HEX_SIZE];
+    sha256_of_library(file->data, file->size, digest);
     os_snapshot_release(file);
     if (!known->library_stamp || os_file_stamp(known->library) != known->library_stamp)
         return refuse(NNHAL_INVALID_ARGUMENT,
                       "%s has changed since it was loaded, so the certificate %s cannot be checked "
                       "against the code that runs. Start the application again.",
                       known->library, certificate);
-    sha256_finish(&inner, text);
-    sha256_add_text(&outer, text);
-    sha256_finish(&outer, device->digest);
+    memcpy(device->digest, digest, sizeof digest);
     return NNHAL_OK;
 }
 
@@ -160,13 +170,20 @@ static bool differs(const Json *content, const OpenDevice *device, char *change,
     const Json *behaviour = json_member(json_member(content, "precisions"), precision);
     if (!behaviour)
         return snprintf(change, size, "it does not cover the precision '%s'", precision);
+    const bool by_build = goes_by_build(content, device);
+    const Json *build = json_member(content, "driver_build");
+    if (by_build && !(build && build->text.length))
+        return snprintf(change, size,
+                        "it names no build_id, which a driver that is linked in needs");
     const struct {
         const char *what;
         JsonText certified;
         const char *found;
     } facts[] = {
         {"driver's version", text_of(content, "driver_version"), device->known->info.version},
-        {"digest of the driver's code", text_of(content, "driver_digest"), device->digest},
+        {by_build ? "driver's build" : "digest of the driver's code",
+         text_of(content, by_build ? "driver_build" : "driver_digest"),
+         by_build ? build_of(device) : device->digest},
         {"fingerprint", text_of(behaviour, "fingerprint"), device->traits.fingerprint}};
     for (size_t i = 0; i < sizeof facts / sizeof *facts; i++)
         if (!json_equals(facts[i].certified, facts[i].found))
@@ -231,8 +248,9 @@ static nnhal_status check_operation(const Json *content, const OpenDevice *devic
         entry = entry->next;
     const bool exact = device->settings.precision == NNHAL_PRECISION_EXACT;
     const bool failed = entry && number_of(entry, "failed");
-    const bool passed =
-        entry && !failed && number_of(entry, "passed") > exact * number_of(entry, "relaxed");
+    const double cases =
+        entry ? number_of(entry, "passed") - exact * number_of(entry, "relaxed") : 0;
+    const bool passed = !failed && cases >= LEAST_CASES;
     uint32_t covered = 0;
     while (passed && covered < operand_count(operation) &&
            lists(json_member(entry, "tensor_types"), type_of(graph, operation, covered, other)))
@@ -243,8 +261,10 @@ static nnhal_status check_operation(const Json *content, const OpenDevice *devic
         operation->origins.count ? &graph->origins[operation->origins.first] : NULL;
     return refuse(NNHAL_UNSUPPORTED, "device '%s' may not run %.60s: %s %.100s on %s%s%s",
                   device->known->info.name, origin ? graph->text + origin->name : "an operator",
-                  failed ? "by its certificate, it failed" : "its certificate does not cover", name,
-                  type, passed ? " with " : "", passed ? other : "");
+                  failed                 ? "by its certificate, it failed"
+                  : !passed && cases > 0 ? "its certificate has too few cases of"
+                                         : "its certificate does not cover",
+                  name, type, passed ? " with " : "", passed ? other : "");
 }
 
 static nnhal_status check_operations(const Json *content, const Alternative *alternative,
@@ -269,6 +289,10 @@ static bool matches(const Certificate *certificate, const OpenDevice *device) {
     return is_for(certificate, device) && !differs(certificate->content, device, NULL, 0);
 }
 
+static bool is_outdated(const Certificate *certificate) {
+    return strtol(text_of(certificate->content, "suite_version").bytes, NULL, 10) < SUITE_VERSION;
+}
+
 /* There may be one for each instruction set or build that a fleet has. */
 static nnhal_status check_device(const Certificate *certificates, OpenDevice *device) {
     const Certificate *first = certificates;
@@ -278,14 +302,13 @@ static nnhal_status check_device(const Certificate *certificates, OpenDevice *de
         return NNHAL_OK;
     if (!device->digest[0])
         TRY(digest_library(device, first->path));
-    bool matched = false;
     for (const Certificate *certificate = first; certificate; certificate = certificate->next)
         if (matches(certificate, device)) {
             TRY(check_conduct(certificate, device->known->info.name));
-            matched = true;
+            if (!device->certificate || is_outdated(device->certificate))
+                device->certificate = certificate;
         }
-    device->certified = matched;
-    if (matched)
+    if (device->certificate)
         return NNHAL_OK;
     char change[2 * NAME_SIZE];
     differs(first->content, device, change, sizeof change);
@@ -298,12 +321,37 @@ static nnhal_status check_device(const Certificate *certificates, OpenDevice *de
 nnhal_status check_certificates(nnhal_model *model, const Alternative *alternative) {
     const Certificate *certificates = model->options.certificates;
     const uint32_t count = count_of(&alternative->program, TABLE_DEVICES);
-    for (uint32_t i = 0; i < count; i++)
-        TRY(check_device(certificates, alternative->devices[i]));
+    for (uint32_t i = 0; i < count; i++) {
+        OpenDevice *device = alternative->devices[i];
+        TRY(check_device(certificates, device));
+        const bool current = device->certificate && !is_outdated(device->certificate);
+        if (model->options.require_certificates && !device->for_host && !current)
+            return refuse(NNHAL_UNSUPPORTED, "certificates are required, and device '%s' has %s",
+                          device->known->info.name,
+                          device->certificate ? "one of an earlier suite" : "none");
+    }
     for (const Certificate *certificate = certificates; certificate;
          certificate = certificate->next)
         for (uint32_t i = 0; i < count; i++)
             if (matches(certificate, alternative->devices[i]))
                 TRY(check_operations(certificate->content, alternative, alternative->devices[i]));
     return NNHAL_OK;
+}
+
+const char *certificate_path(const OpenDevice *device) {
+    return device->certificate ? device->certificate->path : "";
+}
+
+void note_certificates(nnhal_model *model) {
+    for (const Certificate *given = model->options.certificates; given; given = given->next) {
+        const OpenDevice *device = model->devices;
+        while (device && !matches(given, device))
+            device = device->next;
+        if (!device)
+            model_note(model, "the certificate %s matches no device in use: it is for '%.60s'",
+                       given->path, text_of(given->content, "device").bytes);
+        else if (is_outdated(given))
+            model_note(model, "the certificate %s is of an earlier suite; certify the device again",
+                       given->path);
+    }
 }

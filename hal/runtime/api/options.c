@@ -145,6 +145,12 @@ nnhal_status nnhal_model_set_prepared_bytes(nnhal_model *model, uint64_t bytes) 
     return NNHAL_OK;
 }
 
+nnhal_status nnhal_model_require_certificates(nnhal_model *model, int32_t on) {
+    REQUIRE_UNBUILT(model);
+    model->options.require_certificates = on;
+    return NNHAL_OK;
+}
+
 nnhal_status nnhal_model_set_profile(nnhal_model *model, int32_t on) {
     REQUIRE_UNBUILT(model);
     model->options.profile = on;

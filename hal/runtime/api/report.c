@@ -49,7 +49,8 @@ nnhal_status nnhal_model_get_partition(const nnhal_model *model, uint32_t partit
     const nnhal_partition_info filled = {
         .operation_count = count_of(&graph, TABLE_OPERATIONS),
         .device = current->devices[program->partitions[index].device]->known->info.name,
-        .milliseconds = mean_ms(model, current, index, 0)};
+        .milliseconds = mean_ms(model, current, index, 0),
+        .certificate = certificate_path(current->devices[program->partitions[index].device])};
     return fill_struct(info, &filled, sizeof filled);
 }
 

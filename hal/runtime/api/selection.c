@@ -292,6 +292,7 @@ nnhal_status select_alternatives(nnhal_model *model, Alternative **usable, uint3
             first = first == NNHAL_OK ? status : first;
         }
     }
+    note_certificates(model);
     if (*count)
         return NNHAL_OK;
     if (first != NNHAL_OK)

@@ -1,5 +1,6 @@
 #include "api/sha256.h"
 
+#include <stdio.h>
 #include <string.h>
 
 /* The fractions of the square roots, and of the cube roots, of the first primes. */
@@ -65,4 +66,14 @@ void sha256_finish(Sha256 *hash, char hex[SHA256_HEX_SIZE]) {
     for (int i = 0; i < SHA256_HEX_SIZE - 1; i++)
         hex[i] = "0123456789abcdef"[hash->state[i / 8] >> (28 - i % 8 * 4) & 15];
     hex[SHA256_HEX_SIZE - 1] = '\0';
+}
+
+void sha256_of_library(const void *data, size_t size, char hex[SHA256_HEX_SIZE]) {
+    Sha256 inner = {0}, outer = {0};
+    snprintf(hex, SHA256_HEX_SIZE, ". %llu\n", (unsigned long long)size);
+    sha256_add_text(&inner, hex);
+    sha256_add(&inner, data, size);
+    sha256_finish(&inner, hex);
+    sha256_add_text(&outer, hex);
+    sha256_finish(&outer, hex);
 }

@@ -29,7 +29,7 @@ __attribute__((format(printf, 3, 4))) static void decide(Verdict *verdict, int o
 static const OpenDevice *device_on_trial(const Alternative *alternative) {
     const Program *program = &alternative->program;
     for (uint32_t i = 0; i < count_of(program, TABLE_DEVICES); i++)
-        if (program->devices[i].flags & DEVICE_BY_DEFAULT && !alternative->devices[i]->certified)
+        if (program->devices[i].flags & DEVICE_BY_DEFAULT && !alternative->devices[i]->certificate)
             return alternative->devices[i];
     return NULL;
 }

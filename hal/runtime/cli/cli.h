@@ -19,7 +19,7 @@ typedef struct Command {
     List inputs, sizes, devices, driver_options, certificates;
     const char *precision, *priority, *preference, *threads, *tuning_mode, *tuning_budget,
         *tuning_cache_dir, *cache_dir, *isolation, *device_timeout, *prepared_bytes, *runs, *seed;
-    bool fallback, profile, json;
+    bool fallback, require_certificates, profile, json;
 } Command;
 
 typedef struct Input {

@@ -32,6 +32,7 @@ static const struct Flag {
     {"cache-dir", "FOLDER", VALUE, FIELD(cache_dir), "for prepared partitions"},
     {"driver-option", "[DRIVER.]NAME=VALUE", LIST, FIELD(driver_options), "a driver's own option"},
     {"certificate", "FILE", LIST, FIELD(certificates), "its device runs only what it passed"},
+    {"require-certificates", "", SWITCH, FIELD(require_certificates), "uses no device without one"},
     {"device-timeout", "SECONDS", VALUE, FIELD(device_timeout), "for a fence; 120 by default"},
     {"prepared-bytes", "N", VALUE, FIELD(prepared_bytes), "that a device keeps for past shapes"},
     {"isolation", "none", VALUE, FIELD(isolation), "a worker process needs `nnhal run`"},
@@ -42,7 +43,7 @@ static const char in_python[] = "it needs Python: use `nnhal run`";
 static const char *const elsewhere[][2] = {
     {"op-device", at_conversion},  {"signature", at_conversion},     {"cut-input", at_conversion},
     {"cut-output", at_conversion}, {"isolation-timeout", in_python}, {"trace", in_python},
-    {"target", at_conversion}};
+    {"target", at_conversion},     {"certifier", in_python}};
 
 static _Noreturn void show_help(void) {
     puts("usage: nnhal-run FILE [FLAG]...\n\n"

@@ -95,6 +95,7 @@ void set_options(const Command *command, nnhal_model *model) {
     free(only_driver);
     for (size_t i = 0; i < command->certificates.count; i++)
         check(nnhal_model_add_certificate(model, command->certificates.items[i]));
+    check(nnhal_model_require_certificates(model, command->require_certificates));
     check(nnhal_model_set_fallback(model, command->fallback));
     check(nnhal_model_set_profile(model, command->profile));
     if (command->precision)

@@ -112,6 +112,12 @@ static void print_partition(const nnhal_model *model, uint32_t index, const Comm
                partition.operation_count);
         print_text(stdout, partition.device);
     }
+    if (*partition.certificate && command->json) {
+        print_field(", ", "certificate", partition.certificate);
+    } else if (*partition.certificate) {
+        fputs(", held to ", stdout);
+        print_text(stdout, partition.certificate);
+    }
     if (command->profile)
         printf(command->json ? ", \"ms\": %.6f" : ", %.4f ms", partition.milliseconds);
     fputs(command->json ? ", \"operations\": [" : "\n", stdout);

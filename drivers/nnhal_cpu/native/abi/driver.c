@@ -30,6 +30,7 @@ const nnhal_driver *nnhal_cpu_driver(void) {
         .import_partition = import_partition,
         .export_tuning = export_tuning,
         .describe_partition = describe_partition,
+        .build_id = DRIVER_BUILD_ID,
     };
     return &driver;
 }

@@ -456,6 +456,10 @@ typedef struct nnhal_driver {
     /* Optional. Fills in a handle of the kind that is set, which lasts as long as the memory. No
      * work uses the memory during the call. */
     nnhal_status (*export_memory)(nnhal_memory *memory, nnhal_handle *handle, nnhal_error *error);
+
+    /* Optional. At most 64 characters that change with the driver's sources, compiler and flags. A
+     * certificate knows a driver by them where that is linked in, and has no library of its own. */
+    const char *build_id;
 } nnhal_driver;
 
 NNHAL_EXPORT const nnhal_driver *nnhal_get_driver(void);

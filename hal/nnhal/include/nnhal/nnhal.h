@@ -202,8 +202,10 @@ NNHAL_API nnhal_status nnhal_model_set_preference(nnhal_model *model, nnhal_pref
 /* At most, and with 0 or by default, what the affinity mask and the cgroup quota allow. */
 NNHAL_API nnhal_status nnhal_model_set_threads(nnhal_model *model, uint32_t threads);
 /* A file from `nnhal conform --certificate`. A device that has one runs only what it passed. It is
- * read here, and the build matches it with the driver, which must come from its own library. */
+ * read here, and the build matches it with the driver. Its signature is not checked. */
 NNHAL_API nnhal_status nnhal_model_add_certificate(nnhal_model *model, const char *path);
+/* Off by default. With it, no device is used without a certificate of the current suite. */
+NNHAL_API nnhal_status nnhal_model_require_certificates(nnhal_model *model, int32_t on);
 /* It takes the place of the option of that name which the file was compiled with. */
 NNHAL_API nnhal_status nnhal_model_set_driver_option(nnhal_model *model, const char *driver,
                                                      const nnhal_attribute *option);
@@ -240,6 +242,7 @@ typedef struct nnhal_partition_info {
     uint32_t operation_count;
     const char *device;
     double milliseconds;
+    const char *certificate; /* the path of the one that its device is held to, or "" */
 } nnhal_partition_info;
 
 typedef struct nnhal_operation_info {
