@@ -73,6 +73,20 @@ class WrongFusion(Sound):
         return super().run_node(node, inputs, partition, arrays)
 
 
+class StaleTanh(Sound):
+    """Its Tanh is wrong in each partition of a context but the first."""
+
+    def create_context(self, device, settings):
+        return {}
+
+    def run_node(self, node, inputs, partition, arrays):
+        results = super().run_node(node, inputs, partition, arrays)
+        key = node.output.shape[1:]
+        if node.op.name == "Tanh" and partition.context.setdefault(key, partition) is not partition:
+            return [results[0] / 2]
+        return results
+
+
 class Lethal(Mutant):
     """Kills the process, with no time to flush anything."""
 

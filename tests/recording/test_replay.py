@@ -73,6 +73,16 @@ def test_a_planted_fault_becomes_a_case_of_one_operator(saving, registered, repl
     assert json.loads(capsys.readouterr().out)["passed"] == 1
 
 
+def test_a_fault_that_needs_an_earlier_call_is_named(saving, replay):
+    with saving(network("n"), forward="cpu") as compiled:
+        compiled(IMAGES[:1]), compiled(IMAGES)
+    status, report = replay("mutant", "--driver", f"{SUBJECTS}:StaleTanh", "--compare", "reference")
+    found = report["first_divergence"]
+    assert (status, found["ops"], found["type"], found["case"]) == (1, ["tanh_0"], "Tanh", "")
+    assert "only after the calls before it" in found["message"]
+    assert shlex.split(found["command"])[:2] == ["nnhal", "replay"]
+
+
 def test_a_float32_recording_finds_the_fault_of_a_float16_device(saving, replay):
     with saving(network(), precision="relaxed") as compiled:
         compiled(IMAGES)

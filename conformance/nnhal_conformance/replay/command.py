@@ -74,7 +74,7 @@ class ReplayCommand:
             played = list(session.replay(bool(args.compare)))
             located = session.locate(played) if args.compare else None
         _show("")
-        divergence = located and _save(located[0].call, located[1], target, args.failures)
+        divergence = located and _save(located[0].call, located[1], target, args)
         device, withheld = runner.facts.device.name, config.withheld(setup)
         report = Report(recording, device, played, bool(args.compare), withheld, divergence)
         refused = [pair for entry in played for pair in entry.outcome.refused.items()]
@@ -97,12 +97,18 @@ def _spare_the_recording(config: ReplayConfig) -> None:
         )
 
 
-def _save(call: int, finding: Finding, target: Target, failures: Path) -> Divergence:
-    nodes = finding.case.graph.nodes
-    spec = Spec(nodes[0].op.name if len(nodes) == 1 else GRAPH, element_type(nodes[0]), 0)
-    folder = saving.folder_for(failures, target.device, f"replay-{spec.subject}-{spec.type}")
-    command, message = saving.command(target, "--repeat", str(folder)), finding.result.message
-    saving.save(finding.case, folder, {"name": str(spec), "message": message, "command": command})
+def _save(call: int, finding: Finding, target: Target, args: argparse.Namespace) -> Divergence:
+    nodes, message = finding.case.graph.nodes, finding.result.message
     names = [name for node in finding.nodes for name in node.origins]
-    kinds = ", ".join(node.op.name for node in nodes)
-    return Divergence(call, names, kinds, message, finding.case.describe(), str(folder), command)
+    found = (call, names, ", ".join(node.op.name for node in nodes), message)
+    if not finding.stands_alone:
+        given = {"precision": args.precision, "threads": args.threads, "compare": args.compare}
+        flags = [f"--{name}={value}" for name, value in given.items() if value]
+        flags += ["--no-fallback"] * (not args.fallback)
+        command = saving.command(target, *flags, str(args.folder), verb="replay")
+        return Divergence(*found, finding.case.describe(), "", command)
+    spec = Spec(nodes[0].op.name if len(nodes) == 1 else GRAPH, element_type(nodes[0]), 0)
+    folder = saving.folder_for(args.failures, target.device, f"replay-{spec.subject}-{spec.type}")
+    command = saving.command(target, "--repeat", str(folder))
+    saving.save(finding.case, folder, {"name": str(spec), "message": message, "command": command})
+    return Divergence(*found, finding.case.describe(), str(folder), command)

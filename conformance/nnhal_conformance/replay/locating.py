@@ -18,11 +18,12 @@ from nnhal_conformance.running.shrinking import Shrinker
 
 
 class Finding(NamedTuple):
-    """`nodes` are the recorded ones at fault, and `case` shows it."""
+    """`nodes` are the recorded ones at fault, and `case` shows it, if the fault `stands_alone`."""
 
     nodes: Sequence[Node]
     case: Case
     result: Result
+    stands_alone: bool = True
 
 
 def synthetic_inputs(value: Value) -> Array:

@@ -51,13 +51,13 @@ class _BadInput(Exception):
         self.error = error
 
 
-class _Player:
+class Player:
     def __init__(self, config: ReplayConfig, checker: Checker) -> None:
         self.recording, self._config = Recording(config.folder), config
         self._checked = {repr(checker.target.options): checker.facts.options}
         self._contexts: dict[int, Context] = {}
         self._partitions: dict[int, tuple[Graph, Partition | FallbackPartition]] = {}
-        self._memories = Memories(self._device)
+        self._memories = Memories(self.device)
 
     def play(self, number: int) -> Outcome:
         call = self.recording.calls[number]
@@ -90,7 +90,7 @@ class _Player:
         late = result and result.status in ("deadline_exceeded", "cancelled")
         return result.status if result and late else ""
 
-    def _device(self, call: Call) -> OpenDevice:
+    def device(self, call: Call) -> OpenDevice:
         setup, config = self.recording.setup(call), self._config
         assert setup is not None
         options, settings = config.driver_options(setup), config.settings(setup)
@@ -113,13 +113,13 @@ class _Player:
         OpenDevice(self._config.device)
 
     def _get_traits(self, call: Call, **_: Any) -> None:
-        self._device(call).traits()
+        self.device(call).traits()
 
     def _get_support(self, call: Call, graph: Graph, **_: Any) -> None:
-        self._device(call).support(graph)
+        self.device(call).support(graph)
 
     def _create_context(self, call: Call, **_: Any) -> None:
-        self._contexts[call.call] = self._device(call).context()
+        self._contexts[call.call] = self.device(call).context()
 
     def _release_context(self, call: Call, **_: Any) -> None:
         del self._contexts[call.context]
@@ -131,13 +131,23 @@ class _Player:
         if not refused:
             self._partitions[call.call] = graph, context.prepare(graph)
             return Outcome(used=True)
-        options = self._config.driver_options(self.recording.setup(call))
         try:
-            partition = FallbackPartition(graph, context.device, options, self._config.fallback)
+            partition = self._with_fallback(call, graph, context)
         except nnhal.UnsupportedError as error:
             raise _BadInput(error) from None
         self._partitions[call.call] = graph, partition
         return Outcome(used=partition.used, refused=refused, elsewhere=partition.elsewhere)
+
+    def _with_fallback(self, call: Call, graph: Graph, context: Context) -> FallbackPartition:
+        options = self._config.driver_options(self.recording.setup(call))
+        return FallbackPartition(graph, context.device, options, self._config.fallback)
+
+    def partition(
+        self, call: Call, graph: Graph, context: Context
+    ) -> Partition | FallbackPartition:
+        """As the call would prepare it, for another graph and context than its own."""
+        refused = any(reason is not None for reason in context.device.support(graph))
+        return self._with_fallback(call, graph, context) if refused else context.prepare(graph)
 
     def _import_partition(self, call: Call, graph: Graph, **_: Any) -> Outcome:
         """The recorded bytes may be machine code, so the device imports an export of its own."""
@@ -194,13 +204,13 @@ class _Player:
         self._contexts[call.context].export_tuning()
 
 
-_players: dict[str, _Player] = {}
+_players: dict[str, Player] = {}
 
 
 def play(config: ReplayConfig, recording: str, number: int, checker: Checker) -> Outcome:
     """Makes one call of the recording that has this id, after those before it."""
     if recording not in _players:
-        _players[recording] = _Player(config, checker)
+        _players[recording] = Player(config, checker)
     if _players[recording].recording.id != recording:
         raise nnhal.InvalidArgumentError(f"another recording has just replaced {config.folder}")
     return _players[recording].play(number)

@@ -14,7 +14,9 @@ _MOST_LINES = 10
 
 @dataclass
 class Divergence:
-    """`ops` are names in the recorded model. `graph` is the shrunk case, which `case` holds."""
+    """`ops` are names in the recorded model. `graph` is the shrunk case, which `case` holds,
+    unless the fault needs the earlier calls.
+    """
 
     call: int
     ops: list[str]

@@ -10,6 +10,7 @@ import nnhal
 from nnhal.driver import Array, Graph, WorkerLost, differences
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.replay.config import ReplayConfig
+from nnhal_conformance.replay.history import after_earlier_calls, operators_of
 from nnhal_conformance.replay.locating import Finding, Locator, synthetic_inputs
 from nnhal_conformance.replay.player import Outcome, play
 from nnhal_conformance.replay.recording import Recording
@@ -116,14 +117,15 @@ class Session:
                 continue
             case = self._case(call)
             self._graphs.clear()
-            operators = tuple((node.op.name, node.origins) for node in case.graph.nodes)
+            operators = operators_of(case.graph)
             if entry.diverges or operators not in seen:
                 seen.add(operators)
                 finding = locator.first_operator(case)
                 if finding := finding or (locator.group(case) if entry.diverges else None):
                     return call, locator.shrunk(finding)
             if entry.diverges:
-                break
+                finding = after_earlier_calls(self._runner, self._config, call, case, self._show)
+                return finding and (call, finding)
         return None
 
 
