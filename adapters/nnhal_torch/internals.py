@@ -80,6 +80,8 @@ disable_current_modes = _find("torch.utils._python_dispatch._disable_current_mod
 enable_python_dispatcher = _find("torch._dispatch.python.enable_python_dispatcher")
 is_wrapper_subclass = _find("torch.utils._python_dispatch.is_traceable_wrapper_subclass")
 FakeTensorMode = _find("torch._subclasses.fake_tensor.FakeTensorMode")
+_FakeTensor = _find("torch._subclasses.fake_tensor.FakeTensor")
+_as_meta = _find("torch._subclasses.fake_tensor.in_kernel_invocation_manager")
 as_if_exporting = _find("torch._export.utils._compiling_state_context")
 
 # Symbolic sizes.
@@ -117,6 +119,12 @@ MODULE_BOOKKEEPING = frozenset([*vars(torch.nn.Module()), "_flat_weights", "_fla
 def is_composite(op: Any) -> bool:
     """Whether PyTorch itself runs the operator as calls of others."""
     return bool(_can_decompose(op)())
+
+
+def fake_alias(tensor: Any) -> Any:
+    """Another tensor without data, with the same sizes, strides and storage."""
+    with _as_meta(tensor.fake_mode):
+        return _FakeTensor(tensor.fake_mode, tensor, tensor.fake_device)
 
 
 def guarding_size_one() -> Any:

@@ -94,11 +94,8 @@ def _trace_parts(model: Any, parts: Parts, add: Any, narrow: bool) -> None:
 
     try:
         add_decoder(exact=False)
-    except nnhal.UnsupportedError as error:
-        try:
-            add_decoder(exact=True)
-        except nnhal.UnsupportedError:
-            raise error from error.__cause__
+    except nnhal.UnsupportedError:
+        add_decoder(exact=True)
         warnings.warn(
             f"{type(model).__name__} needs its cache's length as a size, so each token copies the "
             "cache and prepares anew",

@@ -11,6 +11,7 @@ from nnhal_transformers import calls
 from nnhal_transformers.parts import Parts
 from nnhal_transformers.tracing.decoder import accepted
 from nnhal_transformers.tracing.encoder import example_shape, input_types
+from nnhal_transformers.tracing.step import attends
 
 # Of the largest magnitude. Far above rounding, and below what a wrong mask or position does.
 _TOLERANCE = 2e-3
@@ -118,10 +119,14 @@ class DecoderCheck:
         self._calls = []
         for first, last in ((0, _PROMPT), (_PROMPT, _PROMPT + 1)):
             given = {"input_ids": ids[:, first:last], "attention_mask": mask[:, :last]}
+            if first:
+                given["position_ids"] = torch.full((_ROWS, 1), first)
+            if first and not attends(self.cache):
+                del given["attention_mask"]
             given = accepted(model, {prefix + name: x for name, x in given.items()} | source)
             logits = _call(model, **given, cache=self.cache, use_cache=True).logits
             self._calls.append((given, mask[:, first:last].bool(), logits))
-        if self.cache.get_seq_length() != _PROMPT + 1:
+        if not self.cache.get_seq_length():
             raise UnsupportedError("it keeps its past in no cache of transformers'")
 
     def verify(self, parts: Parts) -> None:

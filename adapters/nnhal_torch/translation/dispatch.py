@@ -24,12 +24,12 @@ from nnhal_torch.internals import (
 )
 from nnhal_torch.lowerings import Site, float16, quantized, strided
 from nnhal_torch.lowerings.custom import mapped_lowering
-from nnhal_torch.storages import storage_of
 from nnhal_torch.subclasses import plain_parts, with_parts
 from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot
 from nnhal_torch.translation import schemas
 from nnhal_torch.translation.fakes import Fakes
 from nnhal_torch.translation.memory import Memory, View
+from nnhal_torch.translation.repeats import Repeats
 
 SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
 _Args = Sequence[Any]
@@ -56,7 +56,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.b, self.refusals = b, refusals
         self.fakes, self.memory = Fakes(b), Memory(b)
-        self.source = ""
+        self.source, self._repeats = "", Repeats()
         self._active: list[Any] = []
         self._special: dict[Any, Callable[..., Any]] = {
             aten._local_scalar_dense.default: self._item,
@@ -177,7 +177,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         lowering = own or mapped_lowering(op)
         if lowering is None or schemas.written_arguments(op):
             return NotImplemented
-        results = self._trace(op, args, kwargs)
+        results = self._repeats.call(partial(self._trace, op, args, kwargs), op, args, kwargs)
         tensors = [x for x in pytree.tree_leaves(results) if isinstance(x, torch.Tensor)]
         if any(x.layout != torch.strided for x in tensors):
             raise UnsupportedError("sparse tensors are not supported")
@@ -202,7 +202,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
             if tensor in self.memory:
                 continue
             parent = args[0] if args else None
-            if isinstance(parent, torch.Tensor) and storage_of(parent) == storage_of(tensor):
+            if parent is not None and self._repeats.is_view(tensor, parent):
                 undo = lowerings.inverse_of(op)
                 view = View(
                     partial(lambda i, x: lower(x, *given[1:])[i], place),

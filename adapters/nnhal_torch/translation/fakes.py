@@ -25,6 +25,7 @@ class Fakes:
         self._b = b
         self.env = symbolic_shapes.ShapeEnv()
         self.mode = FakeTensorMode(shape_env=self.env, allow_non_fake_inputs=True)
+        self.mode.cache_enabled = False
         self.sizes = Sizes(b)
         self._symints: dict[Expr, torch.SymInt] = {}
         self._examples: dict[str, int] = {}

@@ -14,7 +14,8 @@ from nnhal import Model, Symbol
 from nnhal.adapter import DType
 from nnhal_torch.tracing import Tracer, Weights, trace
 from nnhal_transformers.tracing import attention
-from nnhal_transformers.tracing.step import Step, is_recurrent, layer_like
+from nnhal_transformers.tracing.complex_pairs import ComplexPairs
+from nnhal_transformers.tracing.step import Step, attends, is_recurrent, layer_like
 from nnhal_transformers.tracing.twin import twin_of
 
 _BATCH, _COUNT, _KEPT = (Symbol(name, min=1, example=1) for name in ("batch", "count", "kept"))
@@ -55,10 +56,15 @@ class Decoder:
             step = Step(tracer, ids, mask, self.cache_dtype, exact)
             cache = _cache([layer_like(x, step, i) for i, x in enumerate(self._layers)])
             given = {"input_ids": ids, "attention_mask": mask, "position_ids": positions}
+            if not attends(cache):
+                del given["attention_mask"]
+            if exact:
+                # Asking makes these known to PyTorch's rules for slices.
+                bool(0 <= step.length(False) < step.length(True) <= (self.longest or 2**31))
             if self.source is not None:
                 given, cache = self._with_source(tracer, given, cache)
             twin = twin_of(tracer, self.model, "eager" if exact else attention.NAME)
-            with attention.attending(step):
+            with attention.attending(step), ComplexPairs():
                 logits = _kept_logits(twin, accepted(self.model, given), cache, kept)
             step.finish()
             tracer.b.output("logits", tracer.value(logits))

@@ -113,6 +113,12 @@ def is_recurrent(layer: Any) -> bool:
     return isinstance(layer, cache_utils.LinearAttentionCacheLayerMixin)
 
 
+def attends(cache: Any) -> bool:
+    """Whether any layer keeps keys. Else a mask is about the new tokens alone."""
+    layers = getattr(cache, "self_attention_cache", cache).layers
+    return any(isinstance(layer, cache_utils.CacheLayerMixin) for layer in layers)
+
+
 def layer_like(example: Any, step: Step, index: int) -> Any:
     match type(example):
         case cache_utils.DynamicLayer | cache_utils.DynamicSlidingWindowLayer:
