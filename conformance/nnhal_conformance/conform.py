@@ -49,7 +49,8 @@ def conform(args: argparse.Namespace) -> int:
                 results = list(_repeat(runner, args.repeat))
             else:
                 possible = [spec for spec in specs if spec.mode not in runner.facts.unchecked]
-                stream = Session(runner, args.failures).run(possible)
+                search = not (args.quick or args.case)
+                stream = Session(runner, args.failures).run(possible, search)
                 results = list(terminal.with_progress(stream, len(possible), target.device))
             runner.close()
             seconds = time.monotonic() - start

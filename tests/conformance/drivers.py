@@ -5,6 +5,7 @@ import time
 
 import numpy as np
 
+import nnhal
 from nnhal import ops
 from nnhal.driver import Deviation, DeviceInfo, Traits, element_type, evaluate, evaluate_unrounded
 from tests.mutants.base import Mutant, Sound
@@ -198,6 +199,11 @@ class OneZero(_Narrow):
 
 class Int32(_Narrow):
     deviations = Deviation.INT64_AS_INT32
+
+    def execute(self, partition, inputs, outputs, execution):
+        if any((self.held(x) != x).any() for x in inputs if x.dtype == np.int64):
+            raise nnhal.InvalidArgumentError("an input does not fit 32 bits")
+        super().execute(partition, inputs, outputs, execution)
 
     def held(self, x):
         return x.astype(np.int32) if x.dtype == np.int64 else x

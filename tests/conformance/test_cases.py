@@ -11,13 +11,19 @@ import nnhal
 from nnhal import ops
 from nnhal.driver import evaluate, validate
 from nnhal.graph.operator import family
+from nnhal_conformance.cases.architectures import ARCHITECTURES
 from nnhal_conformance.cases.catalog import Spec, catalog, select
 from nnhal_conformance.cases.graphs import driver_operators
 from nnhal_conformance.reports.profiles import PROFILES
 from tests.mutants.base import Mutant, Sound
 
 ALL = list(catalog())
-SMALL = [spec for spec in ALL if spec.theme not in ("large", "huge")]
+WHOLE = (*ARCHITECTURES, "crowded")
+SMALL = [
+    spec
+    for spec in ALL
+    if spec.theme not in ("large", "huge", "lean") and spec.subject not in WHOLE
+]
 
 
 def test_names_are_unique_and_a_quick_run_is_part_of_a_full_one():
@@ -40,7 +46,7 @@ def test_a_case_is_valid_and_follows_from_its_seed_alone(spec, seed):
 
 def test_lower_choices_give_a_valid_case_or_none():
     dice, lowered = random.Random(0), 0
-    for spec in dice.sample([spec for spec in ALL if spec.single and spec.theme != "huge"], 300):
+    for spec in dice.sample([s for s in ALL if s.single and s.theme not in ("huge", "lean")], 300):
         first, choices = spec.draw(0)
         for _ in range(2 * bool(choices)):
             position = dice.randrange(len(choices))
@@ -66,7 +72,7 @@ def test_every_attribute_varies_and_takes_each_of_its_choices(op):
     seen, types = defaultdict(set), op.case_types()
     type = "float32" if "float32" in types else types[0]
     for spec in SMALL:
-        if spec.subject == op.name and spec.type == type and spec.index < 100:
+        if spec.subject == op.name and spec.type == type and spec.index < 100 and not spec.mode:
             for name, value in spec.draw(0)[0].graph.nodes[0].op.attributes.items():
                 seen[name].add(value)
     for attribute in op.schema():
@@ -117,7 +123,7 @@ class IgnoresFlip(Mutant):
 
 def test_a_new_operator_is_covered_with_no_more_than_its_definition(monkeypatch, examine):
     monkeypatch.setitem(ops.OPERATORS, "Blend", Blend)
-    specs = [spec for spec in select(subjects=["Blend"]) if spec.theme != "huge"]
+    specs = [spec for spec in select(subjects=["Blend"]) if spec.theme not in ("huge", "lean")]
     assert {spec.type for spec in specs} >= {"float32", "qint8"}
     assert {result.outcome for _, result in examine(Sound(), specs)} == {"passed"}
     assert sum(result.faulty for _, result in examine(IgnoresFlip(), specs)) > 10

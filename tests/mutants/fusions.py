@@ -157,3 +157,94 @@ class PacksByIdAlone(Mutant):
             users = {other.op.name for other in partition.readers(node.inputs[1])}
             inputs = [inputs[0], inputs[1].T if "Linear" in users else inputs[1]]
         return evaluate(node, inputs)
+
+
+class _OfPair(_Rewrite):
+    subjects = ("pairs",)
+
+
+class AnyTransposeIsTheLastTwoAxes(_OfPair):
+    """A transpose that ends in another axis is taken for a flag of the product."""
+
+    first, second = ("Transpose",), ("MatMul",)
+
+    def rewrite(self, source, given, node, inputs, arrays, partition):
+        swapped = given[0].swapaxes(-1, -2)
+        if source.op.perm == (0, 2, 3, 1) and swapped.shape == inputs[0].shape:
+            return evaluate(node, [swapped, inputs[1]])[0]
+        return None
+
+
+class VectorAfterReductionRunsAlongTheWrongAxis(_OfPair):
+    first, second = ("ReduceMean",), ("Add", "Mul", "Sub")
+
+    def rewrite(self, source, given, node, inputs, arrays, partition):
+        y, vector = inputs
+        constant = node.inputs[1].data is not None and vector.ndim == 1
+        if constant and y.ndim > 2 and y.shape[1] == vector.size:
+            return evaluate(node, [y, vector.reshape(-1, *[1] * (y.ndim - 2))])[0]
+        return None
+
+
+class FusedClampSwallowsNan(_OfPair):
+    first, second = ("Linear",), ("Clamp",)
+
+    def rewrite(self, source, given, node, inputs, arrays, partition):
+        return evaluate(node, [np.where(np.isnan(inputs[0]), -np.inf, inputs[0])])[0]
+
+
+class ShiftFoldedAcrossPadding(_OfPair):
+    first, second = ("Add",), ("Conv",)
+
+    def rewrite(self, source, given, node, inputs, arrays, partition):
+        x, shift = given
+        by_channel = shift.shape[-1:] == x.shape[-1:] == (shift.size,)
+        if source.inputs[1].data is None or not by_channel or x.shape != inputs[0].shape:
+            return None
+        widths = [(0, 0), *zip(node.op.before, node.op.after, strict=True), (0, 0)]
+        none = (0,) * (x.ndim - 2)
+        plain = node.op.replace(before=none, after=none)
+        return evaluate(node, [np.pad(x, widths) + shift, *inputs[1:]], plain)[0]
+
+
+class PackedWeightsHoldTheFirstBias(Mutant):
+    subjects = ("shared_weights",)
+
+    def run_node(self, node, inputs, partition, arrays):
+        if node.op.name == "Conv" and len(inputs) == 3 and not node.quantized:
+            first = next(n for n in partition.readers(node.inputs[1]) if len(n.inputs) == 3)
+            inputs = [*inputs[:2], arrays.get(first.inputs[2], first.inputs[2].data)]
+        return evaluate(node, inputs)
+
+
+class LivenessInOneWord(Mutant):
+    """Outputs past the 64th are not known to be outputs."""
+
+    subjects = ("crowded",)
+
+    def run_node(self, node, inputs, partition, arrays):
+        forgotten = node.output in partition.graph.outputs[64:]
+        return [y * (not forgotten) for y in evaluate(node, inputs)]
+
+
+class LayersShareOneCache(Mutant):
+    """The converted keys of a decoder's first layer serve its later ones."""
+
+    subjects = ("llama",)
+
+    def run_node(self, node, inputs, partition, arrays):
+        if node.op.name == "CacheAttention":
+            alike = (n for n in partition.graph.nodes if n.inputs[3:5] == node.inputs[3:5])
+            inputs = [inputs[0], arrays.get(next(alike).inputs[1], inputs[1]), *inputs[2:]]
+        return evaluate(node, inputs)
+
+
+class ArenaOverflowsInADeepNetwork(Mutant):
+    """The packed weights of the fortieth convolution and later ones get a wrong offset."""
+
+    subjects = ("mobilenet",)
+
+    def run_node(self, node, inputs, partition, arrays):
+        if node in [n for n in partition.graph.nodes if n.op.name == "Conv"][40:]:
+            inputs = [inputs[0], np.roll(inputs[1], 1), *inputs[2:]]
+        return evaluate(node, inputs)

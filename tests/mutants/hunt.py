@@ -7,7 +7,8 @@ from contextlib import closing
 from functools import cache
 from pathlib import Path
 
-from nnhal_conformance.cases.catalog import CHECKS, catalog
+from nnhal_conformance.cases.catalog import CHECKS, PAIRS, Spec, catalog, needed
+from nnhal_conformance.cases.pairs import in_case
 from nnhal_conformance.running.results import Target
 from nnhal_conformance.running.runner import Runner
 from tests.mutants.base import Mutant
@@ -53,9 +54,23 @@ def _in_order(mutant):
         likely &= spec.mode == getattr(mutant, "check", spec.mode)
         near = spec.subject in mutant.operators or not spec.single
         plain = not (kernel or fusion) or (not spec.mode and (not fusion or spec.type == "float32"))
+        if subjects := getattr(mutant, "subjects", ()):
+            likely = spec.subject in subjects and spec.type == "float32" and has_pair(spec)
         return not (likely and typed), not near, spec.index + 10 * (not plain)
 
-    return sorted(_specs(), key=rank)
+    def has_pair(spec):
+        return spec.subject != PAIRS or any(
+            pair.producer in mutant.first and pair.consumer in mutant.second
+            for pair in in_case(spec.type, spec.index)
+        )
+
+    searched = [
+        Spec(name, type, index, searched=True)
+        for name in mutant.operators * getattr(mutant, "searched", False)
+        for type in mutant.types
+        for index in range(needed(0, 1))
+    ]
+    return searched + sorted(_specs(), key=rank)
 
 
 def catch(mutant, seed=0, most=None):

@@ -13,6 +13,9 @@ import nnhal
 from nnhal.driver import Array, Graph, Node, TensorType, Value, element_type, evaluate, type_name
 
 Precision = Literal["exact", "relaxed"]
+Preference = Literal["latency", "throughput", "low_power"]
+Decoy = Literal["reversed", "poison", "loud", "zeros", "middle", "first", "last"]
+Neighbours = Literal["none", "poison", "lookalikes"]
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,11 @@ class RunSettings:
     shifted: bool = False
     # A run on other data comes first, instead of between the two that count.
     decoy_first: bool = False
+    # What that data is.
+    decoy: Decoy = "reversed"
+    # What else has run in the context.
+    neighbours: Neighbours = "none"
+    preference: Preference = "latency"
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,10 @@ class Case:
 
     def digest(self) -> bytes:
         """Equal for cases that ask the same of a device."""
-        text = f"{self.describe()} {self.settings.precision} {self.settings.check}"
+        places = {value: place for place, value in enumerate(self.values)}
+        tensors = [(type_name(x.type), x.shape, x.quantization, x.data is None) for x in places]
+        nodes = [(node.op, [places[x] for x in node.inputs]) for node in self.graph.nodes]
+        text = f"{tensors} {nodes} {self.settings.precision} {self.settings.check}"
         digest = hashlib.sha1(text.encode(), usedforsecurity=False)
         for array in (*self.inputs, *(x.data for x in self.values if x.data is not None)):
             digest.update(array.reshape(-1)[:1024].tobytes())

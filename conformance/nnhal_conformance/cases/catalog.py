@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import random
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
-
-import numpy as np
 
 import nnhal
 from nnhal import ops
-from nnhal.ops import Draw
-from nnhal_conformance.cases.blocks import BLOCKS, block
-from nnhal_conformance.cases.case import Case, RunSettings
+from nnhal.ops import Form
+from nnhal_conformance.cases import limits, pairs
+from nnhal_conformance.cases.architectures import ARCHITECTURES
+from nnhal_conformance.cases.blocks import BLOCKS
+from nnhal_conformance.cases.case import Case, Decoy, Neighbours, Precision, Preference, RunSettings
 from nnhal_conformance.cases.device_checks import DEVICE_CHECKS, device_cases
-from nnhal_conformance.cases.graphs import driver_operators, random_graph
-from nnhal_conformance.cases.net import Net
+from nnhal_conformance.cases.graphs import driver_operators
+from nnhal_conformance.cases.recipes import Drawn, Recipe, first_valid
 
-GRAPH = "graph"
-RELAXED = "relaxed"
+GRAPH, PAIRS = "graph", "pairs"
+RELAXED, LIMITS, FORMS, PATTERNS = "relaxed", "limits", "forms", "patterns"
+# The theme of each of the modes whose cases no profile demands.
+_STEERED = {LIMITS: "lean", FORMS: "small", PATTERNS: "patterned"}
 _CONTRACT_CHECKS = (
     "concurrency",
     "export",
@@ -42,6 +44,20 @@ _THEMES: tuple[Any, ...] = (
     *("medium", "special", "degenerate", "edge", "long", "medium", "special", "small", "edge"),
 )
 _HUGE = 26
+# Whole vectors and tiles, for which drivers have fast paths, equal sizes, and high ranks.
+_FORMS = (
+    *(Form(4, 16), Form(4, side=4), Form(3, 32, 16), Form(5), Form(4, 32, 2), Form(2, side=16)),
+    *(Form(4, 8, 4), Form(3, side=8), Form(2, 64, 32), Form(6), Form(4, 4), Form(4, 64)),
+    *(Form(4, side=3), Form(2, side=64), Form(4, 16, 8), Form(3, 8, 8), Form(4, side=8)),
+)
+# By a case's place among the themes.
+_NEIGHBOURS: dict[int, Neighbours] = {9: "poison", 13: "poison", 6: "lookalikes", 17: "lookalikes"}
+_NEIGHBOURS_BY_FORM: dict[int, Neighbours] = dict.fromkeys((1, 5, 7, 12), "lookalikes")
+_DECOYS: tuple[Decoy, ...] = (
+    *("reversed", "reversed", "reversed", "reversed", "poison", "poison", "poison"),
+    *("loud", "loud", "zeros", "zeros", "middle", "first", "last"),
+)
+_PREFERENCES: tuple[Preference, ...] = ("throughput", "low_power", *(("latency",) * 10))
 # Cases in a quick and in a full run, before an operator's or a block's own factor.
 _PER_OPERATOR = {
     "float32": (9, 45),
@@ -49,11 +65,14 @@ _PER_OPERATOR = {
     "quint16": (1, 3),
 }
 _PER_OTHER_TYPE = (2, 9)
+# In a full run: on an operator's main type, on qint8, and on the other common types.
+_PER_STEERED = {LIMITS: (5, 2, 1), FORMS: (7, 3, 1), PATTERNS: (12, 5, 2)}
+_COMMON_TYPES = ("float32", "float16", "qint8", "quint8", "int32", "int64")
 _RELAXED = {"float32": (2, 9), "float16": (1, 3)}
-_PER_BLOCK = {"float32": (6, 36), "qint8": (2, 12)}
+_PER_BLOCK = {"float32": (5, 36), "qint8": (2, 12)}
 _PER_OTHER_BLOCK = (1, 4)
 _GRAPHS = {
-    "float32": (80, 1000),
+    "float32": (60, 1000),
     "qint8": (15, 150),
     **dict.fromkeys(("quint8", "int32", "float16"), (5, 60)),
     **dict.fromkeys(("qint16", "int64", "uint8", "bool", "float64", "bfloat16"), (2, 20)),
@@ -70,20 +89,23 @@ def _is_custom(subject: str) -> bool:
 
 @dataclass(frozen=True)
 class Spec:
-    """`subject` is an operator, a block or `graph`. `mode` is `relaxed`, a check, or empty."""
+    """`subject` is an operator, a block, a network, `pairs` or `graph`. `mode` is `relaxed`, one of
+    `_STEERED`, a check, or empty. A `searched` case depends on what the device claims."""
 
     subject: str
     type: str
     index: int
     mode: str = ""
+    searched: bool = False
 
     def __str__(self) -> str:
-        return f"{self.subject}/{self.type}/{self.index}" + f"/{self.mode}" * bool(self.mode)
+        index = f"{'+' * self.searched}{self.index}"
+        return f"{self.subject}/{self.type}/{index}" + f"/{self.mode}" * bool(self.mode)
 
     @classmethod
     def parse(cls, name: str) -> Spec:
         subject, type, index, *mode = name.split("/")
-        return cls(subject, type, int(index), "".join(mode))
+        return cls(subject, type, int(index), "".join(mode), index.startswith("+"))
 
     @property
     def single(self) -> bool:
@@ -94,12 +116,18 @@ class Spec:
         return self.subject, self.type, self.mode if self.mode in CHECKS else ""
 
     @property
+    def precision(self) -> Precision:
+        return "relaxed" if self.mode == RELAXED else "exact"
+
+    @property
     def theme(self) -> str:
         return str(self._theme()[0])
 
     def _theme(self) -> tuple[Any, int]:
         if not self.single:
             return "linked", self.index
+        if self.mode in _STEERED:
+            return _STEERED[self.mode], self.index
         if self.mode in CHECKS:
             slow = self.mode in _NEED_TIME and not self.index % 2
             return "large" if slow else "edge", self.index
@@ -110,50 +138,90 @@ class Spec:
         return theme, rounds * _THEMES.count(theme) + _THEMES[:place].count(theme)
 
     def draw(self, seed: int, replay: Sequence[int] | None = None) -> tuple[Case, list[int]]:
-        """The case and the choices behind it. With `replay`, the one for those choices."""
-        if replay is None:
-            return self._first_valid(seed)[1]
-        return self._attempt(seed, _valid_attempt(self, seed), replay)
+        """A listed case and the choices behind it. With `replay`, the one for those choices."""
+        drawn = self.drawn(seed)
+        drawn = drawn if replay is None else drawn.recipe.draw(replay)
+        return self.case(drawn, seed), drawn.choices
 
-    def _first_valid(self, seed: int) -> tuple[int, tuple[Case, list[int]]]:
+    def drawn(self, seed: int) -> Drawn:
+        assert not self.searched
+        return first_valid(self._recipes(seed))
+
+    def _recipes(self, seed: int) -> Iterator[Recipe]:
+        (theme, turn), name = self._theme(), f"{self} {seed}"
+        if self.mode == LIMITS:
+            first = _vast(ops.find(self.subject), self.type)
+            if turn < first:
+                yield from limits.vast(self.subject, self.type, seed, turn, first)
+            yield from limits.long(self.subject, self.type, name, turn - first)
         for attempt in range(300):
-            try:
-                return attempt, self._attempt(seed, attempt, None)
-            except nnhal.InvalidModelError as error:
-                last = error
-        raise nnhal.InvalidModelError(f"no valid case came of `cases` of {self.subject}: {last}")
+            recipe = Recipe(self.subject, self.type, theme, f"{name} {attempt}", turn)
+            if self.mode == FORMS:
+                # A form that the operator cannot take gives way to any other.
+                place = turn + attempt // 3 * (1 + turn // len(_FORMS))
+                place = place if attempt < 30 else attempt
+                recipe = recipe.steered(form=_FORMS[place % len(_FORMS)], most=2**16)
+            yield recipe.steered() if self.mode == PATTERNS else recipe
 
-    def _attempt(
-        self, seed: int, attempt: int, replay: Sequence[int] | None
-    ) -> tuple[Case, list[int]]:
-        theme, turn = self._theme()
-        draw = Draw(self.type, theme, f"{self} {seed} {attempt}", turn, replay)
-        with np.errstate(all="ignore"):
-            case = self._build(draw)
-        return replace(case, settings=self._settings(seed, draw.large)), draw.made
+    def case(self, drawn: Drawn, seed: int) -> Case:
+        """With the way in which it is run."""
+        usual = drawn.case.usual and not (self.searched or self.mode in _STEERED)
+        return replace(drawn.case, settings=self._settings(seed), usual=usual)
 
-    def _build(self, draw: Draw) -> Case:
-        if not self.single:
-            return random_graph(draw) if self.subject == GRAPH else block(self.subject, draw)
-        net = Net(draw)
-        net.add(net.node(ops.find(self.subject).cases(draw)))
-        return net.case()
-
-    def _settings(self, seed: int, large: bool) -> RunSettings:
+    def _settings(self, seed: int) -> RunSettings:
         dice = random.Random(f"{self} {seed}")
-        return RunSettings(
-            "relaxed" if self.mode == RELAXED else "exact",
-            dice.choice((1, 2, 3, 4) if large else (1, 1, 1, 1, 1, 1, 2, 3)),
+        threads = (1, 2, 3, 4) if self.theme in ("large", "huge") else (1, 1, 1, 1, 1, 1, 2, 3)
+        settings = RunSettings(
+            self.precision,
+            dice.choice((1, 1, 2, 3, 4, 7, 16) if self.mode == LIMITS else threads),
             self.mode if self.mode in CHECKS else None,
             shifted=dice.random() < 0.3,
             decoy_first=dice.random() < 0.5,
+            decoy=dice.choice(_DECOYS),
+            neighbours=self._neighbours(),
+            preference=dice.choice(_PREFERENCES),
         )
+        # Only after such data can a stale result pass for a fresh one.
+        similar = settings.decoy in ("middle", "first", "last")
+        return replace(settings, decoy_first=True) if similar else settings
+
+    def _neighbours(self) -> Neighbours:
+        if self.mode in (*CHECKS, LIMITS, PATTERNS) or self.theme in ("large", "huge"):
+            return "none"
+        places = _NEIGHBOURS_BY_FORM if self.mode == FORMS else _NEIGHBOURS
+        return places.get(self.index % len(_THEMES), "none")
 
 
-@lru_cache(maxsize=1)
-def _valid_attempt(spec: Spec, seed: int) -> int:
-    """A replay takes its data from the attempt that gave the case."""
-    return spec._first_valid(seed)[0]
+def needed(passed: int, refused: int) -> int:
+    """How many distinct cases must pass for an operator and type to count as tested."""
+    return 100 if refused > passed else 8
+
+
+def _vast(op: type[ops.Operator], type: str) -> int:
+    """How many cases have an axis beyond 2¹⁶. An operator has up to six kinds of axis."""
+    if issubclass(op, ops.Elementwise):
+        single = len(op.operands()) == 1
+        if type == _main_type(op):
+            return 1 if single else 4
+        return int(type in _COMMON_TYPES and op.effort > 1)
+    if type == _main_type(op):
+        return 6 * (1 + op.effort // 4)
+    return 6 * (type in ("qint8", "float16") and op.effort > 1) or int(type in _COMMON_TYPES)
+
+
+def _main_type(op: type[ops.Operator]) -> str:
+    types = op.case_types()
+    return next((type for type in ("float32", "int32") if type in types), types[0])
+
+
+def _steered(op: type[ops.Operator], type: str) -> Iterator[Spec]:
+    simple = issubclass(op, ops.Elementwise) and op.effort == 1
+    for mode, counts in _PER_STEERED.items():
+        kind = 0 if type == _main_type(op) else 1 if type == "qint8" else 2
+        count = counts[kind] * op.effort if type in _COMMON_TYPES or not kind else int(not simple)
+        count = -(-count // 3) if simple and len(op.operands()) == 1 else count
+        count += _vast(op, type) * (mode == LIMITS)
+        yield from (Spec(op.name, type, index, mode) for index in range(count))
 
 
 def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
@@ -176,10 +244,15 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
         for type in types:
             yield from run(op.name, type, _PER_OPERATOR.get(type, _PER_OTHER_TYPE), op.effort)
             yield from run(op.name, type, _RELAXED.get(type, (0, 0)), op.effort, RELAXED)
+            yield from () if quick else _steered(op, type)
             if type == "float32" or (type == "qint8" and op.effort > 2):
                 yield from checks(op.name, type, min(op.effort, 4), bool(op.schema()))
             elif type == types[-1] and "float32" not in types:
                 yield from checks(op.name, type, 1)
+            elif type in _COMMON_TYPES and op.effort > 1:
+                # Each type has kernels, constants and scratch of its own.
+                yield from run(op.name, type, (0, 2), 1, "export")
+                yield from () if quick else [Spec(op.name, type, 1, "concurrency")]
     for op in map(ops.find, custom):
         for position, type in enumerate(map(str, op.dtypes)):
             yield from run(
@@ -196,11 +269,30 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
             yield from run(name, type, _RELAXED.get(type, (0, 0)), effort, RELAXED)
             if type in _CHECKED_TYPES:
                 yield from checks(name, type, 1)
+    for type in pairs.TYPES:
+        yield from run(PAIRS, type, (0, pairs.count(type)), 1)
+    for name, (_, counts_by_type) in ARCHITECTURES.items():
+        for type, count in counts_by_type.items():
+            yield from run(name, type, (0, count), 1)
+        yield from run(name, "float32", (0, 1), 1, RELAXED)
+        yield from run(name, "float32", (0, 1), 1, "export")
     for type, counts in _GRAPHS.items():
         yield from run(GRAPH, type, counts, 1)
         yield from run(GRAPH, type, _RELAXED.get(type, (0, 0)), 10, RELAXED)
         yield from checks(GRAPH, type, 8 if type in _CHECKED_TYPES else 2)
     yield from (Spec(*fields) for fields in device_cases(quick))
+
+
+def _searched(names: Sequence[str], listed: Sequence[Spec]) -> Iterator[Spec]:
+    """Those that are named. They are on no list, but their operator, type and mode are."""
+    wanted = []
+    for name in names:
+        with suppress(ValueError):
+            wanted += [spec for spec in [Spec.parse(name.lower())] if spec.searched]
+    kinds = {(s.subject.lower(), s.type, s.mode): s.subject for s in listed} if wanted else {}
+    for spec in wanted:
+        if subject := kinds.get((spec.subject, spec.type, spec.mode)):
+            yield replace(spec, subject=subject)
 
 
 def select(
@@ -213,6 +305,7 @@ def select(
     named = (*subjects, *(name.partition("/")[0] for name in names))
     custom = list(dict.fromkeys(filter(_is_custom, named)))
     everything = list(catalog(custom=custom))
+    everything += _searched(names, everything)
     wanted = [{item.lower() for item in items} for items in (subjects, types, names)]
 
     def keys(spec: Spec) -> tuple[set[str], ...]:

@@ -35,13 +35,34 @@ def _pools(name: str, _: int) -> tuple[list[type[ops.Operator]], ...]:
     return tuple([op for op in group if name in op.case_types()] for group in groups)
 
 
+class Chain(Net):
+    """A net of operators' own cases, whose results stay small and can be judged."""
+
+    def __init__(self, draw: Draw) -> None:
+        super().__init__(draw)
+        self._inexact: set[Operand] = set()
+
+    def extend(self, sample: ops.Sample, nan: bool = False) -> list[Operand]:
+        """The sample's results, or none if it does not suit. With `nan`, some may be NaN."""
+        rounded = not self._inexact.isdisjoint(sample.operands)
+        if self.draw.given not in sample.operands or (rounded and not sample.op.continuous):
+            return []
+        node = self.node(sample)
+        results = self.results(node)
+        if element_type(node) != self.draw.type or not all(_tame(y, nan) for y in results):
+            return []
+        made = self.add(node, results)
+        if rounded or _rounds(self, node):
+            self._inexact.update(made)
+        return made
+
+
 def random_graph(draw: Draw) -> Case:
-    net = Net(draw)
+    net = Chain(draw)
     favoured, every = _pools(draw.type, len(ops.OPERATORS))
     start = draw.image("tame", 33) if draw.chance(0.6) else draw.tensor(draw.shape(1))
     start.constant = False
     draw.earlier = [start]
-    inexact: set[Operand] = set()
     also = []
     count = 70 if draw.chance(0.015) else draw.pick(2, 3, 4, 5, 6, 8, 12, 20)
     for _ in range(4 * count):
@@ -50,17 +71,8 @@ def random_graph(draw: Draw) -> Case:
         draw.given = draw.earlier[-back]
         definition = draw.pick(*(every if draw.chance(0.25) else favoured))
         with suppress(nnhal.InvalidModelError, nnhal.InvalidArgumentError):
-            sample: ops.Sample = definition.cases(draw)
-            rounded = not inexact.isdisjoint(sample.operands)
-            if draw.given not in sample.operands or (rounded and not definition.continuous):
+            if not (made := net.extend(definition.cases(draw))):
                 continue
-            node = net.node(sample)
-            results = net.results(node)
-            if element_type(node) != draw.type or not all(map(_tame, results)):
-                continue
-            made = net.add(node, results)
-            if rounded or _rounds(net, node):
-                inexact.update(made)
             draw.earlier += [x for x in made if x.data.dtype == start.data.dtype]
             also += made * draw.chance(0.12)
         if len(net.nodes) == count:
@@ -70,7 +82,8 @@ def random_graph(draw: Draw) -> Case:
     return net.case(*also)
 
 
-def _tame(result: Array) -> bool:
+def _tame(result: Array, nan: bool) -> bool:
+    result = result[result == result] if nan else result
     small = not is_float(result.dtype) or bool((np.abs(result) < 200).all())
     return small and 0 < result.size <= _MOST_ELEMENTS
 

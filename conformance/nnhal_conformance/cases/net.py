@@ -16,6 +16,8 @@ from nnhal_conformance.cases.case import Case, constant
 from nnhal_conformance.verification.bounds import FLOAT32, assess, is_exact
 
 _MOST_ELEMENTS = 2**22
+# What the reference may go through, for each element that a steered case's tensors may have.
+WORK_PER_ELEMENT = 16
 
 
 class Net:
@@ -25,6 +27,7 @@ class Net:
         self.draw = draw
         self.nodes: list[Node] = []
         self._values: dict[Operand, Value] = {}
+        self._operands: dict[Value, Operand] = {}
 
     def __call__(self, op: ops.Operator, *operands: Operand | None, **options: Any) -> Operand:
         """Adds an operator, and gives its first result."""
@@ -38,9 +41,13 @@ class Net:
         sample.op.check_arity(len(types))
         op = sample.op.canonical(*types)
         first, *rest = outputs = op.output_types(types)
-        if any(np.prod(tensor.static_shape) > _MOST_ELEMENTS for tensor in outputs):
+        if any(math.prod(tensor.static_shape) > _MOST_ELEMENTS for tensor in outputs):
             raise nnhal.InvalidModelError("the result is too large for a case")
         node = Node(op, inputs, tuple(map(Value, outputs)))
+        if steering := self.draw.steering:
+            self.draw.bounded(first.static_shape)
+            if ops.reference_cost(node, {}) > WORK_PER_ELEMENT * steering.most:
+                raise nnhal.InvalidModelError("the reference would take too long for a case")
         result = sample.result or self.draw.type
         stays_real = sample.result is None and result.startswith("q") and self._stays_real()
         if first.dtype != np.float32 or not result.startswith("q") or stays_real:
@@ -85,11 +92,14 @@ class Net:
             self._values[operand] = (
                 constant(operand.type, operand.data) if fixed else Value(operand.type)
             )
+            self._operands[self._values[operand]] = operand
         return self._values[operand]
 
+    def __contains__(self, operand: Operand) -> bool:
+        return operand in self._values
+
     def arrays(self, node: Node) -> list[Array]:
-        data = {value: operand.data for operand, value in self._values.items()}
-        return [data[value] for value in node.inputs]
+        return [self._operands[value].data for value in node.inputs]
 
     def results(self, node: Node) -> list[Array]:
         return evaluate(node, self.arrays(node))
@@ -99,6 +109,7 @@ class Net:
         pairs = zip(results, node.outputs, strict=False)
         made = {Operand(array, value.quantization): value for array, value in pairs}
         self._values.update(made)
+        self._operands.update((value, operand) for operand, value in made.items())
         return list(made)
 
     def case(self, *also: Operand) -> Case:
@@ -114,10 +125,10 @@ class Net:
                 unused = self.draw.pick(*node.outputs)
                 outputs = [value for value in outputs if value is not unused] or outputs
         inputs, outputs = self.draw.shuffled(inputs), self.draw.shuffled(outputs)
-        data = {value: operand.data for operand, value in self._values.items()}
+        data = tuple(self._operands[value].data for value in inputs)
         usual = bool(inputs) and all(x.rank <= 5 and 0 not in x.shape for x in (*read, *made))
         graph = Graph(tuple(inputs), tuple(self.nodes), tuple(outputs))
-        return Case(graph, tuple(data[x] for x in inputs), usual=usual and self.draw.usual)
+        return Case(graph, data, usual=usual and self.draw.usual)
 
 
 def _centred(dtype: Any, shape: Any, scale: float) -> TensorType:

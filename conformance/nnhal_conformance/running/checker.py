@@ -22,9 +22,12 @@ from nnhal.driver import (
     element_type,
     register,
 )
-from nnhal_conformance.cases.case import Case, Precision
+from nnhal_conformance.cases.case import Case, Precision, Preference
+from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.cases.device_checks import DEVICE_CHECKS, MEMORY_CHECKS
 from nnhal_conformance.cases.narrowing import narrowed
+from nnhal_conformance.cases.recipes import Drawn
+from nnhal_conformance.cases.search import Search
 from nnhal_conformance.running import device_memory
 from nnhal_conformance.running.contract import CHECKS
 from nnhal_conformance.running.memory import Arena
@@ -61,7 +64,8 @@ class Checker:
             register(self._remote)
         self.target, self._name = target, target.device
         self._options = OpenDevice(target.device).driver.checked_options(target.options, {})
-        self._devices: dict[tuple[Precision, int], OpenDevice] = {}
+        self._devices: dict[tuple[Precision, int, Preference], OpenDevice] = {}
+        self.search = Search(self.claims, target.seed)
         self.tainted = False
         device = self._device("exact", 1)
         traits = {precision: self._device(precision, 1).traits() for precision in _PRECISIONS}
@@ -69,11 +73,28 @@ class Checker:
         digest = code_digest(device.driver)
         self.facts = Facts(device.info, digest, self._options, traits, unchecked)
 
-    def _device(self, precision: Precision, threads: int) -> OpenDevice:
-        if (precision, threads) not in self._devices:
-            settings = Settings(precision, threads, self._options)
-            self._devices[precision, threads] = OpenDevice(self._name, settings)
-        return self._devices[precision, threads]
+    def _device(
+        self, precision: Precision, threads: int, preference: Preference = "latency"
+    ) -> OpenDevice:
+        if (key := (precision, threads, preference)) not in self._devices:
+            settings = Settings(precision, threads, self._options, preference=preference)
+            self._devices[key] = OpenDevice(self._name, settings)
+        return self._devices[key]
+
+    def claims(self, case: Case) -> bool:
+        """Whether the device takes the case's one node, or two of which one reads the other."""
+        try:
+            reasons = _support(self._device(case.settings.precision, 1), case.graph)
+        except nnhal.Error:
+            # The case will report it.
+            return True
+        nodes = [node for node, reason in zip(case.graph.nodes, reasons, strict=True) if not reason]
+        made = {value for node in nodes for value in node.outputs}
+        return not any(reasons) or any(value in made for node in nodes for value in node.inputs)
+
+    def draw(self, spec: Spec) -> Drawn | None:
+        """None for a searched case that was not found."""
+        return self.search.draw(spec) if spec.searched else spec.drawn(self.target.seed)
 
     def check(self, case: Case) -> Result:
         start = time.perf_counter()
@@ -94,7 +115,7 @@ class Checker:
 
     def _examine(self, case: Case, result: Result) -> None:
         settings = case.settings
-        device = self._device(settings.precision, settings.threads)
+        device = self._device(settings.precision, settings.threads, settings.preference)
         if lacking := self.facts.unchecked.get(settings.check or ""):
             result.outcome, result.message = "refused", f"the driver has no {lacking}"
             return

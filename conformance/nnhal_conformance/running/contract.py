@@ -14,11 +14,12 @@ import numpy as np
 import nnhal
 from nnhal.driver import Array, Execution, OpenDevice, Value, is_float
 from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.neighbours import varied
 from nnhal_conformance.running.device_runs import buffers, fences, in_place
 from nnhal_conformance.running.leaks import leaks
 from nnhal_conformance.running.malformed import malformed
 from nnhal_conformance.running.stopping import cancellation, deadline
-from nnhal_conformance.running.trial import Trial, require_same, switching_often, varied
+from nnhal_conformance.running.trial import Trial, require_same, switching_often
 from nnhal_conformance.verification.comparison import Fault
 
 _THREADS, _ROUNDS = 3, 4
@@ -145,9 +146,14 @@ def execution(trial: Trial) -> None:
             require_same(got, wanted, "with a priority, a deadline or timings")
     if where := timings.breach():
         raise Fault(f"the driver wrote {where} of the timings")
-    # More runs than a byte counts.
-    for _ in range(300 * (case.size[1] < 2000 and len(case.graph.nodes) == 1)):
-        require_same(partition.run(case.inputs), wanted, "after many runs")
+    # More runs than a byte counts, or at times than a ring of 1,024 holds. Their data changes, at
+    # new addresses, so that a recorded sequence of commands cannot stand in for them.
+    other = _other_data(case, 2).inputs
+    alone = trial.device.context().prepare(case.graph).run(other)
+    runs = 12 if case.size[1] > 2000 or len(case.graph.nodes) > 1 else 300
+    for run in range(1100 if case.size[1] < 200 and runs > 12 else runs):
+        given, results = (other, alone) if run % 3 == 1 else (case.inputs, wanted)
+        require_same(partition.run([x.copy() for x in given]), results, "after many runs")
     types = [value.type for value in case.graph.inputs]
     inputs = tuple(case.inputs[types.index(tensor)] for tensor in types)
     if len(set(types)) < len(types) and all(is_float(data.dtype) for data in inputs):

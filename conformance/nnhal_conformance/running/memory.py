@@ -7,6 +7,7 @@ It has the alignment and the padding that the driver asks for, and no more.
 from __future__ import annotations
 
 import ctypes
+import math
 import mmap
 from collections import defaultdict
 from dataclasses import dataclass
@@ -72,7 +73,7 @@ class Arena:
     def _place(
         self, shape: tuple[int, ...], dtype: DType, gap: int, host: HostBuffers, fill: int
     ) -> Buffer:
-        size, step = int(np.prod(shape)) * dtype.itemsize, max(dtype.itemsize, host.alignment)
+        size, step = math.prod(shape) * dtype.itemsize, max(dtype.itemsize, host.alignment)
         gap += host.padding + step * self._shifted
         gap += -(size + gap) % step
         region = _region(max(mmap.PAGESIZE, 1 << (_BEFORE + size + gap).bit_length()))

@@ -7,14 +7,14 @@ import re
 import shlex
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 
 import nnhal
 from nnhal import files
 from nnhal.driver import Graph, Value, from_npy, graph_of
-from nnhal_conformance.cases.case import Case, RunSettings
+from nnhal_conformance.cases.case import Case, Decoy, Neighbours, Precision, Preference, RunSettings
 from nnhal_conformance.cases.catalog import CHECKS, Spec
 from nnhal_conformance.running.results import Target
 
@@ -78,7 +78,11 @@ def load(folder: Path) -> tuple[Spec, Case]:
             inputs = tuple(from_npy(arrays[f"x{i}"]) for i in range(len(graph.inputs)))
         if [(x.dtype, x.shape) for x in inputs] != [(x.dtype, x.shape) for x in graph.inputs]:
             raise ValueError("the inputs do not fit the model")
-        known = settings.check in (None, *CHECKS) and settings.precision in ("exact", "relaxed")
+        named = {"precision": Precision, "decoy": Decoy, "neighbours": Neighbours}
+        known = settings.check in (None, *CHECKS) and all(
+            getattr(settings, name) in get_args(kind)
+            for name, kind in (named | {"preference": Preference}).items()
+        )
         if not known or type(settings.threads) is not int or settings.threads < 1:
             raise ValueError(f"{settings} is not a way to run a case")
     except (OSError, ValueError, LookupError, TypeError, EOFError, zipfile.BadZipFile) as error:

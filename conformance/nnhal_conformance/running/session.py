@@ -14,6 +14,7 @@ from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running import saving
 from nnhal_conformance.running.results import Cell, Result
 from nnhal_conformance.running.runner import Runner
+from nnhal_conformance.running.searching import searched
 from nnhal_conformance.running.shrinking import DrawnShrinker
 
 # How many crashes an operator and type may cause. A hang counts for all of them.
@@ -34,21 +35,30 @@ class Session:
         self._shrunk: set[tuple[str, ...]] = set()
         self._blamed: set[Cell] = set()
 
-    def run(self, specs: Sequence[Spec]) -> Iterator[tuple[Spec, Result]]:
-        for group, members in itertools.groupby(specs, lambda spec: spec.group):
-            pending = list(members)
-            while pending and self._crashes[group] < _CRASHES:
-                excluded = frozenset(self._blamed)
-                for result in self._until_crashes(pending, excluded):
-                    spec = pending.pop(0)
-                    if result.faulty:
-                        self._trace(spec, result, excluded)
-                    yield spec, result
-                if not spec.single and self._blamed > excluded:
-                    # The other graphs can go on without the operators at fault.
-                    self._crashes[group] = 0
-            for spec in pending:
-                yield spec, Result("skipped", "earlier cases like it crashed or hung")
+    def run(self, specs: Sequence[Spec], search: bool = False) -> Iterator[tuple[Spec, Result]]:
+        """With `search`, cases that the device claims follow those of which it refused too many."""
+        for _, members in itertools.groupby(specs, lambda spec: spec.group):
+            done = []
+            for pair in self._run_group(list(members)):
+                done.append(pair)
+                yield pair
+            if search:
+                further = self._run_group(searched(self._runner, done))
+                yield from (pair for pair in further if pair[1].outcome != "refused")
+
+    def _run_group(self, pending: list[Spec]) -> Iterator[tuple[Spec, Result]]:
+        while pending and self._crashes[pending[0].group] < _CRASHES:
+            excluded = frozenset(self._blamed)
+            for result in self._until_crashes(pending, excluded):
+                spec = pending.pop(0)
+                if result.faulty:
+                    self._trace(spec, result, excluded)
+                yield spec, result
+            if not spec.single and self._blamed > excluded:
+                # The other graphs can go on without the operators at fault.
+                self._crashes[spec.group] = 0
+        for spec in pending:
+            yield spec, Result("skipped", "earlier cases like it crashed or hung")
 
     def _until_crashes(self, specs: Sequence[Spec], excluded: frozenset[Cell]) -> list[Result]:
         results, group = [], specs[0].group

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 import nnhal
-from nnhal.driver import Array, Node, Value, validate
-from nnhal_conformance.cases.case import Case
+from nnhal.driver import Array, Node, Value, WorkerLost, validate
+from nnhal_conformance.cases.case import Case, RunSettings
 from nnhal_conformance.cases.catalog import Spec
+from nnhal_conformance.cases.recipes import Recipe
+from nnhal_conformance.running.checker import Checker
 from nnhal_conformance.running.results import Cell, Result
 from nnhal_conformance.running.runner import Runner
 
@@ -49,8 +51,8 @@ class Shrinker:
         return True
 
     def simplify_manner(self) -> None:
-        simplest: dict[str, Any] = {"check": None, "threads": 1, "shifted": False}
-        for name, plain in simplest.items():
+        for name in ("check", "threads", "shifted", "neighbours", "decoy", "preference"):
+            plain = getattr(RunSettings(), name)
             if (settings := replace(self.case.settings, **{name: plain})) != self.case.settings:
                 self._accepts(partial(replace, self.case, settings=settings))
 
@@ -87,9 +89,13 @@ class DrawnShrinker(Shrinker):
     def __init__(
         self, runner: Runner, spec: Spec, result: Result, excluded: frozenset[Cell]
     ) -> None:
-        case, self._choices = spec.draw(runner.target.seed)
-        super().__init__(runner, case.without(excluded), result)
-        self._spec = spec
+        seed, recipe = runner.target.seed, None
+        # Only the worker can repeat a search, unless that is what it dies of.
+        with suppress(WorkerLost):
+            recipe = runner.call(partial(_found, spec)) if spec.searched else None
+        drawn = recipe.draw() if recipe else replace(spec, searched=False).drawn(seed)
+        super().__init__(runner, spec.case(drawn, seed).without(excluded), result)
+        self._spec, self._recipe, self._choices = spec, drawn.recipe, drawn.choices
 
     def lower_choices(self) -> None:
         """Draws the case again with lower choices, which also simplifies its attributes."""
@@ -103,8 +109,9 @@ class DrawnShrinker(Shrinker):
         choices = [*self._choices[:position], choice, *self._choices[position + 1 :]]
 
         def build() -> Case:
-            case, choices[:] = self._spec.draw(self._runner.target.seed, list(choices))
-            return replace(case, settings=self.case.settings)
+            drawn = self._recipe.draw(list(choices))
+            choices[:] = drawn.choices
+            return replace(drawn.case, settings=self.case.settings)
 
         accepted = self._accepts(build)
         self._choices = choices if accepted else self._choices
@@ -117,6 +124,11 @@ class DrawnShrinker(Shrinker):
         else:
             self.drop_nodes()
         self.crop()
+
+
+def _found(spec: Spec, checker: Checker) -> Recipe | None:
+    drawn = checker.draw(spec)
+    return drawn.recipe if drawn else None
 
 
 def _bisect(least: int, failing: int, fails: Callable[[int], bool]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ from nnhal.driver import (
     is_float,
 )
 from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.neighbours import decoy, neighbours
 from nnhal_conformance.running.memory import Arena, Buffer
 from nnhal_conformance.verification.comparison import Fault, compare
 from nnhal_conformance.verification.expectation import Expected, expect
@@ -28,13 +30,6 @@ from nnhal_conformance.verification.expectation import Expected, expect
 # What outputs hold before a run. The first is NaN in every float type.
 _FILLS = 0xFF, 0x5A
 _PLAIN = Execution()
-
-
-def varied(data: Array, turn: int = 1) -> Array:
-    """Other data from the same distribution."""
-    if data.size == 1 and is_float(data.dtype):
-        return np.asarray(data / (1 + turn / 4), data.dtype)
-    return np.roll(data.reshape(-1)[::-1], turn - 1).reshape(data.shape)
 
 
 def same(a: Array, b: Array) -> bool:
@@ -73,6 +68,7 @@ class Trial:
         self.device, self.deviations, self.arena = device, deviations, arena
         self._constants: list[tuple[Buffer, Array]] = []
         self.case = case.mapped(self._guard)
+        self._neighbours: list[tuple[Partition, Case]] = []
         self.outputs: list[Array] = []
 
     def _guard(self, value: Value, data: Array) -> Array:
@@ -83,7 +79,28 @@ class Trial:
 
     def run(self) -> float:
         """The greatest share of a bound that the results use."""
-        return self.verify(self.device.context(), self.case)
+        context = self.device.context()
+        for other in neighbours(self.case) if self.case.settings.neighbours != "none" else ():
+            self._prepare_neighbour(context, other)
+        ratio = self.verify(context, self.case)
+        self._neighbours = []
+        return ratio
+
+    def _prepare_neighbour(self, context: Context, other: Case) -> None:
+        # What goes wrong with a neighbour is for its own cases to find.
+        with suppress(nnhal.Error):
+            device, settings = self.device, self.device.settings
+            if other.settings.precision != settings.precision:
+                device = copy.copy(device)
+                device.settings = replace(settings, precision=other.settings.precision)
+                context = device.context()
+            if not any(device.support(other.graph)):
+                self._neighbours.append((context.prepare(other.graph), other))
+
+    def _run_neighbours(self) -> None:
+        for partition, other in self._neighbours:
+            with suppress(nnhal.Error):
+                partition.run([np.array(data, order="C") for data in other.inputs])
 
     def verify(self, context: Context, case: Case) -> float:
         try:
@@ -97,10 +114,13 @@ class Trial:
         buffers = [self.arena.copy(data) for data in case.inputs]
         if case.settings.decoy_first:
             self._decoy(partition, case, buffers)
+        self._run_neighbours()
         first = self.execute(partition, case.inputs, buffers)
         if not case.settings.decoy_first:
             self._decoy(partition, case, buffers)
         kept = [output.copy() for output in first]
+        self._neighbours.reverse()
+        self._run_neighbours()
         second = self.execute(partition, case.inputs, buffers, again=True)
         ratio = 0.0
         for index, (one, other, wanted) in enumerate(zip(first, second, expected, strict=True)):
@@ -114,12 +134,33 @@ class Trial:
             if not repeats:
                 raise Fault(f"{name} differs on a second run with the same inputs")
         self.outputs = kept
+        if Deviation.INT64_AS_INT32 in self.deviations:
+            self._verify_wide_input(partition, case)
         return ratio
 
+    def _verify_wide_input(self, partition: Partition, case: Case) -> None:
+        """A driver with 32 bits for 64 must not take an input for its lower half."""
+        for place, data in enumerate(case.inputs):
+            if data.dtype != np.int64 or not data.size:
+                continue
+            inputs = [*case.inputs[:place], np.array(data), *case.inputs[place + 1 :]]
+            inputs[place].flat[-1] += 2**32
+            try:
+                outputs = self.execute(partition, inputs)
+            except nnhal.InvalidArgumentError:
+                continue
+            try:
+                others = self.deviations & ~Deviation.INT64_AS_INT32
+                expected = expect(replace(case, inputs=tuple(inputs)), others)
+            except nnhal.InvalidArgumentError as error:
+                raise Fault(f"no InvalidArgumentError came, although {error}") from None
+            for output, wanted in zip(outputs, expected, strict=True):
+                compare(output, wanted, "with an input beyond 32 bits, an output")
+
     def _decoy(self, partition: Partition, case: Case, buffers: Sequence[Buffer]) -> None:
-        # Reversed indices may be out of range.
+        # Its indices may be out of range, and its divisors 0.
         with suppress(nnhal.InvalidArgumentError):
-            self.execute(partition, [varied(data) for data in case.inputs], buffers)
+            self.execute(partition, decoy(case), buffers)
 
     def execute(
         self,

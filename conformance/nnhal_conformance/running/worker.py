@@ -8,7 +8,7 @@ import nnhal
 from nnhal.driver import AgentLost, Channel
 from nnhal_conformance.cases.catalog import Spec
 from nnhal_conformance.running.checker import Checker
-from nnhal_conformance.running.results import Result, Target
+from nnhal_conformance.running.results import Cell, Result, Target
 
 
 def main(channel: Channel) -> None:
@@ -41,13 +41,18 @@ def main(channel: Channel) -> None:
         items, excluded = message
         for item in items:
             try:
-                case = (
-                    item.draw(target.seed)[0].without(excluded) if isinstance(item, Spec) else item
-                )
-            except nnhal.InvalidModelError as error:
-                send((Result("skipped", str(error)), False))
-                continue
-            try:
-                send((checker.check(case), checker.tainted))
+                listed = isinstance(item, Spec)
+                result = _of(checker, item, excluded) if listed else checker.check(item)
+                send((result, checker.tainted))
             except AgentLost as error:
                 send(error)
+
+
+def _of(checker: Checker, spec: Spec, excluded: frozenset[Cell]) -> Result:
+    try:
+        if (drawn := checker.draw(spec)) is None:
+            return Result("refused", "the search found no case that the device claims", usual=False)
+        case = spec.case(drawn, checker.target.seed).without(excluded)
+    except nnhal.InvalidModelError as error:
+        return Result("skipped", str(error))
+    return checker.check(case)

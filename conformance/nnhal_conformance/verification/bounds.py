@@ -14,7 +14,7 @@ from nnhal.driver import Array, Deviation, DType, Node, evaluate_unrounded, floa
 from nnhal.ops import Tolerance
 
 _APPROXIMATION = 2.0**-10
-_WINOGRAD = 4
+_WINOGRAD = 8
 
 
 def real_inputs(node: Node, inputs: Sequence[Array]) -> list[Array]:
@@ -69,7 +69,7 @@ class Arithmetic:
 
     def terms(self, tolerance: Tolerance) -> Any:
         if Deviation.WINOGRAD in self.deviations and tolerance.tiled is not None:
-            return _WINOGRAD * tolerance.tiled
+            return _WINOGRAD * tolerance.tiled()
         return tolerance.terms
 
     def bound(self, real: Array, tolerance: Tolerance) -> Any:

@@ -79,8 +79,10 @@ def _sum_statistics(got: Array, expected: Expected) -> dict[str, tuple[float, fl
         return {}
     errors = (got - expected.ideal) / expected.spread
     counted = np.isfinite(errors) & ~np.asarray(expected.open)
-    errors, signs = errors[counted], np.sign(expected.ideal[counted])
-    if errors.size < _FEWEST_SUMS:
+    errors, ideal = errors[counted], expected.ideal[counted]
+    signs, inexact = np.sign(ideal), ideal[errors != 0][:1024]
+    # Copies of one sum are not independent samples.
+    if errors.size < _FEWEST_SUMS or 4 * np.unique(inexact).size < inexact.size:
         return {}
     limit = _SUM_BIAS + 2 / math.sqrt(errors.size)
     return {

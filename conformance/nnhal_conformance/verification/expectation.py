@@ -93,14 +93,15 @@ def _float(
 ) -> Expected:
     numbers = arithmetic(tensor.dtype, deviations)
     finite = np.isfinite(real)
-    bound = numbers.bound(real, tolerance)
+    bound = 0 if _selects(node, tolerance) else numbers.bound(real, tolerance)
     free = numbers.overflows(tolerance) | (finite & ~np.isfinite(bound))
     if Deviation.HALF_FLOATS in deviations:
         free = free | (finite & (np.abs(real) + bound > numbers.greatest))
     if Deviation.WINOGRAD in deviations and tolerance.tiled is not None:
-        free = free | ~np.isfinite(tolerance.tiled)
+        free = free | ~np.isfinite(tolerance.tiled())
     if Deviation.APPROXIMATE_FUNCTIONS in deviations and tolerance.functions is not None:
-        free = free | (np.abs(real) > numbers.greatest / 8) | _far_out(node, inputs, real)
+        far_out = _far_out(node, inputs, real, tolerance.reach)
+        free = free | (np.abs(real) > numbers.greatest / 8) | far_out
     return Expected(
         real.astype(tensor.dtype),
         real,
@@ -111,10 +112,17 @@ def _float(
     )
 
 
-def _far_out(node: Node, inputs: Sequence[Array], real: Array) -> Any:
+def _selects(node: Node, tolerance: Tolerance) -> bool:
+    """Whether the result is exact in any format that holds the inputs, whatever the deviations."""
+    types = {value.type.dtype for value in node.inputs if is_float(value.type.real.dtype)}
+    rounds = any(attribute.kind == "float" for attribute in node.op.schema())
+    return is_exact(tolerance) and types == {node.output.dtype} and not rounds
+
+
+def _far_out(node: Node, inputs: Sequence[Array], real: Array, reach: float) -> Any:
     """Where an elementwise argument lies beyond the range that approximations are made for."""
     sizes = [np.abs(x) for x in real_inputs(node, inputs) if x.shape == real.shape]
-    return np.any([(size > 2**12) | ((size < 2.0**-100) & (size > 0)) for size in sizes], axis=0)
+    return np.any([(size > reach) | ((size < 2.0**-100) & (size > 0)) for size in sizes], axis=0)
 
 
 def _quantized(node: Node, tensor: TensorType, real: Array, tolerance: Tolerance) -> Expected:
@@ -163,37 +171,61 @@ def _propagate(
     and then in the opposite ones. An output may err by a multiple of the largest change.
     """
     read = {value for node in case.graph.nodes for value in node.inputs}
-    noises = {x: _noise(x, found, deviations) for x, found in expected.items() if x in read}
-    if not noises:
+    if read.isdisjoint(expected):
         return
+    _allow_other_roundings(case, expected, deviations)
+    noises = {x: _noise(x, found, deviations) for x, found in expected.items() if x in read}
     outputs = case.graph.outputs
     changes = dict.fromkeys(outputs, 0.0)
     # Few elements are a small sample, and cheap to sample again.
     pairs = 1 if min(arrays[value].size for value in outputs) >= 64 else 4
     inexact = {value for value, noise in noises.items() if np.any(noise)}
+    affected = _downstream(case, inexact)
     for run in range(2 * pairs * bool(inexact)):
         rng, moved = np.random.default_rng(run // 2), dict(arrays)
         for node in case.graph.nodes:
-            results = evaluate(node, [moved[value] for value in node.inputs])
+            results = [arrays[value] for value in node.outputs]
+            if node.output in affected:
+                results = evaluate(node, [moved[value] for value in node.inputs])
             for value, result in zip(node.outputs, results, strict=True):
-                if value in changes and (is_float(result.dtype) or value.quantization):
-                    change = np.abs(result - arrays[value].astype(np.float64))
-                    changes[value] = np.maximum(changes[value], change.max(initial=0))
+                real = is_float(result.dtype) or value.quantization
+                if value in changes and value in affected and real:
+                    before, found = arrays[value].astype(np.float64), expected[value]
+                    change = np.abs(result - before)
+                    if not (finite := np.isfinite(change)).all():
+                        kept = (result == before) | (np.isnan(result) & np.isnan(before))
+                        found.open = found.open | ~(finite | kept)
+                    changes[value] = max(changes[value], change.max(initial=0, where=finite))
                 if value in inexact:
                     signs = rng.integers(0, 2, result.shape, np.int8) * 2 - 1
                     result = np.asarray(result + (-1.0) ** run * signs * noises[value])
                 moved[value] = result
     doubtful = _downstream(case, {x for x, found in expected.items() if _is_doubtful(x, found)})
-    affected = _downstream(case, inexact)
     for value in outputs:
         found = expected[value]
-        found.open = found.open | (value in doubtful or not np.isfinite(changes[value]))
+        found.open = found.open | (value in doubtful)
         found.signed_zeros = False
         if value in affected:
             margin = _QUANTIZED_MARGIN if value.quantization else _FLOAT_MARGIN
             own = 0 if value.quantization else _noise(value, found, deviations)
             found.bound = np.maximum(found.bound, own) + margin * changes[value]
             found.spread = found.unbiased = found.ties = None
+
+
+def _allow_other_roundings(
+    case: Case, expected: dict[Value, Expected], deviations: Deviation
+) -> None:
+    """However small its error, a result may round the other way into a narrower float."""
+    loose: set[Value] = set()
+    for node in case.graph.nodes:
+        widths = [value.dtype.itemsize for value in node.inputs if value in loose]
+        for value in node.outputs:
+            found = expected[value]
+            if is_float(value.dtype) and max(widths, default=0) > value.dtype.itemsize:
+                step = arithmetic(value.dtype, deviations).ulp(np.abs(found.ideal))
+                found.bound = found.bound + step
+            if widths or np.any(found.bound):
+                loose.add(value)
 
 
 def _is_doubtful(value: Value, found: Expected) -> bool:
@@ -208,8 +240,10 @@ def _noise(value: Value, found: Expected, deviations: Deviation) -> Any:
     if value.quantization or not np.any(found.bound):
         return found.bound
     # A fused kernel rounds other partial results, which may be as large as the largest result.
-    regrouping = arithmetic(value.dtype, deviations).ulp(np.abs(found.ideal).max(initial=0))
-    return regrouping + (found.bound if found.spread is None else 2 * found.spread)
+    finite = np.isfinite(found.ideal)
+    largest = np.abs(found.ideal).max(initial=0, where=finite)
+    own = found.bound if found.spread is None else 2 * found.spread
+    return np.where(finite, arithmetic(value.dtype, deviations).ulp(largest) + own, 0)
 
 
 def _downstream(case: Case, sources: set[Value]) -> set[Value]:

@@ -32,8 +32,10 @@ class Tolerance:
     slack: Magnitude = 0
     # What the error is relative to for a driver that declares approximate functions.
     functions: Magnitude | None = None
-    # What stands for `terms` for a driver that declares Winograd.
-    tiled: Magnitude | None = None
+    # For such a driver, a result is open where its argument's magnitude is above this.
+    reach: float = 2.0**40
+    # Gives what stands for `terms` for a driver that declares Winograd.
+    tiled: Callable[[], Magnitude] | None = None
     # Whether a result of zero must have the reference's sign.
     signed_zeros: bool = False
 
@@ -47,13 +49,20 @@ class Accuracy:
     # Whether a driver that declares approximate functions may approximate this one.
     function: bool = True
     signed_zeros: bool = True
+    # Whether an approximation errs by a share of the result, however small that is.
+    relative: bool = False
+    # The magnitude of the arguments up to which an approximation must hold.
+    reach: float = Tolerance.reach
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
         floor = self.floor(*inputs) if callable(self.floor) else self.floor
-        functions = np.maximum(np.abs(y), np.maximum(floor, 1)) if self.function else None
+        least = np.maximum(floor, 2.0**-90 if self.relative else 1)
+        functions = np.maximum(np.abs(y), least) if self.function else None
         # An error that is relative to a floor leaves the sign of zero open.
         signed = self.signed_zeros and not self.floor
-        return Tolerance(self.ulps, floor, functions=functions, signed_zeros=signed)
+        return Tolerance(
+            self.ulps, floor, functions=functions, reach=self.reach, signed_zeros=signed
+        )
 
 
 EXACT = Accuracy(0, function=False)

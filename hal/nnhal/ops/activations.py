@@ -52,6 +52,9 @@ class Clamp(Unary, Composite):
     def cases(cls, draw: Draw) -> Sample:
         low = draw.pick(0, 0, -math.inf, -1, 0.3)
         high = draw.pick(math.inf, math.inf, 6, 1, 0.3, -0.5)
+        if draw.patterned:
+            low = draw.pick(low, 0, -6, 1e-7, -1e-4, -128, -1e5, 1)
+            high = draw.pick(high, 6.001, 5.999, 0, 20, 127, 1e5)
         return Sample(cls(low=low, high=high), *super().cases(draw).operands)
 
 

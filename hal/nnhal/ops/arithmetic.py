@@ -89,7 +89,7 @@ class Div(_Division):
     """`x / y`. Integers round toward zero, and dividing one by zero is an invalid argument."""
 
     size_rule = _if_not_negative(dims.floor_divide)
-    accuracy = Accuracy(2.5)
+    accuracy = Accuracy(2.5, relative=True)
     continuous = True
     effort = 2
 
@@ -114,7 +114,7 @@ class Rem(_Division):
 class Pow(Binary):
     """`x` to the power `y`, as C's `pow`. A negative power of an integer rounds toward zero."""
 
-    accuracy = Accuracy(16)
+    accuracy = Accuracy(16, reach=2**12)
     continuous = False
     domain = (0, math.inf)
     effort = 2

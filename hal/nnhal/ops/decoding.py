@@ -261,14 +261,16 @@ class CacheAttention(Composite):
             layers = (9, 1, 1100, 64), (6, 130, 300, 64), (8, 3, 700, 128), (2, 400, 410, 32)
             heads, queries, capacity, depth = draw.layer(*layers)
         else:
-            heads, depth = draw.pick(1, 2, 4, 6, 10), draw.pick(64, draw.size(65))
-            capacity = min(draw.depth(257), 1025)
+            heads, depth = draw.count(1, 2, 4, 6, 10), draw.size(65)
+            depth = depth if draw.steering else draw.pick(64, depth)
+            capacity = draw.depth(257) if draw.steering else min(draw.depth(257), 1025)
             queries = 1 if draw.chance(0.4) else draw.size(65 if capacity < 300 else 5, least=0)
-        shape = (1 if draw.large else draw.pick(1, 2, 3), heads, queries, depth)
+        shape = (1 if draw.large else draw.count(1, 2, 3), heads, queries, depth)
         query = draw.given or draw.tensor(shape, "finite" if draw.theme == "special" else "tame")
         require(query.rank == 4 and bool(np.isfinite(query.data).all()), "not a query")
         batch, heads, queries, depth = query.shape
         groups = heads // draw.pick(1, *(n for n in (2, 3, 5, heads) if n and heads % n == 0))
+        draw.bounded((batch, heads, max(queries, depth), capacity))
         least = min(queries, capacity) if not draw.rarely(0.1) else 0
         length = _draw_positions(draw, batch, max(least, capacity // 2 * draw.large), capacity)
         start = _draw_positions(draw, batch, 0, draw.pick(0, 0, 3, capacity // 2))
@@ -359,7 +361,7 @@ class RotaryEmbedding(Composite):
 
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
-        heads = (draw.pick(1, 2), draw.pick(1, 3, 9), draw.size(33), draw.pick(64, 8, 80, 128))
+        heads = (draw.count(1, 2), draw.count(1, 3, 9), draw.size(33), draw.pick(64, 8, 80, 128))
         usual = not draw.large and draw.chance(0.6)
         x = draw.first(heads if usual else draw.shape(1), "summable")
         require(x.rank >= 1, "not a vector")

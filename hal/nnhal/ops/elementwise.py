@@ -14,12 +14,20 @@ from nnhal.graph.types import (
     NUMBERS,
     Array,
     TensorType,
+    is_float,
 )
 from nnhal.ops.cases.draw import Draw, Operand, Sample
 from nnhal.ops.checks import (
     broadcast_shapes,
     require_same_dtype,
 )
+
+# Constants for which a driver may have a shortcut, or take one that is meant for their neighbours.
+_NEAR_SHORTCUTS = (
+    *(1 + 2**-17, 1 - 2**-18, 2 + 2**-15, 0.5 + 2**-17, 1e-9, -0.0, 1, 0, 2, 0.5, -0.5, -1, 3),
+    *(4, 5, -3, 1.5, 2.5, 0.25, 1 / 3, 1e-3, 10, 255, 2049, 40000.5),
+)
+_INTEGER_SHORTCUTS = (2, 4, 8, 64, 256, 2**16, 2**31, 2**32 + 1, -1, -2, -8, 7, 10, 255, 2**24 + 1)
 
 
 class Elementwise(Operator):
@@ -50,12 +58,16 @@ class Elementwise(Operator):
         mutual = count > 1 and not draw.large and draw.chance(0.3)
         x = draw.first(draw.narrowed(shape) if mutual else shape, within=cls.domain)
         operands = [x, *(cls._other(draw, x, shape) for _ in range(count - 1))]
-        swap = draw.given is not None and count > 1 and draw.chance(0.3)
+        swap = bool(draw.given or draw.steering) and count > 1 and draw.chance(0.3)
         return Sample(draw.operator(cls), *operands[:: -1 if swap else 1])
 
     @staticmethod
     def _other(draw: Draw, x: Operand, shape: tuple[int, ...]) -> Operand:
         manner = draw.pick(*["tensor"] * 6, "number", "number", "itself")
+        if draw.patterned and draw.chance(0.4):
+            numbers = _NEAR_SHORTCUTS if is_float(draw.dtype) else _INTEGER_SHORTCUTS
+            ones = (1,) * draw.pick(0, 0, 1, x.rank, x.rank + 1)
+            return draw.of(np.full(ones, draw.pick(*numbers)).astype(draw.dtype), constant=True)
         if manner == "number" and not draw.large:
             # Constants for which drivers have shortcuts.
             number = draw.pick(1, 2, 0, 0.5, -1, 3, -0.5, 6, 0.1, -2)

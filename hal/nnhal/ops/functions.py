@@ -34,7 +34,7 @@ class Exp(Unary):
     """e to the power `x`."""
 
     function = np.exp
-    accuracy = Accuracy(4)
+    accuracy = Accuracy(4, relative=True)
 
 
 @operator(number=21, since=1)
@@ -68,7 +68,7 @@ class Sqrt(Unary):
     """The square root."""
 
     function = np.sqrt
-    accuracy = Accuracy(3)
+    accuracy = Accuracy(3, relative=True)
     domain = (0, math.inf)
 
 
@@ -77,7 +77,7 @@ class Sin(Unary):
     """The sine."""
 
     function = np.sin
-    accuracy = Accuracy(4, floor=_up_to_one)
+    accuracy = Accuracy(4, floor=_up_to_one, reach=2**12)
 
 
 @operator(number=26, since=1)
@@ -85,7 +85,7 @@ class Cos(Unary):
     """The cosine."""
 
     function = np.cos
-    accuracy = Accuracy(4, floor=1)
+    accuracy = Accuracy(4, floor=1, reach=2**12)
 
 
 @operator(number=27, since=1)
@@ -120,7 +120,7 @@ class Atan2(Binary):
 class Rsqrt(Unary, Composite):
     """`1 / sqrt(x)`."""
 
-    accuracy = Accuracy(4)
+    accuracy = Accuracy(4, relative=True)
     domain = (0, math.inf)
 
     def reference(self, x: Array) -> Array:
@@ -135,7 +135,7 @@ class Tan(Unary, Composite):
     """The tangent."""
 
     function = np.tan
-    accuracy = Accuracy(8, floor=lambda x: _up_to_one(x) / np.cos(x) ** 2)
+    accuracy = Accuracy(8, floor=lambda x: _up_to_one(x) / np.cos(x) ** 2, reach=2**12)
     continuous = False
 
     def decompose(self, b: GraphBuilder, x: Value) -> Value:

@@ -55,9 +55,9 @@ def _draw_product(draw: Draw) -> tuple[Operand, int]:
         rows, depth, columns = draw.layer(*_LAYERS)
         return draw.first((1, rows, depth), "summable", scales="any"), columns
     most = 17 if draw.theme == "long" else 129
-    batch = [draw.pick(2, 1, 3) for _ in range(draw.pick(0, 0, 1, 2))]
+    batch = [draw.count(2, 1, 3) for _ in range(draw.pick(0, 0, 1, 2))]
     if draw.theme == "small" and draw.chance(0.5):
-        batch = [draw.pick(5, 12, 33), *batch]
+        batch = [draw.count(5, 12, 33), *batch]
     shape = (*batch, draw.size(most // (1 + len(batch)), least=0), draw.depth(257))
     return draw.first(shape, "summable", scales="any"), draw.size(2 * most, least=0)
 
@@ -89,7 +89,8 @@ class MatMul(Operator):
         depth = x.shape[-1]
         if draw.dtype in FLOATS and draw.chance(0.35):
             return Sample(cls(), x, draw.weights((depth, columns), depth, axis=1, constant=True))
-        batch = [3 if size == 1 and not draw.large else size for size in x.shape[:-2] or (1,)]
+        grows = not (draw.large or draw.form)
+        batch = [3 if size == 1 and grows else size for size in x.shape[:-2] or (1,)]
         shape = (*draw.narrowed(batch[: None if x.rank > 2 or draw.chance(0.2) else 0]), depth)
         return Sample(cls(), x, draw.tensor((*shape, columns), "summable", scales="any"))
 
@@ -243,15 +244,17 @@ class Attention(Composite):
             layers = (12, 128, 128, 32), (3, 197, 197, 64), (8, 1, 1100, 128), (1, 600, 600, 64)
             heads, length, keys, depth = draw.layer(*layers)
         else:
-            heads, length, depth = draw.pick(1, 2, 4, 6), draw.size(65, least=0), draw.size(65)
+            heads, length, depth = draw.count(1, 2, 4, 6), draw.size(65, least=0), draw.size(65)
             keys = length if draw.theme != "long" and draw.chance(0.4) else draw.depth(129)
-            keys, length = min(keys, 1025), length if keys < 200 else min(length, 5)
-        batch = 1 if draw.large else draw.pick(1, 2, 9 if draw.theme == "small" else 1)
+            if not draw.steering:
+                keys, length = min(keys, 1025), length if keys < 200 else min(length, 5)
+        batch = 1 if draw.large else draw.count(1, 2, 9 if draw.theme == "small" else 1)
         query = draw.first((batch, heads, length, depth), "tame")
         require(query.rank == 4, "not a query")
         batch, heads, length, depth = query.shape
+        draw.bounded((batch, heads, length, keys))
         groups = heads // draw.pick(1, 1, *(n for n in (2, 3, heads) if n and heads % n == 0))
-        key = draw.of(draw.rng.standard_normal((batch, groups, keys, depth)))
+        key = draw.of(draw.rng.standard_normal(draw.bounded((batch, groups, keys, depth))))
         width = draw.size(65) if draw.rarely(0.2) else depth
         value = draw.tensor((batch, groups, keys, width), "finite", constant=0.1)
         scale = draw.pick(1, 1, 0.5, 4, 30, -1) / math.sqrt(max(depth, 1))

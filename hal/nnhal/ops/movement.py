@@ -161,7 +161,8 @@ class Slice(Movement):
             span = range(size)
             if size and draw.chance(0.6):
                 span = span[draw.integer(0, size // 2) : size - draw.integer(0, (size - 1) // 2)]
-                span = span[:: draw.pick(1, 1, 2, -1, 3, -2)]
+                far = (4, 5, 8, 17, -3, -9) * draw.patterned
+                span = span[:: draw.pick(1, 1, 2, -1, 3, -2, *far)]
             spans.append(span)
         starts, steps = tuple(s.start for s in spans), tuple(s.step for s in spans)
         return Sample(cls(starts=starts, steps=steps, shape=tuple(map(len, spans))), x)
@@ -191,7 +192,10 @@ class Concat(AlongAxis, Movement):
         parts = [draw.first(draw.shape(1))]
         op = draw.operator(cls, parts[0].rank).canonical(parts[0].type)
         own = parts[0].shape[op.axis]
-        for _ in range(1 if draw.large else draw.pick(1, 1, 2, 0, 3, 3, 8, 33)):
+        counts = (1, 1, 2, 0, 3, 3, 8, 33, *(4, 16, 65, 130, 260) * draw.patterned)
+        count = 1 if draw.large else draw.pick(*counts)
+        draw.bounded((count // 2, *parts[0].shape))
+        for _ in range(count):
             size = 0 if draw.rarely(0.03) else draw.pick(own, 1, own // 2 + 2)
             parts.append(draw.tensor(static(op.resized(parts[0].type, size))))
         return Sample(op, *draw.shuffled(parts))
@@ -241,8 +245,10 @@ class Pad(Operator):
         mode = draw.pick("constant", "constant", "constant", "edge", "reflect", "symmetric", "wrap")
         # Padding longer than the axis repeats it more than once.
         beyond = mode in ("constant", "edge") or draw.rarely(0.3)
-        padded = [draw.chance(0.5) and (size > 8 or x.data.size < 4096) for size in x.shape]
+        roomy = x.data.size < 4096 or draw.steering is not None
+        padded = [draw.chance(0.5) and (size > 8 or roomy) for size in x.shape]
         far = 35 if x.rank < 3 and draw.chance(0.3) else 4
+        far = draw.pick(far, 20, 70, 400) if draw.patterned else far
         reaches = [
             here * (far if beyond else min(4, max(size - 1, 0)))
             for here, size in zip(padded, x.shape, strict=True)

@@ -73,7 +73,8 @@ class Softmax(_Exponential, Composite):
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
         # Rounding an exponent changes the power, relatively, by the exponent's absolute error.
         ulps = 8 + 2 * np.minimum(-_below_maximum(inputs[0], self.axis), 1000)
-        return Tolerance(ulps, 2.0**-100, terms=y, length=y.shape[self.axis], functions=1)
+        peak = y.max(self.axis, keepdims=True, initial=0)
+        return Tolerance(ulps, 2.0**-100, terms=y, length=y.shape[self.axis], functions=peak)
 
 
 @operator(number=116, since=1)

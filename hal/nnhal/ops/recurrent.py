@@ -104,7 +104,8 @@ class Recurrent(Composite):
         require(x.rank == 3, "not a sequence")
         rows, (_, batch, features) = cls.gates * units, x.shape
         operands = [x, draw.weights((rows, features), features)]
-        operands.append(draw.of(draw.rng.standard_normal((rows, units)) / units**0.5 / 2, True))
+        square = draw.bounded((rows, units))
+        operands.append(draw.of(draw.rng.standard_normal(square) / units**0.5 / 2, True))
         for parameter in cls.operands()[3:]:
             if "bias" in parameter.name:
                 operands.append(draw.parameter((rows,), -1, 1))
@@ -118,6 +119,9 @@ class Recurrent(Composite):
 
     def _depth(self, node: Node, sizes: Sizes) -> int:
         return work.count(node.inputs[1].shape[1:], sizes)
+
+    def _overhead(self, node: Node, sizes: Sizes) -> int:
+        return work.count(node.inputs[0].shape[:1], sizes) * work.ELEMENTS_PER_ROUND
 
 
 def _split(b: GraphBuilder, x: Value, parts: int) -> list[Value]:

@@ -165,6 +165,7 @@ class Resize(Composite):
         else:
             x = draw.image(values, 33)
         factors = (2, 2, 0.5, 1.5, 1, 3, 0.7, 4 / 3, 0)[: 4 if draw.large else None]
+        factors = (4, 8, 0.25, 0.125, 1 / 3, 5, 7 / 3, 17) if draw.patterned else factors
         shared = draw.pick(*factors)
         chosen = [shared if draw.chance(0.6) else draw.pick(*factors) for _ in x.shape[1:-1]]
         shape = [max(int(n * factor), 1) for n, factor in zip(x.shape[1:-1], chosen, strict=True)]

@@ -63,7 +63,7 @@ def _draw_input(draw: Draw) -> tuple[Operand, int]:
     depth = 32 * draw.integer(1, 20) if draw.chance(0.5) else (draw.depth(257) + 1) // 2 * 2
     x = draw.first((*draw.pick((rows,), (1, rows), (2, rows), ()), depth), "summable")
     require(x.rank >= 1, "not a vector")
-    return x, draw.size(129, least=0)
+    return x, draw.bounded((draw.size(129, least=0), x.shape[-1]))[0]
 
 
 def _draw_bias(draw: Draw, weights: Operand) -> Operand | None:
@@ -328,7 +328,7 @@ class BlockGather(Blocks, Indexing):
     @classmethod
     def cases(cls, draw: Draw) -> Sample:
         rows, depth = (1000, 576) if draw.large else (draw.size(65), draw.size(257, least=0))
-        attributes, matrix = cls.draw_blocks(draw, rows, depth)
+        attributes, matrix = cls.draw_blocks(draw, *draw.bounded((rows, depth)))
         op, count = draw.operator(cls, **attributes), draw.size(257, least=0)
         indices = draw.indices(draw.pick((count,), (), (2, count)), rows, op.wrap_negative)
         return Sample(op, *matrix, indices)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import reduce
+from functools import cache, reduce
 from typing import Any, Self
 
 import numpy as np
@@ -36,6 +36,9 @@ from nnhal.ops.checks import (
     same_dim,
 )
 from nnhal.ops.reduction import summed
+
+# The outputs along an axis of Winograd's F(6, 3). Larger tiles are too inexact to be used.
+_LARGEST_TILE = 6
 
 
 @family
@@ -146,14 +149,25 @@ class Convolution(Windowed):
         direct = summed(self, inputs, math.prod(weights.shape[1:]))
         if max(self.strides) > 1 or max(weights.shape[1:-1]) == 1:
             return direct
-        # Winograd's transforms mix the pixels of a tile, whose size is the driver's choice. So each
-        # weight meets the largest input of its own sample and group.
-        samples, pixels = x.shape[0], math.prod(x.shape[1:-1])
-        grouped = np.abs(x).reshape(samples, pixels, self.groups, weights.shape[-1])
-        greatest = grouped.max((1, 3), initial=0).repeat(len(weights) // self.groups, 1)
-        reach = np.abs(weights).sum(tuple(range(1, x.ndim))) * greatest
-        reach = np.expand_dims(reach, tuple(range(1, x.ndim - 1)))
-        return replace(direct, tiled=reach + sum(map(np.abs, bias)))
+        return replace(direct, tiled=cache(lambda: self._tiled(y, x, weights, *bias)))
+
+    def _tiled(self, y: Array, x: Array, weights: Array, *bias: Array) -> Array:
+        """Winograd's transforms mix the pixels of a tile, so each weight meets the largest input
+        of its own channel in any tile that holds the output."""
+        greatest, window = np.abs(x), weights.shape[1:-1]
+        for axis, (size, gap, before) in enumerate(
+            zip(window, self.dilations, static(self.before), strict=True), start=1
+        ):
+            margin = (_LARGEST_TILE - 1) * (size > 1)
+            first = before - (size - 1) * gap if isinstance(self, ConvTranspose) else -before
+            places = first + np.arange(y.shape[axis])
+            # What lies outside the input is one more index, which holds zeros.
+            padded = np.insert(greatest, x.shape[axis], 0, axis)
+            taps = (places + tap * gap for tap in range(-margin, size + margin))
+            inside = (np.where((at >= 0) & (at < x.shape[axis]), at, -1) for at in taps)
+            greatest = reduce(np.maximum, (padded.take(at, axis) for at in inside))
+        sums = np.abs(weights).sum(tuple(range(1, x.ndim - 1)), keepdims=True)
+        return np.asarray(self.mix(greatest, sums, (0,) * len(window)) + sum(map(np.abs, bias)))
 
     @classmethod
     def with_weights(
@@ -162,7 +176,7 @@ class Convolution(Windowed):
         channels = x.shape[-1]
         groups = attributes.pop("groups", 0) or draw.pick(1, 1, 1, channels, draw.divisor(channels))
         if groups == channels > 1:
-            outputs = outputs or groups * draw.pick(1, 1, 1, 2, 3)
+            outputs = outputs or groups * draw.pick(1, 1, 1, 2, 3, *(4, 8) * draw.patterned)
         shape = (outputs or groups * draw.size(max(130 // groups, 2)), *window, channels // groups)
         weights = draw.weights(shape, math.prod(shape[1:]))
         return Sample(cls(groups=groups, **attributes), x, weights, draw.bias(x, weights))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import Literal
 
 import numpy as np
@@ -17,7 +18,13 @@ STORED = {f"q{dtype}": dtype for dtype in QUANTIZED}
 
 def type_name(tensor: TensorType) -> str:
     """The element type as cases and certificates name it, such as `float32` or `qint8`."""
-    return f"q{tensor.dtype}" if tensor.quantization else str(tensor.dtype)
+    return "q" * bool(tensor.quantization) + _name(tensor.dtype)
+
+
+@cache
+def _name(dtype: DType) -> str:
+    """NumPy takes microseconds to spell it."""
+    return str(dtype)
 
 
 def _rounded(scales: Array, kind: Scales) -> Array:

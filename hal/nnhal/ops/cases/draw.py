@@ -15,6 +15,7 @@ from nnhal.graph.nodes import Operator
 from nnhal.graph.types import (
     BOOL,
     DTYPES,
+    FLOAT16,
     FLOAT32,
     INT32,
     INT64,
@@ -24,9 +25,10 @@ from nnhal.graph.types import (
     TensorType,
     is_float,
 )
-from nnhal.ops.cases import calibration
+from nnhal.ops.cases import calibration, patterns
 from nnhal.ops.cases.calibration import STORED, Scales
 from nnhal.ops.cases.choices import Choices, Theme
+from nnhal.ops.cases.steering import Steering
 from nnhal.ops.cases.values import (
     FLOAT_STYLES,
     INTEGER_STYLES,
@@ -39,8 +41,11 @@ from nnhal.ops.cases.values import (
 _Op = TypeVar("_Op", bound=Operator)
 _Shape = Sequence[int]
 _MOST_ELEMENTS = 2**23
+_FLOATS, _FAR_FLOATS = (0.2, 0.01, 0.5, 1.5, -0.75), (1.0, 0.0, 3.0, -1.0, 2.0**-12)
 _INT8 = np.dtype(np.int8)
 _FLOAT_STYLES = ("normal", "normal", "spread", *FLOAT_STYLES)
+# Of the range of its values, that a quantized type covers.
+_SHARES = (1, 1, 1.25, 0.6)
 _QUANTIZED_STYLES = ("normal", "spread", "positive", "negative")
 
 
@@ -93,13 +98,20 @@ class Draw(Choices):
     """
 
     def __init__(
-        self, type: str, theme: Theme, seed: str, turn: int = 0, replay: _Shape | None = None
+        self,
+        type: str,
+        theme: Theme,
+        seed: str,
+        turn: int = 0,
+        replay: _Shape | None = None,
+        steering: Steering | None = None,
     ) -> None:
-        super().__init__(theme, seed, turn, replay)
+        super().__init__(theme, seed, turn, replay, steering)
         self.type = type
         self.stored = STORED.get(type)
         self.dtype = np.dtype(type) if self.stored is None else FLOAT32
-        self.rng = np.random.default_rng(self._random.getrandbits(64))
+        variant = steering.variant if steering else 0
+        self.rng = np.random.default_rng(self._random.getrandbits(64) + variant)
         self.given: Operand | None = None
         self.earlier: list[Operand] = []
         self._binary = self.stored is not None and self.chance(0.25)
@@ -125,7 +137,7 @@ class Draw(Choices):
             return default[0] if default else [self.integer(0, 3) for _ in range(rank)]
         options: dict[str, Sequence[Any]] = {
             "bool": (False, True),
-            "float": (*default, 0.2, 0.01, 0.5, 1.5, -0.75),
+            "float": (*default, *(_FAR_FLOATS if self.patterned else _FLOATS)),
             "dtype": DTYPES,
             "str": attribute.choices or default or ("",),
         }
@@ -133,25 +145,47 @@ class Draw(Choices):
 
     def first(self, shape: _Shape, values: Values = "any", **more: Any) -> Operand:
         """The operator's main input, from whose actual shape all else must follow."""
-        return self.given or self.tensor(shape, values, constant=0.04, **more)
+        if self.given:
+            return self.given
+        shape = self.shape() if self.form and not self._formed else shape
+        x = self.tensor(shape, values, constant=0.04, **more)
+        if self.steering and self.theme not in ("special", "linked") and self.chance(0.1):
+            # It may be another operand too.
+            self.earlier = [x]
+        return x
 
     def image(self, values: Values, channels: int = 130) -> Operand:
         """A `first` of the shape `[N, spatial..., C]`."""
-        axes = 3 if self.rarely(0.08) else self.pick(2, 2, 2, 1)
-        spatial = [self.integer(1, (20, 10, 5)[axes - 1]) for _ in range(axes)]
-        if self.theme == "medium" or (self.theme == "edge" and self.chance(0.5)):
-            spatial[self.integer(0, axes - 1)] = self.size((257, 49, 9)[axes - 1])
-        batch = 0 if self.theme == "degenerate" and self.chance(0.2) else self.pick(1, 1, 2, 3)
-        if self.theme == "small" and self.chance(0.3):
-            batch = self.pick(4, 5, 9, 17)
-        if self.theme == "long" and self.chance(0.5):
-            shape = [1, *(min(size, 3) for size in spatial), min(self.depth(channels), 1025)]
-        else:
-            shape = [batch, *spatial, self.size(channels)]
-        x = self.first(shape, values)
+        x = self.first(self.shape(3, 5) if self.form else self._image_shape(channels), values)
         if not 3 <= x.rank <= 5:
             raise InvalidModelError("not an image")
         return x
+
+    def _image_shape(self, channels: int) -> _Shape:
+        axes = 3 if self.rarely(0.08) else self.pick(2, 2, 2, 1)
+        spatial = [self.count(*range(1, (21, 11, 6)[axes - 1])) for _ in range(axes)]
+        if self.theme == "medium" or (self.theme in ("edge", "patterned") and self.chance(0.5)):
+            spatial[self.integer(0, axes - 1)] = self.size((257, 49, 9)[axes - 1])
+        batch = 0 if self.theme == "degenerate" and self.chance(0.2) else self.count(1, 1, 2, 3)
+        if self.theme == "small" and self.chance(0.3):
+            batch = self.count(4, 5, 9, 17)
+        if self.theme == "long" and self.chance(0.5):
+            return [1, *(min(size, 3) for size in spatial), min(self.depth(channels), 1025)]
+        return [batch, *spatial, self.size(min(channels, 33) if self.patterned else channels)]
+
+    def bounded(self, shape: _Shape) -> tuple[int, ...]:
+        """`shape`, unless a tensor of it would be too large for the case."""
+        if math.prod(shape) > (self.steering.most if self.steering else _MOST_ELEMENTS):
+            raise InvalidModelError(f"the shape {list(shape)} is too large for a case")
+        return tuple(shape)
+
+    def _pattern(self, data: Array, kinds: Sequence[patterns.Pattern], share: float) -> Array:
+        """That `share` of the tensors in a patterned case get one of `kinds`."""
+        if not (self.patterned and data.ndim and data.size and self.chance(share)):
+            return data
+        # Quantized types have about as little room for scales as float16 has.
+        dtype = self.dtype if self.stored is None else FLOAT16
+        return np.ascontiguousarray(self.pick(*kinds)(self.rng, data, dtype))
 
     def tensor(
         self,
@@ -194,20 +228,26 @@ class Draw(Choices):
         return self.dtype if self.stored is None else self.stored
 
     def _data(self, shape: _Shape, values: Values, within: tuple[float, float] | None) -> Array:
-        shape = _bounded(shape)
+        shape = self.bounded(shape)
         if self.dtype == BOOL:
-            return np.asarray(self.rng.random(shape) < self.pick(0.5, 0.5, 0.03, 0.97))
+            flags = np.asarray(self.rng.random(shape) < self.pick(0.5, 0.5, 0.03, 0.97))
+            return self._pattern(flags, patterns.FLAGS, 0.8)
         if not is_float(self.dtype):
             style = INTEGER_STYLES[self.pick(*INTEGER_STYLES)]
-            return np.array(style(self.rng, shape, self.dtype), self.dtype)
+            integers = np.array(style(self.rng, shape, self.dtype), self.dtype)
+            return self._pattern(integers, patterns.INTEGERS, 0.7)
         if within and math.isfinite(within[1]):
             return np.array(self.rng.uniform(*within, shape), self.dtype)
         names = _FLOAT_STYLES if self.stored is None else _QUANTIZED_STYLES
-        name = "normal" if values == "tame" or self.theme == "linked" else self.pick(*names)
+        plain = values == "tame" or self.theme in ("linked", "patterned")
+        name = "normal" if plain else self.pick(*names)
         if name in ("offset", "sunken") and math.prod(shape) > 20_000:
             # So many nearly equal terms would all round the same way in a running sum.
             name = "positive"
-        data = FLOAT_STYLES[name](self.rng, shape, self.dtype)
+        data = np.asarray(FLOAT_STYLES[name](self.rng, shape, self.dtype))
+        if values != "tame":
+            kinds = patterns.FLOATS if values == "any" else patterns.SUMMABLE
+            data = self._pattern(data, kinds if self.stored is None else patterns.QUANTIZED, 0.7)
         return np.array(within[0] + np.abs(data) if within else data, self.dtype)
 
     def of(self, real: Array, constant: bool = False, scales: Scales = "short") -> Operand:
@@ -232,7 +272,7 @@ class Draw(Choices):
         """A type for `real` with a step of at least `least`. It may clip the largest values."""
         finite = real[np.isfinite(real)]
         low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
-        share = self.pick(1, 1, 1.25, 0.6)
+        share = self.pick(1, 1, 1, 1, 0.05, 0.003, 12) if self.patterned else self.pick(*_SHARES)
         # A range that starts at 0 is how quantized models express ReLU.
         low = 0 if high > -low / 4 and self.chance(0.15) else low
         least = max(least * 256**dtype.itemsize, 2**-12)
@@ -266,10 +306,12 @@ class Draw(Choices):
 
     def narrowed(self, shape: _Shape) -> tuple[int, ...]:
         """A shape that broadcasts to `shape`."""
-        manner = self.pick("same", "same", "scalar", "last", "rows", "some", "some")
+        manners = ("same", "same", "scalar", "last", "rows", "some", "some")
+        manner = self.pick(*manners, *["one"] * 2 * bool(self.steering and shape))
         if manner == "same":
             return tuple(shape)
         kept = {"scalar": (), "last": (len(shape) - 1,), "rows": range(len(shape) - 1)}.get(manner)
+        kept = (self.integer(0, len(shape) - 1),) if manner == "one" else kept
         sizes = [
             size if (self.chance(0.5) if kept is None else axis in kept) else 1
             for axis, size in enumerate(shape)
@@ -280,11 +322,12 @@ class Draw(Choices):
 
     def weights(self, shape: _Shape, depth: int, axis: int = 0, constant: bool = False) -> Operand:
         """Weights for sums of `depth` terms, with the output channels along `axis`."""
-        shape = _bounded(shape)
+        shape = self.bounded(shape)
         real = self.rng.standard_normal(shape, np.float32) / math.sqrt(max(depth, 1))
         if self.theme != "linked" and self.chance(0.15):
             # Sums of terms with one sign show a biased accumulator.
             real = np.abs(real) / math.sqrt(max(depth, 1))
+        real = self._pattern(real, patterns.WEIGHTS, 0.5)
         constant = constant or not self.rarely(0.2)
         if self.stored is None and not (self.dtype == FLOAT32 and self.rarely(0.02)):
             return Operand(np.array(real, self.dtype), None, constant)
@@ -311,7 +354,7 @@ class Draw(Choices):
         """A bias for `weights`, or None. A quantized one has the scale of the products."""
         if not self.chance(0.75):
             return None
-        real = self.rng.standard_normal(weights.shape[0]) / 2
+        real = self._pattern(self.rng.standard_normal(weights.shape[0]) / 2, patterns.WEIGHTS, 0.4)
         constant = weights.constant and not self.rarely(0.08)
         if not (x.quantization and weights.quantization):
             return Operand(real.astype(self.dtype), None, constant)
@@ -327,13 +370,14 @@ class Draw(Choices):
 
     def parameter(self, shape: _Shape, low: float = -1.5, high: float = 1.5) -> Operand:
         """Finite values that a model has learnt, such as a normalisation's scale."""
-        return self.of(self.rng.uniform(low, high, _bounded(shape)), not self.rarely(0.15))
+        real = self.rng.uniform(low, high, self.bounded(shape))
+        return self.of(self._pattern(real, patterns.PARAMETERS, low < 0), not self.rarely(0.15))
 
     def factors(self, shape: _Shape, length: int) -> Operand:
         """Data of which `length` elements can be multiplied with no overflow."""
         if not is_float(self.dtype):
             return self.tensor(shape)
-        sizes = np.exp(self.rng.uniform(-1, 1, _bounded(shape)) * 2 / math.sqrt(length + 8))
+        sizes = np.exp(self.rng.uniform(-1, 1, self.bounded(shape)) * 2 / math.sqrt(length + 8))
         real = np.array(sizes * self.rng.choice([1, 1, -1], tuple(shape)))
         if self.stored is not None:
             # Steps as coarse as these would make long products drift out of range.
@@ -350,7 +394,9 @@ class Draw(Choices):
         if not sizes.all() and 0 not in shape:
             raise InvalidModelError("an empty axis has no index")
         low = -sizes if negative and self.chance(0.6) else 0 * sizes
-        data = np.array(self.rng.integers(low, np.maximum(sizes, 1), _bounded(shape)))
+        data = np.array(self.rng.integers(low, np.maximum(sizes, 1), self.bounded(shape)))
+        if self.patterned and data.size and not sizes.ndim and self.chance(0.6):
+            data = patterns.consecutive(self.rng, data, int(sizes))
         dtype = self.pick(INT64, INT32)
         if self.theme == "special" and self.stored is None and data.size and self.chance(0.5):
             place = self.pick(data.size - 1, 0, self.integer(0, data.size - 1))
@@ -362,7 +408,9 @@ class Draw(Choices):
 
     def flags(self, shape: _Shape, share: float = 0.5) -> Operand:
         """Booleans of which `share` are true."""
-        return Operand(np.asarray(self.rng.random(_bounded(shape)) < share), None, self.chance(0.2))
+        flags = np.asarray(self.rng.random(self.bounded(shape)) < share)
+        flags = self._pattern(flags, patterns.FLAGS, 0.8)
+        return Operand(flags, None, self.chance(0.5 if self.patterned else 0.2))
 
     def guess(self, definition: type[Operator]) -> Sample:
         """A case for an operator that says nothing about its own. Only `infer` judges it."""
@@ -379,9 +427,3 @@ class Draw(Choices):
             else:
                 operands.append(self.tensor(shape, "finite"))
         return Sample(self.operator(definition, x.rank), *operands)
-
-
-def _bounded(shape: _Shape) -> tuple[int, ...]:
-    if math.prod(shape) > _MOST_ELEMENTS:
-        raise InvalidModelError(f"the shape {list(shape)} is too large for a case")
-    return tuple(shape)
