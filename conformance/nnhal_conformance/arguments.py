@@ -62,7 +62,7 @@ FLAGS: dict[str, dict[str, Any]] = {
         "fail unless a full run meets it: "
         "core, vision, transformer, language, quantized, float16 or int8",
     ),
-    "quick": {"action": "store_true", "help": "a seventh of the cases"},
+    "quick": {"action": "store_true", "help": "a tenth of the cases"},
     "op": _listed("NAME", "only these operators, blocks or checks of the contract, or `graph`"),
     "dtype": _listed("TYPE", "only these element types, such as float32 or qint8"),
     "case": _listed("NAME", "only these cases, such as Conv/float32/7"),
