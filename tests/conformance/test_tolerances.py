@@ -32,7 +32,7 @@ def faults(results):
 
 
 DEVIATING = {
-    drivers.Winograd: chosen("Conv", most=120) + chosen("residual"),
+    drivers.Winograd: chosen("Conv", most=120) + chosen("residual") + chosen("outlier", most=8),
     drivers.Float16: chosen("", mode="relaxed", most=4),
     drivers.Bfloat16: chosen("", mode="relaxed", most=4),
     drivers.Flushing: chosen("", most=3),

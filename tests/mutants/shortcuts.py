@@ -65,10 +65,10 @@ class HugeClampIsNone(_Patterned):
         return with_attributes(node, [x], high=np.inf) if node.op.high > 65504 else y
 
 
-class WinogradSpreadsOverTheImage(_Patterned):
+class WinogradSpreadsOverTheImage(Mutant):
     """Its transforms share one exponent for a whole channel."""
 
-    operators, deviations = ("Conv",), Deviation.WINOGRAD
+    operators, subjects, deviations = ("Conv",), ("outlier",), Deviation.WINOGRAD
 
     def compute(self, node, y, x, weights, *bias):
         tiled = weights.shape[1:-1] == (3, 3) and max(node.op.strides) == 1

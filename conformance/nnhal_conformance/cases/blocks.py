@@ -199,6 +199,7 @@ BLOCKS: dict[str, tuple[Callable[[Layers], None], tuple[str, ...], int]] = {
         (rewrites.conversions, _ALL[:1], 4),
         (rewrites.shared_weights, (*_ALL[:2], "qint8", "quint8"), 2),
         (rewrites.siblings, _ALL[:1], 2),
+        (rewrites.outlier, _ALL[:1], 1),
         (rewrites.crowded, ("float32", "qint8"), 1),
     )
 }

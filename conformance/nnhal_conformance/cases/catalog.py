@@ -265,6 +265,8 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
             yield from run(op.name, str(op.dtypes[0]), (1, 2), 1, check)
     for name, (_, types, effort) in BLOCKS.items():
         for type in types:
+            if quick and name in ("outlier", "crowded", "shared_weights"):
+                break
             yield from run(name, type, _PER_BLOCK.get(type, _PER_OTHER_BLOCK), effort)
             yield from run(name, type, _RELAXED.get(type, (0, 0)), effort, RELAXED)
             if type in _CHECKED_TYPES:

@@ -58,13 +58,18 @@ _PER_CASE, _ATTEMPTS = 4, 12
 
 @dataclass(frozen=True)
 class Pair:
-    """`perm` is that of the transpose. With `right`, the result is a product's right operand."""
+    """`perm` is that of the transpose. With `right`, the result is a product's right operand.
+
+    A `reduction` is the producer itself, on an input of `rank`, and a constant vector follows it.
+    """
 
     producer: str
     consumer: str
     perm: tuple[int, ...] = ()
     right: bool | None = None
     equal: bool | None = None
+    reduction: ops.Operator | None = None
+    rank: int = 0
 
 
 def _each(producers: str, consumers: str) -> Iterator[Pair]:
@@ -84,6 +89,15 @@ def _transposes(thorough: bool) -> Iterator[Pair]:
                 yield Pair(other, "Transpose", perm, None, equal)
 
 
+def _reductions() -> Iterator[Pair]:
+    consumers = itertools.cycle(("Add", "Mul", "Sub", "Add", "Mul", "Div", "Maximum"))
+    for kind, rank in itertools.product((ops.ReduceMean, ops.ReduceSum, ops.ReduceMax), (2, 3, 4)):
+        subsets = (s for n in range(1, rank) for s in itertools.combinations(range(rank), n))
+        for axes, keep, _ in itertools.product(subsets, (False, True), range(2)):
+            op = kind(axes=axes, keep_dims=keep)
+            yield Pair(kind.name, next(consumers), equal=True, reduction=op, rank=rank)
+
+
 @cache
 def pairs(type: str) -> list[Pair]:
     """All that are tried on the type."""
@@ -92,7 +106,8 @@ def pairs(type: str) -> list[Pair]:
     else:
         found = [pair for *sides, count in _FUSED for pair in _each(*sides) for _ in range(count)]
         found = found[:: _FEWER[type]] + list(_transposes(type == "float32"))
-        found += [*_each(_ANY, _ANY), *_each(_EXACT, _JUMPS)] * (type == "float32")
+        if type == "float32":
+            found += [*_reductions(), *_each(_ANY, _ANY), *_each(_EXACT, _JUMPS)]
 
     def possible(pair: Pair) -> bool:
         producer, consumer = ops.OPERATORS[pair.producer], ops.OPERATORS[pair.consumer]
@@ -135,14 +150,24 @@ def _add(net: Chain, pair: Pair) -> list[Operand]:
     if nan:
         x.data.flat[draw.integer(0, x.data.size - 1)] = math.nan
 
-    def after(given: Operand, name: str, perm: tuple[int, ...], right: bool | None) -> Operand:
+    def added(given: Operand, sample: Sample) -> Operand:
         draw.given = given
-        if not (made := net.extend(_sample(net, name, perm, right), nan)):
+        if not (made := net.extend(sample, nan)):
             raise nnhal.InvalidModelError("the operator does not suit its input")
         draw.earlier += [given]
         return made[0]
 
+    def after(given: Operand, name: str, perm: tuple[int, ...], right: bool | None) -> Operand:
+        draw.given = given
+        return added(given, _sample(net, name, perm, right))
+
     draw.earlier = []
+    if pair.reduction and x.rank == pair.rank:
+        y = added(x, Sample(pair.reduction, x))
+        vector = draw.parameter([max(y.shape[-1], x.shape[-1] * draw.chance(0.5))], 0.5, 2)
+        vector.constant = True
+        added(y, Sample(ops.OPERATORS[pair.consumer](), y, vector))
+        return []
     inner = after(x, pair.producer, pair.perm, False)
     perm = () if pair.producer == "Transpose" else pair.perm
     y = after(inner, pair.consumer, perm, pair.right)
@@ -158,12 +183,12 @@ def _add(net: Chain, pair: Pair) -> list[Operand]:
 def _start(draw: Draw, pair: Pair) -> Operand:
     if draw.form:
         return draw.tensor(draw.shape(), "tame", constant=0)
-    rank = len(pair.perm) or draw.pick(4, 4, 4, 4, 3, 3, 2)
+    rank = len(pair.perm) or pair.rank or draw.pick(4, 4, 4, 4, 3, 3, 2)
     shape = [*draw.shuffled([2, 3, 5])[: rank - 1], draw.pick(4, 8, 7, 16)]
     if draw.chance(0.7) if pair.equal is None else pair.equal:
         draw.form = Form(rank, side=draw.pick(4, 3, 4 if rank > 3 else 8))
         shape = [draw.form.side] * rank
-    if not pair.perm and (pair.producer == "Broadcast" or draw.chance(0.35)):
+    if not (pair.perm or pair.rank) and (pair.producer == "Broadcast" or draw.chance(0.35)):
         shape[draw.pick(0, 0, *range(rank))] = 1
     draw.earlier = []
     return draw.tensor(shape, "tame", constant=0)

@@ -177,6 +177,17 @@ def siblings(n: Layers) -> None:
     n.either_way(ops.Add(), third, x if third.shape == x.shape else n.data(*third.shape))
 
 
+def outlier(n: Layers) -> None:
+    """One large value in an image, which no transform or running sum may carry far."""
+    draw, x = n.draw, n.data(1, n.draw.integer(16, 24), n.draw.integer(16, 24), n.width())
+    x.data.flat[draw.integer(0, x.data.size - 1)] = draw.pick(3e4, -1e7, 1e12, math.inf)
+    size = draw.pick(3, 3, 3, 5)
+    if draw.turn % 4 == 3:
+        n(ops.AveragePool(window=(size, size)), x)
+    else:
+        n.conv(x, x.shape[-1], size, groups=draw.pick(1, 1, 1, x.shape[-1]))
+
+
 def crowded(n: Layers) -> None:
     """More inputs, outputs, constants, readers and live tensors than a table or a mask holds."""
     draw = n.draw

@@ -9,6 +9,7 @@ from dataclasses import replace
 import nnhal
 from nnhal import ops
 from nnhal.driver import (
+    AgentLost,
     Deviation,
     Driver,
     Graph,
@@ -85,6 +86,8 @@ class Checker:
         """Whether the device takes the case's one node, or two of which one reads the other."""
         try:
             reasons = _support(self._device(case.settings.precision, 1), case.graph)
+        except AgentLost:
+            raise
         except nnhal.Error:
             # The case will report it.
             return True

@@ -12,6 +12,7 @@ import numpy as np
 
 import nnhal
 from nnhal.driver import (
+    AgentLost,
     Array,
     Context,
     Deviation,
@@ -57,6 +58,16 @@ def switching_often() -> Iterator[None]:
         sys.setswitchinterval(interval)
 
 
+@contextmanager
+def _unjudged() -> Iterator[None]:
+    """What goes wrong with a neighbour is for its own cases to find."""
+    try:
+        yield
+    except nnhal.Error as error:
+        if isinstance(error, AgentLost):
+            raise
+
+
 def _signs(data: Array) -> Array:
     return np.asarray(np.signbit(data) & (data == 0))
 
@@ -87,8 +98,7 @@ class Trial:
         return ratio
 
     def _prepare_neighbour(self, context: Context, other: Case) -> None:
-        # What goes wrong with a neighbour is for its own cases to find.
-        with suppress(nnhal.Error):
+        with _unjudged():
             device, settings = self.device, self.device.settings
             if other.settings.precision != settings.precision:
                 device = copy.copy(device)
@@ -99,7 +109,7 @@ class Trial:
 
     def _run_neighbours(self) -> None:
         for partition, other in self._neighbours:
-            with suppress(nnhal.Error):
+            with _unjudged():
                 partition.run([np.array(data, order="C") for data in other.inputs])
 
     def verify(self, context: Context, case: Case) -> float:
