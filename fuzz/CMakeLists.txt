@@ -63,3 +63,7 @@ set(api ../hal/runtime/api)
 add_target(fuzz_certificate native/certificate.c ${api}/certificate_file.c ${api}/json.c
            ${api}/sha256.c)
 target_compile_options(fuzz_certificate PRIVATE -fsanitize=fuzzer-no-link)
+
+add_target(fuzz_requests native/agent.c)
+target_compile_options(agent_objects PRIVATE -fsanitize=fuzzer-no-link -DMOST_BLOCK_BYTES=4000000)
+target_link_libraries(fuzz_requests PRIVATE agent_objects agent_runtime)

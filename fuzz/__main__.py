@@ -22,8 +22,10 @@ TARGETS = {
     "program": "programs",
     "application": "compiled_files",
     "certificate": "certificates",
+    "requests": "requests",
+    "replies": "replies",
 }
-_NATIVE = ("application", "arrays", "certificate", "cpu", "program")
+_NATIVE = ("application", "arrays", "certificate", "cpu", "program", "requests")
 _QUICK_SEEDS, _ALL_SEEDS = 40, 1500
 _QUICK_RUNS = {
     "application": 5000,
@@ -31,6 +33,7 @@ _QUICK_RUNS = {
     "certificate": 20_000,
     "cpu": 5000,
     "program": 10_000,
+    "requests": 5000,
     "cache": 200,
 }
 _USUAL_QUICK_RUNS = 500

@@ -1,6 +1,7 @@
 """The process in which atheris drives one Python target: `python -m fuzz.guided TARGET FLAGS`."""
 
 import hashlib
+import pkgutil
 import random
 import resource
 import signal
@@ -19,6 +20,16 @@ import atheris
 _MOST_SECONDS = 10
 _MOST_BYTES = 6 << 30
 _ADAPTERS = {"onnx": "nnhal_onnx.conversion", "tflite": "nnhal_tflite"}
+# What a target's input does not reach, and so need not be instrumented.
+_BESIDE_FILES = ["nnhal.ops.cases", "nnhal.driver", "nnhal.runtime", "nnhal.compiler.tuning"]
+_BESIDE_REPLIES = [
+    f"{package}.{module.name}"
+    for package in ("nnhal", "nnhal.driver")
+    for module in pkgutil.iter_modules(
+        [Path(__file__).parents[1].joinpath("hal", *package.split("."))]
+    )
+    if module.name not in ("driver", "remote")
+]
 
 
 class Endless(BaseException):
@@ -71,7 +82,7 @@ def main(name: str, flags: list[str]) -> None:
         sys.meta_path.insert(0, _Sources(packages))
         with atheris.instrument_imports(
             include=packages,
-            exclude=["nnhal.ops.cases", "nnhal.driver", "nnhal.runtime", "nnhal.compiler.tuning"],
+            exclude=_BESIDE_REPLIES if name == "replies" else _BESIDE_FILES,
             enable_loader_override=False,
         ):
             import_module(adapter)

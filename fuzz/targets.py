@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 
 import nnhal
-from fuzz import containers, formats
+from fuzz import containers, conversation, formats
 from fuzz.formats import Mutator
 from fuzz.seeds import entries
 from nnhal.compiler.tuning.samples import draw
@@ -100,8 +100,15 @@ def _cache(folder: Path) -> Callable[[bytes], None]:
     return attempt
 
 
+def _replies(data: bytes) -> None:
+    with _typed_errors(LookupError, ValueError, TypeError, AttributeError, MemoryError):
+        conversation.attempt(data)
+
+
 def target(name: str, folder: Path) -> tuple[Callable[[bytes], None], Mutator]:
     """What tries an input, with `folder` for its files, and what mutates one."""
+    if name == "replies":
+        return _replies, lambda data, dice, mutate: mutate(data)
     if name == "cache":
         return _cache(folder), lambda data, *tools: data[:1] + containers.mutate(data[1:], *tools)
     mutators = {"nnhal": containers.mutate, "onnx": formats.onnx, "tflite": formats.tflite}

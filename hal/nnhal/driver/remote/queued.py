@@ -231,7 +231,8 @@ class QueuedRemoteDriver(RemoteDriver):
         value, offset, size = (fields.word() for _ in range(3))
         if kind == "file":
             stream = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-            stream.write(self._call("read", mirror.number, 0, offset + memory.size).data())
+            end = max(offset, 0) + memory.size
+            stream.write(self._call("read", mirror.number, 0, end).data(end))
             memory.file = _SharedFile(mirror, value := stream.fileno(), stream)
             self._files[_identity(value)] = memory.file
         else:
