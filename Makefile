@@ -72,6 +72,10 @@ test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; ne
 test-arm: $(READY) ## build for aarch64 and static musl; run models and conformance cases under qemu
 	$(BIN)/python -m tests.arm $(ARGS)
 
+.PHONY: certify-arm
+certify-arm: $(READY) ## certify the aarch64 cpu driver under qemu, as build/cpu-aarch64.json
+	$(BIN)/python -m tests.arm --certify build/cpu-aarch64.json $(ARGS)
+
 ZIG ?= build/zig/ziglang/zig
 build/zig/ziglang/zig: | $(READY)
 	$(BIN)/python -m pip install --quiet --no-compile --target build/zig ziglang==0.17.1

@@ -1,1 +1,1 @@
-"""Recorded conformance cases on aarch64, and saved models there and with static musl."""
+"""Conformance on aarch64 through the agent, and saved models there and with static musl."""

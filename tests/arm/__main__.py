@@ -1,68 +1,74 @@
 import argparse
+import json
 import os
+import shlex
+import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
-from functools import partial
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from nnhal_conformance.cases.catalog import select
 from tests.arm import models, toolchain
-from tests.arm.batch import examine
 
-_BATCH = 120
 # The types that have kernels for each instruction set. The others run portable loops.
 _VECTORIZED = ("float32", "float16", "qint8", "quint8", "qint16")
+_SMALL = ("sweep", "edge", "special", "degenerate", "small", "linked")
 
 
-def chosen(args):
-    specs = select(not args.full, args.op, args.dtype, args.case)
-    specs = [spec for spec in specs if spec.mode in ("", "relaxed")]
-    if args.full or args.op or args.dtype or args.case:
-        return specs
-    return [
-        spec
-        for spec in specs
-        if not spec.mode and spec.theme != "huge" and (spec.type in _VECTORIZED or not spec.index)
-    ]
+def sample(index, count):
+    """Flags for a share of the small quick cases. Only integer products differ by processor."""
+    specs = [s for s in select(quick=True) if not s.mode and s.theme in _SMALL]
+    specs = [s for s in specs if s.type in _VECTORIZED or not s.index]
+    products = ("Conv", "Linear", "MatMul", "BlockLinear")
+    own = [s for i, s in enumerate(specs) if i % count == index or s.subject in products]
+    return [f"--case={spec}" for spec in own]
+
+
+def conform(processor, agent, flags):
+    """Prints each failure and a total, and gives whether all passed."""
+    remote = shlex.join(["env", f"NNHAL_CPU_ISA={processor.cap}", *processor.launcher, str(agent)])
+    command = [sys.executable, "-m", "nnhal", "conform", "--json", "--remote", remote, *flags]
+    finished = subprocess.run(command, stdout=subprocess.PIPE)
+    if finished.returncode > 1:
+        return False
+    report = json.loads(finished.stdout)
+    for failure in report["failures"]:
+        print(f"FAILED {failure['case']}: {failure['message']}\n  {failure['command']}")
+    fingerprint = report["precisions"]["exact"]["fingerprint"]
+    totals = f"{report['passed']} passed, {len(report['failures'])} failed"
+    print(f"{fingerprint} on {processor.name}: {totals} in {report['seconds']:.0f} s")
+    return report["ok"] and fingerprint.split()[1] == processor.isa
 
 
 def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.arm")
-    for name in ("op", "dtype", "case"):
-        split = partial(str.split, sep=",")
-        parser.add_argument(f"--{name}", type=split, default=[], help="as in `nnhal conform`")
-    parser.add_argument("--full", action="store_true", help="the cases of a full conformance run")
-    parser.add_argument("--seed", type=int, default=0)
+    epilog = "Other flags go to `nnhal conform`, in the place of a sample of its quick cases."
+    parser = argparse.ArgumentParser("python -m tests.arm", epilog=epilog, allow_abbrev=False)
+    parser.add_argument("--certify", type=Path, metavar="FILE", help="only make a full run")
+    parser.add_argument("--isa", help="only this instruction set: neondot or neon")
     parser.add_argument("--jobs", type=int, default=min(4, os.cpu_count() or 1))
     parser.add_argument("--build", type=Path, default=toolchain.ROOT / "build" / "arm")
-    args = parser.parse_args()
+    args, flags = parser.parse_known_args()
     if absent := toolchain.missing():
         parser.error(
             f"{', '.join(absent)} not found. On Debian, install cmake, gcc-aarch64-linux-gnu, "
             "libc6-dev-arm64-cross, musl-tools and qemu-user."
         )
-    specs, processors = chosen(args), toolchain.processors()
-    library, program = toolchain.build_for_arm(args.build, args.jobs)
+    if not (processors := [p for p in toolchain.processors() if args.isa in (None, p.isa)]):
+        parser.error(f"no processor here has {args.isa}")
+    agent, program = toolchain.build_for_arm(args.build, args.jobs)
+    if args.certify:
+        flags += ["--certificate", args.certify, "--timeout", "3600"]
+        return int(not conform(processors[0], agent, flags))
     programs = dict.fromkeys(processors, program)
     programs[toolchain.MUSL] = toolchain.build_for_musl(args.build.with_name("musl"), args.jobs)
     with tempfile.TemporaryDirectory() as folder:
         saved = models.save_all(Path(folder))
-        ran = [models.run_all(saved, *pair) for pair in programs.items()]
-    count = -(-len(specs) // _BATCH)
-    job = partial(examine, seed=args.seed, library=library, processors=processors)
-    verdicts = []
-    with ProcessPoolExecutor(args.jobs) as pool:
-        for batch in pool.map(job, (specs[start::count] for start in range(count))):
-            verdicts += batch
-            for verdict in batch:
-                if verdict.problem:
-                    print(f"FAILED {verdict.case}, {verdict.processor}: {verdict.problem}")
-    for processor in processors:
-        own = [verdict for verdict in verdicts if verdict.processor == processor.label]
-        passed = sum(not verdict.problem for verdict in own)
-        print(f"{processor.label}: {passed} passed, {len(own) - passed} failed")
-    return int(not all(ran) or not verdicts or any(verdict.problem for verdict in verdicts))
+        passed = [models.run_all(saved, *pair) for pair in programs.items()]
+    shares = [flags or sample(index, len(processors)) for index in range(len(processors))]
+    with ThreadPoolExecutor(args.jobs) as pool:
+        passed += pool.map(conform, processors, [agent] * len(processors), shares)
+    return int(not all(passed))
 
 
 if __name__ == "__main__":

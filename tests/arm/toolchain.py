@@ -7,8 +7,6 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-import nnhal
-
 ROOT = Path(__file__).parent.parent.parent
 NATIVE = platform.machine() in ("aarch64", "arm64")
 _COMPILER = "cc" if NATIVE else "aarch64-linux-gnu-gcc"
@@ -64,12 +62,12 @@ def build(folder, options, targets, jobs):
 
 
 def build_for_arm(folder, jobs):
-    """Gives the cpu driver's library and nnhal-run."""
+    """Gives nnhal-agent, with the cpu driver, and nnhal-run."""
     options = [f"-DCMAKE_C_COMPILER={_COMPILER}"]
     if not NATIVE:
         options += ["-DCMAKE_SYSTEM_NAME=Linux", "-DCMAKE_SYSTEM_PROCESSOR=aarch64"]
-    build(folder, options, ["nnhal_cpu", "nnhal-run"], jobs)
-    return folder.absolute() / "libnnhal_cpu.so", folder.absolute() / _TOOL
+    build(folder, options, ["nnhal-agent", "nnhal-run"], jobs)
+    return folder.absolute() / "hal/agent/nnhal-agent", folder.absolute() / _TOOL
 
 
 def build_for_musl(folder, jobs):
@@ -77,10 +75,3 @@ def build_for_musl(folder, jobs):
     options = ["-DCMAKE_C_COMPILER=musl-gcc", "-DCMAKE_EXE_LINKER_FLAGS=-static"]
     build(folder, [*options, "-DNNHAL_VECTOR_KERNELS=OFF"], ["nnhal-run"], jobs)
     return folder.absolute() / _TOOL
-
-
-def build_replay(recording):
-    program, source = recording / "replay", recording / "saver_output.c"
-    flags = ["-Wall", "-Werror", "-I", nnhal.get_include()]
-    subprocess.run([_COMPILER, *flags, source, "-o", program, "-ldl"], check=True)
-    return program
