@@ -28,12 +28,6 @@ def _picture(n: Layers, side: int) -> Operand:
     return n.data(n.draw.pick(1, 1, 2), side, side + n.draw.pick(0, 0, 32), 3)
 
 
-def _part(n: Layers, x: Operand, axis: int, start: int, size: int) -> Operand:
-    starts = [start * (i == axis) for i in range(x.rank)]
-    shape = [size if i == axis else own for i, own in enumerate(x.shape)]
-    return n(ops.Slice(starts=starts, steps=(1,) * x.rank, shape=shape), x)
-
-
 def resnet(n: Layers) -> list[Operand]:
     x = n(_RELU, n.conv(_picture(n, 64), 32, 7, 2))
     x = n(ops.MaxPool(window=(3, 3), strides=(2, 2), before=(1, 1), after=(1, 1)), x)
@@ -74,7 +68,7 @@ def yolo(n: Layers) -> list[Operand]:
 
     def stage(x: Operand, width: int) -> Operand:
         both, half = conv(x, width), width // 2
-        left, right = _part(n, both, 3, 0, half), _part(n, both, 3, half, half)
+        left, right = n.part(both, 3, 0, half), n.part(both, 3, half, half)
         inner = n(ops.Add(), right, conv(conv(right, half, 3), half, 3))
         return conv(n(ops.Concat(axis=3), left, right, inner), width)
 
@@ -90,11 +84,11 @@ def yolo(n: Layers) -> list[Operand]:
         pyramid.append(stage(n(ops.Concat(axis=3), up, level), level.shape[3]))
     flat = ops.Reshape(shape=(x.shape[0], -1, 32 + 20))
     heads = n(ops.Concat(axis=1), *(n(flat, n.conv(conv(y, 32, 3), 32 + 20)) for y in pyramid))
-    bins = n(ops.Reshape(shape=(x.shape[0], -1, 4, 8)), _part(n, heads, 2, 0, 32))
+    bins = n(ops.Reshape(shape=(x.shape[0], -1, 4, 8)), n.part(heads, 2, 0, 32))
     steps = n.draw.of(np.arange(8.0)[:, None], constant=True)
     sides = n(ops.MatMul(), n(ops.Softmax(axis=3), bins), steps)
     n(ops.Mul(), sides, n.fixed(heads.shape[1], 1, 1, low=1, high=4))
-    n(ops.Sigmoid(), _part(n, heads, 2, 32, 20))
+    n(ops.Sigmoid(), n.part(heads, 2, 32, 20))
     return levels
 
 
@@ -124,7 +118,7 @@ def bert(n: Layers) -> list[Operand]:
         y = n(ops.Attention(scale=depth**-0.5), *parts, mask)
         x = normalized(x, n.linear(_merged(n, y), size))
         stages.append(x := normalized(x, n.linear(n(ops.Gelu(), n.linear(x, 4 * size)), size)))
-    n(ops.Tanh(), n.linear(_part(n, x, 1, 0, 1), size))
+    n(ops.Tanh(), n.linear(n.part(x, 1, 0, 1), size))
     return stages
 
 
@@ -133,7 +127,8 @@ def llama(n: Layers) -> list[Operand]:
     draw, size, depth, groups, capacity = n.draw, 192, 32, 2, 80
     past, count = ((37, 1), (0, 19), (64, 3), (79, 1))[draw.turn % 4]
     kind = ("blocks", "mixed", "plain")[draw.turn % 3]
-    batch, stored = draw.pick(1, 1, 2), draw.pick(np.float16, np.float32, BFLOAT16, np.float32)
+    batch = draw.pick(1, 1, 2)
+    stored = draw.pick(np.dtype("float16"), draw.dtype, BFLOAT16, draw.dtype)
     tokens, length = Operand(draw.rng.integers(0, 300, (batch, count))), Operand(np.array(past))
     start = Operand(draw.rng.integers(0, past // 2 + 1, batch) * draw.chance(0.5))
     end = n(ops.Add(), length, Operand(np.array(count), constant=True))
@@ -168,7 +163,7 @@ def llama(n: Layers) -> list[Operand]:
         y = normalized(x)
         y = n(ops.Mul(), n(ops.Silu(), linear(y, 2 * size)), linear(y, 2 * size))
         x = n(ops.Add(), x, linear(y, size))
-    linear(normalized(_part(n, x, 1, count - 1, 1)), 300)
+    linear(normalized(n.part(x, 1, count - 1, 1)), 300)
     return outputs
 
 

@@ -100,10 +100,15 @@ class Layers(Net):
             for tensor in tensors:
                 tensor.constant = True
             return lambda x, exact=False: self(op.replace(round_input=exact), x, *tensors, bias)
-        stored = draw.pick(np.float16, BFLOAT16) if kind == "mixed" else np.float32
+        stored = draw.pick(np.dtype("float16"), BFLOAT16) if kind == "mixed" else draw.dtype
         weights = Operand(real.astype(stored), constant=True)
         plain = ops.MixedLinear() if kind == "mixed" else ops.Linear()
         return lambda x, exact=False: self(plain, x, weights, bias)
+
+    def part(self, x: Operand, axis: int, start: int, size: int) -> Operand:
+        starts = tuple(start * (i == axis) for i in range(x.rank))
+        shape = tuple(size if i == axis else own for i, own in enumerate(x.shape))
+        return self(ops.Slice(starts=starts, steps=(1,) * x.rank, shape=shape), x)
 
     def activate(self, x: Operand) -> Operand:
         return self(self.draw.pick(*_ACTIVATIONS), x)

@@ -19,7 +19,7 @@ import nnhal
 from nnhal import ops
 from nnhal.driver import Array, Graph, Node, TensorType, Value, is_float
 from nnhal.ops import Draw
-from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.case import Case, Precision
 from nnhal_conformance.cases.layers import Layers
 
 _POISONS = (math.nan, -math.inf, math.inf)
@@ -123,7 +123,7 @@ def _enlarged(case: Case) -> Case:
 
 def _lookalikes(case: Case, dice: random.Random) -> Iterator[Case]:
     """The case with one thing changed that the key of a cache may lack."""
-    other = "relaxed" if case.settings.precision == "exact" else "exact"
+    other: Precision = "relaxed" if case.settings.precision == "exact" else "exact"
     yield replace(case, settings=replace(case.settings, precision=other))
     if any(value.data is not None for value in case.values):
         yield case.mapped(lambda value, data: data if value.data is None else varied(data).copy())

@@ -73,12 +73,9 @@ def _shuffle(n: Layers, x: Operand, _: Operand) -> None:
 def _rejoined(n: Layers, x: Operand, other: Operand) -> None:
     """Halves that are joined again: in order, swapped, overlapping, or from two tensors."""
     axis = n.draw.pick(2, 1)
-    shape = [size // 2 if i == axis else size for i, size in enumerate(x.shape)]
-    parts = []
-    for start in n.draw.shuffled([0, shape[axis] - n.draw.pick(0, 0, 1)]):
-        starts = [start * (i == axis) for i in range(3)]
-        cut = ops.Slice(starts=starts, steps=(1, 1, 1), shape=shape)
-        parts.append(n(cut, n.draw.pick(x, x, x, other)))
+    half = x.shape[axis] // 2
+    starts = n.draw.shuffled([0, half - n.draw.pick(0, 0, 1)])
+    parts = [n.part(n.draw.pick(x, x, x, other), axis, start, half) for start in starts]
     n.activate(n(ops.Concat(axis=n.draw.pick(axis, axis, 0)), *parts))
 
 

@@ -6,6 +6,7 @@ draws more in those that got a yes, and then moves single sizes for as long as t
 
 from __future__ import annotations
 
+import math
 import random
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -125,8 +126,8 @@ class Search:
     def _longest(self, drawn: Drawn, slot: int, most: int, precision: Precision) -> Drawn:
         """Bisects for the greatest multiple of the size, and then of 8 and 1, that is claimed."""
         recipe, size = drawn.recipe.steered(most=most), drawn.sizes[slot]
-        largest = max(value.type.size for value in drawn.case.values)
-        refused = min(limits.LONGEST + 128, most * size // max(int(largest), 1)) + 1
+        largest = max(math.prod(value.type.static_shape) for value in drawn.case.values)
+        refused = min(limits.LONGEST + 128, most * size // max(largest, 1)) + 1
         for step in (size, 8, 1):
             # The first guess is that nothing but the room of a case limits it.
             count = (refused - 1 - size) // step
