@@ -22,6 +22,7 @@ from benchmarks import (
     small_models,
 )
 from benchmarks.bench import Bench
+from benchmarks.language import rates
 
 SUITES = {
     "float": floats.standard,
@@ -32,6 +33,8 @@ SUITES = {
     "int8": int8.int8,
     "small": small_models.small,
     "decode": decoding.decoding,
+    "language": rates.four_bits,
+    "language-wide": rates.more_bits,
     "calls": calls.calls,
     "scheduling": scheduling.scheduling,
     "memory": memory.memory,

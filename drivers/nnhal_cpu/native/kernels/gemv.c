@@ -23,7 +23,7 @@ INLINE void multiply(float *out, const Matrix *b, const float *x, nnhal_dtype ty
             });
             UNROLL for (int r = 0; r < ROWS; r++) totals[r] += sums[r];
         }
-        v_store_totals(out + first, totals);
+        v_store_some_totals(out + first, totals, full);
         first += full ? ROWS : 1;
     }
 }

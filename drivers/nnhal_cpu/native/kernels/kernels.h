@@ -145,7 +145,7 @@ typedef struct WinogradTile {
     /* Packs all columns of `b` as one panel. */                                                   \
     X(void, pack_panel, (float *panel, const Matrix *b))                                           \
     X(void, gemm, (const Gemm *gemm))                                                              \
-    /* For dense columns. Writes up to three floats past the last. */                              \
+    /* For dense columns. */                                                                       \
     X(void, gemv, (float *out, const Matrix *b, const float *x))                                   \
     X(void, depthwise, (const Depthwise *row))                                                     \
     /* From weights[columns, 3, 3, channels], one panel for each point. */                         \

@@ -8,6 +8,7 @@ enum {
     /* With few rows, each goes through the weights by itself. Threads share short pieces of the
      * columns, and take several at once. */
     FEW_FLOAT_ROWS = 8,
+    FEW_BLOCK_ROWS = 3,
     SHORT_PIECE = 16,
     MOST_COLUMNS = 64,
     /* With more, a block of rows stays in the cache while panels of the weights are made for it. */
@@ -52,31 +53,32 @@ static nnhal_status check_block_linear(Check *check) {
     return check_layer(check, 4);
 }
 
-static int form_of(const Layer *layer, bool few) {
+static int form_of(const Layer *layer, int64_t rows, const Context *context) {
+    const StoredWeights *w = &layer->weights;
+    if (!w->bits || w->shift < 0)
+        return layer->rounds_input ? ROUNDED_FLOATS : UNSTAGED;
     if (!layer->rounds_input)
-        return STAGED_NOT;
-    if (layer->weights.shift < 0)
-        return STAGED_ROUNDED_FLOATS;
-    return layer->weights.bits == 8 ? ORDER_PLAIN
-           : few                    ? ORDER_PAIRS_BY_VECTOR
-                                    : ORDER_PAIRS_BY_RUN;
+        return rows > FEW_BLOCK_ROWS ? UNSTAGED : w->bits == 8 ? FLOATS_BY_BYTE : FLOATS_BY_NIBBLE;
+    if (w->bits == 8)
+        return LEVELS;
+    return rows < context->quantized->code_rows ? LEVELS_BY_VECTOR : LEVELS_BY_RUN;
 }
 
 static int64_t staged_pitch(int form, int64_t depth) {
-    return form < ORDERS ? rounded_bytes(depth) : depth * FLOAT_BYTES;
+    return form < STAGINGS ? staged_bytes(form, depth) : depth * FLOAT_BYTES;
 }
 
 /* Gives the cycles that a piece of the columns takes for all rows, and for being read. */
 static int64_t plan_layer(Layer *layer, Layer *first, Node *node, const Context *context) {
     const StoredWeights *w = &layer->weights;
     const int64_t rows = first->rows, depth = w->depth;
-    const int form = layer->form = form_of(layer, rows < context->quantized->code_rows);
-    if (form != STAGED_NOT && first->staged[form] < 0)
+    const int form = layer->form = form_of(layer, rows, context);
+    if (form != UNSTAGED && first->staged[form] < 0)
         first->staged[form] = reserve_scratch(node, times(rows, staged_pitch(form, depth)));
-    if (form == STAGED_ROUNDED_FLOATS)
-        first->panel = greater(first->panel, rounded_bytes(depth));
+    if (form == ROUNDED_FLOATS)
+        first->panel = greater(first->panel, staged_bytes(LEVELS, depth));
     int64_t panel = DEPTH_BLOCK * context->kernels->panel * FLOAT_BYTES;
-    if (form < ORDERS)
+    if (has_levels(form))
         panel = code_panel_bytes(depth, context->quantized->lanes);
     else if (w->bits)
         panel += times(context->kernels->panel, depth * FLOAT_BYTES);
@@ -84,7 +86,7 @@ static int64_t plan_layer(Layer *layer, Layer *first, Node *node, const Context 
     first->terms = greater(first->terms, block_rows_bytes(w, MOST_COLUMNS));
     layer->pieces = ceil_div(w->rows, first->piece_columns);
     const int64_t bits = w->bits ? w->bits : 8 * dtype_size(w->tensors[0]->dtype);
-    const int64_t each = form < ORDERS ? bits : 16;
+    const int64_t each = has_levels(form) ? bits : 16;
     return times(first->piece_columns * depth, rows * each + 4 * bits) /
            (16 * context->kernels->lanes);
 }
@@ -108,11 +110,17 @@ static nnhal_status plan_layers(Node *node, Context *context, nnhal_error *error
     const int64_t pitch = greater(staged_pitch(first->form, first->weights.depth), 1);
     first->row_blocks =
         ceil_div(first->rows, clamped(ROW_BLOCK_BYTES / pitch, SHORTEST_BLOCK, TALLEST_BLOCK));
-    /* Four more floats take what gemv writes past its last column. */
-    first->results = round_up(
-        (ceil_div(first->rows, first->row_blocks) * MOST_COLUMNS + 4) * FLOAT_BYTES, CACHE_LINE);
+    first->results = ceil_div(first->rows, first->row_blocks) * MOST_COLUMNS * FLOAT_BYTES;
     node->worker_scratch = 2 * first->results + first->terms + first->panel;
     return NNHAL_OK;
+}
+
+static void round_floats(const Call *call, float *out, const float *x, int64_t depth,
+                         int8_t *levels) {
+    const float *steps = (const float *)(levels + steps_offset(LEVELS, depth));
+    call->context->quantized->stage_row(LEVELS, levels, x, depth);
+    for (int64_t i = 0; i < depth; i++)
+        out[i] = levels[i] * steps[i / RUN];
 }
 
 static void stage_rows(const void *argument, int64_t begin, int64_t end, int worker) {
@@ -123,11 +131,10 @@ static void stage_rows(const void *argument, int64_t begin, int64_t end, int wor
         for (int64_t row = begin; first->staged[form] >= 0 && row < end; row++) {
             const float *x = (const float *)input(call, 0) + row * depth;
             void *out = call->scratch + first->staged[form] + row * staged_pitch(form, depth);
-            int8_t *levels = form < ORDERS ? out : worker_scratch(call, worker);
-            call->context->quantized->round_row(levels, x, depth,
-                                                form < ORDERS ? form : ORDER_PLAIN);
-            for (int64_t i = 0; form == STAGED_ROUNDED_FLOATS && i < depth; i++)
-                ((float *)out)[i] = levels[i] * rounded_steps(levels, depth)[i / RUN];
+            if (form < STAGINGS)
+                call->context->quantized->stage_row(form, out, x, depth);
+            else
+                round_floats(call, out, x, depth, worker_scratch(call, worker));
         }
     }
 }
@@ -138,15 +145,15 @@ typedef struct Part {
     float *terms, *panel;
 } Part;
 
-static void multiply_integers(const Call *call, const Layer *layer, const Part *p, const int8_t *x,
-                              float *out) {
+static void multiply_codes(const Call *call, const Layer *layer, const Part *p, const int8_t *x,
+                           float *out) {
     const QuantizedKernels *kernels = call->context->quantized;
     const StoredWeights *w = &layer->weights;
     if (p->rows < kernels->code_rows) {
         const BlockRows rows = block_rows(call, w, p->column, p->columns, p->terms);
         for (int64_t row = 0; row < p->rows; row++)
-            kernels->multiply_codes(out + row * p->stride, &rows,
-                                    x + row * rounded_bytes(w->depth));
+            kernels->multiply_codes(out + row * p->stride, &rows, layer->form,
+                                    x + row * staged_bytes(layer->form, w->depth));
         return;
     }
     for (int64_t at = 0, most = PASS_VECTORS * kernels->lanes; at < p->columns; at += most) {
@@ -170,10 +177,10 @@ static void multiply(const Call *call, const Layer *layer, const Part *p, float 
     const StoredWeights *w = &layer->weights;
     const int64_t *staged = ((const Layer *)call->node->state)->staged;
     const char *all =
-        layer->form == STAGED_NOT ? input(call, 0) : call->scratch + staged[layer->form];
+        layer->form == UNSTAGED ? input(call, 0) : call->scratch + staged[layer->form];
     const void *x = all + p->row * staged_pitch(layer->form, w->depth);
-    if (layer->form < ORDERS) {
-        multiply_integers(call, layer, p, x, out);
+    if (layer->form < STAGINGS) {
+        multiply_codes(call, layer, p, x, out);
     } else if (!w->bits) {
         const nnhal_dtype dtype = w->tensors[0]->dtype;
         const void *data = stored_at(address(call, w->tensors[0]), p->column * w->depth, dtype);

@@ -3,8 +3,9 @@
 
 #include "operators/stored_weights.h"
 
-/* What a layer multiplies its weights with. The rounded levels come first, by their Order. */
-enum { STAGED_ROUNDED_FLOATS = ORDERS, STAGED_FORMS, STAGED_NOT = STAGED_FORMS };
+/* What a layer multiplies its weights with: a Staging, floats in order that have been rounded, or
+ * the input as it is. */
+enum { ROUNDED_FLOATS = STAGINGS, STAGED_FORMS, UNSTAGED = STAGED_FORMS };
 
 /* The state of such a node. */
 typedef struct Layer {

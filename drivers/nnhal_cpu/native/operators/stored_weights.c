@@ -41,10 +41,7 @@ int64_t block_rows_bytes(const StoredWeights *w, int64_t rows) {
 
 static float *widen_terms(const Call *call, const Tensor *terms, int64_t first, int64_t count,
                           float *out) {
-    const int64_t size = dtype_size(terms->dtype);
-    const char *from = (const char *)address(call, terms) + first * size;
-    if (terms->rank)
-        prefetch_span((uintptr_t)from + count * size, lesser(count * size, WEIGHTS_AHEAD));
+    const char *from = (const char *)address(call, terms) + first * dtype_size(terms->dtype);
     if (terms->dtype == NNHAL_UINT8)
         cast_loops[NNHAL_UINT8][NNHAL_FLOAT32](count, out, (const void *[]){from});
     else
@@ -69,5 +66,11 @@ BlockRows block_rows(const Call *call, const StoredWeights *w, int64_t first, in
         part.zeros = widen_terms(call, zeros, first * w->blocks, count, scratch + count);
     else
         widen_terms(call, zeros, 0, 1, &part.zero);
+    for (int i = 0; i < 2; i++) {
+        const Tensor *terms = w->tensors[1 + i];
+        part.upcoming[i].pitch = w->blocks * dtype_size(terms->dtype);
+        part.upcoming[i].start =
+            (uintptr_t)address(call, terms) + (first + rows) * part.upcoming[i].pitch;
+    }
     return part;
 }

@@ -6,7 +6,7 @@
 #include "operators/quantized/gemm_weights.h"
 #include "rewrite/rewrite.h"
 
-enum { LEVELS = 256 };
+enum { BYTE_LEVELS = 256 };
 
 /* Beyond this ratio of scales, the fused addition would lose a noticeable part of a step. */
 static const float GREATEST_RATIO = 256;
@@ -44,8 +44,8 @@ static Tensor *sole_argument(const Node *node) {
 }
 
 static void tabulate(Graph *graph, Node *node, Tensor *root) {
-    uint8_t identity[LEVELS];
-    for (int level = 0; level < LEVELS; level++)
+    uint8_t identity[BYTE_LEVELS];
+    for (int level = 0; level < BYTE_LEVELS; level++)
         identity[level] = (uint8_t)level;
     Plane planes[3] = {plane_of(node->outputs[0], levels_of(node), 0)};
     planes[0].quant.flip = 0;
@@ -61,7 +61,7 @@ static void tabulate(Graph *graph, Node *node, Tensor *root) {
             root->readers--;
         }
     }
-    map_planes(node, &kernels_scalar, &quantized_scalar, planes, 1, LEVELS);
+    map_planes(node, &kernels_scalar, &quantized_scalar, planes, 1, BYTE_LEVELS);
     node->op = &table_operator;
     node->input_count = node->overwrites = 1;
     node->inputs[0] = root;
@@ -85,10 +85,10 @@ static void take_over(Graph *graph, Node *source, const Node *reader) {
 }
 
 static bool is_clamp(const uint8_t *levels) {
-    for (int level = 0; level < LEVELS; level++)
-        if (levels[level] != clamped(level, levels[0], levels[LEVELS - 1]))
+    for (int level = 0; level < BYTE_LEVELS; level++)
+        if (levels[level] != clamped(level, levels[0], levels[BYTE_LEVELS - 1]))
             return false;
-    return levels[0] <= levels[LEVELS - 1];
+    return levels[0] <= levels[BYTE_LEVELS - 1];
 }
 
 static void fuse_table(Graph *graph, const Node *table) {
@@ -104,7 +104,7 @@ static void fuse_table(Graph *graph, const Node *table) {
         range->high = levels[range->high];
     } else {
         epilogue->has_table = true;
-        memcpy(epilogue->table.levels, levels, LEVELS);
+        memcpy(epilogue->table.levels, levels, BYTE_LEVELS);
     }
     take_over(graph, source, table);
 }

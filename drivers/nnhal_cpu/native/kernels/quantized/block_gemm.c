@@ -72,7 +72,7 @@ static __attribute__((noinline)) void multiply_tile(float *out, int64_t stride, 
                                                     const int8_t *x, const BlockRows *w,
                                                     uintptr_t ahead, int64_t ahead_step) {
     const int shift = plane_shift(w->bits);
-    const int64_t pitch = rounded_bytes(w->depth), runs = padded_runs(w->depth);
+    const int64_t pitch = staged_bytes(LEVELS, w->depth), runs = padded_runs(w->depth);
     const int64_t passes = w->depth / RUN << shift;
     Vec sums[CODE_ROWS][PASS_VECTORS];
     EACH_SUM sums[r][v] = v_zero();
@@ -119,7 +119,7 @@ void KERNEL(multiply_code_panel)(float *out, int64_t stride, const BlockRows *w,
     uintptr_t ahead = (uintptr_t)w->codes + bytes;
     for (int64_t next = 0; next < rows; next += CODE_ROWS, ahead += passes * step) {
         const int64_t row = lesser(next, rows - CODE_ROWS);
-        multiply_tile(out + row * stride, stride, panel, x + row * rounded_bytes(w->depth), w,
-                      ahead, step);
+        multiply_tile(out + row * stride, stride, panel, x + row * staged_bytes(LEVELS, w->depth),
+                      w, ahead, step);
     }
 }

@@ -1,4 +1,4 @@
-/* One rounded row times weights in blocks, straight from the model's own codes. */
+/* One staged row times weights in blocks, straight from the model's own codes. */
 #include "kernels/quantized/declarations.h"
 #include "simd/quantized/codes.h"
 #include "simd/totals.h"
@@ -13,7 +13,7 @@ typedef struct Group {
 } Group;
 
 typedef struct Operands {
-    const int8_t *levels;
+    const char *row;
     const float *steps, *sums;
     Ints runs, blocks; /* those of each lane, counted from the vector's first */
     Vec zero;
@@ -26,37 +26,58 @@ INLINE Vec spread(const float *p, Ints picks, int bits) {
     return lanes_in_run(bits) >= LANES ? v_set(*p) : v_spread(p, picks);
 }
 
+INLINE int code_bits(Staging staging) {
+    return staging == LEVELS || staging == FLOATS_BY_BYTE ? 8 : 4;
+}
+
+/* What the products count the codes from. */
+INLINE float middle(Staging staging) { return staging == LEVELS ? MIDDLE_CODE : 0; }
+
+/* `offset` plus each lane's products with the inputs at `x`. */
+INLINE Vec products(Bytes codes, const char *x, Vec step, Vec offset, Staging staging) {
+    if (staging == LEVELS)
+        return v_fma(to_floats(byte_products(codes, i_load(x))), step, offset);
+    if (staging == LEVELS_BY_VECTOR) {
+        const Tally even = tally_start(low_nibbles(codes), i_load(x));
+        const Tally all = tally_add(even, high_nibbles(codes), i_load(x + VECTOR_BYTES));
+        return v_fma(to_floats(tally_times(all, 1)), step, offset);
+    }
+    const int bits = code_bits(staging);
+    UNROLL for (int shift = 0; shift < 32; shift += bits, x += VECTOR_BYTES) offset =
+        v_fma(to_floats((Ints)((Bits)codes >> shift) & ((1 << bits) - 1)), v_load((const float *)x),
+              offset);
+    return offset;
+}
+
 /* Adds the products with `count` bytes of codes, from byte `at` on. */
 INLINE void multiply_vector(Vec sums[ROWS], const Group *g, const Operands *x, Ints blocks,
-                            uint64_t at, int count, int bits, bool with_zeros) {
+                            uint64_t at, int count, Staging staging, bool with_zeros) {
+    const int bits = code_bits(staging);
     const uint64_t run = at / (RUN * bits / 8), block = run >> x->shift;
-    const int8_t *levels = x->levels + at * (8 / bits);
-    const Ints first = i_load(levels), second = bits == 4 ? i_load(levels + VECTOR_BYTES) : first;
-    const Vec step = spread(x->steps + run, x->runs, bits);
+    const char *inputs = x->row + at * (8 / bits) * (has_levels(staging) ? 1 : FLOAT_BYTES);
+    const Vec step = has_levels(staging) ? spread(x->steps + run, x->runs, bits) : v_zero();
     /* Each lane takes an equal share of its run's sum. */
     const float share = -1.0f / lanes_in_run(bits);
     const Vec offset =
         spread(x->sums + run, x->runs, bits) * (with_zeros ? v_set(share) : x->zero * share);
     UNROLL for (int r = 0; r < ROWS; r++) {
-        const Bytes codes = b_load(g->codes + r * g->code_stride + at, count);
-        const Ints products = bits == 8
-                                  ? byte_products(codes, first)
-                                  : tally_times(tally_add(tally_start(low_nibbles(codes), first),
-                                                          high_nibbles(codes), second),
-                                                1);
+        const Bytes codes = (Bytes)v_kept((Vec)b_load(g->codes + r * g->code_stride + at, count));
         const int64_t term = r * g->scale_stride + block;
-        Vec zeros = with_zeros ? spread(g->zeros + term, blocks, bits) : v_set(1);
-        zeros = with_zeros && bits == 8 && BYTE_SIGN != 0 ? zeros - BYTE_SIGN : zeros;
-        sums[r] = v_fma(v_fma(to_floats(products), step, with_zeros ? zeros * offset : offset),
+        const Vec own = with_zeros
+                            ? (spread(g->zeros + term, blocks, bits) - middle(staging)) * offset
+                            : offset;
+        sums[r] = v_fma(products(codes, inputs, step, own, staging),
                         spread(g->scales + term, blocks, bits), sums[r]);
     }
 }
 
-INLINE void multiply_rows(float *out, const BlockRows *w, const int8_t *row, int bits,
+INLINE void multiply_rows(float *out, const BlockRows *w, const char *row, Staging staging,
                           bool with_zeros) {
+    const int bits = code_bits(staging);
     const int64_t bytes = w->depth * bits / 8, whole = bytes / VECTOR_BYTES * VECTOR_BYTES;
-    Operands x = {row, rounded_steps(row, w->depth), rounded_sums(row, w->depth),
-                  .zero = v_set(w->zero - (bits == 8 ? BYTE_SIGN : 0)), .shift = w->shift};
+    const float *steps = (const float *)(row + steps_offset(staging, w->depth));
+    Operands x = {row, steps, steps + padded_runs(w->depth),
+                  .zero = v_set(w->zero - middle(staging)), .shift = w->shift};
     UNROLL for (int i = 0; i < LANES; i++) x.runs[i] = i / lanes_in_run(bits);
     x.blocks = x.runs >> (int)lesser(w->shift, 2);
     /* Lanes past the end of a row must not meet the next row's scales, which may be infinite. */
@@ -66,29 +87,36 @@ INLINE void multiply_rows(float *out, const BlockRows *w, const int8_t *row, int
         const Group g = {w->codes + first * bytes, w->scales + first * w->blocks,
                          with_zeros ? w->zeros + first * w->blocks : NULL, full ? bytes : 0,
                          full ? w->blocks : 0};
+        UNROLL for (int i = 0; i <= with_zeros; i++) prefetch_span(
+            w->upcoming[i].start + first * w->upcoming[i].pitch, ROWS * w->upcoming[i].pitch);
         const uintptr_t ahead = (uintptr_t)g.codes + ROWS * bytes + WEIGHTS_AHEAD;
         Vec sums[ROWS] = {{0}};
         for (int64_t at = 0; at < whole; at += VECTOR_BYTES) {
             prefetch_span(ahead + ROWS * at, ROWS * VECTOR_BYTES);
-            multiply_vector(sums, &g, &x, x.blocks, at, VECTOR_BYTES, bits, with_zeros);
+            multiply_vector(sums, &g, &x, x.blocks, at, VECTOR_BYTES, staging, with_zeros);
         }
         if (VECTOR_BYTES > RUN * bits / 8 && whole < bytes) {
             prefetch_span(ahead + ROWS * whole, ROWS * VECTOR_BYTES);
-            multiply_vector(sums, &g, &x, last_blocks, whole, (int)(bytes - whole), bits,
+            multiply_vector(sums, &g, &x, last_blocks, whole, (int)(bytes - whole), staging,
                             with_zeros);
         }
-        v_store_totals(out + first, sums);
+        v_store_some_totals(out + first, sums, full);
         first += full ? ROWS : 1;
     }
 }
 
-void KERNEL(multiply_codes)(float *out, const BlockRows *w, const int8_t *row) {
-    if (w->bits == 4 && w->zeros)
-        multiply_rows(out, w, row, 4, true);
-    else if (w->bits == 4)
-        multiply_rows(out, w, row, 4, false);
-    else if (w->zeros)
-        multiply_rows(out, w, row, 8, true);
-    else
-        multiply_rows(out, w, row, 8, false);
+#define EACH_STAGING(X) X(LEVELS) X(LEVELS_BY_VECTOR) X(FLOATS_BY_NIBBLE) X(FLOATS_BY_BYTE)
+#define DEFINE(staging)                                                                            \
+    static void multiply_##staging(float *out, const BlockRows *w, const void *row) {              \
+        if (w->zeros)                                                                              \
+            multiply_rows(out, w, row, staging, true);                                             \
+        else                                                                                       \
+            multiply_rows(out, w, row, staging, false);                                            \
+    }
+EACH_STAGING(DEFINE)
+
+void KERNEL(multiply_codes)(float *out, const BlockRows *w, Staging staging, const void *row) {
+#define ENTRY(staging) [staging] = multiply_##staging,
+    static __typeof__(multiply_LEVELS) *const forms[STAGINGS] = {EACH_STAGING(ENTRY)};
+    forms[staging](out, w, row);
 }

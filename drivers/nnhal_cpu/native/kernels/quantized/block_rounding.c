@@ -1,58 +1,74 @@
-/* Inputs on their way to integers, and weights in blocks on their way to floats. */
-#include <math.h>
-
+/* Inputs on their way to the codes of weights in blocks, and such weights on their way to floats.
+ */
 #include "kernels/quantized/declarations.h"
+#include "simd/totals.h"
 
-enum { RUN_VECTORS = RUN / LANES, ROUNDED_AT_ONCE = 4 * LONGEST_PAIRS };
+/* Four runs are staged together. */
+enum { RUN_VECTORS = RUN / LANES, VECTORS = LONGEST_PAIRS / LANES };
 
-INLINE void round_run(int8_t *levels, float *step, float *sum, const float *x) {
-    /* As integers, magnitudes keep their order, and a NaN is above them all. */
-    Ints most = (Ints)v_set(1e-30f);
-    UNROLL for (int v = 0; v < RUN_VECTORS; v++) most =
-        i_max(most, (Ints)v_abs(v_load(x + v * LANES)));
-    UNROLL for (int round = 1; round < LANES; round *= 2) most =
-        i_max((Ints)v_zip_low((Vec)most, (Vec)most), (Ints)v_zip_high((Vec)most, (Vec)most));
-    const float reach = ((Vec)most)[0], gain = 127 / reach;
-    Vec total = v_zero();
-    UNROLL for (int v = 0; v < RUN_VECTORS; v++) {
-        const Vec shifted = v_load(x + v * LANES) * gain + WHOLE;
-        i_store_bytes(levels + v * LANES, (Ints)shifted, LANES);
-        total += shifted - WHOLE;
-    }
-    *step = reach < INFINITY ? reach / 127 : NAN;
-    *sum = *step * v_total(total);
+#define EACH_PART                                                                                  \
+    UNROLL for (int r = 0; r < 4; r++)                                                             \
+        UNROLL for (int v = r * RUN_VECTORS; v < (r + 1) * RUN_VECTORS; v++)
+
+INLINE void round_runs(int8_t *levels, float *steps, float *sums, const float *x) {
+    Vec most[4], totals[4] = {{0}}, whole[VECTORS];
+    UNROLL for (int r = 0; r < 4; r++) most[r] = v_set(1e-30f);
+    EACH_PART most[r] = v_max(v_abs(v_load(x + v * LANES)), most[r]);
+    float reach[4], gains[4], counts[4];
+    v_store_across(reach, most, true);
+    for (int r = 0; r < 4; r++)
+        gains[r] = 127 / reach[r];
+    EACH_PART totals[r] += whole[v] = (v_load(x + v * LANES) * gains[r] + WHOLE) - WHOLE;
+    UNROLL for (int v = 0; v < VECTORS; v += 4)
+        i_store(levels + v * LANES, (Ints)(narrow(whole + v, 0x80, 0) ^ 0x80));
+    v_store_totals(counts, totals);
+    /* An element that is not finite has made its count NaN. */
+    for (int r = 0; r < 4; r++)
+        reach[r] = reach[r] / 127 + counts[r] * 0;
+    memcpy(steps, reach, sizeof reach);
+    for (int r = 0; r < 4; r++)
+        counts[r] *= reach[r];
+    memcpy(sums, counts, sizeof counts);
 }
 
-INLINE void split_pairs(int8_t *restrict out, const int8_t *restrict x, int64_t count, int group) {
-    for (; count > 0; count -= group, out += group, x += group) {
+INLINE void split_pairs(int8_t *restrict out, const int8_t *restrict x, int group) {
+    for (int at = 0; at < LONGEST_PAIRS; at += group) {
         for (int i = 0; i < group / 2; i++) {
-            out[i] = x[2 * i];
-            out[group / 2 + i] = x[2 * i + 1];
+            out[at + i] = x[at + 2 * i];
+            out[at + group / 2 + i] = x[at + 2 * i + 1];
         }
     }
 }
 
-void KERNEL(round_row)(int8_t *out, const float *x, int64_t depth, Order order) {
-    const int64_t padded = padded_runs(depth) * RUN;
-    float *step = (float *)rounded_steps(out, depth), *sum = (float *)rounded_sums(out, depth);
-    for (int64_t first = 0; first < padded; first += ROUNDED_AT_ONCE) {
-        const int64_t count = lesser(ROUNDED_AT_ONCE, padded - first);
-        int8_t in_order[ROUNDED_AT_ONCE], *levels = order == ORDER_PLAIN ? out + first : in_order;
-        for (int64_t at = first; at < first + count; at += RUN, levels += RUN, step++, sum++) {
-            if (at >= depth) {
-                memset(levels, 0, RUN);
-                *step = *sum = 0;
-                continue;
-            }
-            float last[RUN];
-            if (at + RUN > depth)
-                memcpy(memset(last, 0, sizeof last), x + at, (depth - at) * sizeof *x);
-            round_run(levels, step, sum, at + RUN > depth ? last : x + at);
+static void spread_floats(float *out, float *sums, const float *x, int codes_in_lane) {
+    Vec totals[4] = {{0}};
+    EACH_PART totals[r] += v_load(x + v * LANES);
+    v_store_totals(sums, totals);
+    for (int at = 0; at < LONGEST_PAIRS; at += codes_in_lane * LANES)
+        for (int code = 0; code < codes_in_lane; code++)
+            UNROLL for (int i = 0; i < LANES; i++) *out++ = x[at + i * codes_in_lane + code];
+}
+
+void KERNEL(stage_row)(Staging staging, void *out, const float *x, int64_t depth) {
+    float *steps = (float *)((char *)out + steps_offset(staging, depth));
+    float *sums = steps + padded_runs(depth);
+    for (int64_t at = 0; at < depth; at += LONGEST_PAIRS, steps += 4, sums += 4) {
+        float last[LONGEST_PAIRS];
+        const float *part = x + at;
+        for (int i = 0; at + LONGEST_PAIRS > depth && i < LONGEST_PAIRS; i += LANES, part = last) {
+            const int n = (int)lesser(LANES, depth - at - i);
+            v_store(last + i, n > 0 ? v_load_part(x + at + i, n) : v_zero());
         }
-        if (order == ORDER_PAIRS_BY_RUN)
-            split_pairs(out + first, in_order, count, RUN);
-        else if (order == ORDER_PAIRS_BY_VECTOR)
-            split_pairs(out + first, in_order, count, 2 * sizeof(Bytes));
+        if (!has_levels(staging)) {
+            spread_floats((float *)out + at, sums, part, staging == FLOATS_BY_NIBBLE ? 8 : 4);
+            continue;
+        }
+        int8_t in_order[LONGEST_PAIRS], *levels = (int8_t *)out + at;
+        round_runs(staging == LEVELS ? levels : in_order, steps, sums, part);
+        if (staging == LEVELS_BY_RUN)
+            split_pairs(levels, in_order, RUN);
+        else if (staging == LEVELS_BY_VECTOR)
+            split_pairs(levels, in_order, 2 * sizeof(Bytes));
     }
 }
 

@@ -17,25 +17,39 @@ typedef struct BlockRows {
     int shift;                   /* for products in integers: a block has 1 << shift runs */
     const float *scales, *zeros; /* [rows][blocks], and a vector more that may be read */
     float zero;                  /* for all blocks, if there are no `zeros` */
+    /* The next rows' scales and zero points as they are stored, and their bytes for each row. */
+    struct {
+        uintptr_t start;
+        int64_t pitch;
+    } upcoming[2];
 } BlockRows;
 
-/* Codes of 4 bits meet the even levels of a run, or of a vector of codes, and then the odd ones. */
-typedef enum Order { ORDER_PLAIN, ORDER_PAIRS_BY_RUN, ORDER_PAIRS_BY_VECTOR, ORDERS } Order;
+/* How a row of inputs is staged for the codes that it meets. */
+typedef enum Staging {
+    /* Rounded to int8 levels. For codes of 4 bits, the even levels of a run, or of a vector of
+     * codes, come before the odd ones. */
+    LEVELS,
+    LEVELS_BY_RUN,
+    LEVELS_BY_VECTOR,
+    /* Floats: for each vector of codes, those for the first code of each lane, and so on. */
+    FLOATS_BY_NIBBLE,
+    FLOATS_BY_BYTE,
+    STAGINGS
+} Staging;
 
-/* A rounded row of inputs has int8 levels, then each run's step, then the sum of each run's values.
- * All three are filled up with zeros. */
+static inline bool has_levels(Staging staging) { return staging <= LEVELS_BY_VECTOR; }
+
+/* A staged row has its elements, then each run's step, then the sum of each run's values. All three
+ * are filled up with zeros. */
 static inline int64_t padded_runs(int64_t depth) { return round_up(depth, LONGEST_PAIRS) / RUN; }
 
-static inline int64_t rounded_bytes(int64_t depth) {
-    return round_up(padded_runs(depth) * (RUN + 2 * FLOAT_BYTES) + 4 * FLOAT_BYTES, CACHE_LINE);
+static inline int64_t steps_offset(Staging staging, int64_t depth) {
+    return padded_runs(depth) * RUN * (has_levels(staging) ? 1 : FLOAT_BYTES);
 }
 
-static inline const float *rounded_steps(const int8_t *row, int64_t depth) {
-    return (const float *)(row + padded_runs(depth) * RUN);
-}
-
-static inline const float *rounded_sums(const int8_t *row, int64_t depth) {
-    return rounded_steps(row, depth) + padded_runs(depth);
+static inline int64_t staged_bytes(Staging staging, int64_t depth) {
+    return round_up(steps_offset(staging, depth) + 2 * padded_runs(depth) * FLOAT_BYTES,
+                    CACHE_LINE);
 }
 
 /* A panel has a pass for each run, or for each nibble of its codes: their eight steps, then the

@@ -209,10 +209,9 @@ typedef struct ReduceParams {
     X(void, find_greatest,                                                                         \
       (int64_t *out, const uint8_t *x, int64_t rows, int64_t length, uint8_t flip))                \
     X(void, reduce_run, (const ReduceParams *params, void *out, const void *x, int64_t count))     \
-    X(void, round_row, (int8_t *out, const float *x, int64_t depth, Order order))                  \
+    X(void, stage_row, (Staging staging, void *out, const float *x, int64_t depth))                \
     X(void, dequantize_rows, (float *out, const BlockRows *w))                                     \
-    /* Writes up to three floats past the last. */                                                 \
-    X(void, multiply_codes, (float *out, const BlockRows *w, const int8_t *row))                   \
+    X(void, multiply_codes, (float *out, const BlockRows *w, Staging staging, const void *row))    \
     /* For one panel of columns, all of which it writes, and at least `code_rows` rows. */         \
     X(void, multiply_code_panel,                                                                   \
       (float *out, int64_t stride, const BlockRows *w, const int8_t *x, int64_t rows,              \

@@ -65,10 +65,24 @@ INLINE Ints tally_times(Tally tally, int factor) {
 }
 #endif
 
-/* The products with codes of 8 bits, which count from BYTE_SIGN. */
+#if defined(HAS_DOT_BYTES)
+enum { MIDDLE_CODE = BYTE_SIGN };
+#elif defined(FOR_AVX2) || defined(FOR_NEON)
+enum { MIDDLE_CODE = 0x80 };
+#else
+enum { MIDDLE_CODE = 0 };
+#endif
+
+/* The products with codes of 8 bits, counted from MIDDLE_CODE. Two of those fit 16 bits. */
 INLINE Ints byte_products(Bytes codes, Ints levels) {
-    if (MULTIPLIES_BYTES)
-        return tally_start(codes ^ BYTE_SIGN, levels);
+    codes ^= MIDDLE_CODE;
+#ifdef FOR_AVX2
+    /* One factor must be unsigned, so the other takes its sign. */
+    levels = (Ints)_mm256_sign_epi8((__m256i)levels, (__m256i)codes);
+    codes = (Bytes)_mm256_abs_epi8((__m256i)codes);
+#endif
+    if (MULTIPLIES_BYTES || MIDDLE_CODE != 0)
+        return tally_times(tally_start(codes, levels), 1);
     return tally_times(tally_start(low_nibbles(codes), levels), 1) +
            tally_times(tally_start(high_nibbles(codes), levels), 16);
 }
