@@ -95,7 +95,7 @@ def _compare(bench: Bench, model: str, bits: int) -> None:
     peers = [rows[name] for name in timers if name != "nnhal"]
     ratios = [
         {"runtime": f"{name} over the faster peer"}
-        | {key: f"{rows[name][key] / max(peer[key] for peer in peers):.2f}×" for key in _RATES}
+        | {key: f"{rows[name][key] / max(peer[key] for peer in peers):.2f}" for key in _RATES}
         for name in ("nnhal", _THROUGH_GENERATE)
     ]
     read = sizes["nnhal"] * rows["nnhal"][f"decoding after {_SHORT}"] / 1e3
