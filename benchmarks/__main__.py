@@ -39,6 +39,7 @@ SUITES = {
     "scheduling": scheduling.scheduling,
     "memory": memory.memory,
     "drivers": placement.drivers,
+    "drivers-int8": placement.drivers_int8,
     "tuning": placement.tuning,
     "isolation": isolation.isolation,
     "startup": placement.startup,

@@ -1,10 +1,12 @@
 """What the layer costs: vendor drivers, tuned placement and caches."""
 
+import itertools
 import statistics
 import tempfile
+from pathlib import Path
 
-from benchmarks import float_models, footprint, runtimes
-from benchmarks.bench import Bench, checked_error
+from benchmarks import float_models, footprint, quantized_models, runtimes
+from benchmarks.bench import Bench, checked_error, error_of
 
 _LIBRARIES = ("onnxruntime", "openvino")
 _STARTS = 5
@@ -25,6 +27,31 @@ def drivers(bench: Bench) -> None:
         ratios = {f"driver / {k}": times[f"{k} driver"].p10 / times[k].p10 for k in _LIBRARIES}
         rows.append({"model": name, **ratios})
     bench.show("vendor drivers", rows)
+
+
+def drivers_int8(bench: Bench) -> None:
+    """the same on int8 models, with weights of 8 bits and of 7, which no kernel saturates on"""
+    rows = []
+    for name, bits in itertools.product(bench.among(["resnet50", "mobilenet_v2"]), (8, 7)):
+        subject = float_models.subject_of(name, bench.folder)
+        path = quantized_models.qdq_file(subject.onnx, subject.inputs, bits)
+        row: dict[str, object] = {"model": f"{name}, {bits} bits"}
+        rows.append(row | int8_ratios(bench, path, subject.inputs))
+    bench.show("vendor drivers, int8", rows)
+
+
+def int8_ratios(bench: Bench, path: Path, inputs: runtimes.Inputs) -> dict[str, object]:
+    """Errors are against `cpu`, whose sums are exact."""
+    runners = {"exact onnxruntime": runtimes.onnxruntime(path, bench.threads, exact_int8=True)}
+    for library in _LIBRARIES:
+        runners[library] = getattr(runtimes, library)(path, bench.threads)
+        runners[f"{library} driver"] = runtimes.nnhal(
+            path, bench.threads, devices=[f"{library}:CPU"]
+        )
+    expected, times = runtimes.nnhal(path, bench.threads)(inputs)[0], bench.time(runners, inputs)
+    peers = ("onnxruntime", "exact onnxruntime", "openvino")
+    ratios = {f"driver / {k}": times[f"{k.split()[-1]} driver"].p10 / times[k].p10 for k in peers}
+    return ratios | {f"error of {k}": error_of(run, inputs, expected) for k, run in runners.items()}
 
 
 def tuning(bench: Bench) -> None:

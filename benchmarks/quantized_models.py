@@ -1,8 +1,10 @@
-"""Fully int8 `.tflite` files of Keras's applications, made by TensorFlow's converter."""
+"""Fully int8 files, made by TensorFlow's converter and by ONNX Runtime's quantizer."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 from benchmarks.keras_models import SIDE, calibrated, pictures
+from benchmarks.runtimes import Inputs
 
 
 def int8_file(name: str, folder: Path) -> Path:
@@ -33,3 +35,15 @@ def int8_content(name: str) -> bytes:
     converter.target_spec.supported_ops = [tf.lite.OpsSet.TFLITE_BUILTINS_INT8]
     converter.inference_input_type = converter.inference_output_type = tf.int8
     return bytes(converter.convert())
+
+
+def qdq_file(source: Path, inputs: Inputs, bits: int) -> Path:
+    """The ONNX file with uint8 activations, and weights of 7 or 8 `bits` for each channel."""
+    from onnxruntime.quantization import QuantType, quantize_static
+
+    path = source.with_name(f"{source.stem}_qdq{bits}.onnx")
+    if not path.exists():
+        reader = SimpleNamespace(get_next=iter([inputs, None]).__next__)
+        settings = {"per_channel": True, "reduce_range": bits == 7}
+        quantize_static(source, path, reader, activation_type=QuantType.QUInt8, **settings)
+    return path

@@ -24,12 +24,13 @@ def nnhal(path: Path, threads: int, **fields: Any) -> Runner:
     return lambda inputs: list(compiled.run(inputs).values())
 
 
-def onnxruntime(path: Path, threads: int) -> Runner:
+def onnxruntime(path: Path, threads: int, exact_int8: bool = False) -> Runner:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
+    options.add_session_config_entry("session.x64quantprecision", str(int(exact_int8)))
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)
 

@@ -14,15 +14,12 @@ import numpy as np
 
 import nnhal
 from nnhal.driver import (
-    Array,
     Deviation,
     DeviceInfo,
-    Driver,
-    Execution,
     Graph,
+    LibraryDriver,
     Settings,
     Traits,
-    memory_errors,
     validate,
 )
 from nnhal_onnxruntime.library import runtime
@@ -30,15 +27,14 @@ from nnhal_onnxruntime.options import OnnxRuntimeOptions
 from nnhal_onnxruntime.providers import CPU, REMOTE, SUFFIX, provider
 
 if TYPE_CHECKING:
-    from nnhal_onnxruntime.partition import Partition
-    from nnhal_onnxruntime.sessions import Context
+    from nnhal_onnxruntime.context import Context
 
 _DEVIATIONS = (
     Deviation.APPROXIMATE_FUNCTIONS | Deviation.NAN_NOT_PROPAGATED | Deviation.SIGNED_ZEROS
 )
 
 
-class OnnxRuntimeDriver(Driver):
+class OnnxRuntimeDriver(LibraryDriver):
     name = "onnxruntime"
     version = nnhal.__version__
     options_type = OnnxRuntimeOptions
@@ -81,36 +77,9 @@ class OnnxRuntimeDriver(Driver):
         return refusals(self.create_context(device, settings), graph)
 
     def create_context(self, device: int, settings: Settings) -> Context:
-        from nnhal_onnxruntime.sessions import Context
+        from nnhal_onnxruntime.context import Context
 
         return Context(self._providers[device], settings, self.traits(device, settings).fingerprint)
-
-    @memory_errors()
-    def prepare(self, context: Context, graph: Graph) -> Partition:
-        from nnhal_onnxruntime.partition import Partition
-
-        validate(graph)
-        return Partition.compiled(context, graph)
-
-    @memory_errors()
-    def execute(
-        self,
-        partition: Partition,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        execution: Execution,
-    ) -> None:
-        partition.execute(inputs, outputs, execution)
-
-    def export_partition(self, partition: Partition) -> bytes | None:
-        return partition.export()
-
-    @memory_errors()
-    def import_partition(self, context: Context, graph: Graph, data: Array) -> Partition | None:
-        from nnhal_onnxruntime.partition import Partition
-
-        validate(graph)
-        return Partition.imported(context, graph, data)
 
 
 def _starts(name: str) -> bool:

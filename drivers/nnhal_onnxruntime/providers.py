@@ -11,6 +11,7 @@ class Provider:
 
     `half_floats` marks one that may compute in 16 bits whatever it is told, and `narrows` one that
     may compute int64 and float64 in 32. With `words`, a boolean option is `True`, not `1`.
+    One with `any_size` has a kernel for each operator, and compiles nothing for a shape.
     """
 
     kind: Literal["cpu", "gpu", "accelerator"]
@@ -19,6 +20,7 @@ class Provider:
     half_floats: bool = False
     narrows: bool = False
     words: bool = False
+    any_size: bool = False
 
 
 CPU = "CPU"
@@ -27,21 +29,21 @@ SUFFIX = "ExecutionProvider"
 REMOTE = frozenset({"Azure"})
 
 _KNOWN = {
-    CPU: Provider("cpu"),
+    CPU: Provider("cpu", any_size=True),
     "ACL": Provider("cpu", words=True),
     "ArmNN": Provider("cpu"),
     "Dnnl": Provider("cpu"),
     "Xnnpack": Provider("cpu"),
     # It takes the CPU unless its option `device_type` says otherwise.
     "OpenVINO": Provider("cpu", half_floats=True, narrows=True, words=True),
-    "CUDA": Provider("gpu", exact={"use_tf32": "0"}),
+    "CUDA": Provider("gpu", exact={"use_tf32": "0"}, any_size=True),
     # TensorRT rounds to TF32, which has the mantissa of float16, and has no option against it.
     "Tensorrt": Provider(
         "gpu", relaxed={"trt_fp16_enable": "True"}, half_floats=True, narrows=True, words=True
     ),
     "NvTensorRTRTX": Provider("gpu", half_floats=True, narrows=True),
     "MIGraphX": Provider("gpu", relaxed={"migraphx_fp16_enable": "1"}),
-    "ROCM": Provider("gpu"),
+    "ROCM": Provider("gpu", any_size=True),
     "Dml": Provider("gpu", words=True),
     "WebGpu": Provider("gpu", narrows=True),
     "CANN": Provider(

@@ -7,10 +7,9 @@ import numpy as np
 import nnhal
 from nnhal import UnsupportedError, ops
 from nnhal.driver import Graph, Node, Settings, TensorType, Value, memory_errors
+from nnhal_onnxruntime.context import Context
 from nnhal_onnxruntime.emitter import Emitter
 from nnhal_onnxruntime.lowerings import lowers
-from nnhal_onnxruntime.sessions import Context
-from nnhal_onnxruntime.translation import Translation
 
 # The CPU provider's answers, which depend only on operators and element types.
 _cpu_answers: dict[Hashable, str | None] = {}
@@ -19,7 +18,7 @@ _cpu_answers: dict[Hashable, str | None] = {}
 def refusals(context: Context, graph: Graph) -> list[str | None]:
     answers: dict[Node, str | None] = {}
     for node in graph.nodes:
-        emit = Emitter(context.name)
+        emit = Emitter(context.name, context.saturates)
         try:
             lowers.translate(emit, [node], node.outputs)
         except UnsupportedError as refusal:
@@ -47,7 +46,7 @@ def _bisect(context: Context, nodes: Sequence[Node]) -> dict[Node, str | None]:
 def _objection(context: Context, nodes: Sequence[Node]) -> str | None:
     read = {value for node in nodes for value in node.inputs}
     unread = [value for node in nodes for value in node.outputs if value not in read]
-    translation = Translation(nodes, unread, context.name)
+    translation = context.translate(nodes, unread)
     try:
         if translation.outputs:
             with memory_errors():
@@ -63,9 +62,9 @@ def _objection(context: Context, nodes: Sequence[Node]) -> str | None:
 def starts(name: str) -> bool:
     """Whether the provider finds its libraries and its hardware."""
     x, y = (Value(TensorType(np.dtype(np.float32), (1,))) for _ in range(2))
-    translation = Translation([Node(ops.Add(), (x, x), (y,))], [y], name)
+    context = Context(name, Settings())
     try:
-        Context(name, Settings()).open(translation.model, whole=False)
+        context.open(context.translate([Node(ops.Add(), (x, x), (y,))], [y]).model, whole=False)
     except Exception:
         return False
     return True

@@ -14,9 +14,9 @@ from nnhal_onnxruntime.lowerings import lowers
 class Translation:
     """`outputs` names the wanted values, but for empty ones, which no provider gets to see."""
 
-    def __init__(self, nodes: Sequence[Node], wanted: Sequence[Value], provider: str) -> None:
-        emit = Emitter(provider)
+    def __init__(self, emit: Emitter, nodes: Sequence[Node], wanted: Sequence[Value]) -> None:
         lowers.translate(emit, nodes, wanted)
-        self.outputs = {value: emit("Identity", value) for value in wanted if value.type.size}
-        self.inputs, self.weights = emit.inputs, emit.weights
+        self.outputs = {value: emit.output(value) for value in wanted if value.type.size != 0}
+        emit.prune(self.outputs.values())
+        self.inputs, self.sizes, self.weights = emit.inputs, emit.sizes, emit.weights
         self.model = emit.model(self.outputs)

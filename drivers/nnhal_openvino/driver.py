@@ -5,24 +5,21 @@ from functools import cached_property
 
 import nnhal
 from nnhal.driver import (
-    Array,
     DeviceInfo,
-    Driver,
-    Execution,
     Graph,
+    LibraryDriver,
     Settings,
     Traits,
-    memory_errors,
     validate,
 )
+from nnhal_openvino.context import Context
 from nnhal_openvino.library import core
 from nnhal_openvino.options import OpenVinoOptions
-from nnhal_openvino.partition import Context, Partition
 from nnhal_openvino.support import refusals
 from nnhal_openvino.target import Target, describe
 
 
-class OpenVinoDriver(Driver):
+class OpenVinoDriver(LibraryDriver):
     name = "openvino"
     version = nnhal.__version__
     options_type = OpenVinoOptions
@@ -46,25 +43,3 @@ class OpenVinoDriver(Driver):
 
     def create_context(self, device: int, settings: Settings) -> Context:
         return Context(self._target(device, settings))
-
-    @memory_errors()
-    def prepare(self, context: Context, graph: Graph) -> Partition:
-        validate(graph)
-        return Partition.compiled(context, graph)
-
-    @memory_errors()
-    def execute(
-        self,
-        partition: Partition,
-        inputs: Sequence[Array],
-        outputs: Sequence[Array],
-        execution: Execution,
-    ) -> None:
-        partition.execute(inputs, outputs, execution)
-
-    def export_partition(self, partition: Partition) -> bytes | None:
-        return partition.export()
-
-    def import_partition(self, context: Context, graph: Graph, data: Array) -> Partition | None:
-        validate(graph)
-        return Partition.imported(context, graph, data)

@@ -15,6 +15,7 @@ def refusals(target: Target, graph: Graph) -> list[str | None]:
     for node in graph.nodes:
         try:
             _check_groups(target, node)
+            _check_range(target, node)
             lowers.translate(Emitter(None, target.kind == "cpu"), [node], node.outputs)
         except UnsupportedError as refusal:
             answers[node] = str(refusal)
@@ -32,10 +33,19 @@ def _check_groups(target: Target, node: Node) -> None:
             raise UnsupportedError(f"groups of {depth} channels are unreliable in 16-bit floats")
 
 
+def _check_range(target: Target, node: Node) -> None:
+    """These are exact only through the range and the digits of float32."""
+    op, source, result = node.op, node.inputs[0].dtype.kind, node.output.dtype.kind
+    divides = isinstance(op, ops.Rem) or (isinstance(op, ops.Div) and result == "i")
+    truncates = isinstance(op, ops.Cast) and (source, result) == ("f", "i")
+    if (divides or truncates) and Deviation.HALF_FLOATS in target.traits.deviations:
+        raise UnsupportedError(f"{op.name} would not be exact in 16-bit floats")
+
+
 def _query(target: Target, nodes: list[Node]) -> dict[Node, str]:
     """Asks about all of the nodes at once, and about halves only where something is missing."""
     read = {value for node in nodes for value in node.inputs}
-    unread = [v for node in nodes for v in node.outputs if v not in read and v.type.size]
+    unread = [v for node in nodes for v in node.outputs if v not in read and v.type.size != 0]
     if not unread:
         return {}
     emit = Emitter({}, on_cpu=False)

@@ -9,10 +9,17 @@ from nnhal_openvino.library import runtime
 from nnhal_openvino.lowerings import lowers
 
 
-def translate(emit: Emitter, nodes: Sequence[Node], wanted: Sequence[Value]) -> Any:
-    """A model with the inputs `emit.inputs`. Its outputs start with `wanted`, none empty."""
+def translate(
+    emit: Emitter, nodes: Sequence[Node], wanted: Sequence[Value], inputs: Sequence[Value] = ()
+) -> Any:
+    """A model whose outputs start with `wanted`, none empty.
+
+    Its inputs are `inputs`, then any other that the nodes read, such as `emit.sizes`.
+    """
+    for value in inputs:
+        emit.plain(value)
     lowers.translate(emit, nodes, wanted)
-    results = [emit.op.result(emit.plain(value)) for value in wanted]
+    results = [emit.op.result(emit.stored(value)) for value in wanted]
     model = runtime().Model(results, list(emit.inputs.values()), "partition")
     if emit.on_cpu:
         _isolate_transposes(emit, model)
@@ -28,12 +35,13 @@ def _isolate_transposes(emit: Emitter, model: Any) -> None:
     """
     for node in model.get_ops():
         if node.get_type_name() == "Transpose" and _is_shared(source := node.input_value(0)):
-            perm, shape = node.input_value(1).get_node().data.tolist(), list(source.get_shape())
+            perm = node.input_value(1).get_node().data.tolist()
             if perm[:2] == [0, len(perm) - 1] and len(perm) >= 3:
                 # OpenVINO would optimize a plain copy away.
                 zero, one = emit.ints([0]), emit.ints([1])
                 longer = emit.op.pad(emit.reshape(source, [-1]), zero, one, "constant")
-                copy = emit.reshape(emit.op.slice(longer, zero, emit.ints([-1]), one), shape)
+                flat = emit.op.slice(longer, zero, emit.ints([-1]), one)
+                copy = emit.op.reshape(flat, emit.shape_of(source), special_zero=False)
                 node.input(0).replace_source_output(copy.output(0))
 
 
@@ -55,7 +63,7 @@ def _unfuse_products(model: Any) -> None:
             node = next(iter(readers)).get_node()
             if node.get_type_name() in ("MatMul", "Convolution", "Result"):
                 break
-            shape = list(node.get_output_shape(0))
+            shape = _sizes(node.output(0))
             if len(shape) > 3 and any(_is_vector(x, shape) for x in node.input_values()):
                 model.add_outputs(tensor)
                 break
@@ -64,6 +72,13 @@ def _unfuse_products(model: Any) -> None:
 
 def _is_vector(tensor: Tensor, shape: list[int]) -> bool:
     """Whether it is a constant that broadcasts to `shape` from axis 1 alone."""
-    own, vector = list(tensor.get_shape()), [shape[1], *[1] * (len(shape) - 2)]
+    own, vector = _sizes(tensor), [shape[1], *[1] * (len(shape) - 2)]
     constant = tensor.get_node().get_type_name() == "Constant"
-    return constant and shape[1] > 1 and own in (vector, [1, *vector])
+    if constant and shape[1] < 0 and len(own) >= len(vector):
+        vector[0] = own[-len(vector)]
+    return constant and vector[0] > 1 and own in (vector, [1, *vector])
+
+
+def _sizes(tensor: Tensor) -> list[int]:
+    """With -1 for a size that is not known."""
+    return [size.get_length() if size.is_static else -1 for size in tensor.get_partial_shape()]

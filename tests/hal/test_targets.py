@@ -21,7 +21,7 @@ def doubled(rows):
     return model_of(lambda b, x, y: [b.concat(x, x, axis=0), b.sin(y)], x=[rows, 5], y=[3])
 
 
-@pytest.mark.parametrize("isolation", ["none", "process"])
+@pytest.mark.parametrize("isolation", ["none", pytest.param("process", marks=pytest.mark.slow)])
 def test_a_python_driver_can_refuse_by_the_bounds_of_a_size(device, isolation):
     def support(self, index, settings, graph):
         found = (size_bounds(graph, node.output) for node in graph.nodes)

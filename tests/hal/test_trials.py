@@ -110,7 +110,7 @@ def test_a_named_one_is_used_as_asked(install):
 
 def test_a_certified_one_needs_no_trial(install, monkeypatch):
     install(seconds=1)
-    monkeypatch.setattr(selection, "permits", lambda *_: lambda node: None)
+    monkeypatch.setattr(selection.Certificates, "permit", lambda *_: lambda node: None)
     assert chosen() == ("npu", None)
 
 

@@ -87,7 +87,8 @@ def test_tensorrt_gets_booleans_as_words(with_cuda):
 
 
 @pytest.mark.parametrize("precision", ["exact", "relaxed"])
-def test_by_default_cuda_comes_before_tensorrt(with_cuda, precision):
+def test_by_default_cuda_comes_before_tensorrt(with_cuda, precision, monkeypatch):
+    monkeypatch.setattr("nnhal.compiler.compilation.hold_trials", lambda *_: {})
     x = normal(400, 400)
     model = model_of(lambda b, x: b.tanh(b.mat_mul(x, x)), x=x)
     compiled = nnhal.compile(model, options=nnhal.Options(precision=precision))

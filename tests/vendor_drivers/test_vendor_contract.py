@@ -40,12 +40,10 @@ def test_an_index_out_of_range_is_an_invalid_argument(device, indexing):
     np.testing.assert_array_equal(compiled.run(inputs)["y0"], before)
 
 
-def test_integer_division_is_right_or_refused(device):
+def test_integer_division_is_exact(device):
     x, y = np.array([-7, 7, -(2**31), 2**31 - 1], np.int32), np.array([2, -2, -1, 3], np.int32)
     model = model_of(lambda b, x, y: b.div(x, y), x=x, y=y)
-    compiled = nnhal.compile(model, options=nnhal.Options(devices=[device]))
-    refused = [refusal.device for refusal in compiled.report.refusals]
-    assert refused == [device] * device.startswith("openvino")
+    compiled = on(device, model)
     np.testing.assert_array_equal(compiled(x, y), [-3, -3, -(2**31), 715827882])
     with pytest.raises(nnhal.InvalidArgumentError, match="division by zero"):
         compiled(x, y * 0)

@@ -7,6 +7,7 @@ from nnhal_onnxruntime.lowerings import (  # noqa: F401
     indexing,
     layers,
     movement,
+    quantized,
     reduction,
     windows,
 )

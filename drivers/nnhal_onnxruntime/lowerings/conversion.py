@@ -1,13 +1,9 @@
-"""Casts and quantization.
-
-Quantization is spelled as arithmetic: around QuantizeLinear and DequantizeLinear, ONNX Runtime
-would quantize float weights on its own.
-"""
+"""Casts, and conversions to and from quantized types."""
 
 import numpy as np
 
 from nnhal import UnsupportedError, ops
-from nnhal.driver import DType, Node
+from nnhal.driver import DType, Node, TensorType, is_8_bit
 from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
@@ -36,10 +32,26 @@ def _without_nan(emit: Emitter, x: Operand, dtype: DType) -> str:
 
 @lowers(ops.Quantize, ops.Dequantize)
 def retype(emit: Emitter, op: ops.Operator, node: Node) -> Operand:
+    """ONNX's own operators serve for 8 bits with one scale, and arithmetic for the rest.
+
+    The test for NaN also keeps ONNX Runtime from quantizing a float operator between the two.
+    """
     (x,), y = node.inputs, node.output
+    source, target = emit.held(x), emit.held(y)
+    if (
+        x.data is None
+        and node.quantized
+        and all(is_8_bit(value) or not value.quantization for value in (x, y))
+    ):
+        real = emit.dequantize(x, source) if x.quantization else _without_nan(emit, x, x.dtype)
+        return emit.quantize(real, target) if y.quantization else real
+    return _by_arithmetic(emit, x, source, target)
+
+
+def _by_arithmetic(emit: Emitter, operand: Operand, x: TensorType, y: TensorType) -> str:
     # The steps of int32 are too fine for float32.
     real = np.dtype(np.float64 if np.int32 in (x.dtype, y.dtype) else np.float32)
-    result = emit.cast(x, real)
+    result = emit.cast(operand, real)
     if x.quantization:
         scales, zero_points = (emit.constant(a, real) for a in x.quantization.aligned(x.rank))
         result = emit("Mul", emit("Sub", result, zero_points), scales)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from nnhal import UnsupportedError, ops
-from nnhal.driver import Node
+from nnhal.driver import Graph, Node, formula
 from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 _SAME_NAME = (
@@ -96,3 +96,22 @@ def clamp(emit: Emitter, op: ops.Clamp, node: Node) -> Operand:
 @lowers(ops.Gelu)
 def gelu(emit: Emitter, op: ops.Gelu, node: Node) -> str:
     return emit("Gelu", *node.inputs, approximate="tanh" if op.approximate else "none")
+
+
+@lowers(ops.Expm1, ops.Log1p, ops.Atan2)
+def by_formula(emit: Emitter, op: ops.Operator, node: Node) -> Graph:
+    return formula(node)
+
+
+@lowers(ops.ShiftLeft, ops.ShiftRight)
+def shift(emit: Emitter, op: ops.Operator, node: Node) -> str:
+    """ONNX shifts only unsigned integers, and only by less than their width."""
+    dtype, zero, left = node.output.dtype, emit.ints(0), isinstance(op, ops.ShiftLeft)
+    x, count = (emit.cast(value, np.int64) for value in node.inputs)
+    inside = emit("Min", emit("Max", count, zero), emit.ints(8 * dtype.itemsize - 1))
+    signed = dtype.kind == "i" and not left
+    sign = emit("Neg", emit.cast(emit("Less", x, zero), np.int64)) if signed else zero
+    operands = (emit.cast(y, np.uint64) for y in (emit("BitwiseXor", x, sign), inside))
+    moved = emit.cast(emit("BitShift", *operands, direction="LEFT" if left else "RIGHT"), np.int64)
+    kept = emit("Where", emit("Equal", inside, count), moved, zero)
+    return emit.cast(emit("BitwiseXor", kept, sign), dtype)

@@ -5,6 +5,12 @@ from nnhal.driver import Node, pad_sources, slice_ends
 from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
+@lowers(ops.Sizes)
+def sizes(emit: Emitter, op: ops.Sizes, node: Node) -> str:
+    """Only formulas hold it."""
+    return emit.ints(op.values)
+
+
 @lowers(ops.Reshape)
 def reshape(emit: Emitter, op: ops.Reshape, node: Node) -> str:
     return emit.reshape(node.inputs[0], op.shape)

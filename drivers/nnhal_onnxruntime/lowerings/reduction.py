@@ -2,31 +2,21 @@
 
 import numpy as np
 
-from nnhal import UnsupportedError, ops
-from nnhal.driver import Node
+from nnhal import ops
+from nnhal.driver import Graph, Node, formula
 from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
 @lowers(ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean)
-def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Operand:
+def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Operand | Graph:
     (x,) = node.inputs
     if not op.axes:
         return x
     if x.dtype.kind in "iu" and isinstance(op, ops.ReduceSum | ops.ReduceProd):
-        return _integer_sum(emit, op, node)
+        return formula(node)
     wide = emit.cast(x, np.int32) if x.dtype == bool else x
     result = emit(op.name, wide, emit.ints(op.axes), keepdims=int(op.keep_dims))
     return emit.cast(result, bool) if x.dtype == bool else result
-
-
-def _integer_sum(emit: Emitter, op: ops.ReduceSum | ops.ReduceProd, node: Node) -> str:
-    """ONNX Runtime reduces integers in float64 and saturates, but its running sums are exact."""
-    if isinstance(op, ops.ReduceProd):
-        raise UnsupportedError("ONNX Runtime multiplies integers up in floating point")
-    result = emit.name(node.inputs[0])
-    for axis in op.axes:
-        result = emit("Gather", emit("CumSum", result, emit.ints(axis)), emit.ints([-1]), axis=axis)
-    return emit.reshape(result, node.output.shape)
 
 
 @lowers(ops.ArgMax, ops.ArgMin)
@@ -35,9 +25,9 @@ def arg_extreme(emit: Emitter, op: ops.ArgMax | ops.ArgMin, node: Node) -> str:
 
 
 @lowers(ops.Cumulative)
-def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> str:
+def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> str | Graph:
     if op.combine != "add":
-        raise UnsupportedError(f"combine={op.combine}, but ONNX has only a running sum")
+        return formula(node)
     return emit("CumSum", *node.inputs, emit.ints(op.axis))
 
 

@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 
 from nnhal import UnsupportedError, ops
-from nnhal.driver import Node, Value, counted_shares, repeat_factors, windows_meet_input
+from nnhal.driver import (
+    Node,
+    Value,
+    averages_natively,
+    counted_shares,
+    repeat_factors,
+    windows_meet_input,
+)
 from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 
 
@@ -71,7 +78,9 @@ def conv_transpose(emit: Emitter, op: ops.ConvTranspose, node: Node) -> str:
 
 
 def _pool(emit: Emitter, op: ops.MaxPool | ops.AveragePool, x: Operand, **attributes: Any) -> str:
-    geometry = {"kernel_shape": op.window, "strides": op.strides, "dilations": op.dilations}
+    # The integer kernel for averages does not know this attribute.
+    dilations = op.dilations if max(op.dilations) > 1 else None
+    geometry = {"kernel_shape": op.window, "strides": op.strides, "dilations": dilations}
     return emit(op.name, x, **geometry, **attributes)
 
 
@@ -100,7 +109,7 @@ def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> str:
 def average_pool(emit: Emitter, op: ops.AveragePool, node: Node) -> str:
     (x,) = node.inputs
     pads, counted = op.before + op.after, op.counted_before + op.counted_after
-    if windows_meet_input(op) and (counted == pads or not any(counted)):
+    if averages_natively(op):
         include = int(any(counted))
         result = _pool(emit, op, _first(emit, x), pads=pads, count_include_pad=include)
         return _last(emit, result, node)
@@ -130,6 +139,8 @@ def _resize_nearest(emit: Emitter, op: ops.Resize, node: Node) -> Operand:
         attributes = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
         return _last(emit, emit("Resize", _first(emit, x), "", scales, **attributes), node)
     result: Operand = x
-    for axis, indices in enumerate(op.nearest_sources(x.type.static_shape[1:-1]), start=1):
+    for axis, indices in enumerate(
+        op.nearest_sources(x.type.with_shape(x.shape[1:-1]).static_shape), start=1
+    ):
         result = emit("Gather", result, emit.ints(indices), axis=axis)
     return result

@@ -5,9 +5,12 @@ from nnhal_openvino.lowerings import (  # noqa: F401
     conversion,
     elementwise,
     indexing,
+    integers,
     layers,
     movement,
+    quantized,
     reduction,
+    remainder,
     windows,
 )
 

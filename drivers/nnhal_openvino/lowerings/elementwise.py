@@ -7,25 +7,25 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnhal import UnsupportedError, ops
-from nnhal.driver import Node
+from nnhal.driver import Graph, Node, formula
 from nnhal_openvino.emitter import ChannelsFirst, Emitter, Tensor, lowers
 
-_Formula = TypeVar("_Formula", bound=Callable[..., Tensor])
+_Function = TypeVar("_Function", bound=Callable[..., Tensor])
 
 
-def elementwise(*operators: type[ops.Operator]) -> Callable[[_Formula], _Formula]:
-    """Registers `formula(emit, op, node, *operands)`."""
+def elementwise(*operators: type[ops.Operator]) -> Callable[[_Function], _Function]:
+    """Registers `function(emit, op, node, *operands)`."""
 
-    def register(formula: _Formula) -> _Formula:
+    def register(function: _Function) -> _Function:
         @lowers(*operators)
         def lowering(emit: Emitter, op: Any, node: Node) -> Tensor:
             rank = node.output.rank
             if not emit.prefers_first(node.inputs, rank):
-                return formula(emit, op, node, *map(emit.plain, node.inputs))
+                return function(emit, op, node, *map(emit.plain, node.inputs))
             operands = (emit.first(x, rank) for x in node.inputs)
-            return ChannelsFirst(formula(emit, op, node, *operands))
+            return ChannelsFirst(function(emit, op, node, *operands))
 
-        return formula
+        return function
 
     return register
 
@@ -58,11 +58,11 @@ def compare(emit: Emitter, op: ops.Operator, node: Node, x: Tensor, y: Tensor) -
     if dtype.kind == "b":
         x, y = emit.cast(x, "float32"), emit.cast(y, "float32")
     if dtype.kind == "i":
-        x, y = _ordered_like(emit, x, y, dtype), emit.constant(0, dtype)
+        x, y = ordered_like(emit, x, y, dtype), emit.constant(0, dtype)
     return getattr(emit.op, op.method)(x, y)
 
 
-def _ordered_like(emit: Emitter, x: Tensor, y: Tensor, dtype: Any) -> Tensor:
+def ordered_like(emit: Emitter, x: Tensor, y: Tensor, dtype: Any) -> Tensor:
     """An integer with the sign of `x - y`, which cannot overflow or be lost in float32.
 
     The CPU compares in float32. Distances to the minimum wrap around, but not to zero.
@@ -87,11 +87,16 @@ def negate(emit: Emitter, op: ops.Operator, node: Node, x: Tensor) -> Tensor:
     return negated if isinstance(op, ops.Neg) else emit.op.maximum(x, negated)
 
 
-@elementwise(ops.Div, ops.Pow)
-def of_floats(emit: Emitter, op: ops.Operator, node: Node, x: Tensor, y: Tensor) -> Tensor:
+@elementwise(ops.Pow)
+def power(emit: Emitter, op: ops.Pow, node: Node, x: Tensor, y: Tensor) -> Tensor:
     if node.output.dtype.kind != "f":
-        raise UnsupportedError(f"OpenVINO computes {op.name} of integers in floating point")
-    return emit.op.divide(x, y) if isinstance(op, ops.Div) else emit.op.power(x, y)
+        raise UnsupportedError("OpenVINO raises integers to a power in floating point")
+    return emit.op.power(x, y)
+
+
+@lowers(ops.Expm1, ops.Log1p, ops.Atan2)
+def by_function(emit: Emitter, op: ops.Operator, node: Node) -> Graph:
+    return formula(node)
 
 
 @elementwise(ops.Clamp)

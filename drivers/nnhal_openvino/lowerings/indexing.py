@@ -5,29 +5,27 @@ import math
 import numpy as np
 
 from nnhal import UnsupportedError, ops
-from nnhal.driver import Node, Value
+from nnhal.driver import Dim, Graph, Node, Value, formula
 from nnhal_openvino.emitter import Emitter, Tensor, lowers
 
 _REDUCTIONS = {"replace": "none", "add": "sum", "mul": "prod", "max": "max", "min": "min"}
+_OF_BOOLEANS = {"add": "max", "mul": "min"}
 
 
-def _in_range(emit: Emitter, indices: Value, sizes: int | tuple[int, ...]) -> Tensor:
-    """Indices from 0 to `sizes - 1`, where `sizes` broadcasts along the last axis."""
-    limits = np.array(sizes, np.int32)
-    if indices.data is not None:
-        return emit.constant(indices.data % limits, np.int32)
-    op, zero, narrow = emit.op, emit.constant(0, np.int32), emit.cast(emit.plain(indices), np.int32)
+def _in_range(emit: Emitter, indices: Value, size: Dim) -> Tensor:
+    if indices.data is not None and isinstance(size, int):
+        return emit.constant(indices.data.astype(np.int64) % size, np.int32)
+    op, zero, narrow = emit.op, emit.number(0), emit.cast(emit.plain(indices), np.int32)
     # -1 for a negative index, else 0. A selection might pass the index through float32.
-    negative = op.maximum(op.minimum(narrow, zero), emit.constant(-1, np.int32))
-    wrapped = op.subtract(narrow, op.multiply(negative, emit.constant(limits)))
-    return op.minimum(op.maximum(wrapped, zero), emit.constant(limits - 1))
+    negative = op.maximum(op.minimum(narrow, zero), emit.number(-1))
+    wrapped = op.subtract(narrow, op.multiply(negative, emit.number(size)))
+    return op.minimum(op.maximum(wrapped, zero), emit.number(size - 1))
 
 
 @lowers(ops.Gather)
 def gather(emit: Emitter, op: ops.Gather, node: Node) -> Tensor:
     x, indices = node.inputs
-    positions = _in_range(emit, indices, x.type.static_shape[op.axis])
-    return emit.take(emit.plain(x), positions, op.axis)
+    return emit.take(emit.plain(x), _in_range(emit, indices, x.shape[op.axis]), op.axis)
 
 
 def take_along(emit: Emitter, x: Value, positions: Tensor, like: Value, axis: int) -> Tensor:
@@ -35,61 +33,35 @@ def take_along(emit: Emitter, x: Value, positions: Tensor, like: Value, axis: in
 
     OpenVINO's own wants equal sizes along the other axes, yet drops a slice that makes them so.
     """
-    shape = x.type.static_shape
-    strides = [math.prod(shape[i + 1 :]) for i in range(x.rank)]
-    grid = np.indices(like.type.static_shape, sparse=True)
-    starts = sum(grid[i] * strides[i] for i in range(x.rank) if i != axis)
-    steps = emit.op.multiply(positions, emit.constant(strides[axis], np.int32))
-    offsets = emit.op.add(steps, emit.constant(starts, np.int32))
+    strides = [emit.number(math.prod(x.shape[i + 1 :])) for i in range(x.rank)]
+    offsets = emit.op.multiply(positions, strides[axis])
+    for other in (i for i in range(x.rank) if i != axis):
+        steps = emit.op.range(*map(emit.number, (0, like.shape[other], 1)), "i32")
+        line = emit.reshape(steps, [-1, *[1] * (x.rank - other - 1)])
+        offsets = emit.op.add(offsets, emit.op.multiply(line, strides[other]))
     return emit.take(emit.reshape(emit.plain(x), [-1]), offsets, 0)
 
 
 @lowers(ops.GatherElements)
 def gather_elements(emit: Emitter, op: ops.GatherElements, node: Node) -> Tensor:
     x, indices = node.inputs
-    positions = _in_range(emit, indices, x.type.static_shape[op.axis])
-    return take_along(emit, x, positions, indices, op.axis)
-
-
-def _rows(emit: Emitter, x: Value, indices: Value) -> Tensor:
-    return _in_range(emit, indices, x.type.static_shape[: indices.type.static_shape[-1]])
-
-
-@lowers(ops.GatherNd)
-def gather_nd(emit: Emitter, op: ops.GatherNd, node: Node) -> Tensor:
-    x, indices = node.inputs
-    return emit.op.gather_nd(emit.plain(x), _rows(emit, x, indices))
-
-
-def _scatter(emit: Emitter, combine: str, node: Node, axis: int, *operands: Tensor) -> Tensor:
-    if combine == "replace" and not emit.on_cpu:
-        raise UnsupportedError("only the CPU writes repeated positions in order")
-    if node.output.dtype == bool and combine != "replace":
-        raise UnsupportedError(f"combine={combine} is not defined for booleans in OpenVINO")
-    return emit.op.scatter_elements_update(*operands, emit.ints(axis), _REDUCTIONS[combine])
+    return take_along(emit, x, _in_range(emit, indices, x.shape[op.axis]), indices, op.axis)
 
 
 @lowers(ops.ScatterElements)
 def scatter_elements(emit: Emitter, op: ops.ScatterElements, node: Node) -> Tensor:
     x, indices, updates = node.inputs
-    positions = _in_range(emit, indices, x.type.static_shape[op.axis])
-    return _scatter(emit, op.combine, node, op.axis, emit.plain(x), positions, emit.plain(updates))
+    if op.combine == "replace" and not emit.on_cpu:
+        raise UnsupportedError("only the CPU writes repeated positions in order")
+    data, new, reduction = emit.plain(x), emit.plain(updates), _REDUCTIONS[op.combine]
+    if x.dtype == bool:
+        data, new = (emit.cast(tensor, np.float32) for tensor in (data, new))
+        reduction = _OF_BOOLEANS.get(op.combine, reduction)
+    positions = _in_range(emit, indices, x.shape[op.axis])
+    result = emit.op.scatter_elements_update(data, positions, new, emit.ints(op.axis), reduction)
+    return emit.op.not_equal(result, emit.real(0)) if x.dtype == bool else result
 
 
-@lowers(ops.ScatterNd)
-def scatter_nd(emit: Emitter, op: ops.ScatterNd, node: Node) -> Tensor:
-    """On `x` as a matrix: OpenVINO's own ScatterNDUpdate races where positions repeat."""
-    x, indices, updates = node.inputs
-    (*leading, depth), sizes = indices.type.static_shape, x.type.static_shape
-    shape = math.prod(leading), math.prod(sizes[depth:])
-    coordinates = emit.reshape(_rows(emit, x, indices), (-1, depth))
-    rows = emit.gather(coordinates, [0], 1)
-    for axis in range(1, depth):
-        scaled = emit.op.multiply(rows, emit.constant(sizes[axis], np.int32))
-        rows = emit.op.add(scaled, emit.gather(coordinates, [axis], 1))
-    operands = (
-        emit.reshape(emit.plain(x), (-1, shape[1])),
-        emit.op.broadcast(rows, emit.ints(shape)),
-        emit.reshape(emit.plain(updates), shape),
-    )
-    return emit.reshape(_scatter(emit, op.combine, node, 0, *operands), sizes)
+@lowers(ops.GatherNd, ops.ScatterNd)
+def by_rows(emit: Emitter, op: ops.Operator, node: Node) -> Graph:
+    return formula(node)

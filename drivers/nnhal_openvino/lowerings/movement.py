@@ -31,9 +31,15 @@ class Layout:
         return ChannelsFirst(tensor) if self._first else tensor
 
 
+@lowers(ops.Sizes)
+def sizes(emit: Emitter, op: ops.Sizes, node: Node) -> Tensor:
+    """Only formulas hold it."""
+    return emit.ints(op.values)
+
+
 @lowers(ops.Reshape)
 def reshape(emit: Emitter, op: ops.Reshape, node: Node) -> Tensor:
-    return emit.reshape(emit.plain(node.inputs[0]), op.shape)
+    return emit.reshape(emit.plain(node.inputs[0]), op.shape, node.inputs[0].shape)
 
 
 @lowers(ops.Transpose)
@@ -71,12 +77,15 @@ def concat(emit: Emitter, op: ops.Concat, node: Node) -> Tensor:
 
 def between_zeros(emit: Emitter, x: Tensor, before: Any, after: Any, zero: Any = _ZERO) -> Tensor:
     """Not as a Pad, which OpenVINO would merge into a convolution that cannot take so much."""
-    for axis, widths in enumerate(zip(before, after, strict=True)):
-        sizes = list(x.shape)
-        shapes = ([[*sizes[:axis], n, *sizes[axis + 1 :]]] * (n > 0) for n in widths)
-        first, last = (
-            [emit.op.broadcast(emit.constant(zero), emit.ints(s)) for s in side] for side in shapes
+
+    def zeros(axis: int, width: int) -> Tensor:
+        place = map(emit.ints, ([axis], [width], 0))
+        return emit.op.broadcast(
+            emit.constant(zero), emit.op.scatter_update(emit.shape_of(x), *place)
         )
+
+    for axis, widths in enumerate(zip(before, after, strict=True)):
+        first, last = ([zeros(axis, width)] if width else [] for width in widths)
         x = emit.op.concat([*first, x, *last], axis) if any(widths) else x
     return x
 
@@ -88,7 +97,7 @@ def pad(emit: Emitter, op: ops.Pad, node: Node) -> Tensor:
     result = layout.of(x)
     if op.mode == "constant" and x.rank:
         sides = layout.arranged(op.before), layout.arranged(op.after)
-        if x.dtype.kind == "f" and op.value == 0:
+        if x.dtype.kind == "f" and op.value == 0 and not op.symbols:
             return layout.result(between_zeros(emit, result, *sides, np.array(op.value, x.dtype)))
         before, after = map(emit.ints, sides)
         fill = emit.constant(op.value, x.dtype)

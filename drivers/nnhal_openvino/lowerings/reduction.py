@@ -2,8 +2,8 @@
 
 import math
 
-from nnhal import UnsupportedError, ops
-from nnhal.driver import Node
+from nnhal import ops
+from nnhal.driver import Dim, Node, formula
 from nnhal_openvino.emitter import Emitter, Tensor, lowers
 from nnhal_openvino.lowerings.indexing import take_along
 from nnhal_openvino.lowerings.movement import Layout
@@ -14,17 +14,21 @@ _LONGEST_RUNNING_SUM = 64
 _INFINITIES = {"reduce_max": -math.inf, "reduce_min": math.inf}
 
 
+def _at_most(size: Dim) -> float:
+    return size if isinstance(size, int) else math.inf
+
+
 @lowers(ops.ReduceSum, ops.ReduceProd, ops.ReduceMax, ops.ReduceMin, ops.ReduceMean)
 def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
     (x,) = node.inputs
     if not op.axes:
         return emit.plain(x)
     if x.dtype.kind == "i":
-        raise UnsupportedError("OpenVINO reduces integers in floating point")
+        return formula(node)
     function = getattr(emit.op, _OF_BOOLEANS[op.method] if x.dtype == bool else op.method)
     layout = Layout(emit, [x])
     axes = sorted(map(layout.axis, op.axes))
-    sizes = {layout.axis(axis): x.type.static_shape[axis] for axis in op.axes}
+    sizes = {layout.axis(axis): _at_most(x.shape[axis]) for axis in op.axes}
     sums = isinstance(op, ops.ReduceSum | ops.ReduceMean)
     if sums and len(axes) > 1 and math.prod(sizes.values()) > _LONGEST_RUNNING_SUM:
         longest = max(axes, key=sizes.__getitem__)
@@ -50,18 +54,20 @@ def reduce(emit: Emitter, op: ops.ReduceSum, node: Node) -> Tensor:
 @lowers(ops.Cumulative)
 def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> Tensor:
     if op.combine != "add":
-        raise UnsupportedError(f"combine={op.combine}, but OpenVINO has only a running sum")
+        return formula(node)
     return emit.op.cum_sum(emit.plain(node.inputs[0]), emit.ints(op.axis))
 
 
-def _leading(emit: Emitter, node: Node, count: object, axis: int, largest: bool) -> Tensor:
+def _leading(emit: Emitter, node: Node, count: Dim, axis: int, largest: bool) -> Tensor:
     """The indices of the first `count` elements in order."""
     keys = emit.plain(node.inputs[0])
     if node.inputs[0].dtype.kind == "f":
         # NaN has no place in the order that OpenVINO sorts by.
         keys = emit.op.select(emit.op.is_nan(keys), emit.real(math.inf), keys)
     mode = "max" if largest else "min"
-    return emit.op.topk(keys, emit.ints(count), axis, mode, "value", "i64", stable=True).output(1)
+    return emit.op.topk(
+        keys, emit.number(count, "int64"), axis, mode, "value", "i64", stable=True
+    ).output(1)
 
 
 @lowers(ops.ArgMax, ops.ArgMin)

@@ -6,7 +6,15 @@ from typing import Any
 import numpy as np
 
 from nnhal import UnsupportedError, ops
-from nnhal.driver import Node, Value, counted_shares, repeat_factors, windows_meet_input
+from nnhal.driver import (
+    Node,
+    Value,
+    averages_natively,
+    counted_shares,
+    formula,
+    repeat_factors,
+    windows_meet_input,
+)
 from nnhal_openvino.emitter import ChannelsFirst, Emitter, Tensor, lowers
 from nnhal_openvino.lowerings.movement import Layout, between_zeros
 
@@ -28,13 +36,18 @@ def _grouped(emit: Emitter, weights: Value, groups: int) -> Tensor:
     return emit.reshape(emit.first(weights), (groups, outputs // groups, depth, *window))
 
 
+def has_blind_windows(op: ops.Conv, weights: Value) -> bool:
+    """Whether some lie wholly in the padding."""
+    reach = (np.array(weights.shape[1:-1]) - 1) * op.dilations
+    return bool((np.array([op.before, op.after]) > reach).any())
+
+
 @lowers(ops.Conv)
 def conv(emit: Emitter, op: ops.Conv, node: Node) -> Tensor:
     x, weights, *_ = node.inputs
     image, pads = emit.first(x), np.array([op.before, op.after])
-    if (pads > (np.array(weights.shape[1:-1]) - 1) * op.dilations).any():
-        # With windows that lie wholly in the padding, the CPU's kernels overrun their buffers, and
-        # strides are moved across the padding.
+    if has_blind_windows(op, weights):
+        # The CPU's kernels would overrun their buffers, and strides move across the padding.
         image, pads = between_zeros(emit, image, [0, 0, *op.before], [0, 0, *op.after]), 0 * pads
     geometry = list(op.strides), *pads.tolist(), list(op.dilations)
     if op.groups == 1:
@@ -101,10 +114,10 @@ def max_pool(emit: Emitter, op: ops.MaxPool, node: Node) -> Tensor:
 @lowers(ops.AveragePool)
 def average_pool(emit: Emitter, op: ops.AveragePool, node: Node) -> Tensor:
     if max(op.dilations) > 1:
-        raise UnsupportedError(f"dilations={op.dilations}, but only dense windows are averaged")
+        return formula(node)
     image, strides, window = emit.first(node.inputs[0]), list(op.strides), list(op.window)
     counted = op.counted_before + op.counted_after
-    if windows_meet_input(op) and (counted == op.before + op.after or not any(counted)):
+    if averages_natively(op):
         pads = list(op.before), list(op.after)
         return ChannelsFirst(emit.op.avg_pool(image, strides, *pads, window, not any(counted)))
     padded, none = _pad(emit, image, op.before, op.after, 0), [0] * len(window)
@@ -136,6 +149,8 @@ def _resize_nearest(emit: Emitter, op: ops.Resize, node: Node) -> Tensor:
         return _interpolate(emit, node, "nearest", **attributes)
     layout = Layout(emit, [x])
     result = layout.of(x)
-    for axis, indices in enumerate(op.nearest_sources(x.type.static_shape[1:-1]), start=1):
+    for axis, indices in enumerate(
+        op.nearest_sources(x.type.with_shape(x.shape[1:-1]).static_shape), start=1
+    ):
         result = emit.gather(result, indices, layout.axis(axis))
     return layout.result(result)

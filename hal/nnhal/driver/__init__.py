@@ -19,16 +19,21 @@ from nnhal.driver.contract import (
 )
 from nnhal.driver.device_memory import Fence, Memory
 from nnhal.driver.flat import FlatGraph
+from nnhal.driver.formulas import formula
 from nnhal.driver.graphs import graph_of
 from nnhal.driver.host_buffers import HostBuffers
 from nnhal.driver.identity import LINKED_IN, code_digest
+from nnhal.driver.integer_kernels import can_saturate, is_8_bit, saturates
 from nnhal.driver.isolation.channel import Channel
 from nnhal.driver.isolation.process import WorkerLost, WorkerProcess
+from nnhal.driver.library_driver import LibraryContext, LibraryDriver, LibraryModel, SizeInputs
 from nnhal.driver.long_sums import counted_shares
 from nnhal.driver.lowering import (
     Lowerings,
+    averages_natively,
     pad_sources,
     repeat_factors,
+    reshape_pattern,
     slice_ends,
     widen_float16,
     windows_meet_input,
@@ -45,6 +50,7 @@ from nnhal.driver.vendor_library import importing, memory_errors
 from nnhal.errors import DeviceMemoryError
 from nnhal.forks import keep_after_fork
 from nnhal.graph.difference import differences
+from nnhal.graph.dims import Dim
 from nnhal.graph.evaluation import evaluate, evaluate_unrounded
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.sizing import size_bounds
@@ -79,6 +85,7 @@ __all__ = [
     "DeviceBuffer",
     "DeviceInfo",
     "DeviceMemoryError",
+    "Dim",
     "Driver",
     "Execution",
     "Fence",
@@ -88,6 +95,9 @@ __all__ = [
     "Handle",
     "HandleKind",
     "HostBuffers",
+    "LibraryContext",
+    "LibraryDriver",
+    "LibraryModel",
     "Lowerings",
     "Memory",
     "NativeDriver",
@@ -100,11 +110,14 @@ __all__ = [
     "RemoteDriver",
     "Settings",
     "Signal",
+    "SizeInputs",
     "TensorType",
     "Traits",
     "Value",
     "WorkerLost",
     "WorkerProcess",
+    "averages_natively",
+    "can_saturate",
     "code_digest",
     "counted_shares",
     "current_execution",
@@ -116,16 +129,20 @@ __all__ = [
     "evaluate",
     "evaluate_unrounded",
     "float_info",
+    "formula",
     "from_npy",
     "graph_of",
     "importing",
     "int32_refusal",
+    "is_8_bit",
     "is_float",
     "keep_after_fork",
     "memory_errors",
     "pad_sources",
     "register",
     "repeat_factors",
+    "reshape_pattern",
+    "saturates",
     "size_bounds",
     "slice_ends",
     "type_name",

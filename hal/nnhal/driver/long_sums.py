@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from nnhal import ops
+from nnhal.graph import dims
+from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array
 from nnhal.model.passes.decomposition import decompose
 from nnhal.model.passes.rewriter import Rebuilder
 
 # So many float32 terms add up to within 1e-4, even if all are equal and their errors conspire.
-_BLOCK = 4096
+LONGEST_SUM = 4096
 # Products and rows are summed in blocks or vector lanes already, and splitting them costs more.
 _LANES = 4
 # A library may copy all of a constant for each slice of it. Longer pieces are split again.
@@ -25,11 +27,12 @@ _MOST_PIECES = 16
 
 
 def split_long_sum(node: Node) -> Graph | None:
-    """What computes the node with shorter sums, or None if its own are short enough."""
+    """What computes the node with shorter sums, or None if its own are short or symbolic."""
     op: Any = node.op
-    length, b, x = _length(node), Rebuilder(), node.inputs[0]
-    if x.dtype != np.float32 or length <= _BLOCK:
+    length = sum_length(node)
+    if not isinstance(length, int) or length <= LONGEST_SUM or node.inputs[0].dtype != np.float32:
         return None
+    b, x = Rebuilder(), node.inputs[0]
     if isinstance(op, ops.ReduceSum):
         y = _sum(b, op, x)
     elif isinstance(op, ops.Cumulative):
@@ -38,7 +41,7 @@ def split_long_sum(node: Node) -> Graph | None:
         shifted = b.sub(x, b.reduce_max(x, axes=[op.axis], keep_dims=True))
         y = b.sub(shifted, b.log(b.reduce_sum(b.exp(shifted), axes=[op.axis], keep_dims=True)))
     elif isinstance(op, ops.MatMul):
-        pieces = _pieces(x.type.static_shape[-1], x.type.static_shape[-1])
+        pieces = _pieces(*dims.static([x.shape[-1]] * 2))
         factors = ((b.slice_axis(x, -1, *p), b.slice_axis(node.inputs[1], -2, *p)) for p in pieces)
         y = reduce(b.add, (b.mat_mul(*pair) for pair in factors))
     elif isinstance(op, ops.Conv | ops.AveragePool):
@@ -48,42 +51,42 @@ def split_long_sum(node: Node) -> Graph | None:
     return Graph((), b.take(), (y,))
 
 
-def _length(node: Node) -> int:
+def sum_length(node: Node) -> Dim:
     """How many terms one running total of the node may have."""
-    op, shapes = node.op, [x.type.static_shape for x in node.inputs]
+    op, shapes = node.op, [x.shape for x in node.inputs]
     if isinstance(op, ops.ReduceSum | ops.ReduceMean):
-        return math.prod(shapes[0][axis] for axis in op.axes)
+        return dims.product(shapes[0][axis] for axis in op.axes)
     if isinstance(op, ops.Cumulative) and op.combine == "add":
         return shapes[0][op.axis]
     if isinstance(op, ops.Softmax | ops.LogSoftmax):
-        return shapes[0][op.axis] // (_LANES if math.prod(shapes[0][op.axis + 1 :]) == 1 else 1)
+        return shapes[0][op.axis] // (_LANES if dims.product(shapes[0][op.axis + 1 :]) == 1 else 1)
     if isinstance(op, ops.AveragePool):
-        return int(np.prod(np.array(op.window)))
+        return dims.product(op.window)
     if isinstance(op, ops.Conv | ops.ConvTranspose):
-        return math.prod(shapes[1][1:]) // _LANES
+        return dims.product(shapes[1][1:]) // _LANES
     if isinstance(op, ops.Attention):
-        return max(shapes[1][2:]) // _LANES
+        return dims.maximum(*shapes[1][2:]) // _LANES
     return shapes[0][-1] // _LANES if isinstance(op, ops.MatMul | ops.Linear | ops.LayerNorm) else 0
 
 
 def _pieces(size: int, terms: int) -> Iterator[tuple[int, int]]:
     """Ranges of an axis of `size`, each with a block of the `terms` if they are few enough."""
-    step = max(size * _BLOCK // terms, -(-size // _MOST_PIECES))
+    step = max(size * LONGEST_SUM // terms, -(-size // _MOST_PIECES))
     return ((start, min(start + step, size)) for start in range(0, size, step))
 
 
 def _blocks(b: Rebuilder, x: Value, axis: int) -> Value:
     """`x` as `[outer, blocks, block, inner]`, filled up with zeros."""
-    shape = x.type.static_shape
-    outer, size, inner = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
-    count = -(-size // (_BLOCK // 4))
+    outer, inner = dims.product(x.shape[:axis]), dims.product(x.shape[axis + 1 :])
+    (size,) = dims.static([x.shape[axis]])
+    count = -(-size // (LONGEST_SUM // 4))
     x = b.reshape(x, shape=(outer, size, inner))
     x = b.pad(x, before=(0, 0, 0), after=(0, -size % count, 0)) if size % count else x
     return b.reshape(x, shape=(outer, count, -(-size // count), inner))
 
 
 def _sum(b: Rebuilder, op: ops.ReduceSum, x: Value) -> Value:
-    axis = max(op.axes, key=x.type.static_shape.__getitem__)
+    axis = max(op.axes, key=lambda axis: dims.static([x.shape[axis]]))
     first = b.reduce_sum(_blocks(b, x, axis), axes=[2], keep_dims=True)
     first = b.reshape(first, shape=(*x.shape[:axis], first.shape[1], *x.shape[axis + 1 :]))
     # The negations are exact, and keep a library from merging the two steps again.
@@ -125,7 +128,7 @@ def _window_terms(b: Rebuilder, op: Any, node: Node) -> Iterator[Value]:
 
 def counted_shares(op: ops.AveragePool, node: Node) -> Array:
     """For each output position, the share of the window's taps that are counted."""
-    sizes, places = (x.type.static_shape[1:-1] for x in (node.inputs[0], node.output))
+    sizes, places = (dims.static(x.shape[1:-1]) for x in (node.inputs[0], node.output))
     axes = sizes, places, op.window, op.strides, op.dilations, op.before
     shares = []
     for size, count, window, stride, gap, pad, before, after in np.array(

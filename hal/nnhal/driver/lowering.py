@@ -7,28 +7,39 @@ from typing import Any, TypeVar
 import numpy as np
 
 from nnhal import ops
+from nnhal.driver.integer_kernels import integer_refusal
 from nnhal.driver.long_sums import split_long_sum
 from nnhal.errors import UnsupportedError
+from nnhal.graph import dims
+from nnhal.graph.dims import Dim, Expr
 from nnhal.graph.evaluation import evaluate
-from nnhal.graph.nodes import Node, Value
+from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import FLOAT16, FLOAT32, Array
 from nnhal.model.passes.decomposition import decompose
 
 _Lowering = TypeVar("_Lowering", bound=Callable[..., Any])
 
 
-class Lowerings(dict[type[ops.Operator], Callable[..., Any]]):
-    """A function `(emit, op, node)` for each operator, which gives the library's tensor or a list.
-
-    It refuses with an `UnsupportedError`, and never for a size: a claim stands for all sizes.
-    """
-
+class _Table(dict[type[ops.Operator], Callable[..., Any]]):
     def __call__(self, *operators: type[ops.Operator]) -> Callable[[_Lowering], _Lowering]:
         def register(lowering: _Lowering) -> _Lowering:
             self.update(dict.fromkeys(operators, lowering))
             return lowering
 
         return register
+
+
+class Lowerings(_Table):
+    """A function `(emit, op, node)` for each operator, which gives the library's tensor or a list.
+
+    It may also give a graph of simpler nodes, whose one output is reshaped to the node's. It
+    refuses with an `UnsupportedError`, and never for a size: a claim stands for all sizes.
+    `quantized` is such a table for nodes in 8 bits.
+    """
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.quantized = _Table()
 
     def translate(self, emit: Any, nodes: Sequence[Node], wanted: Iterable[Value]) -> None:
         """`emit` has `refusal(node)`, `bind(value, tensor)` and `constant(array)`."""
@@ -44,25 +55,38 @@ class Lowerings(dict[type[ops.Operator], Callable[..., Any]]):
     def refusal(self, node: Node) -> str | None:
         if type(node.op) not in self:
             return f"the device has no operator that computes {node.op.name}"
-        if node.quantized and not isinstance(node.op, ops.Quantize | ops.Dequantize):
-            return "quantized tensors are only converted, not computed with"
-        return None
+        if not _computes_quantized(node):
+            return None
+        if type(node.op) not in self.quantized:
+            return f"the device has no integer kernel for {node.op.name}"
+        return integer_refusal(node)
 
     def _lower(self, emit: Any, node: Node) -> None:
-        if not all(value.type.size for value in node.inputs + node.outputs):
+        known, quantized = type(node.op) in self, _computes_quantized(node)
+        empty = any(value.type.size == 0 for value in node.inputs + node.outputs)
+        if empty and not (quantized and node.output.type.size != 0):
             results = self._without_elements(emit, node)
-        elif parts := split_long_sum(node) if type(node.op) in self else decompose(node):
-            # Their constants are new each time, so a context must not keep them by `id`.
-            for x in dict.fromkeys(x for part in parts.nodes for x in part.inputs):
-                if x.data is not None and x not in node.inputs:
-                    emit.bind(x, emit.constant(x.data.astype(x.dtype, copy=False)))
-            for part in parts.nodes:
-                self._lower(emit, part)
-            results = self._call(emit, ops.Reshape(shape=node.output.shape), parts.outputs, node)
+        elif empty or not known:
+            results = [decompose(node)]
+        elif quantized:
+            results = [self.quantized[type(node.op)](emit, node.op, node)]
+        elif parts := split_long_sum(node):
+            results = [parts]
         else:
             results = self._call(emit, node.op, node.inputs, node)
+        if isinstance(results[0], Graph):
+            results = self._in_parts(emit, node, results[0])
         for value, result in zip(node.outputs, results, strict=True):
             emit.bind(value, result)
+
+    def _in_parts(self, emit: Any, node: Node, parts: Graph) -> Any:
+        # Their constants are new each time, so a context must not keep them by `id`.
+        for x in dict.fromkeys(x for part in parts.nodes for x in part.inputs):
+            if x.data is not None and x not in node.inputs and not x.quantization:
+                emit.bind(x, emit.constant(x.data.astype(x.dtype, copy=False)))
+        for part in parts.nodes:
+            self._lower(emit, part)
+        return self._call(emit, ops.Reshape(shape=node.output.shape), parts.outputs, node)
 
     def _call(self, emit: Any, op: ops.Operator, inputs: tuple[Value, ...], node: Node) -> Any:
         results = self[type(op)](emit, op, Node(op, inputs, node.outputs))
@@ -72,19 +96,23 @@ class Lowerings(dict[type[ops.Operator], Callable[..., Any]]):
         """Libraries handle empty tensors badly, so no lowering gets one."""
         op, inputs, y = node.op, node.inputs, node.output
         # A guard reports any index into nothing.
-        if not y.type.size or isinstance(op, ops.Gather | ops.GatherElements | ops.GatherNd):
+        if y.type.size == 0 or isinstance(op, ops.Gather | ops.GatherElements | ops.GatherNd):
             return list(map(emit.constant, _zeros(node.outputs)))
         if isinstance(op, ops.Concat):
-            inputs = tuple(x for x in inputs if x.type.size)
+            inputs = tuple(x for x in inputs if x.type.size != 0)
         elif isinstance(op, ops.ScatterElements | ops.ScatterNd):
             op, inputs = ops.Reshape(shape=y.shape), inputs[:1]
         elif isinstance(op, ops.Linear | ops.Conv | ops.ConvTranspose) and len(inputs) == 3:
             op, inputs = ops.Broadcast(shape=y.shape), inputs[2:]
-        elif isinstance(op, ops.Attention) and inputs[2].type.size:
+        elif isinstance(op, ops.Attention) and inputs[2].type.size != 0:
             raise UnsupportedError("the queries have no features")
         else:
             return list(map(emit.constant, evaluate(node, _zeros(inputs))))
         return self._call(emit, op, inputs, node)
+
+
+def _computes_quantized(node: Node) -> bool:
+    return node.quantized and not isinstance(node.op, ops.Quantize | ops.Dequantize)
 
 
 def _zeros(values: Sequence[Value]) -> list[Array]:
@@ -135,26 +163,50 @@ def windows_meet_input(op: ops.MaxPool | ops.AveragePool) -> bool:
     return not pads.any() or (max(op.dilations) == 1 and bool((pads < np.array(op.window)).all()))
 
 
+def averages_natively(op: ops.AveragePool) -> bool:
+    """Whether its windows are dense, and all of its padding counts or none."""
+    counted = op.counted_before + op.counted_after
+    uniform = counted == op.before + op.after or not any(counted)
+    return uniform and max(op.dilations) == 1 and windows_meet_input(op)
+
+
 def repeat_factors(op: ops.Resize, node: Node) -> list[int] | None:
     """For a nearest resize that repeats each pixel a power of two times, how often on each axis.
 
     Libraries divide by a scale where we multiply by a step, and may pick other pixels for the rest.
     """
-    sizes, counts = (x.type.static_shape[1:-1] for x in (node.inputs[0], node.output))
-    factors = [count // size for size, count in zip(sizes, counts, strict=True)]
-    repeats = map(np.repeat, map(np.arange, sizes), factors)
-    same = all(map(np.array_equal, op.nearest_sources(sizes), repeats))
-    return factors if same and all(n.bit_count() == 1 for n in factors) else None
+    sizes, counts = (x.shape[1:-1] for x in (node.inputs[0], node.output))
+    quotients = (count // size for size, count in zip(sizes, counts, strict=True))
+    factors = [n for n in quotients if isinstance(n, int) and n.bit_count() == 1]
+    if [size * n for size, n in zip(sizes, factors, strict=False)] != list(counts):
+        return None
+    # Where the rule depends on a symbolic size, these show it.
+    for sample in (1, 2, 7, 1001):
+        tried = tuple(size if isinstance(size, int) else sample for size in sizes)
+        sized = op.replace(shape=[size * n for size, n in zip(tried, factors, strict=True)])
+        repeats = map(np.repeat, map(np.arange, tried), factors)
+        if not all(map(np.array_equal, sized.nearest_sources(tried), repeats)):
+            return None
+    return factors
 
 
-def slice_ends(op: ops.Slice, x: Value) -> Array:
+def slice_ends(op: ops.Slice, x: Value) -> list[Dim]:
     """A negative end counts from the back, so the one before index 0 lies a whole axis further."""
-    ends: Array = np.array(op.starts) + np.array(op.shape) * op.steps
-    return np.where(ends < 0, -1 - np.array(x.shape), ends)
+    axes = zip(op.starts, op.shape, op.steps, x.shape, strict=True)
+    ends = ((start + count * step, step, size) for start, count, step, size in axes)
+    return [end if step > 0 else dims.if_negative(end, -1 - size, end) for end, step, size in ends]
+
+
+def reshape_pattern(shape: Sequence[Dim], before: Sequence[Dim] = ()) -> list[Dim]:
+    """`shape` with 0 for each symbolic size that the input has there, and -1 for a last one."""
+    kept = dict(enumerate(before))
+    pattern = [0 if isinstance(n, Expr) and n == kept.get(i) else n for i, n in enumerate(shape)]
+    unknown = sum(isinstance(size, Expr) or size == -1 for size in pattern)
+    return [-1 if unknown == 1 and isinstance(size, Expr) else size for size in pattern]
 
 
 def pad_sources(op: ops.Pad, x: Value) -> Iterator[tuple[int, Array]]:
     """Each padded axis, and the indices to gather along it. Not for the mode `constant`."""
     for axis, widths in enumerate(np.array([op.before, op.after]).T):
         if widths.any():
-            yield axis, np.pad(np.arange(x.type.static_shape[axis]), widths, op.mode)
+            yield axis, np.pad(np.arange(*dims.static([x.shape[axis]])), widths, op.mode)

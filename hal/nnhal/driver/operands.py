@@ -11,6 +11,7 @@ import numpy as np
 
 from nnhal import ops
 from nnhal.errors import InvalidArgumentError
+from nnhal.graph.dims import Sizes, static
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, is_float
 
@@ -36,8 +37,8 @@ class Guard:
     def operand(self) -> Value:
         return self.node.inputs[1]
 
-    def check(self, values: Array) -> None:
-        op, shape = self.node.op, self.node.inputs[0].type.static_shape
+    def check(self, values: Array, sizes: Sizes | None = None) -> None:
+        op, shape = self.node.op, static(self.node.inputs[0].shape, sizes)
         try:
             if isinstance(op, _ALONG_AXIS):
                 op.checked(values, shape[op.axis])
@@ -51,7 +52,7 @@ class Guard:
             raise
 
     def can_fail(self) -> bool:
-        if self.operand.data is None:
+        if self.operand.data is None or self.node.inputs[0].type.symbols:
             return self.operand.type.size != 0
         try:
             self.check(self.operand.data)
@@ -80,10 +81,10 @@ class Guards:
 
     @contextmanager
     def watching(
-        self, inputs: Sequence[Array], outputs: Sequence[Array]
+        self, inputs: Sequence[Array], outputs: Sequence[Array], sizes: Sizes | None = None
     ) -> Iterator[dict[Value, Array]]:
         """Gives an array for each input and each of `self.outputs`, and checks them afterwards."""
-        inner = [np.empty(value.type.static_shape, value.dtype) for value in self._inner]
+        inner = [np.empty(static(value.shape, sizes), value.dtype) for value in self._inner]
         arrays = dict(zip(self._values, [*inputs, *outputs, *inner], strict=True))
         for value, reader in self._wide.items():
             if (number := _beyond_32_bits(arrays[value])) is not None:
@@ -95,7 +96,7 @@ class Guards:
         yield arrays
         for guard in self._guards:
             operand = guard.operand
-            guard.check(arrays[operand] if operand.data is None else operand.data)
+            guard.check(arrays[operand] if operand.data is None else operand.data, sizes)
 
 
 def _is_risky(node: Node) -> bool:
@@ -104,8 +105,11 @@ def _is_risky(node: Node) -> bool:
     return isinstance(node.op, _ALONG_AXIS + _BY_ROW)
 
 
-def int32_refusal(node: Node) -> str | None:
-    """Why a device that computes int64 in 32 bits may get the node wrong, for inputs that fit."""
+def int32_refusal(node: Node, may_overflow: bool = False) -> str | None:
+    """Why a device that computes int64 in 32 bits may get the node wrong, for inputs that fit.
+
+    With `may_overflow`, only its constants count: the host asks about the rest itself.
+    """
     op, start = node.op, "the device computes int64 in 32 bits"
     for x in filter(_is_wide, node.inputs):
         if x.data is not None and (number := _beyond_32_bits(x.data)) is not None:
@@ -122,7 +126,7 @@ def int32_refusal(node: Node) -> str | None:
         bounded = op.combine not in ("add", "mul")
     elif isinstance(op, ops.BitwiseNot):
         bounded = node.output.dtype.kind == "i"
-    return None if bounded else f"{start}, where {op.name} could overflow"
+    return None if bounded or may_overflow else f"{start}, where {op.name} could overflow"
 
 
 def _is_wide(value: Value) -> bool:

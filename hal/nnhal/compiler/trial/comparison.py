@@ -85,8 +85,8 @@ class _Comparison:
             return Verdict(outcome="untried", reason=reason)
         self._show(f"a run on {self._name}")
         candidate = self._instance(placement)
-        if reason := self._fault(candidate, calls):
-            return Verdict(outcome="wrong", reason=reason)
+        if fault := self._fault(candidate, calls):
+            return Verdict(outcome="wrong", reason=fault)
         if selection.options.tuning_mode is TuningMode.HETEROGENEOUS:
             return Verdict(outcome="used", reason="it is right, and tuning decides what it gets")
         return self._race(candidate, baseline, calls[0][0])
