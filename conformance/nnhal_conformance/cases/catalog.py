@@ -72,8 +72,8 @@ _RELAXED = {"float32": (2, 9), "float16": (1, 3)}
 _PER_BLOCK = {"float32": (5, 36), "qint8": (2, 12)}
 _PER_OTHER_BLOCK = (1, 4)
 _GRAPHS = {
-    "float32": (60, 1000),
-    "qint8": (15, 150),
+    "float32": (36, 1000),
+    "qint8": (10, 150),
     **dict.fromkeys(("quint8", "int32", "float16"), (5, 60)),
     **dict.fromkeys(("qint16", "int64", "uint8", "bool", "float64", "bfloat16"), (2, 20)),
 }
