@@ -8,7 +8,7 @@ FLOORS := build/floors
 # The others exercise C, or PyTorch, which `make test` has at its oldest already.
 FLOOR_TESTS := $(addprefix tests/,abi conformance custom hal isolation onnx_adapter recording \
 	tensorflow_adapter tflite_adapter vendor_drivers)
-C_SOURCES := $(shell find hal drivers tests benchmarks examples fuzz -name '*.[ch]' -o -name '*.cpp')
+C_SOURCES := $(shell find hal adapters drivers tests benchmarks examples fuzz -name '*.[ch]' -o -name '*.cpp')
 BUILD_FILES := pyproject.toml CMakeLists.txt hal/runtime/CMakeLists.txt hal/runtime/install.cmake
 DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
@@ -83,6 +83,14 @@ build/zig/ziglang/zig: | $(READY)
 .PHONY: test-ports
 test-ports: $(READY) $(ZIG) ## link for Windows and macOS with Zig, and run models under Wine
 	$(BIN)/python -m tests.ports --zig $(ZIG) $(ARGS)
+
+# Headers: conda-forge's onnxruntime-cpp, and libtensorflow-lite-dev of Debian's unstable release.
+.PHONY: check-plugins
+check-plugins: $(READY) ## hold the plugins to the headers in ORT_INCLUDE and TFLITE_INCLUDE; run all their tests
+	test -d "$(ORT_INCLUDE)" -a -d "$(TFLITE_INCLUDE)"
+	$(BIN)/python -m pip install --quiet --no-compile --no-deps skl2onnx
+	$(BIN)/python -m pip install --quiet --no-compile scikit-learn
+	$(BIN)/python -m pytest -m '' tests/plugins $(ARGS)
 
 lint: $(READY) ## check style, types and the layering of imports
 	$(BIN)/ruff check .

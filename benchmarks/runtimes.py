@@ -24,14 +24,19 @@ def nnhal(path: Path, threads: int, **fields: Any) -> Runner:
     return lambda inputs: list(compiled.run(inputs).values())
 
 
-def onnxruntime(path: Path, threads: int, exact_int8: bool = False) -> Runner:
+def onnxruntime(path: Path, threads: int, exact_int8: bool = False, plugin: bool = False) -> Runner:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
     options.add_session_config_entry("session.x64quantprecision", str(int(exact_int8)))
-    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    if plugin:
+        from nnhal_onnx import provider
+
+        session = provider.session(path, options={"devices": ["cpu"]}, session_options=options)
+    else:
+        session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     return lambda inputs: session.run(None, inputs)
 
 
@@ -44,11 +49,21 @@ def openvino(path: Path, threads: int, precision: str = "f32") -> Runner:
     return lambda inputs: request.infer(list(inputs.values()), share_inputs=True).to_tuple()
 
 
-def litert(path: Path, threads: int, reference: bool = False) -> Runner:
-    from ai_edge_litert.interpreter import Interpreter, OpResolverType
+def litert(path: Path, threads: int, reference: bool = False, plugin: bool = False) -> Runner:
+    from ai_edge_litert.interpreter import Interpreter, OpResolverType, load_delegate
 
     kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.AUTO
-    interpreter = Interpreter(str(path), num_threads=threads, experimental_op_resolver_type=kernels)
+    delegates = []
+    if plugin:
+        from nnhal_tflite import delegate_path
+
+        delegates.append(load_delegate(delegate_path(), {"devices": "cpu"}))
+    interpreter = Interpreter(
+        str(path),
+        num_threads=threads,
+        experimental_op_resolver_type=kernels,
+        experimental_delegates=delegates,
+    )
     interpreter.allocate_tensors()
     sources = [entry["index"] for entry in interpreter.get_input_details()]
     results = [entry["index"] for entry in interpreter.get_output_details()]

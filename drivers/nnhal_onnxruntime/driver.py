@@ -44,7 +44,8 @@ class OnnxRuntimeDriver(LibraryDriver):
         built = [name.removesuffix(SUFFIX) for name in runtime().get_available_providers()]
         # ONNX Runtime lists the fastest first, such as TensorRT before CUDA. We want the exact one.
         built.sort(key=lambda name: (name == CPU, provider(name).half_floats))
-        return [name for name in built if name not in REMOTE and _starts(name)]
+        # nnhal's own provider would only lead back here.
+        return [name for name in built if name not in (*REMOTE, "Nnhal") and _starts(name)]
 
     def devices(self) -> Sequence[DeviceInfo]:
         release = f"ONNX Runtime {runtime().__version__}"

@@ -18,6 +18,9 @@ install(DIRECTORY ../nnhal/include/ DESTINATION ${include_dir})
 install(TARGETS ${libraries} EXPORT nnhalTargets
         LIBRARY DESTINATION ${library_dir} ARCHIVE DESTINATION ${library_dir}
         RUNTIME DESTINATION ${program_dir} INCLUDES DESTINATION ${include_dir})
+if(plugins)
+  install(TARGETS ${plugins} LIBRARY DESTINATION ${library_dir})
+endif()
 if(cli)
   install(TARGETS nnhal-run DESTINATION ${program_dir})
 endif()

@@ -96,13 +96,13 @@ def _check_indices(kind: str, indices: Iterable[int], count: int) -> None:
             raise InvalidModelError(f"it refers to {kind} {index}, but has {count} of them")
 
 
-def _named(names: Sequence[str], number: int, kind: str) -> str:
+def named(names: Sequence[str], number: int, kind: str) -> str:
     return names[number] if 0 <= number < len(names) else f"{kind} {number}"
 
 
 def _operator_code(table: Table) -> tuple[str, bool]:
     # The first field is a byte. Codes that outgrew it are in the fourth, which old files lack.
-    name = _named(schema.OPERATORS, max(table.scalar(0, "b"), table.scalar(3, "i")), "builtin")
+    name = named(schema.OPERATORS, max(table.scalar(0, "b"), table.scalar(3, "i")), "builtin")
     return (table.string(1), True) if name == "CUSTOM" else (name, False)
 
 
@@ -155,7 +155,7 @@ def _tensor(index: int, table: Table, buffers: Sequence[Array]) -> Tensor:
     return Tensor(
         index=index,
         name=name,
-        type=_named(schema.TENSOR_TYPES, table.scalar(1, "b"), "number"),
+        type=named(schema.TENSOR_TYPES, table.scalar(1, "b"), "number"),
         shape=shape,
         signature=signature,
         buffer=buffer,

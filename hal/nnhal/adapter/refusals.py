@@ -48,4 +48,11 @@ class Refusals:
         """Raises an `UnsupportedError` that ends with the sentence `way_out`, if any was added."""
         if count := len(self._refusals):
             headline = f"cannot convert {count} operator{'s' * (count > 1)}:"
-            raise UnsupportedError("\n".join([headline, *by_cause(self._refusals), way_out]))
+            error = UnsupportedError("\n".join([headline, *by_cause(self._refusals), way_out]))
+            vars(error)["_refusals"] = [*self._refusals]
+            raise error
+
+
+def refusals_in(error: Exception) -> list[Refusal]:
+    """All that `Refusals.check` has summed up in it."""
+    return list(vars(error).get("_refusals", ()))

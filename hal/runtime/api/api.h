@@ -3,8 +3,8 @@
 
 #include <nnhal/nnhal.h>
 
+#include "api/hash.h"
 #include "api/sha256.h"
-#include "api/xxh64.h"
 #include "executor/executor.h"
 #include "os/files.h"
 #include "os/os.h"
@@ -38,16 +38,6 @@ nnhal_status fill_struct(void *target, const void *source, size_t size);
 /* Copies what fits, as UTF-8 that cannot steer a terminal. */
 void copy_printable(char *target, size_t capacity, const char *text);
 const char *dtype_name(nnhal_dtype dtype);
-
-/* hash.c */
-
-/* Of all that a cache entry depends on. */
-typedef struct Key {
-    uint64_t halves[2];
-} Key;
-void key_add(Key *key, const void *data, uint64_t size);
-void key_add_text(Key *key, const char *text);
-void key_add_number(Key *key, uint64_t number);
 
 /* drivers.c */
 

@@ -291,15 +291,39 @@ static void end_run(nnhal_call *call, Call *run, CallMode mode, nnhal_status sta
     call_release(run);
 }
 
-static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, Call **begun) {
+static nnhal_status require_inputs(const nnhal_call *call) {
     const nnhal_model *model = model_of(call);
-    call->has_results &= mode != CALL_RUN;
     for (uint32_t i = 0; i < model->input_count; i++)
         if (!call->ports[i].is_set)
             return refuse(NNHAL_INVALID_ARGUMENT,
                           "missing input '%s': %sgive it with nnhal_call_set_input",
                           model->ports[i].name,
                           call->ports[i].was_result ? "a result serves for one run, so " : "");
+    return NNHAL_OK;
+}
+
+nnhal_status nnhal_call_get_output_shape(nnhal_call *call, uint32_t index, int64_t *shape) {
+    REQUIRE_IDLE(call);
+    REQUIRE(index < model_of(call)->output_count, "the model has no output with that index");
+    REQUIRE(shape, "the place for the shape is NULL");
+    TRY(require_inputs(call));
+    Call *run = call_new(call->instance->instance, CALL_PREPARE, NULL);
+    if (!run)
+        return refuse_memory();
+    const nnhal_status status = bind_arguments(call, run, CALL_PREPARE, false);
+    const Argument *output = &call_outputs(run)[index];
+    if (status == NNHAL_OK)
+        memcpy(shape, output->shape, output->rank * sizeof *shape);
+    else
+        refuse_call(run, status);
+    call_release(run);
+    return status;
+}
+
+static nnhal_status begin_run(nnhal_call *call, CallMode mode, bool background, Call **begun) {
+    const nnhal_model *model = model_of(call);
+    call->has_results &= mode != CALL_RUN;
+    TRY(require_inputs(call));
     TRY(model_check_snapshots(model));
     const int64_t deadline_ns =
         mode == CALL_RUN && call->timeout_ns ? os_now() + call->timeout_ns : 0;

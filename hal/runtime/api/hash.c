@@ -1,5 +1,6 @@
-/* The keys of cache entries. */
-#include "api/api.h"
+#include "api/hash.h"
+
+#include <string.h>
 
 void key_add(Key *key, const void *data, uint64_t size) {
     for (int i = 0; i < 2; i++)

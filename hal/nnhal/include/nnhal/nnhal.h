@@ -324,6 +324,11 @@ NNHAL_API nnhal_status nnhal_call_set_deadline(nnhal_call *call, double seconds)
 /* Prepares for the inputs' shapes, ahead of a run. */
 NNHAL_API nnhal_status nnhal_call_prepare(nnhal_call *call);
 
+/* Since level 2. The shape that an output will have for the inputs as they are set, with -1 where
+ * the run decides. `shape` has room for the port's rank. */
+NNHAL_API nnhal_status nnhal_call_get_output_shape(nnhal_call *call, uint32_t index,
+                                                   int64_t *shape);
+
 /* Runs the model. When it returns, nothing uses your memory any more. */
 NNHAL_API nnhal_status nnhal_call_run(nnhal_call *call);
 
