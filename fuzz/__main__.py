@@ -24,14 +24,16 @@ TARGETS = {
     "certificate": "certificates",
     "requests": "requests",
     "replies": "replies",
+    "options": "options",
 }
-_NATIVE = ("application", "arrays", "certificate", "cpu", "program", "requests")
+_NATIVE = ("application", "arrays", "certificate", "cpu", "options", "program", "requests")
 _QUICK_SEEDS, _ALL_SEEDS = 40, 1500
 _QUICK_RUNS = {
     "application": 5000,
     "arrays": 20_000,
     "certificate": 20_000,
     "cpu": 5000,
+    "options": 20_000,
     "program": 10_000,
     "requests": 5000,
     "cache": 200,

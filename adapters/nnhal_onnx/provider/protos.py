@@ -53,13 +53,15 @@ def _fill_attribute(attribute: AttributeProto, fields: Fields) -> None:
     attribute.name = name_of(fields)
     if "bytes" not in fields:
         attribute.type = AttributeProto.TENSOR
-        return fill_tensor(attribute.t, attribute.name, fields.get("content"))
+        fill_tensor(attribute.t, attribute.name, fields.get("content"))
+        return
     attribute.type, field, dtype = _ATTRIBUTES[fields["type"]]
     data = fields["bytes"].encode("latin-1")
     items = np.frombuffer(data, dtype).tolist() if dtype else data.split(b"\0")[:-1]
     if len(field) > 1:
-        return getattr(attribute, field).extend(items)
-    return setattr(attribute, field, items[0] if dtype else data)
+        getattr(attribute, field).extend(items)
+    else:
+        setattr(attribute, field, items[0] if dtype else data)
 
 
 def bare_node(fields: Fields) -> onnx.NodeProto:

@@ -32,7 +32,7 @@ def decoded(text: str) -> str:
 
 def viewed(address: int, size: int) -> Array:
     """The host's bytes, which last as long as the request."""
-    memory = (ctypes.c_uint8 * size).from_address(address) if size else b""
+    memory: Any = (ctypes.c_uint8 * size).from_address(address) if size else b""
     view = np.frombuffer(memory, np.uint8)
     view.flags.writeable = False
     return view

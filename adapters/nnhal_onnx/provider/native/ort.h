@@ -11,12 +11,13 @@
     X(OrtApi)                                                                                      \
     X(OrtEpApi)                                                                                    \
     X(OrtModelEditorApi)                                                                           \
-    X(OrtLogger) X(OrtSessionOptions) X(OrtKeyValuePairs) X(OrtHardwareDevice) X(OrtEpDevice)      \
-        X(OrtMemoryInfo) X(OrtAllocator) X(OrtDataTransferImpl) X(OrtGraph) X(OrtNode)             \
-            X(OrtOpAttr) X(OrtValueInfo) X(OrtTypeInfo) X(OrtTensorTypeAndShapeInfo) X(OrtValue)   \
-                X(OrtKernelContext) X(OrtEpGraphSupportInfo) X(OrtNodeComputeContext)              \
-                    X(OrtApiBase) X(OrtEpFactory) X(OrtEp) X(OrtNodeComputeInfo)                   \
-                        X(OrtNodeFusionOptions)
+    X(OrtLogger)                                                                                   \
+    X(OrtSessionOptions)                                                                           \
+    X(OrtKeyValuePairs) X(OrtHardwareDevice) X(OrtEpDevice) X(OrtMemoryInfo) X(OrtAllocator)       \
+        X(OrtDataTransferImpl) X(OrtGraph) X(OrtNode) X(OrtOpAttr) X(OrtValueInfo) X(OrtTypeInfo)  \
+            X(OrtTensorTypeAndShapeInfo) X(OrtValue) X(OrtKernelContext) X(OrtEpGraphSupportInfo)  \
+                X(OrtNodeComputeContext) X(OrtApiBase) X(OrtEpFactory) X(OrtEp)                    \
+                    X(OrtNodeComputeInfo) X(OrtNodeFusionOptions)
 #define ORT_ENUMS(X)                                                                               \
     X(OrtErrorCode)                                                                                \
     X(OrtLoggingLevel)                                                                             \
@@ -27,9 +28,10 @@
     X(ORT_INVALID_ARGUMENT, 2)                                                                     \
     X(ORT_INVALID_GRAPH, 10)                                                                       \
     X(ORT_LOGGING_LEVEL_WARNING, 2)                                                                \
-    X(OrtHardwareDeviceType_CPU, 0) X(ONNX_TYPE_TENSOR, 1)                                         \
-        X(ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, 8) X(ORT_OP_ATTR_INT, 1) X(ORT_OP_ATTR_STRING, 5)  \
-            X(ORT_OP_ATTR_STRINGS, 6) X(ORT_OP_ATTR_GRAPH, 7) X(ORT_OP_ATTR_TENSOR, 8)
+    X(OrtHardwareDeviceType_CPU, 0)                                                                \
+    X(ONNX_TYPE_TENSOR, 1)                                                                         \
+    X(ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, 8) X(ORT_OP_ATTR_INT, 1) X(ORT_OP_ATTR_STRING, 5)      \
+        X(ORT_OP_ATTR_STRINGS, 6) X(ORT_OP_ATTR_GRAPH, 7) X(ORT_OP_ATTR_TENSOR, 8)
 
 /* clang-format off */
 
