@@ -24,6 +24,7 @@ from benchmarks import (
 )
 from benchmarks.bench import Bench
 from benchmarks.language import rates
+from benchmarks.language.divergence import divergence
 
 SUITES = {
     "float": floats.standard,
@@ -37,6 +38,7 @@ SUITES = {
     "language": rates.four_bits,
     "language-wide": rates.more_bits,
     "plugins": plugins.plugins,
+    "divergence": divergence,
     "calls": calls.calls,
     "scheduling": scheduling.scheduling,
     "memory": memory.memory,
