@@ -89,12 +89,27 @@ def test_a_tied_matrix_is_stored_once_in_8_bits(copied, tmp_path):
     assert error(nnhal.compile(quantized)(TOKENS), table[TOKENS] @ table.T) < ERRORS["int8"]
 
 
+def test_an_outlier_in_the_input_of_a_tied_layer_does_not_drown_the_rest():
+    table, x, bias = W.copy(), X.copy(), normal(96)
+    table[:, 0], x[..., 0] = 0, 100
+
+    def network(b, x, i):
+        return b.linear(x, table, bias), b.gather(table, i, axis=0)
+
+    model = nnhal.quantize(model_of(network, x=[*X.shape], i=("int64", TOKENS.shape)))
+    assert error(nnhal.compile(model)(x, TOKENS)[0], x @ table.T + bias) < ERRORS["int8"]
+
+
 @pytest.mark.parametrize(("weights", "reach", "gain"), [("int4", -8, 0.96), ("int8", 127, 0.9)])
 def test_scales_beat_plain_rounding(weights, reach, gain):
     blocks = normal(500, 32)
     scales = np.take_along_axis(blocks, np.abs(blocks).argmax(1)[:, None], 1) / reach
     plain = np.minimum(np.rint(blocks / scales), 7 if weights == "int4" else 127) * scales
-    assert error(table_of(blocks, weights), blocks) < gain * error(plain, blocks)
+    found = table_of(blocks, weights)
+    assert error(found, blocks) < error(plain, blocks)
+    # The search minimises this, in which large weights count more.
+    counts = np.sqrt(1 + 6 * (blocks / scales / reach) ** 2)
+    assert error(found * counts, blocks * counts) < gain * error(plain * counts, blocks * counts)
 
 
 @settings(max_examples=25)

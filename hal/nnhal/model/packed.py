@@ -30,6 +30,14 @@ class PackedMatrix:
         )
         return _typed(b, y, x.dtype)
 
+    def fine_linear(self, b: GraphBuilder, x: Value, bias: Value | None = None) -> Value:
+        """As `linear`, with what rounding takes from each row of `x` multiplied as a second row."""
+        wide = b.unsqueeze(_typed(b, x, FLOAT32), 0)
+        rounded = ops.BlockLinear.spell_rounded(b, wide)
+        both = self.linear(b, b.concat(rounded, b.sub(wide, rounded), axis=0))
+        y = b.squeeze(b.add(b.narrow(both, 0, 0, 1), b.narrow(both, 0, 1, 1)), 0)
+        return _typed(b, b.add(y, _typed(b, bias, FLOAT32)) if bias else y, x.dtype)
+
     def rows(
         self, b: GraphBuilder, indices: Value, dtype: DType = FLOAT32, wrap_negative: bool = True
     ) -> Value:

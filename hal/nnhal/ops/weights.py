@@ -259,12 +259,15 @@ class BlockLinear(Blocks):
         zero_points: Value,
         bias: Value | None = None,
     ) -> Value:
-        if self.round_input:
-            runs = _in_runs(b, x, _ROUNDED_TOGETHER)
-            reach = b.maximum(b.reduce_max(b.abs(runs), axes=[-1], keep_dims=True), _LEAST_REACH)
-            runs = b.mul(b.round(b.mul(runs, b.div(127.0, reach))), b.div(reach, 127.0))
-            x = _from_runs(b, runs, x.shape[-1])
+        x = self.spell_rounded(b, x) if self.round_input else x
         return b.linear(x, self.spell_dequantized(b, codes, scales, zero_points), bias)
+
+    @staticmethod
+    def spell_rounded(b: GraphBuilder, x: Value) -> Value:
+        runs = _in_runs(b, x, _ROUNDED_TOGETHER)
+        reach = b.maximum(b.reduce_max(b.abs(runs), axes=[-1], keep_dims=True), _LEAST_REACH)
+        runs = b.mul(b.round(b.mul(runs, b.div(127.0, reach))), b.div(reach, 127.0))
+        return _from_runs(b, runs, x.shape[-1])
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
         x, codes, scales, zero_points, *bias = inputs

@@ -1,4 +1,4 @@
-"""Rounds a matrix to blocks, each with the scale that leaves the least squared error."""
+"""Rounds a matrix to blocks, each with the scale that leaves the least weighted error."""
 
 import numpy as np
 

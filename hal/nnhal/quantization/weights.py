@@ -18,7 +18,8 @@ _MINOR_TABLE = 1 / 8
 
 def with_packed_weights(network: Network, bits: int) -> Network:
     layers = find_layers(network.graph)
-    formats = _formats(layers.values(), bits)
+    tables = {m for layer in layers.values() if layer.role == "table" for m in layer.matrices}
+    formats = _formats(layers.values(), tables, bits)
     with ThreadPoolExecutor(usable_cores()) as pool:
         results = pool.map(lambda matrix: packed(matrix.data, *formats[matrix]), formats)
         done = dict(zip(formats, results, strict=True))
@@ -30,6 +31,15 @@ def with_packed_weights(network: Network, bits: int) -> Network:
             return None
         if isinstance(node.op, Gather):
             y = matrices[0].rows(b, node.inputs[1], node.output.dtype, node.op.wrap_negative)
+        elif (
+            layer.role == "right"
+            and bits == 8
+            and len(matrices) == 1
+            and layer.matrices[0] in tables
+        ):
+            # Rounding the input of a language model's last layer costs as much accuracy as all the
+            # weights do. A second row reads no more of the matrix.
+            y = matrices[0].fine_linear(b, node.inputs[0], *node.inputs[2:])
         elif layer.role == "right":
             y = _product(b, matrices, node.inputs[0], *node.inputs[2:])
         else:
@@ -39,13 +49,14 @@ def with_packed_weights(network: Network, bits: int) -> Network:
     return edited(network, edit)
 
 
-def _formats(layers: Collection[Layer], bits: int) -> dict[Matrix, tuple[int, int]]:
+def _formats(
+    layers: Collection[Layer], tables: set[Matrix], bits: int
+) -> dict[Matrix, tuple[int, int]]:
     """The bits and the block size of each matrix. Two kinds of table keep 8 bits.
 
     One that also gives a language model's logits then takes fewer bytes than two matrices at 4. One
     that is small beside another, as that of positions is, costs little and touches every token.
     """
-    tables = {m for layer in layers if layer.role == "table" for m in layer.matrices}
     factors = {m for layer in layers if layer.role != "table" for m in layer.matrices}
     least = _MINOR_TABLE * max((table.data.size for table in tables), default=0)
     formats = {matrix: (bits, 32) for layer in layers for matrix in layer.matrices}

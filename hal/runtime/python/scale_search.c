@@ -5,6 +5,9 @@
 #include <nnhal/half.h>
 
 enum { MOST_WEIGHTS = 64, CANDIDATES = 16 };
+/* The error of a block's largest weight counts seven times that of a small one. With equal counts
+ * the search clips large weights, on which a language model depends the most. */
+static const float EMPHASIS = 6;
 
 /* To the nearest whole number from -middle to middle - 1, in a way that compilers vectorize. */
 static inline float nearest_code(float steps, float middle) {
@@ -24,13 +27,15 @@ static float best_scale(const float *weights, int size, const float *candidates,
     /* Sums over what rounding leaves, since those over the codes would cancel at 8 bits. */
     float squares[CANDIDATES] = {0}, products[CANDIDATES] = {0};
     for (int i = 0; i < size; i++) {
-        energy += relative[i] * relative[i];
+        const float importance = 1 + EMPHASIS * relative[i] * relative[i];
+        const float weighted = importance * relative[i];
+        energy += weighted * relative[i];
 #pragma GCC unroll 4
         for (int c = 0; c < CANDIDATES; c++) {
             const float steps = relative[i] * candidates[c];
             const float left = steps - nearest_code(steps, middle);
-            squares[c] += left * left;
-            products[c] += left * relative[i];
+            squares[c] += importance * left * left;
+            products[c] += left * weighted;
         }
     }
     float errors[CANDIDATES], scales[CANDIDATES];
