@@ -13,15 +13,16 @@ from tests.arm import models, toolchain
 
 # The types that have kernels for each instruction set. The others run portable loops.
 _VECTORIZED = ("float32", "float16", "qint8", "quint8", "qint16")
-_SMALL = ("sweep", "edge", "special", "degenerate", "small", "linked")
+_PRODUCTS = ("Conv", "ConvTranspose", "DynamicConv", "Linear", "MatMul")
 
 
 def sample(index, count):
-    """Flags for a share of the small quick cases. Only integer products differ by processor."""
-    specs = [s for s in select(quick=True) if not s.mode and s.theme in _SMALL]
+    """Flags for a share of the quick cases. Only integer products differ by processor."""
+    specs = [s for s in select(quick=True) if not s.mode and s.theme != "huge"]
     specs = [s for s in specs if s.type in _VECTORIZED or not s.index]
-    products = ("Conv", "Linear", "MatMul", "BlockLinear")
-    own = [s for i, s in enumerate(specs) if i % count == index or s.subject in products]
+    both = {s for s in specs if s.subject in _PRODUCTS and s.type.startswith("q")}
+    both |= {s for s in specs if s.subject == "BlockLinear"}
+    own = [s for i, s in enumerate(specs) if i % count == index or s in both]
     return [f"--case={spec}" for spec in own]
 
 

@@ -71,7 +71,7 @@ def _time(args: argparse.Namespace, subject: Subject, call: Callable[[], object]
     if remote := subject.remote:
         # The first wakes the device, which has waited for the connection.
         remote.repeats = 2
-    clock = (lambda: remote.busy_seconds) if remote else time.perf_counter
+    clock: Callable[[], float] = (lambda: remote.busy_seconds) if remote else time.perf_counter
     for _ in range(_WARM_UP_RUNS):
         call()
     end, marks = time.perf_counter() + args.seconds, [clock()]

@@ -90,8 +90,8 @@ def _folders_of(top: str) -> list[Path]:
         spec = find_spec(top)
     except (ImportError, ValueError):
         return []
-    places = spec and (spec.submodule_search_locations or [spec.origin])
-    return [Path(place).parent for place in places or () if place]
+    places = (spec.submodule_search_locations or [spec.origin or ""]) if spec else []
+    return [Path(place).parent for place in places if place]
 
 
 @cache

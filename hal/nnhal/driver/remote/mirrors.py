@@ -112,7 +112,7 @@ class Transfer:
 
     @property
     def after(self) -> list[Command]:
-        inspection = ("inspect", len(self._watched), *(m.number for m in self._watched))
+        inspection: Command = ("inspect", len(self._watched), *(m.number for m in self._watched))
         return [inspection, *(("read", m.number, at, x.nbytes) for m, at, x in self._results)]
 
     def close(self) -> None:

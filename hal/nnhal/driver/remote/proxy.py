@@ -263,15 +263,17 @@ class RemoteDriver(Driver):
         outputs: Sequence[Buffer],
         execution: Execution,
     ) -> None:
-        older, last = {}, dict[Place, Mirror]()
+        older = last = dict[Place, Mirror]()
         with suppress(IndexError):
             older, last = partition.spares.pop()
         transfer = Transfer(self._connection, self._padding, earlier := older | last)
         fields, signal = self._run(transfer, partition, (inputs, outputs), execution)
         if self._thorough:
             transfer.watch(earlier.values(), "a buffer of an earlier run")
-        commands = [*transfer.before, ("execute", self.repeats, *fields), *transfer.after]
-        replies = self._ask(commands, signal.forward if signal else None)
+        command: Command = ("execute", self.repeats, *fields)
+        replies = self._ask(
+            [*transfer.before, command, *transfer.after], signal.forward if signal else None
+        )
         require_success(replies[: len(transfer.before)])
         run, *later = replies[len(transfer.before) :]
         if run.results:

@@ -129,7 +129,8 @@ class QueuedRemoteDriver(RemoteDriver):
         signal: SignalMirror | None = None,
     ) -> _Work:
         fence = RemoteObject(self._connection)
-        start = (function, fence.number, len(waits), *(w.fence.number for w in waits), *fields)
+        earlier = [work.fence.number for work in waits]
+        start: Command = (function, fence.number, len(earlier), *earlier, *fields)
         self._unsent.append(work := _Work(fence, start, transfer, list(waits), signal))
         return work
 
