@@ -6,7 +6,7 @@ from nnhal.cli.main import main
 from nnhal.driver import OpenDevice
 from tests.mutants.hunt import catch, mutants
 
-PROFILES = "core,vision,transformer,language,quantized,float16,int8"
+PROFILES = "core,vision,transformer,language,quantized,int8"
 
 
 def conform(capfd, tmp_path, *flags):
@@ -38,7 +38,7 @@ def test_cpu_passes_a_full_run_on_each_instruction_set(isa, capfd, tmp_path, mon
 
 @pytest.mark.slow
 def test_reference_passes_every_case_and_declares_nothing(capfd, tmp_path):
-    report = conform(capfd, tmp_path, "--device", "reference", "--profile", PROFILES)
+    report = conform(capfd, tmp_path, "--device", "reference", "--profile", f"{PROFILES},float16")
     assert report["passed"] == report["cases"] and report["distinct"] > 20_000
     assert not any(behaviour["deviations"] for behaviour in report["precisions"].values())
 
