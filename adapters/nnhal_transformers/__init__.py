@@ -5,14 +5,23 @@ from typing import Any
 
 from nnhal import Options
 
+SETTINGS = "nnhal.json"
+
 __all__ = ["compile", "load"]
+
+
+def is_saved(folder: str | os.PathLike[str]) -> bool:
+    return os.path.exists(os.path.join(folder, SETTINGS))
 
 
 def compile(model: Any, *, weights: str | None = None, options: Options | None = None) -> Any:
     """A stand-in for `model`, with its `generate` and `__call__`, and `report` and `save(folder)`.
 
     `weights` is "int8" or "int4", as in `nnhal.quantize`. Without it they stay as they are.
+    `model` may also be a folder from `save`, as for `load`.
     """
+    if isinstance(model, str | os.PathLike) and weights is None and is_saved(model):
+        return load(model, options=options)
     from nnhal_transformers.compilation import compile_model
 
     return compile_model(model, weights, options)

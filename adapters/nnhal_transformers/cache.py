@@ -1,6 +1,7 @@
 """A decoder's cache, which is the state of one instance of the compiled step."""
 
 import copy
+import time
 from collections.abc import Iterator
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -38,25 +39,42 @@ class Cache(transformers.Cache):  # type: ignore[misc]
         self._stale = False
         self._mask = np.ones((0, 0), bool)
         self._padded = False
+        self._deadline: float | None = None
         # The step's inputs that follow from the encoder's result.
         self._source: dict[str, Array] = {}
+        # For each row, a number that rows with the same source have in common.
+        self._origins = np.zeros(0, np.int64)
 
     def _rounded(self, capacity: int) -> int:
         power = max(1 << (capacity - 1).bit_length(), _LEAST_CAPACITY)
         return min(power, self._settings.longest or power)
 
-    @property
-    def has_source(self) -> bool:
-        return bool(self._source)
-
     def attend_to(self, source: Array, mask: Array) -> None:
-        found = self.parts.models["cross_attention"].run({"source": source})
+        """Beams repeat their source, and it is computed once for all of them."""
+        if source.ndim != 3 or mask.shape != source.shape[:2]:
+            raise InvalidArgumentError(
+                f"attention_mask has the shape {mask.shape}, and the encoder's result {source.shape}"
+            )
+        fresh = np.ones(len(source), bool)
+        fresh[1:] = (source[1:] != source[:-1]).any((1, 2)) | (mask[1:] != mask[:-1]).any(1)
+        found = self.parts.models["cross_attention"].run({"source": source[fresh]})
+        self._origins = fresh.cumsum() - 1
+        if not fresh.all():
+            found = {name: array[self._origins] for name, array in found.items()}
         self._source = {**found, "source_mask": mask.astype(bool)}
 
-    def extend(self, ids: Array, mask: Array | None, positions: Array | None, kept: Array) -> Array:
+    def extend(
+        self,
+        ids: Array,
+        mask: Array | None,
+        positions: Array | None,
+        kept: Array,
+        deadline: float | None = None,
+    ) -> Array:
         """Appends `ids`, and gives the logits at the rising indices `kept` of them.
 
-        `mask` covers the tokens so far too, and `positions` only the new ones.
+        `mask` covers the tokens so far too, and `positions` only the new ones. `deadline` is a time
+        on `time.monotonic`.
         """
         (rows, count), start = ids.shape, self._length
         self._make_room(rows, start + count, mask)
@@ -75,7 +93,7 @@ class Cache(transformers.Cache):  # type: ignore[misc]
         # A recurrent state cannot be rewound, and costs nothing to share until it changes.
         undo = self._step.instance(copy_state=True) if self._settings.recurrent else self._step
         try:
-            self._stale = True
+            self._stale, self._deadline = True, deadline
             if count == 1:
                 logits = self._run(ids, positions, kept, start + 1)
             else:
@@ -99,8 +117,9 @@ class Cache(transformers.Cache):  # type: ignore[misc]
             )
         if rows != len(self._mask) and self._length:
             raise InvalidArgumentError(f"the cache has {len(self._mask)} rows, the tokens {rows}")
-        if rows != len(self._mask):
+        if not self._length:
             self._step.reset_state()
+            self._stale = False
         if length > self._capacity:
             self._capacity = self._rounded(length)
         if self._mask.shape != (rows, self._capacity) or (self._padded and mask is None):
@@ -123,7 +142,9 @@ class Cache(transformers.Cache):  # type: ignore[misc]
     def _run(self, ids: Array, positions: Array, kept: Array, length: int) -> Array:
         mask = self._mask[:, :length] if self._settings.exact else self._mask
         inputs = {"input_ids": ids, "position_ids": positions, "attention_mask": mask}
-        return self._step.run({**inputs, "logits_to_keep": kept, **self._source})["logits"]
+        inputs |= {"logits_to_keep": kept, **self._source}
+        left = self._deadline and self._deadline - time.monotonic()
+        return self._step.run(inputs, deadline=left)["logits"]
 
     def _rewind(self) -> None:
         self._step.set_state({"length": np.int64(self._length)})
@@ -170,18 +191,19 @@ class Cache(transformers.Cache):  # type: ignore[misc]
                 rows = np.arange(len(self._mask))[np.asarray(indices)]
             except IndexError as error:
                 raise InvalidArgumentError(f"cannot pick rows of the cache: {error}") from None
+            if np.array_equal(rows, np.arange(len(self._mask))):
+                return
             self._keep_rows(rows)
             self._mask = self._mask[rows]
-            self._source = {name: array[rows] for name, array in self._source.items()}
+            if self._source and not np.array_equal(self._origins[rows], self._origins):
+                self._source = {name: array[rows] for name, array in self._source.items()}
+                self._origins = self._origins[rows]
 
     def batch_repeat_interleave(self, repeats: int) -> None:
         self.batch_select_indices(np.arange(len(self._mask)).repeat(repeats))
 
     def reorder_cache(self, beam_idx: Any) -> None:
-        """Beams trade places only with those of the same source, which therefore stays."""
-        rows = np.asarray(beam_idx)
-        if self._length and not np.array_equal(rows, np.arange(len(self._mask))):
-            self._keep_rows(rows)
+        self.batch_select_indices(beam_idx)
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         twin = copy.copy(self)

@@ -1,6 +1,10 @@
 """Runs the parts for a call that has the arguments of the model's own `forward`."""
 
 import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -18,6 +22,26 @@ DEFAULT_CAPACITY = 1024
 # These change nothing that a stand-in gives.
 _HARMLESS = {"return_dict", "use_cache", "cache_position", "is_first_iteration"}
 _DEFAULTS = {"attention_mask": np.ones, "token_type_ids": np.zeros}
+# The last run of the encoder in this call of `generate`: its model, its inputs and its results.
+_encoded = ContextVar[list[tuple[Any, list[Array], Any]] | None]("encoded", default=None)
+
+
+@contextmanager
+def encoding_once() -> Iterator[None]:
+    """A speech model's `generate` encodes its input to find the language, and then again."""
+    token = _encoded.set([])
+    try:
+        yield
+    finally:
+        _encoded.reset(token)
+
+
+def _run_encoder(model: Any, inputs: list[Array]) -> Any:
+    if (last := _encoded.get()) is None:
+        return model(*inputs)
+    if not (last and last[0][0] is model and all(map(np.array_equal, last[0][1], inputs))):
+        last[:] = [(model, [array.copy() for array in inputs], model(*inputs))]
+    return last[0][2]
 
 
 def _array(name: str, given: Any, dtype: Any = np.int64) -> Any:
@@ -62,7 +86,7 @@ def encode(parts: Parts, given: dict[str, Any]) -> Any:
     mask = _array("attention_mask", given.pop("attention_mask", None))
     if mask is not None and main.name != "input_features" and not mask.all():
         raise UnsupportedError(f"a stand-in takes no padded {main.name}; pass one at a time")
-    fields = {name: _tensors(item) for name, item in model(*inputs).items()}
+    fields = {name: _tensors(item) for name, item in _run_encoder(model, inputs).items()}
     _refuse_rest({k: v for k, v in given.items() if k.removeprefix("output_") not in fields})
     name = parts.settings.encoder_result
     kind = getattr(sys.modules[parts.architecture.__module__], name, None)
@@ -73,6 +97,10 @@ def encode(parts: Parts, given: dict[str, Any]) -> Any:
 
 
 def decode(parts: Parts, given: dict[str, Any]) -> Any:
+    seconds = given.pop("deadline", None)
+    if not isinstance(seconds, int | float | None):
+        raise InvalidArgumentError(f"`deadline` must be a number of seconds, not {seconds!r:.80}")
+    deadline = None if seconds is None else time.monotonic() + seconds
     prefix = "decoder_" if "encoder" in parts.models else ""
     ids, mask, positions = (
         _array(prefix + name, given.pop(prefix + name, None))
@@ -93,13 +121,13 @@ def decode(parts: Parts, given: dict[str, Any]) -> Any:
         cache = Cache(parts, DEFAULT_CAPACITY if use_cache else ids.shape[1])
     elif not isinstance(cache, Cache) or cache.parts is not parts:
         raise InvalidArgumentError("a stand-in takes only its own caches; use its `new_cache()`")
-    if prefix and not (cache.has_source and cache.get_seq_length()):
+    if prefix and not cache.get_seq_length():
         source = _array("encoder_outputs", encoded[0], np.float32)
         source_mask = _array("attention_mask", source_mask)
         if source_mask is None or "input_ids" not in _main(parts):
             source_mask = np.ones(source.shape[:2], bool)
         cache.attend_to(source, source_mask)
-    logits = torch.from_numpy(_logits(cache, ids, mask, positions, keep))
+    logits = torch.from_numpy(_logits(cache, ids, mask, positions, keep, deadline))
     cache = cache if use_cache else None
     if prefix:
         return modeling_outputs.Seq2SeqLMOutput(
@@ -112,9 +140,12 @@ def _main(parts: Parts) -> tuple[str]:
     return (parts.models["encoder"].model.inputs[0].name,)
 
 
-def _logits(cache: Cache, ids: Array, mask: Any, positions: Any, keep: Any) -> Array:
+def _logits(cache: Cache, ids: Array, mask: Any, positions: Any, keep: Any, deadline: Any) -> Array:
     everywhere = np.arange(ids.shape[1])
     if isinstance(keep, int):
-        return cache.extend(ids, mask, positions, everywhere[-keep:])
-    kept, order = np.unique(everywhere[_array("logits_to_keep", keep)], return_inverse=True)
-    return cache.extend(ids, mask, positions, kept)[:, order]
+        return cache.extend(ids, mask, positions, everywhere[-keep:], deadline)
+    try:
+        kept, order = np.unique(everywhere[_array("logits_to_keep", keep)], return_inverse=True)
+    except IndexError as error:
+        raise InvalidArgumentError(f"logits_to_keep: {error}") from None
+    return cache.extend(ids, mask, positions, kept, deadline)[:, order]

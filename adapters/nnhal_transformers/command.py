@@ -91,10 +91,8 @@ def _rate(what: str, count: int, seconds: float) -> str:
 def _open(args: argparse.Namespace) -> tuple[Any, Any]:
     import transformers
 
-    from nnhal_transformers.parts import SETTINGS
-
     options, folder = nnhal.Options(devices=args.device, threads=args.threads), Path(args.model)
-    if (folder / SETTINGS).exists():
+    if nnhal_transformers.is_saved(folder):
         if args.weights:
             raise nnhal.InvalidArgumentError(f"{folder} is compiled already; leave out --weights")
         model = nnhal_transformers.load(folder, options=options)

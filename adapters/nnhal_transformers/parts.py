@@ -3,15 +3,15 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 import pydantic
 import transformers
 
 import nnhal
 from nnhal import files
+from nnhal_transformers import SETTINGS, is_saved
 
-SETTINGS = "nnhal.json"
 Part = Literal["encoder", "cross_attention", "decoder"]
 
 
@@ -46,7 +46,7 @@ class Parts:
     models: dict[Part, nnhal.CompiledModel]
 
     def save(self, folder: Path, prepared: bool) -> None:
-        if (folder / "config.json").exists() and not (folder / SETTINGS).exists():
+        if (folder / "config.json").exists() and not is_saved(folder):
             raise nnhal.InvalidArgumentError(f"{folder} holds another model; name another folder")
         try:
             folder.mkdir(parents=True, exist_ok=True)
@@ -76,11 +76,15 @@ class Parts:
             raise nnhal.InvalidModelError(
                 f"{folder} is not a whole folder from a stand-in's `save`: {error!s:.400}"
             ) from error
+        if settings.parts not in (["encoder"], ["decoder"], list(get_args(Part))):
+            raise nnhal.InvalidModelError(f"{folder}: a model has no parts {settings.parts}")
         found = getattr(transformers, settings.architecture, None)
         if not (isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)):
             raise nnhal.UnsupportedError(
                 f"transformers {transformers.__version__} has no model {settings.architecture!r}"
             )
+        if not isinstance(config, found.config_class):
+            raise nnhal.InvalidModelError(f"{folder}: config.json is not for {found.__name__}")
         models = {
             name: nnhal.compile(folder / f"{name}.nnhal", options=options)
             for name in settings.parts

@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+import transformers
 
 import nnhal
 from nnhal_transformers import calls
 from nnhal_transformers.cache import Cache
 from nnhal_transformers.parts import Parts
+from nnhal_transformers.sampling import Search
 
 # Past this, `generate` lets a cache grow as it goes, since most texts end long before their limit.
 _MOST_RESERVED = 8192
@@ -80,6 +82,35 @@ class Generator(StandIn):
             return result
         loss = self.loss_function(result.logits, labels, vocab_size=result.logits.shape[-1])
         return type(result)(loss=loss, **result)
+
+    def generate(self, *args: Any, **kwargs: Any) -> Any:
+        with calls.encoding_once():
+            return super().generate(*args, **kwargs)  # type: ignore[misc]
+
+    def _sample(
+        self: Any,
+        input_ids: torch.Tensor,
+        logits_processor: Any,
+        stopping_criteria: Any,
+        generation_config: Any,
+        synced_gpus: bool = False,
+        streamer: Any = None,
+        **given: Any,
+    ) -> Any:
+        config, inherited = generation_config, super()._sample  # type: ignore[misc]
+        plain = inherited.__func__ is transformers.GenerationMixin._sample and not synced_gpus
+        if not plain or config.return_dict_in_generate or not config.use_cache:
+            settings = logits_processor, stopping_criteria, config, synced_gpus, streamer
+            return inherited(input_ids, *settings, **given)
+        first = self._prefill(input_ids, config, given, is_first_iteration=not config.is_assistant)
+        prefix = "decoder_" if self.config.is_encoder_decoder else ""
+        mask, positions = (
+            None if (tensor := given.get(prefix + name)) is None else tensor.long().numpy()
+            for name in ("attention_mask", "position_ids")
+        )
+        search = Search(config, logits_processor, stopping_criteria, streamer)
+        logits = first.logits[:, -1].numpy()
+        return torch.from_numpy(search.run(first.cache, input_ids.numpy(), logits, mask, positions))
 
     def _supports_logits_to_keep(self) -> bool:
         return True

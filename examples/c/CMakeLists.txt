@@ -8,3 +8,6 @@ target_link_libraries(classify PRIVATE nnhal::nnhal)
 
 add_executable(stream stream.c)
 target_link_libraries(stream PRIVATE nnhal::nnhal_static)
+
+add_executable(generate generate.c)
+target_link_libraries(generate PRIVATE nnhal::nnhal)

@@ -1,8 +1,14 @@
 """Small random models, whose weights are large enough for attention to matter."""
 
+from functools import cache
+
 import torch
 import transformers
 
+import nnhal
+import nnhal_transformers
+
+ON_CPU = nnhal.Options(devices=["cpu"], fallback=False, threads=1)
 SIZES = {
     "vocab_size": 101,
     "hidden_size": 32,
@@ -46,6 +52,15 @@ CAUSAL = {
     "gpt_neo": {"attention_types": [[["global", "local"], 1]], "window_size": 4},
     "lfm2": GROUPED | {"layer_types": ["conv", "full_attention"]},
     "mamba": {"state_size": 4},
+    "llama4_text": GROUPED | EXPERTS | {"attention_chunk_size": 4, "intermediate_size_mlp": 64},
+    "deepseek_v3": {
+        **dict.fromkeys(["kv_lora_rank", "qk_rope_head_dim", "qk_nope_head_dim", "v_head_dim"], 8),
+        **dict.fromkeys(["n_group", "topk_group", "first_k_dense_replace"], 1),
+        **dict.fromkeys(["intermediate_size", "moe_intermediate_size", "q_lora_rank"], 32),
+        "num_key_value_heads": 4,
+        "n_routed_experts": 4,
+        "num_experts_per_tok": 2,
+    },
 }
 STACKS = {"encoder_layers": 2, "decoder_layers": 2, "encoder_ffn_dim": 64, "decoder_ffn_dim": 64}
 STACKS |= {"decoder_attention_heads": 4, "decoder_start_token_id": 1, "forced_eos_token_id": None}
@@ -65,6 +80,32 @@ def tiny(family, kind=None, **changes):
         elif "bias" in name:
             torch.nn.init.normal_(weights, std=0.05)
     return model.eval()
+
+
+@cache
+def paired_with_stand_in(family):
+    model = tiny(family)
+    return model, nnhal_transformers.compile(model, options=ON_CPU)
+
+
+def assert_close(found, expected, tolerance=1e-4):
+    assert expected.std() > 0
+    torch.testing.assert_close(
+        found, expected, rtol=0, atol=tolerance * expected.abs().max().item()
+    )
+
+
+def assert_same_text(pair, prompt, **settings):
+    """A penalty keeps a random model from saying one token over and over."""
+    settings = {"max_new_tokens": 12, "repetition_penalty": 5.0, **settings}
+    texts = []
+    for model in pair:
+        torch.manual_seed(0)
+        texts.append(model.generate(**prompt, **settings))
+    assert texts[1].tolist() == texts[0].tolist()
+    assert len(texts[0][:, -6:].unique()) > 2
+    assert {part.device for part in pair[1].report.partitions} == {"cpu"}
+    return texts[0]
 
 
 def prompts(*lengths, side="left"):
