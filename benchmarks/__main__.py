@@ -23,7 +23,7 @@ from benchmarks import (
     small_models,
 )
 from benchmarks.bench import Bench
-from benchmarks.language import rates
+from benchmarks.language import against_pytorch, rates
 from benchmarks.language.divergence import divergence
 
 SUITES = {
@@ -39,6 +39,8 @@ SUITES = {
     "language-wide": rates.more_bits,
     "plugins": plugins.plugins,
     "divergence": divergence,
+    "compiling": against_pytorch.compiling,
+    "speech": against_pytorch.speech,
     "calls": calls.calls,
     "scheduling": scheduling.scheduling,
     "memory": memory.memory,

@@ -112,7 +112,8 @@ class Tracer:
         finally:
             self._dispatcher.source = outer
 
-    def _changed(self) -> list[str]:
+    def changed(self) -> list[str]:
+        """The parameters and buffers that have been written to."""
         return [name for name, x in self._held.items() if self._dispatcher.changed(x)]
 
 
@@ -132,7 +133,7 @@ def trace(weights: Weights) -> Iterator[Tracer]:
                 raise
             cause = str(error).strip().partition("\n")[0]
             raise UnsupportedError(f"cannot trace it: {type(error).__name__}: {cause}") from error
-        for name in tracer._changed():
+        for name in tracer.changed():
             refusals.add("a change in place", name, "a parameter or a buffer must stay as it is")
         refusals.check(WAY_OUT)
         guards = dispatcher.fakes.env.guards

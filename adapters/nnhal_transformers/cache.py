@@ -33,6 +33,10 @@ class Cache(transformers.Cache):  # type: ignore[misc]
     def __init__(self, parts: Parts, capacity: int) -> None:
         self.parts, self._settings = parts, parts.settings
         self._step = parts.models["decoder"].instance()
+        # The states that a lower length does not take back.
+        self._recurrent = [
+            n for n in self._step.state if n.startswith(("convolution", "recurrence"))
+        ]
         self._capacity = self._rounded(capacity)
         self._length = 0
         # Whether the state's own length may differ from `_length`.
@@ -53,7 +57,7 @@ class Cache(transformers.Cache):  # type: ignore[misc]
         """Beams repeat their source, and it is computed once for all of them."""
         if source.ndim != 3 or mask.shape != source.shape[:2]:
             raise InvalidArgumentError(
-                f"attention_mask has the shape {mask.shape}, and the encoder's result {source.shape}"
+                f"attention_mask has the shape {mask.shape}, the encoder's result {source.shape}"
             )
         fresh = np.ones(len(source), bool)
         fresh[1:] = (source[1:] != source[:-1]).any((1, 2)) | (mask[1:] != mask[:-1]).any(1)
@@ -83,15 +87,17 @@ class Cache(transformers.Cache):  # type: ignore[misc]
         elif positions is None:
             positions = np.arange(start, start + count)[None]
         if positions.shape != ids.shape:
-            if positions.shape not in ((1, count), (count,)):
+            # Models that also see images have several axes of positions, which agree for text.
+            if positions.ndim == 3 and (positions == positions[:1]).all():
+                positions = positions[0]
+            if positions.shape not in (ids.shape, (1, count), (count,)):
                 raise InvalidArgumentError(
                     f"position_ids has the shape {positions.shape}, and the tokens {ids.shape}"
                 )
             positions = np.broadcast_to(positions, ids.shape)
         if self._stale:
             self._rewind()
-        # A recurrent state cannot be rewound, and costs nothing to share until it changes.
-        undo = self._step.instance(copy_state=True) if self._settings.recurrent else self._step
+        undo = {name: self._step.state[name] for name in self._recurrent}
         try:
             self._stale, self._deadline = True, deadline
             if count == 1:
@@ -99,7 +105,7 @@ class Cache(transformers.Cache):  # type: ignore[misc]
             else:
                 logits = np.concatenate([*self._run_pieces(ids, positions, kept)], axis=1)
         except BaseException:
-            self._step = undo
+            self._step.set_state(undo)
             raise
         self._length, self._stale = start + count, False
         return logits

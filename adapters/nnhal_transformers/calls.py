@@ -55,7 +55,8 @@ def _array(name: str, given: Any, dtype: Any = np.int64) -> Any:
 
 def _refuse_rest(given: dict[str, Any]) -> None:
     for name, value in given.items():
-        if not (value is None or value is False or name in _HARMLESS):
+        parts = value.values() if type(value) is dict else [value]
+        if name not in _HARMLESS and any(x is not None and x is not False for x in parts):
             raise UnsupportedError(
                 f"a stand-in does not take `{name}`; leave it out, or call the original model"
             )

@@ -1,6 +1,7 @@
 """The `nnhal generate` command."""
 
 import argparse
+import json
 import sys
 import time
 from pathlib import Path
@@ -35,6 +36,7 @@ class GenerateCommand:
         add("--seed", type=int, metavar="N", help="for a temperature above 0")
         add("--weights", choices=["int4", "int8"], help="default: as they are stored")
         add("--device", action="append", metavar="NAME", help="in order of preference; repeatable")
+        add("--json", action="store_true", help="print the text and the rates as JSON, at the end")
         add("--threads", type=_count, metavar="N")
         add("--save", type=Path, metavar="FOLDER", help="keep the model and its tokenizer there")
 
@@ -54,12 +56,17 @@ class GenerateCommand:
         if args.seed is not None:
             torch.manual_seed(args.seed % 2**64)
         ids = _encode(tokenizer, args.prompt, args.raw)
-        times = []
+        times, pieces = [], []
 
         class Streamer(transformers.TextStreamer):  # type: ignore[misc]
             def put(self, value: Any) -> None:
                 times.append(time.perf_counter())
                 super().put(value)
+
+            def on_finalized_text(self, text: str, stream_end: bool = False) -> None:
+                pieces.append(text)
+                if not args.json:
+                    super().on_finalized_text(text, stream_end)
 
         count, longest = args.max_new_tokens, model.new_cache().get_max_length()
         if longest > 0:
@@ -78,14 +85,22 @@ class GenerateCommand:
             **sampling,
         )
         # The streamer gets the prompt first, and then the token that the prompt has given.
-        print(_rate("prompt", ids.shape[1], times[1] - start), file=sys.stderr)
+        phases = {"prompt": (ids.shape[1], times[1] - start)}
         if len(times) > 2:
-            print(_rate("decoding", len(times) - 2, times[-1] - times[1]), file=sys.stderr)
+            phases["decoding"] = (len(times) - 2, times[-1] - times[1])
+        _show("".join(pieces), phases, args.json)
         return 0
 
 
-def _rate(what: str, count: int, seconds: float) -> str:
-    return f"{what}: {count} token{'s' * (count != 1)}, {count / seconds:.1f} tokens/s"
+def _show(text: str, phases: dict[str, tuple[int, float]], as_json: bool) -> None:
+    """Each phase has its tokens and its seconds."""
+    if as_json:
+        rates = {k: {"tokens": n, "tokens_per_second": n / s} for k, (n, s) in phases.items()}
+        print(json.dumps({"text": text, **rates}))
+        return
+    for name, (count, seconds) in phases.items():
+        rate = f"{count} token{'s' * (count != 1)}, {count / seconds:.1f} tokens/s"
+        print(f"{name}: {rate}", file=sys.stderr)
 
 
 def _open(args: argparse.Namespace) -> tuple[Any, Any]:

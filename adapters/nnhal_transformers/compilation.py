@@ -19,7 +19,7 @@ from nnhal_transformers.verification import DecoderCheck, EncoderCheck
 _LENGTHS = ("max_target_positions", "max_position_embeddings", "max_seq_len")
 
 
-def compile_model(model: Any, weights: str | None, options: nnhal.Options | None) -> Any:
+def compile_model(model: Any, weights: Any, options: nnhal.Options | None) -> Any:
     _check_arguments(model, weights, options)
     # Unless it is the same, the check's own compilation has the weights as they are, on `cpu`.
     again = bool(weights or (options and options.precision != nnhal.Precision.EXACT))

@@ -78,8 +78,8 @@ class Parts:
             ) from error
         if settings.parts not in (["encoder"], ["decoder"], list(get_args(Part))):
             raise nnhal.InvalidModelError(f"{folder}: a model has no parts {settings.parts}")
-        found = getattr(transformers, settings.architecture, None)
-        if not (isinstance(found, type) and issubclass(found, transformers.PreTrainedModel)):
+        found: Any = getattr(transformers, settings.architecture, None)
+        if transformers.PreTrainedModel not in getattr(found, "__mro__", ()):
             raise nnhal.UnsupportedError(
                 f"transformers {transformers.__version__} has no model {settings.architecture!r}"
             )

@@ -90,7 +90,7 @@ class Search:
             if mask is not None:
                 mask = np.concatenate([mask, np.ones_like(tokens)], axis=1)
             if positions is not None:
-                positions = positions[:, -1:] + 1
+                positions = positions[..., -1:] + 1
             logits = cache.extend(tokens, mask, positions, _ONLY)[:, 0]
         if self.streamer is not None:
             self.streamer.end()

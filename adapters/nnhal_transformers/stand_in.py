@@ -131,6 +131,11 @@ def _class_for(original: Any, base: type[StandIn]) -> type:
 
     @functools.wraps(original.forward)
     def forward(self: Any, *args: Any, **kwargs: Any) -> Any:
+        # Tokenizers give these to models that never read them.
+        if "token_type_ids" in kwargs and (
+            "token_type_ids" not in names or getattr(self.config, "type_vocab_size", None) == 0
+        ):
+            del kwargs["token_type_ids"]
         result = self._forward(dict(zip(names, args, strict=False)) | kwargs)
         return result.to_tuple() if kwargs.get("return_dict") is False else result
 
@@ -138,8 +143,8 @@ def _class_for(original: Any, base: type[StandIn]) -> type:
     return type(original.__name__, (base, original), members)
 
 
-def _take_over(module: Any, base: type[StandIn], parts: Parts) -> None:
-    module.__class__ = _class_for(type(module), base)
+def _take_over(module: Any, base: Any, parts: Parts) -> None:
+    module.__class__ = _class_for(module.__class__, base)
     module._parts = parts
 
 

@@ -8,6 +8,7 @@ import transformers
 
 from nnhal import InvalidArgumentError, UnsupportedError
 from nnhal_transformers import calls
+from nnhal_transformers.cache import Cache
 from nnhal_transformers.parts import Parts
 from nnhal_transformers.tracing.decoder import accepted
 from nnhal_transformers.tracing.encoder import example_shape, input_types
@@ -138,7 +139,7 @@ class DecoderCheck:
             self._repeat(parts)
 
     def _repeat(self, parts: Parts) -> None:
-        cache = calls.Cache(parts, 1)
+        cache = Cache(parts, 1)
         for given, real, logits in self._calls:
             try:
                 found = calls.decode(parts, given | {"cache": cache}).logits

@@ -121,7 +121,7 @@ def test_int8_model_of_the_benchmark(name, tmp_path):
 def test_decoder_of_the_benchmark(tmp_path):
     import transformers
 
-    from examples import decode
+    from benchmarks import decoding as decode
 
     step = decode.Step(transformers.AutoModelForCausalLM.from_pretrained(decode.MODEL)).eval()
     model = nnhal.convert(step, step.example(), dynamic_shapes=step.dynamic_shapes())

@@ -51,7 +51,7 @@ def test_an_encoder_takes_any_batch_and_length(family):
     kind, changes = ENCODERS[family]
     model = tiny(family, kind, intermediate_size=64, **changes)
     stand_in = nnhal_transformers.compile(model, options=ON_CPU)
-    for batch in (prompts(1), prompts(30, 4, 11, side="right"), prompts(200)):
+    for batch in (prompts(1, 1), prompts(30, 4, 11, side="right"), prompts(200)):
         if family == "bert":
             batch["token_type_ids"] = batch["input_ids"] % 2
         found, expected = stand_in(**batch), model(**batch)

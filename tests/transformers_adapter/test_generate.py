@@ -1,5 +1,7 @@
 """`generate`, calls and `pipeline`, against the model that is stood in for."""
 
+import json
+
 import pytest
 import tokenizers
 import torch
@@ -127,6 +129,8 @@ def test_the_command_streams_text_and_prints_rates(llama, tokenizer, tmp_path, c
     text, rates = capsys.readouterr()
     assert text.split() == tokenizer.decode(expected).split()
     assert "prompt: 3 tokens" in rates and "decoding: 7 tokens" in rates
+    assert main([*command, "w5 w9 w40", "--json"]) == 0
+    assert json.loads(capsys.readouterr().out)["text"] == text.rstrip()
     for prompt, cause in (("", "is empty"), ("w5 " * 401, "at most 400")):
         assert main([*command, prompt]) == 2
         assert cause in capsys.readouterr().err

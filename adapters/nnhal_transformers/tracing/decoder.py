@@ -18,7 +18,9 @@ from nnhal_transformers.tracing.complex_pairs import ComplexPairs
 from nnhal_transformers.tracing.step import Step, attends, is_recurrent, layer_like
 from nnhal_transformers.tracing.twin import twin_of
 
-_BATCH, _COUNT, _KEPT = (Symbol(name, min=1, example=1) for name in ("batch", "count", "kept"))
+_BATCH, _KEPT = (Symbol(name, min=1, example=1) for name in ("batch", "kept"))
+# Tuning draws 0 or 1 for `logits_to_keep`.
+_COUNT = Symbol("count", min=1, example=2)
 _SOURCE = Symbol("source", min=1, example=16)
 # The sizes whose path the model's code takes. They differ, so that none is taken for another.
 _ROWS, _TOKENS, _ROOM, _LOGITS, _SOURCES = 3, 5, 11, 2, 7

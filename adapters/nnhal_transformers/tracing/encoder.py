@@ -37,7 +37,8 @@ def input_types(model: Any, longest: int | None) -> dict[str, tuple[torch.dtype,
 
 
 def example_shape(shape: tuple[Dim, ...], rows: int) -> list[int]:
-    return [rows, *(getattr(size, "example", size) for size in shape[1:])]
+    sizes: list[Any] = [getattr(size, "example", size) for size in shape[1:]]
+    return [rows, *sizes]
 
 
 def trace_encoder(model: Any, longest: int | None, weights: Weights) -> Model:
