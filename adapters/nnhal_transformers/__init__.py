@@ -4,14 +4,9 @@ import os
 from typing import Any
 
 from nnhal import Options
-
-SETTINGS = "nnhal.json"
+from nnhal_transformers.folder import is_saved
 
 __all__ = ["compile", "load"]
-
-
-def is_saved(folder: str | os.PathLike[str]) -> bool:
-    return os.path.exists(os.path.join(folder, SETTINGS))
 
 
 def compile(model: Any, *, weights: str | None = None, options: Options | None = None) -> Any:

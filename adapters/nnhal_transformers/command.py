@@ -9,6 +9,7 @@ from typing import Any
 
 import nnhal
 import nnhal_transformers
+from nnhal_transformers.folder import is_saved
 
 
 def _count(text: str) -> int:
@@ -107,7 +108,7 @@ def _open(args: argparse.Namespace) -> tuple[Any, Any]:
     import transformers
 
     options, folder = nnhal.Options(devices=args.device, threads=args.threads), Path(args.model)
-    if nnhal_transformers.is_saved(folder):
+    if is_saved(folder):
         if args.weights:
             raise nnhal.InvalidArgumentError(f"{folder} is compiled already; leave out --weights")
         model = nnhal_transformers.load(folder, options=options)

@@ -10,7 +10,7 @@ import transformers
 
 import nnhal
 from nnhal import files
-from nnhal_transformers import SETTINGS, is_saved
+from nnhal_transformers.folder import SETTINGS, is_saved
 
 Part = Literal["encoder", "cross_attention", "decoder"]
 
