@@ -25,6 +25,7 @@ from benchmarks import (
 from benchmarks.bench import Bench
 from benchmarks.language import against_pytorch, rates
 from benchmarks.language.divergence import divergence
+from benchmarks.quantizing import suites as quantizing
 
 SUITES = {
     "float": floats.standard,
@@ -33,6 +34,9 @@ SUITES = {
     "avx2": floats.avx2,
     "relaxed": floats.relaxed,
     "int8": int8.int8,
+    "quantize": quantizing.defaults,
+    "max_error": quantizing.max_error,
+    "calibration": quantizing.calibration,
     "small": small_models.small,
     "decode": decoding.decoding,
     "language": rates.four_bits,

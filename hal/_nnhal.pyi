@@ -108,6 +108,9 @@ class Snapshot:
 def check_snapshots() -> None:
     """Raises `InvalidModelError` if one has changed against all precautions."""
 
+def count_magnitudes(x: _Array, shift: int, first: int, counts: _Array, /) -> None:
+    """Adds `x[row, channel]` to `counts[(bits of its magnitude >> shift) - first, sign, channel]`."""
+
 def round_blocks(
     weights: _Array, candidates: _Array, bits: int, size: int, codes: _Array, scales: _Array, /
 ) -> None:

@@ -163,3 +163,28 @@ def test_another_process_imports_the_weights_of_each_method(bench, tmp_path):
     assert (first[0], second[0]) == ("miss", "hit")
     assert first[1:] == second[1:]
     assert len(set(first)) > 10
+
+
+@examples
+@given(
+    st.sampled_from([1, 2, 7, 30]),
+    st.sampled_from([8, 64, 200]),
+    st.sampled_from([3, 16, 43]),
+    st.sampled_from([None, 0, 1, 4, 5]),
+    st.sampled_from([1, -1]),
+)
+def test_weights_at_the_bound_of_16_bit_sums_and_just_past_it(
+    bench, isa, rows, depth, outputs, past, sign
+):
+    codes = bench.random.integers(-32, 33, (outputs, depth)).astype(np.int8)
+    codes[-1, -8:] = 32 * sign
+    if past is not None:
+        codes[-1, past - 8 + 2 * (rows % 2)] += sign
+    x = bench.random.integers(0, 256, (rows, depth), np.uint8)
+    x[-1] = 255
+    net = Net(bench)
+    operands = net.add(x, UNIT), net.add(codes, UNIT, constant=True)
+    target = net.b.constant(0, np.int32, UNIT).type
+    net.results += net.b.apply(ops.Linear(), *operands, quantized=target)
+    (sums,) = bench.run(net.graph(net.results), net.inputs)
+    np.testing.assert_array_equal(sums, x.astype(int) @ codes.T.astype(int))

@@ -85,7 +85,7 @@ def _read(text: str, names: list[str]) -> list[tuple[str | None, Any]]:
     elif name is None and "=" in text.partition("/")[0] and not os.path.exists(text):
         return [(text.partition("=")[0], None)]
     if os.path.exists(source) and not (name and source.isdecimal()):
-        content = _load(source)
+        content = load_file(source)
     else:
         content = _parse_json(source, f"cannot read {source:.200}: it is not a file, and")
     if not isinstance(content, dict):
@@ -99,7 +99,7 @@ def _read(text: str, names: list[str]) -> list[tuple[str | None, Any]]:
     return [(name, content[name] if name in content else content.popitem()[1])]
 
 
-def _load(source: str) -> Any:
+def load_file(source: str) -> Any:
     """Goes by the content, since a pipe has no suffix."""
     try:
         with unchanged_inputs():

@@ -11,7 +11,18 @@ from typing import Protocol
 import pydantic
 
 import nnhal
-from nnhal.cli import bench, certificate, convert, devices, driver, inspect, op, run, verify
+from nnhal.cli import (
+    bench,
+    certificate,
+    convert,
+    devices,
+    driver,
+    inspect,
+    op,
+    quantize,
+    run,
+    verify,
+)
 from nnhal.cli.console import say
 from nnhal.files.inputs import tracking
 
@@ -31,7 +42,7 @@ class Command(Protocol):
 
 _BUILT_IN: dict[str, Command] = {
     module.__name__.rpartition(".")[2]: module
-    for module in (devices, convert, inspect, run, bench, verify, certificate, driver, op)
+    for module in (devices, convert, quantize, inspect, run, bench, verify, certificate, driver, op)
 }
 
 

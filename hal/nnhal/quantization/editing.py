@@ -1,44 +1,71 @@
 """Replaces nodes of a model, which keeps a name and a source for each of its operators."""
 
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from itertools import count
 
 from nnhal import ops
 from nnhal.graph.nodes import Graph, Node, Value
+from nnhal.graph.operator import snake_case
 from nnhal.model.network import Network
 from nnhal.model.passes.rewriter import Rebuilder
 
 # It adds nodes, the last of which gives the result that it returns, or returns None to add none.
 Edit = Callable[[Rebuilder, Node], Value | None]
+# The nodes that take the place of one, and define its outputs.
+Expansion = Callable[[Node], Iterable[Node]]
 
 
-def edited(network: Network, edit: Edit) -> Network:
-    """Of the nodes that replace one, the costliest takes its name. Unused constants go."""
-    sources = dict(network.sources)
+def edited(node: Node, edit: Edit) -> Sequence[Node]:
+    b = Rebuilder(node.origins)
+    if edit(b, node) is None:
+        return [node]
+    *nodes, last = b.take()
+    return [*nodes, replace(last, outputs=node.outputs)]
 
-    def replacement(node: Node) -> Sequence[Node]:
-        b = Rebuilder()
-        if edit(b, node) is None:
-            return [node]
-        *nodes, last = b.take()
-        nodes.append(replace(last, outputs=node.outputs))
-        heir, (name,) = max(nodes, key=lambda new: new.op.effort), node.origins
-        unused = (other for i in count(1) if (other := f"{name}_{i}") not in sources)
-        names = [name if new is heir else next(unused) for new in nodes]
-        sources.update(dict.fromkeys(names, sources[name]))
-        return [replace(new, origins=(own,)) for new, own in zip(nodes, names, strict=True)]
 
-    def rebuilt(graph: Graph) -> Graph:
-        nodes: list[Node] = []
-        for node in graph.nodes:
-            inner = {name: rebuilt(subgraph) for name, subgraph in node.op.subgraphs.items()}
-            nodes += [_with_subgraphs(node, inner)] if inner else replacement(node)
-        return Graph(graph.inputs, tuple(nodes), graph.outputs).pruned()
+def expanded(graph: Graph, start: Callable[[], Expansion]) -> Graph:
+    """`start` is called for the graph and for each subgraph. What is not used goes."""
+    expansion, nodes = start(), list[Node]()
+    for node in graph.nodes:
+        inner = {name: expanded(subgraph, start) for name, subgraph in node.op.subgraphs.items()}
+        nodes += [_with_subgraphs(node, inner)] if inner else expansion(node)
+    return Graph(graph.inputs, tuple(nodes), graph.outputs).pruned()
 
-    graph = rebuilt(network.graph)
-    kept = {name: sources[name] for node in graph.walk() for name in node.origins}
-    return replace(network, graph=graph, sources=kept)
+
+def named(network: Network, graph: Graph) -> Network:
+    """`network` with `graph`. The costliest of the nodes for one operator has its name."""
+    efforts, counts, sources = Counter[str](), Counter[str](), dict[str, str]()
+    for node in graph.walk():
+        efforts[node.origins[0]] = max(efforts[node.origins[0]], node.op.effort)
+
+    def rename(node: Node) -> Node:
+        name, stem = node.origins[0], snake_case(node.op.name)
+        if name in sources or node.op.effort < efforts[name]:
+            while name in sources or name in network.sources:
+                name = f"{stem}_{counts[stem]}"
+                counts[stem] += 1
+        sources[name] = network.sources[node.origins[0]]
+        return replace(node, origins=(name,))
+
+    graph = graph.mapped(rename)
+    ordered = {name: sources[name] for node in graph.walk() for name in node.origins}
+    return replace(network, graph=graph, sources=ordered)
+
+
+def readers_of(graph: Graph) -> dict[Value, list[Node]]:
+    """Also within subgraphs. Any value is a key."""
+    readers = defaultdict(list)
+    for node in graph.walk():
+        for value in dict.fromkeys(node.inputs):
+            readers[value].append(node)
+    return readers
+
+
+def results_of(graph: Graph) -> set[Value]:
+    """The outputs of the graph and of its subgraphs."""
+    inner = (subgraph for node in graph.walk() for subgraph in node.op.subgraphs.values())
+    return {value for each in (graph, *inner) for value in each.outputs}
 
 
 def captured(node: Node, subgraph: Graph) -> list[tuple[Value, Value]]:

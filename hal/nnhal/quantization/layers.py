@@ -12,6 +12,7 @@ from nnhal import ops
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, is_float
 from nnhal.quantization.constants import Constants
+from nnhal.quantization.editing import readers_of
 
 # A thinner matrix saves few bytes, and often decides much: a classifier, or a router of experts.
 _LEAST_SIDE = 16
@@ -38,10 +39,7 @@ class Layer:
 def find_layers(graph: Graph) -> dict[Node, Layer]:
     constants, layers = Constants(graph), {}
     alike: dict[tuple[object, ...], list[Matrix]] = defaultdict(list)
-    readers: dict[Value, list[Node]] = defaultdict(list)
-    for node in graph.walk():
-        for value in node.inputs:
-            readers[value].append(node)
+    readers = readers_of(graph)
 
     def shared(data: Array) -> Matrix:
         # An exporter may store a tied matrix twice, once transposed.

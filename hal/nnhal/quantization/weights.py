@@ -1,23 +1,21 @@
 """Puts weights in blocks, and leaves the tensors between layers in floats."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from _nnhal import usable_cores
 from nnhal.graph.nodes import Node, Value
-from nnhal.model.network import Network
 from nnhal.model.packed import PackedMatrix
 from nnhal.ops import Gather
 from nnhal.ops.builder import GraphBuilder
 from nnhal.quantization.blocks import packed
-from nnhal.quantization.editing import edited
-from nnhal.quantization.layers import Layer, Matrix, find_layers
+from nnhal.quantization.editing import Edit
+from nnhal.quantization.layers import Layer, Matrix
 
 _MINOR_TABLE = 1 / 8
 
 
-def with_packed_weights(network: Network, bits: int) -> Network:
-    layers = find_layers(network.graph)
+def packing(layers: Mapping[Node, Layer], bits: int) -> Edit:
     tables = {m for layer in layers.values() if layer.role == "table" for m in layer.matrices}
     formats = _formats(layers.values(), tables, bits)
     with ThreadPoolExecutor(usable_cores()) as pool:
@@ -46,7 +44,7 @@ def with_packed_weights(network: Network, bits: int) -> Network:
             y = b.move_axis(_product(b, matrices, b.move_axis(node.inputs[1], -1, -2)), -1, -2)
         return y if y.shape == node.output.shape else b.reshape(y, shape=node.output.shape)
 
-    return edited(network, edit)
+    return edit
 
 
 def _formats(

@@ -106,6 +106,10 @@ PyObject *build_partition(PyObject *module, PyObject *preparation);
 PyObject *import_partition(PyObject *module, PyObject *arguments);
 PyObject *export_partition(PyObject *module, PyObject *preparation);
 
+/* histogram.c */
+
+PyObject *count_magnitudes(PyObject *module, PyObject *arguments);
+
 /* scale_search.c */
 
 PyObject *round_blocks(PyObject *module, PyObject *arguments);

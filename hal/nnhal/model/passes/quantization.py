@@ -52,7 +52,7 @@ def order_of_stored(b: Rewriter, node: Node, op: ops.Operator) -> Value | None:
     return b.apply(op, x)[0] if x and x.dtype.itemsize == 1 else None
 
 
-def _has_room(clamp: ops.Clamp, target: TensorType) -> bool:
+def has_room(clamp: ops.Clamp, target: TensorType) -> bool:
     """Whether saturating to `target` does all that `clamp` does."""
     assert target.quantization is not None
     ends = target.quantization.quantize(np.array([clamp.low, clamp.high]), target.dtype)
@@ -70,7 +70,7 @@ def _quantized(b: Rewriter, x: Value, target: TensorType, depth: int = 4) -> Val
         # Rounding keeps order, so it may come before a clamp as well as before a move.
         passes = isinstance(node.op, ops.Clamp | ops.Reshape | ops.Transpose) and depth
         earlier = _quantized(b, real[0], target, depth - 1) if passes else None
-        if earlier is None or (isinstance(node.op, ops.Clamp) and _has_room(node.op, target)):
+        if earlier is None or (isinstance(node.op, ops.Clamp) and has_room(node.op, target)):
             return earlier
         inputs = [earlier]
     elif any(value.data is None and not _stored(b, value) for value in real):

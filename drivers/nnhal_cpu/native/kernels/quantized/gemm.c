@@ -6,6 +6,9 @@
 /* So many steps of 32768 * 255 twice over still fit int32. */
 enum { SAFE_STEPS = 128, WIDE_ROWS = 24 };
 
+/* Two steps at a time leave registers for no more. */
+enum { BOUNDED_ROWS = 4 };
+
 /* Only with products of bytes are there registers enough to run the epilogue on a tile where it is.
  */
 enum { STORES_FROM_REGISTERS = MULTIPLIES_BYTES };
@@ -88,6 +91,49 @@ INLINE void run_tiles(const Pass *pass, Form form, bool by_column, int vectors) 
         run_tile(pass, &output_stage, row, next, form, by_column, 1, vectors);
 }
 
+INLINE void run_bounded_tile(const Pass *pass, int64_t row, uintptr_t ahead, int rows,
+                             int vectors) {
+    const Block *block = &pass->block;
+    const char *x[BOUNDED_ROWS], *weights = pass->weights;
+    Sums sums;
+    UNROLL for (int r = 0; r < rows; r++) x[r] = block->x + block->row_offsets[row + r];
+    EACH_SUM sums[r][v] = i_load(pass->starts + v * VECTOR_BYTES);
+    int64_t at = block->segment_offsets[0];
+    const int64_t end = at + block->steps * STEP;
+    do {
+        Ints w[2 * TILE_VECTORS];
+        UNROLL for (int v = 0; v < 2 * vectors; v++) w[v] = i_load(weights + v * VECTOR_BYTES);
+        UNROLL for (int r = 0; r < rows; r++) {
+            const Ints inputs[2] = {i_repeat(x[r] + at), i_repeat(x[r] + at + STEP)};
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
+                dot_bounded(sums[r][v], inputs, w[v], w[vectors + v]);
+        }
+        weights += 2 * vectors * VECTOR_BYTES;
+        __builtin_prefetch((const void *)ahead, 0, 2);
+        ahead += 2 * VECTOR_BYTES;
+    } while ((at += 2 * STEP) != end);
+    EACH_SUM KEEP_IN_REGISTER(sums[r][v]);
+    Ints *out = pass->sums + row * TILE_VECTORS;
+    EACH_SUM out[r * TILE_VECTORS + v] = sums[r][v];
+}
+
+INLINE void run_bounded_tiles(const Pass *pass, int vectors) {
+    const int64_t rows = pass->block.rows, reach = pass->block.steps * VECTOR_BYTES;
+    const uintptr_t next = (uintptr_t)pass->weights + vectors * reach;
+    int64_t row = 0;
+    for (int64_t tile = 0; row + BOUNDED_ROWS <= rows; row += BOUNDED_ROWS, tile++)
+        run_bounded_tile(pass, row, next + lesser(tile, vectors - 1) * reach, BOUNDED_ROWS,
+                         vectors);
+    for (; row + 2 <= rows; row += 2)
+        run_bounded_tile(pass, row, next, 2, vectors);
+    for (; row < rows; row++)
+        run_bounded_tile(pass, row, next, 1, vectors);
+}
+
+static void pass_bounded(const Pass *pass) {
+    FOR_WIDTH(pass->block.columns, run_bounded_tiles(pass, vectors));
+}
+
 #define EACH_WIDTH(X, ...) X(__VA_ARGS__, 1) X(__VA_ARGS__, 2) X(__VA_ARGS__, 3) X(__VA_ARGS__, 4)
 #define EACH_FORM(X, by_column) EACH_WIDTH(X, BYTES, by_column) EACH_WIDTH(X, WORDS, by_column)
 
@@ -108,7 +154,10 @@ static void run_pass(Pass *pass) {
                             block->out_stride == PANEL && (uintptr_t)block->out % VECTOR_BYTES == 0;
     Ints sums[STORES_FROM_REGISTERS ? 1 : MOST_ROWS * TILE_VECTORS];
     pass->sums = whole_rows ? (Ints *)block->out : sums;
-    passes[block->form][block->by_column][(block->columns - 1) / LANES](pass);
+    if (MULTIPLIES_BOUNDED && block->bounded)
+        pass_bounded(pass);
+    else
+        passes[block->form][block->by_column][(block->columns - 1) / LANES](pass);
     if (!STORES_FROM_REGISTERS && !whole_rows)
         KERNEL(store_rows)(sums, block,
                            &(TileEpilogue){block->output_stage, pass->output_mode, block->form,

@@ -24,7 +24,7 @@ static inline int64_t storage_size(Storage storage) { return lesser(1 << storage
 
 typedef enum Form { FORM_BYTES, FORM_WORDS, FORM_FLOATS } Form;
 
-enum { STEP = 4, MOST_ROWS = 192 };
+enum { STEP = 4, MOST_ROWS = 192, WEIGHT_BOUND = INT16_MAX / UINT8_MAX };
 
 static inline int64_t element_size(Form form) { return 1 << form; }
 
@@ -81,6 +81,9 @@ typedef struct DynamicParams {
 typedef struct Block {
     Form form;
     bool by_column; /* each column has a step of its own in the input, and a run has one step */
+    /* Bytes in one segment of an even number of steps. Of the four weights in the first or the
+     * second halves of two steps, those of one sign add up to at most WEIGHT_BOUND. */
+    bool bounded;
     int64_t rows, columns, segments, steps;
     const char *x;
     const int64_t *row_offsets, *segment_offsets; /* in bytes */
@@ -219,7 +222,7 @@ typedef struct ReduceParams {
 
 typedef struct QuantizedKernels {
     int64_t lanes, panel, code_rows;
-    bool multiplies_bytes;
+    bool multiplies_bytes, multiplies_bounded; /* the second: see Block */
     int32_t byte_sign; /* what FORM_BYTES takes off the input's levels: 0, or 0x80 for int8 */
 #define FIELD(result, name, parameters) result(*name) parameters;
     EACH_QUANTIZED_KERNEL(FIELD)

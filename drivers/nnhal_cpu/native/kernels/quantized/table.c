@@ -6,5 +6,6 @@ const QuantizedKernels KERNEL(quantized) = {.lanes = LANES,
                                             .panel = PANEL,
                                             .code_rows = CODE_ROWS,
                                             .multiplies_bytes = MULTIPLIES_BYTES,
+                                            .multiplies_bounded = MULTIPLIES_BOUNDED,
                                             .byte_sign = BYTE_SIGN,
                                             EACH_QUANTIZED_KERNEL(ENTRY)};

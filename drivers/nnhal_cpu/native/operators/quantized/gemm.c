@@ -36,7 +36,7 @@ static void plan_blocks(GemmPlan *p, const Context *context) {
     }
     /* Whole tiles, and as many blocks for each thread, so that it keeps the same rows throughout.
      */
-    const int64_t height = f->columns >= panel ? 6 : 8;
+    const int64_t height = f->columns >= panel && !f->bounded ? 6 : 8;
     blocks = by_columns ? blocks : round_up(blocks, context->threads);
     p->row_block = lesser(round_up(ceil_div(p->rows, blocks), height), MOST_ROWS);
 }
@@ -44,10 +44,10 @@ static void plan_blocks(GemmPlan *p, const Context *context) {
 nnhal_status plan_integer_gemm(Node *node, Context *context, nnhal_error *error) {
     GemmPlan *p = node->state;
     const bool streams = p->rows == 1 && node->inputs[1]->count >= MANY_WEIGHTS;
-    const bool bytes =
-        (context->quantized->multiplies_bytes || streams) && allows_bytes(node, false);
-    p->rhs.form = bytes ? FORM_BYTES : FORM_WORDS;
     p->rhs.segments = product(p->taps, SPATIAL);
+    TRY(find_weight_bounds(node, context, error));
+    const bool bytes = context->quantized->multiplies_bytes || p->rhs.bounded || streams;
+    p->rhs.form = bytes && allows_bytes(node, false) ? FORM_BYTES : FORM_WORDS;
     TRY(plan_gemm_weights(node, context, error));
     plan_blocks(p, context);
     plan_staging(node);

@@ -1,5 +1,6 @@
 #include "operators/quantized/gemm_weights.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static OutputMode output_mode_of(const Node *node, int64_t depth) {
@@ -63,6 +64,47 @@ bool allows_bytes(const Node *node, bool by_column) {
     const int32_t zero = shared_zero(node->inputs[1]);
     return rhs->epilogue.output_stage.output_mode != OUTPUT_WIDE &&
            (by_column ? zero == 0x80 : zero >= 0);
+}
+
+static bool are_bounded(const GemmWeights *f, const uint8_t *weights, int32_t flip) {
+    for (int64_t column = 0; column < f->parts * f->columns; column++) {
+        for (int64_t pair = 0; pair < f->run / 4; pair++) {
+            const int64_t first = pair / 2 * 8 + pair % 2 * 2;
+            int32_t sum = 0, size = 0;
+            for (int i = 0; i < 4; i++) {
+                const int64_t depth = first + i / 2 * STEP + i % 2;
+                const int32_t weight =
+                    (weights[column * f->column_stride + depth * f->depth_stride] ^ flip) - 0x80;
+                sum += weight, size += abs(weight);
+            }
+            if (size + abs(sum) > 2 * WEIGHT_BOUND)
+                return false;
+        }
+    }
+    return true;
+}
+
+/* The answer is kept like packed weights, so that a new shape reads none of the original ones. */
+nnhal_status find_weight_bounds(Node *node, Context *context, nnhal_error *error) {
+    GemmWeights *f = node->state;
+    const Tensor *weights = node->inputs[1];
+    const bool one_matrix = f->segments == 1 && f->parts == f->groups && !f->pack;
+    if (!context->quantized->multiplies_bounded || !has_constant_weights(node) || !one_matrix ||
+        !f->run || f->run % (2 * STEP) || f->run != f->depth ||
+        node->number == NNHAL_OP_CONV_TRANSPOSE || !allows_bytes(node, true))
+        return NNHAL_OK;
+    const WeightKey key = {weights->constant_id,
+                           (uintptr_t)are_bounded,
+                           {f->columns, f->run, f->column_stride, f->depth_stride},
+                           1};
+    bool fresh;
+    uint8_t *answer = weights_reserve(&context->weights, key, &fresh);
+    if (!answer)
+        return out_of_memory(error, "packed weights");
+    if (fresh)
+        *answer = are_bounded(f, weights->constant, quant_params_of(weights).flip);
+    f->bounded = *answer;
+    return NNHAL_OK;
 }
 
 static int32_t input_zero(const Node *node) {
@@ -139,6 +181,7 @@ void set_block_operands(const Call *call, Block *block, int64_t part, int64_t co
     const char *start = (f->packed ? f->packed : call->scratch + f->spare) + part * f->part_bytes;
     at += (part ? part % f->groups * f->columns : 0) + column;
     block->form = f->form;
+    block->bounded = f->bounded;
     block->segments = f->segments;
     block->steps = f->steps;
     block->zero_panel = f->zero_bytes ? start : NULL;

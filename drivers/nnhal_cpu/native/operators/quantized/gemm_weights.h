@@ -38,6 +38,7 @@ typedef struct GemmWeights {
 
     /* The operator sets these before it calls plan_gemm_weights. */
     Form form;
+    bool bounded;                                  /* as in Block */
     int64_t parts, groups, columns, segments, run; /* `run` elements in a segment, at most */
     int64_t column_stride, depth_stride;           /* in the weights */
     Source (*source)(const Node *node, int64_t part, int64_t segment);
@@ -81,6 +82,8 @@ static inline bool has_constant_weights(const Node *node) {
 
 /* Whether the types allow FORM_BYTES. Blocks by column cannot take a zero panel. */
 bool allows_bytes(const Node *node, bool by_column);
+/* Sets `bounded`, for weights whose form is yet to be chosen. */
+nnhal_status find_weight_bounds(Node *node, Context *context, nnhal_error *error);
 nnhal_status plan_gemm_weights(Node *node, Context *context, nnhal_error *error);
 
 void pack_integer_weights(const Context *context, const Node *node, const void *weights,

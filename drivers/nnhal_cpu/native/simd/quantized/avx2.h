@@ -1,4 +1,5 @@
-/* AVX2 multiplies bytes only into sums that saturate, so all its products are of words. */
+/* AVX2 multiplies bytes only into sums that saturate, so its products are of words, unless the
+ * weights rule that out. */
 #pragma once
 
 #include "simd/quantized/copying.h"
@@ -13,6 +14,19 @@ INLINE Ints dot_words(Ints sums, Ints a, Ints b) {
     __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0"
             : "+x"(sums), "=&x"(products)
             : "x"(a), "x"(b));
+    return sums;
+}
+
+/* Two steps of dot_bytes in three multiplications, where words take four. It is exact if the four
+ * products that meet in an int16 fit it. */
+#define HAS_DOT_BOUNDED
+INLINE Ints dot_bounded(Ints sums, const Ints inputs[2], Ints weights, Ints next_weights) {
+    static const Words ones = {1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1};
+    Ints first, second;
+    __asm__("vpmaddubsw %5, %3, %1\n\tvpmaddubsw %6, %4, %2\n\tvpaddw %2, %1, %1\n\t"
+            "vpmaddwd %7, %1, %1\n\tvpaddd %1, %0, %0"
+            : "+x"(sums), "=&x"(first), "=&x"(second)
+            : "x"(inputs[0]), "x"(inputs[1]), "x"(weights), "x"(next_weights), "m"(ones));
     return sums;
 }
 

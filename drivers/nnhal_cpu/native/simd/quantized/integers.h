@@ -69,3 +69,13 @@ INLINE Ints dot_bytes(Ints sums, Ints inputs, Ints weights) {
     return dot_words(sums, (Ints)((Halves)inputs >> 8), (Ints)((Words)weights >> 8));
 }
 #endif
+
+#ifdef HAS_DOT_BOUNDED
+enum { MULTIPLIES_BOUNDED = true };
+#else
+enum { MULTIPLIES_BOUNDED = false };
+
+INLINE Ints dot_bounded(Ints sums, const Ints inputs[2], Ints weights, Ints next_weights) {
+    return dot_bytes(dot_bytes(sums, inputs[0], weights), inputs[1], next_weights);
+}
+#endif

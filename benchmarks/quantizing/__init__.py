@@ -1,0 +1,1 @@
+"""`nnhal.quantize` against the tools of ONNX Runtime and OpenVINO."""
