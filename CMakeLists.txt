@@ -1,4 +1,4 @@
-# Builds libnnhal, nnhal-run, and the `cpu` and `sample` drivers. See docs/platforms.md.
+# Builds libnnhal, nnhal-run, and the `cpu`, `opencl` and `sample` drivers. See docs/platforms.md.
 cmake_minimum_required(VERSION 3.18)
 project(nnhal LANGUAGES C)
 
@@ -141,6 +141,7 @@ if(SKBUILD)
 else()
   add_subdirectory(drivers/nnhal_sample/native EXCLUDE_FROM_ALL)
 endif()
+add_subdirectory(drivers/nnhal_opencl/native)
 add_subdirectory(hal/runtime)
 if(CMAKE_EXECUTABLE_FORMAT STREQUAL ELF)
   add_subdirectory(hal/agent)

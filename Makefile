@@ -9,7 +9,9 @@ FLOORS := build/floors
 FLOOR_TESTS := $(addprefix tests/,abi conformance custom hal isolation onnx_adapter recording \
 	tensorflow_adapter tflite_adapter vendor_drivers)
 C_SOURCES := $(shell find hal adapters drivers tests benchmarks examples fuzz -name '*.[ch]' -o -name '*.cpp')
-BUILD_FILES := pyproject.toml CMakeLists.txt hal/runtime/CMakeLists.txt hal/runtime/install.cmake
+KERNELS := $(wildcard drivers/nnhal_opencl/native/kernels/*.cl)
+BUILD_FILES := pyproject.toml CMakeLists.txt hal/runtime/CMakeLists.txt hal/runtime/install.cmake \
+	drivers/nnhal_opencl/native/CMakeLists.txt
 DEVICE ?= cpu
 # Flags for the target's program, such as `make bench ARGS="float --model vit"`.
 ARGS ?=
@@ -23,12 +25,12 @@ unexport PYTHONDONTWRITEBYTECODE
 help: ## list the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "%-12s %s\n", $$1, $$2 }' Makefile
 
-$(READY): $(BUILD_FILES) $(C_SOURCES)
+$(READY): $(BUILD_FILES) $(C_SOURCES) $(KERNELS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[dev]'
 	touch $@ $(DEMO_READY)
 
-$(DEMO_READY): $(BUILD_FILES) $(C_SOURCES)
+$(DEMO_READY): $(BUILD_FILES) $(C_SOURCES) $(KERNELS)
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet --no-compile --editable '.[demo]'
 	touch $@

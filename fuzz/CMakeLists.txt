@@ -57,10 +57,10 @@ add_target(fuzz_cpu native/target.c native/graphs.c native/mutator.c)
 add_target(fuzz_program native/program.c)
 target_link_libraries(fuzz_program PRIVATE runtime_objects)
 add_target(fuzz_application native/application.c)
-target_link_libraries(fuzz_application PRIVATE runtime_objects api_objects drivers_with_cpu)
+target_link_libraries(fuzz_application PRIVATE runtime_objects api_objects drivers_with_cpu opencl_objects)
 add_target(fuzz_options native/options.c ../hal/runtime/options/options.c)
 target_compile_options(fuzz_options PRIVATE -fsanitize=fuzzer-no-link)
-target_link_libraries(fuzz_options PRIVATE runtime_objects api_objects drivers_with_cpu)
+target_link_libraries(fuzz_options PRIVATE runtime_objects api_objects drivers_with_cpu opencl_objects)
 
 set(api ../hal/runtime/api)
 add_target(fuzz_certificate native/certificate.c ${api}/certificate_file.c ${api}/json.c

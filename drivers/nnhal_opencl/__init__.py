@@ -1,5 +1,11 @@
-"""The `opencl` driver: nnhal's own kernels on any OpenCL 1.2 device, through pyopencl."""
+"""The `opencl` driver: a C library with nnhal's own kernels for any OpenCL 1.2 device."""
 
-from nnhal_opencl.driver import OpenCLDriver
+from importlib.resources import files
 
-__all__ = ["OpenCLDriver"]
+from nnhal.driver import Driver, NativeDriver
+
+__all__ = ["driver"]
+
+
+def driver() -> Driver:
+    return NativeDriver(str(files(__name__) / "libnnhal_opencl.so"))

@@ -103,7 +103,8 @@ typedef struct {
         __VA_ARGS__, { .driver = NULL }                                                            \
     }
 #define KERNEL(driver, path, dtypes, ...)                                                          \
-    {{sizeof(nnhal_kernel), dtypes, path, (const nnhal_layout[]){__VA_ARGS__}}, driver}
+    {{sizeof(nnhal_kernel), dtypes, path, (const nnhal_layout[]){__VA_ARGS__}, .forms = NULL},     \
+     driver}
 
 #define SPANS(...)                                                                                 \
     (const Span[]) { __VA_ARGS__ }

@@ -50,7 +50,7 @@ function(add_libraries name)
   set(libraries ${libraries} ${name} ${name}_static PARENT_SCOPE)
 endfunction()
 
-add_libraries(nnhal runtime_objects api_objects drivers_with_cpu ${cpu_parts})
+add_libraries(nnhal runtime_objects api_objects drivers_with_cpu ${cpu_parts} opencl_objects)
 add_libraries(nnhal_runtime runtime_objects api_objects drivers_without_cpu)
 
 file(GLOB cli CONFIGURE_DEPENDS cli/*.c)

@@ -140,7 +140,7 @@ def test_no_driver_is_loaded_in_the_host(tmp_path):
         x = normal(8, 4000)
         assert np.allclose(isolated(big, fallback=True)(x), x)
         maps = open("/proc/self/maps").read()
-        print([n for n in ("nnhal_cpu", "onnxruntime", "openvino", "pyopencl") if n in maps])
+        print([n for n in ("nnhal_cpu", "onnxruntime", "openvino", "nnhal_opencl") if n in maps])
     """
     with script(tmp_path, code) as host:
         assert host.communicate(timeout=200)[0] == "[]\n"

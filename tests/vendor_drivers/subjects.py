@@ -11,7 +11,7 @@ import nnhal
 from nnhal.driver import OpenDevice
 
 DRIVERS = ("onnxruntime", "openvino", "opencl")
-_ABSENT = "No module named '(onnxruntime|openvino|pyopencl)'|there is no (OpenCL|device)"
+_ABSENT = "No module named '(onnxruntime|openvino)'|there is no (OpenCL|device)"
 
 
 def require(name):

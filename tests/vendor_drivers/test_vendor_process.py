@@ -1,5 +1,6 @@
 """What the drivers do to a process: imports, the network, the user's home, and forks."""
 
+import ctypes.util
 import importlib
 import os
 import tomllib
@@ -9,7 +10,7 @@ import pytest
 
 from tests.vendor_drivers.subjects import in_new_process, require, residual_network
 
-LIBRARIES = {"onnxruntime": "onnxruntime", "openvino": "openvino", "opencl": "pyopencl"}
+LIBRARIES = {"onnxruntime": "onnxruntime", "openvino": "openvino"}
 RUN = """
 import os, sys
 import numpy as np
@@ -72,7 +73,8 @@ except nnhal.DeviceUnavailableError as error:
 
 
 def test_a_machine_without_an_opencl_runtime_is_told_what_to_install(tmp_path):
-    pytest.importorskip("pyopencl")
+    if not ctypes.util.find_library("OpenCL"):
+        pytest.skip("with no loader, the driver finds a runtime by itself")
     code = "from nnhal.cli.main import main; main()"
     env = {k: v for k, v in os.environ.items() if not k.startswith("OCL_ICD")}
     assert "pocl-opencl-icd" in in_new_process(

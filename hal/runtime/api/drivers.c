@@ -5,6 +5,7 @@
 
 #ifdef NNHAL_WITH_CPU
 const nnhal_driver *nnhal_cpu_driver(void);
+const nnhal_driver *nnhal_opencl_driver(void);
 #endif
 
 typedef struct KnownDriver {
@@ -188,6 +189,21 @@ nnhal_status add_standard_drivers(void) {
     return NNHAL_OK;
 }
 
+/* Listing its devices starts OpenCL, which is slow and does not survive a fork. So `opencl` is only
+ * added once it is named, or all devices are asked for. */
+static nnhal_status add_opencl_for(const char *name) {
+#ifdef NNHAL_WITH_CPU
+    const nnhal_driver *table = nnhal_opencl_driver();
+    const size_t length = strlen(table->name);
+    const bool wanted =
+        !name || (strcspn(name, ":") == length && !strncmp(name, table->name, length));
+    if (wanted && !driver_named(table->name, length))
+        return add_driver(table, "", 0);
+#endif
+    (void)name;
+    return NNHAL_OK;
+}
+
 nnhal_status nnhal_load_drivers(const char *path) {
     REQUIRE(path, "the path is NULL");
     TRY(add_standard_drivers());
@@ -200,10 +216,13 @@ nnhal_status nnhal_register_driver(const nnhal_driver *driver) {
     return add_driver(driver, "", 0);
 }
 
-bool has_driver(const char *name) { return driver_named(name, strcspn(name, ":")) != NULL; }
+bool has_driver(const char *name) {
+    return add_opencl_for(name) == NNHAL_OK && driver_named(name, strcspn(name, ":"));
+}
 
 nnhal_status find_device(const char *name, const KnownDevice **found) {
     TRY(add_standard_drivers());
+    TRY(add_opencl_for(name));
     const int length = (int)strcspn(name, ":");
     const KnownDriver *driver = driver_named(name, length);
     if (!driver) {
@@ -245,6 +264,7 @@ static uint32_t count_devices(uint32_t wanted, const KnownDevice **found) {
 nnhal_status nnhal_device_count(uint32_t *count) {
     REQUIRE(count, "the count is NULL");
     TRY(add_standard_drivers());
+    TRY(add_opencl_for(NULL));
     const KnownDevice *unused;
     *count = count_devices(0, &unused);
     return NNHAL_OK;
@@ -252,6 +272,7 @@ nnhal_status nnhal_device_count(uint32_t *count) {
 
 nnhal_status nnhal_get_device(uint32_t index, nnhal_device_info *info) {
     TRY(add_standard_drivers());
+    TRY(add_opencl_for(NULL));
     const KnownDevice *device = NULL;
     count_devices(index, &device);
     REQUIRE(device, "there is no device with that index");

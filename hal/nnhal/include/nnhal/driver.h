@@ -160,6 +160,11 @@ typedef struct nnhal_attribute {
 typedef int32_t nnhal_layout;
 enum { NNHAL_LAYOUT_DENSE = 0, NNHAL_LAYOUT_ROWS = 1, NNHAL_LAYOUT_STRIDED = 2 };
 
+/* How a custom operator declares an attribute. List: it is a tuple, even where it has one entry.
+ * Enumerated: it holds booleans, element types, or a string from a fixed set. */
+typedef uint32_t nnhal_form;
+enum { NNHAL_FORM_LIST = 1, NNHAL_FORM_ENUMERATED = 2 };
+
 /* The file that a custom operator's installed package has for this driver. Its format is the
  * driver's own affair. No model can name one. */
 typedef struct nnhal_kernel {
@@ -167,6 +172,12 @@ typedef struct nnhal_kernel {
     uint32_t dtypes; /* bit 1 << dtype for each type that the first input may have */
     const char *path;
     const nnhal_layout *layouts; /* what it can read, for each input of the operation */
+    /* Since revision 2: what the operator's definition knows and its operation does not say. For
+     * each attribute, its NNHAL_FORM_ bits, and the place of a string in its fixed set, or 0. */
+    const nnhal_form *forms;
+    const int32_t *choices;
+    uint64_t declared_inputs; /* counting optional ones that are left out */
+    int64_t work_items; /* of a GPU's grid for these shapes, or -1 if the package has no rule */
 } nnhal_kernel;
 
 typedef struct nnhal_operation {
