@@ -71,6 +71,17 @@ test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; ne
 	NNHAL_TEST_CPU_LIBRARY=build/avx512/libnnhal_cpu.so $(BIN)/python -m pytest tests/cpu -k avx512
 	$(BIN)/nnhal conform --driver build/avx512/libnnhal_cpu.so --device cpu --quick $(ARGS)
 
+.PHONY: test-oclgrind gpu-check gpu-check-packages
+test-oclgrind: $(READY) ## look for races and stray accesses in opencl's kernels; needs oclgrind
+	$(BIN)/python -m pytest -m slow tests/opencl/test_oclgrind.py $(ARGS)
+
+# These two use $(PYTHON) as it is, and set nothing up.
+gpu-check: ## check and time opencl on the GPU at hand, with no network, CMake or installation
+	$(PYTHON) -m tools.gpu_check $(ARGS)
+
+gpu-check-packages: ## fetch the Python packages that gpu-check needs, to take along
+	$(PYTHON) -m tools.gpu_check.packages $(ARGS)
+
 test-arm: $(READY) ## build for aarch64 and static musl; run models and conformance cases under qemu
 	$(BIN)/python -m tests.arm $(ARGS)
 

@@ -1,0 +1,82 @@
+"""Small conformance cases of every operator in Oclgrind, with the work-groups of a GPU.
+
+It simulates each work-item, and reports races, divergent barriers and accesses out of bounds.
+"""
+
+import os
+from collections import Counter
+from pathlib import Path
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+import nnhal
+from nnhal import ops
+from nnhal.driver import Deviation, OpenDevice, graph_of, unregister
+from nnhal_conformance.cases.catalog import select
+from nnhal_conformance.running.memory import Arena
+from nnhal_conformance.running.trial import Trial
+from tests.opencl.imitation import Imitation
+from tests.vendor_drivers.subjects import agrees, encoder, model_of, residual_network
+
+pytestmark = pytest.mark.slow
+
+OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
+TYPES = ("float32", "float16", "int32", "uint8", "qint8")
+CASES_EACH, MOST_ELEMENTS = 3, 3000
+
+
+@pytest.fixture(scope="module")
+def simulated(tmp_path_factory):
+    if not OCLGRIND.exists():
+        pytest.skip("needs oclgrind")
+    checks = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_CHECK_API": "1"}
+    with patch.dict(os.environ, checks):
+        yield Imitation(OCLGRIND, tmp_path_factory.mktemp("oclgrind"), "oclgrind").device
+    unregister("oclgrind")
+
+
+@pytest.mark.parametrize(("body", "report"), [("y[0] = i", "data race"), ("y[i] = 0", "Invalid w")])
+def test_a_planted_fault_is_reported(simulated, tmp_path, capfd, body, report):
+    (path := tmp_path / "faulty.cl").write_text(f"""
+        kernel void compute(int count, global float *x, global int *x_shape, global float *y,
+                            global int *y_shape) {{ int i = get_global_id(0); {body}; }}""")
+
+    class Faulty(ops.Operator):
+        kernels = (ops.Kernel("oclgrind", path, dtypes=["float32"]),)
+
+        def infer(self, x):
+            return x
+
+        def reference(self, x):
+            return x
+
+    op, x = ops.custom(f"oclgrind{len(body)}{report[0]}")(Faulty)(), np.zeros(3, np.float32)
+    model = model_of(lambda b, x: b.apply(op, x)[0], x=x)
+    OpenDevice(simulated).context().prepare(graph_of(model)).run([x])
+    assert report in capfd.readouterr().err
+
+
+def test_operators_are_clean(simulated, capfd):
+    device, arena, ran = OpenDevice(simulated), Arena(), Counter()
+    for spec in select(subjects=[n for n, op in ops.OPERATORS.items() if op.number], types=TYPES):
+        most = CASES_EACH * (1 + 3 * (spec.type == "float32" and spec.subject in HEAVY))
+        if spec.mode or ran[spec.subject, spec.type] >= most or spec.index > 60:
+            continue
+        case = spec.draw(0)
+        if case.size[1] > MOST_ELEMENTS:
+            continue
+        claimed = not any(device.support(case.graph))
+        ran[spec.subject, spec.type] += 1 if claimed else most
+        if claimed:
+            Trial(device, Deviation.NONE, case, arena).run()
+            ran["all"] += 1
+            assert capfd.readouterr().err == "", spec
+    assert ran["all"] > 400
+
+
+@pytest.mark.parametrize("subject", [residual_network, encoder])
+def test_networks_are_clean(simulated, capfd, subject):
+    agrees(simulated, *subject())
+    assert capfd.readouterr().err == ""
