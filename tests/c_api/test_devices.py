@@ -109,7 +109,7 @@ def test_a_new_process_has_cpu_and_the_drivers_of_its_path(split, found):
 import pathlib
 from tests.c_api.binding import *
 with Model(pathlib.Path({str(split[0])!r}), driver_options=[("sample", "memory_mb", 9)]) as model:
-    print(device_names(), sorted(model.devices), model.notes)"""
+    print([n for n in device_names() if "opencl" not in n], sorted(model.devices), model.notes)"""
     environment = {**os.environ, "NNHAL_DRIVER_PATH": f"{split[0]}.so:{str(SAMPLE) * found}"}
     printed = subprocess.check_output([sys.executable, "-c", script], env=environment, text=True)
     names = ["cpu", "sample"] if found else ["cpu"]

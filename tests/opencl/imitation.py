@@ -15,7 +15,7 @@ NATIVE = Path(__file__).parents[2] / "drivers/nnhal_opencl/native"
 
 def driver_on(library, folder, name):
     """Registers a copy, which has built nothing yet, and gives the name of its first device."""
-    driver = NativeDriver(shutil.copy(nnhal_opencl.driver().library, folder / f"lib{name}.so"))
+    driver = NativeDriver(shutil.copy(nnhal_opencl.driver().library, folder / f"{name}_driver.so"))
     with patch.dict(os.environ, NNHAL_OPENCL_LIBRARY=str(library)):
         driver.devices()
     driver.name = name

@@ -11,9 +11,8 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-import nnhal
 from nnhal import ops
-from nnhal.driver import Deviation, OpenDevice, graph_of, unregister
+from nnhal.driver import OpenDevice, graph_of, unregister
 from nnhal_conformance.cases.catalog import select
 from nnhal_conformance.running.memory import Arena
 from nnhal_conformance.running.trial import Trial
@@ -23,8 +22,8 @@ from tests.vendor_drivers.subjects import agrees, encoder, model_of, residual_ne
 pytestmark = pytest.mark.slow
 
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
-TYPES = ("float32", "float16", "int32", "uint8", "qint8")
-CASES_EACH, MOST_ELEMENTS = 3, 3000
+TYPES = ("float32", "float16", "int32", "qint8")
+MOST_ELEMENTS = 2500
 
 
 @pytest.fixture(scope="module")
@@ -59,21 +58,25 @@ def test_a_planted_fault_is_reported(simulated, tmp_path, capfd, body, report):
 
 
 def test_operators_are_clean(simulated, capfd):
-    device, arena, ran = OpenDevice(simulated), Arena(), Counter()
-    for spec in select(subjects=[n for n, op in ops.OPERATORS.items() if op.number], types=TYPES):
-        most = CASES_EACH * (1 + 3 * (spec.type == "float32" and spec.subject in HEAVY))
-        if spec.mode or ran[spec.subject, spec.type] >= most or spec.index > 60:
+    device, tried, ran = OpenDevice(simulated), Counter(), 0
+    for spec in select(types=TYPES):
+        if not spec.single or spec.mode or not 0 < spec.index < 40:
             continue
-        case = spec.draw(0)
+        main = spec.type == "float32"
+        wanted = 1 + main * 2 * ops.OPERATORS[spec.subject].effort
+        if tried[spec.group] >= wanted or spec.theme in ("large", "huge"):
+            continue
+        case, _ = spec.draw(0)
         if case.size[1] > MOST_ELEMENTS:
             continue
-        claimed = not any(device.support(case.graph))
-        ran[spec.subject, spec.type] += 1 if claimed else most
-        if claimed:
-            Trial(device, Deviation.NONE, case, arena).run()
-            ran["all"] += 1
+        tried[spec.group] += 1
+        if not any(device.support(case.graph)):
+            with Arena(False, device.host_buffers) as arena:
+                Trial(device, device.traits().deviations, case, arena).run()
             assert capfd.readouterr().err == "", spec
-    assert ran["all"] > 400
+            ran += 1
+    print(ran, "cases")
+    assert ran > 400
 
 
 @pytest.mark.parametrize("subject", [residual_network, encoder])

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 import nnhal
 from nnhal import ops
 from nnhal.driver import Execution, Handle, OpenDevice, Settings, graph_of, unregister
+from nnhal.errors import DeviceMemoryError
 from tests.c_api.toolchain import nnhal_run
 from tests.opencl.imitation import NATIVE, driver_on
 from tests.vendor_drivers.subjects import (
@@ -235,7 +236,7 @@ def test_a_cache_is_written_in_place_unless_it_is_read_afterwards(gpu):
     memory, gpu["launches"] = device.to_device(cache), 0
     partition.execute([memory, rows, inputs["length"]], [memory])
     assert gpu["launches"] == 2
-    with pytest.raises(nnhal.InvalidArgumentError, match="2 rows after 5 .* capacity of 6"):
+    with pytest.raises(nnhal.InvalidArgumentError, match=r"2 rows after 5 .* capacity of 6"):
         partition.execute([memory, -rows, np.array([0, 5])], [memory])
     cache[0, 1:3], cache[1, 4:] = rows
     np.testing.assert_array_equal(device.to_host(memory, cache.shape, cache.dtype), cache)
@@ -266,7 +267,7 @@ def test_only_a_failure_to_allocate_is_a_memory_error(gpu, code, message):
             partition.run([x])
     finally:
         gpu["launch_error"] = 0
-    assert isinstance(raised.value.__cause__, MemoryError) == (code == -4)
+    assert isinstance(raised.value, DeviceMemoryError) == (code == -4)
     np.testing.assert_array_equal(partition.run([x])[0], -x)
 
 

@@ -145,12 +145,12 @@ def run(size):
         (y,) = context.prepare(graph_of(b.build())).run([np.arange(size, dtype="f")[:, None]])
         print(y.tolist())
     except nnhal.DriverError as error:
-        print(type(error.__cause__).__name__)
+        print(type(error).__name__)
 
 run(3)
 resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (1 << 29),) * 2)
 for size in (16_000, 300_000, 2):
     run(size)
 """
-    expected = ["[3.0, 4.0, 6.0]", "MemoryError", "MemoryError", "[1.0, 2.0]"]
+    expected = ["[3.0, 4.0, 6.0]", *["DeviceMemoryError"] * 2, "[1.0, 2.0]"]
     assert in_new_process(code, device).splitlines() == expected
