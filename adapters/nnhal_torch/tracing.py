@@ -59,11 +59,21 @@ class _Widening(Site):
         return super().apply(op, *operands, **options)
 
 
+def _narrowest(real: torch.Tensor) -> torch.Tensor:
+    """A float32 matrix in 16 bits if that changes no element, as it does not in many checkpoints."""
+    for dtype in _HALVES if real.dtype == torch.float32 and real.ndim == 2 else ():
+        if all(torch.equal(part.to(dtype).float(), part) for part in real.detach().split(256)):
+            return real.detach().to(dtype)
+    return real
+
+
 class Tracer:
     """Goes between the builder `b` and tensors without data, whose floats are never 16 bits."""
 
-    def __init__(self, b: _Widening, dispatcher: Dispatcher, weights: Weights) -> None:
-        self.b, self._dispatcher, self._weights = b, dispatcher, weights
+    def __init__(
+        self, b: _Widening, dispatcher: Dispatcher, weights: Weights, narrow: bool
+    ) -> None:
+        self.b, self._dispatcher, self._weights, self._narrow = b, dispatcher, weights, narrow
         self._held: dict[str, torch.Tensor] = {}
 
     def input(
@@ -100,8 +110,9 @@ class Tracer:
         return self._dispatcher.weight(wide, lambda _: self._constant(real))
 
     def _constant(self, real: torch.Tensor) -> Value:
-        if (key := identity(real)) not in self._weights:
-            self._weights[key] = self.b.constant(snapshot(real), copy=False)
+        if (key := (identity(real), self._narrow)) not in self._weights:
+            stored = _narrowest(real) if self._narrow else real
+            self._weights[key] = self.b.constant(snapshot(stored), copy=False)
         return self.b.widened(self._weights[key])
 
     def _call(self, path: str, forward: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -118,12 +129,16 @@ class Tracer:
 
 
 @contextmanager
-def trace(weights: Weights) -> Iterator[Tracer]:
-    """In the block, PyTorch's calls add operators. After it, `tracer.b.build()` gives the model."""
+def trace(weights: Weights, narrow: bool = False) -> Iterator[Tracer]:
+    """In the block, PyTorch's calls add operators. After it, `tracer.b.build()` gives the model.
+
+    `narrow` is for a model whose time goes into reading weights: they take no more bits than they
+    need to stay exact.
+    """
     refuse_autocast()
     b, refusals = _Widening(), Refusals()
     with exporting, as_if_exporting(), translation(b, refusals) as dispatcher:
-        tracer = Tracer(b, dispatcher, weights)
+        tracer = Tracer(b, dispatcher, weights, narrow)
         try:
             with Substitutes(), dispatcher:
                 yield tracer

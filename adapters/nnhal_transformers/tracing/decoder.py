@@ -46,7 +46,7 @@ class Decoder:
         return any(map(is_recurrent, self._layers))
 
     def step(self, exact: bool) -> Model:
-        with trace(self.weights) as tracer:
+        with trace(self.weights, narrow=True) as tracer:
             count, tokens = (1, 1) if self.is_recurrent else (_COUNT, _TOKENS)
             capacity = Symbol("capacity", 1, self.longest, min(256, self.longest or 256))
             ids, positions = (

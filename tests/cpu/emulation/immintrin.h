@@ -73,6 +73,12 @@ EMULATED __m512i emulated_cvtps_epi32(__m512 x) {
 }
 #define _mm512_cvtps_epi32 emulated_cvtps_epi32
 
+EMULATED __m512 emulated_cvtph_ps(__m256i x) {
+    return (Halves){.half = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)),
+                             _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))}}.all;
+}
+#define _mm512_cvtph_ps emulated_cvtph_ps
+
 /* SIMDe's overflows in the power, where the processor scales exactly. */
 EMULATED __m512 emulated_scalef_ps(__m512 x, __m512 exponent) {
     for (int i = 0; i < 16; i++)
