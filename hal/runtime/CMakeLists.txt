@@ -10,7 +10,7 @@ list(FILTER api EXCLUDE REGEX "/drivers\\.c$")
 # What runs once for a model, or only after a failure, is built for size.
 set(cold ${sources} ${api})
 list(FILTER cold INCLUDE REGEX "/api/[^/]*$|/os/[^/]*$|/(failures|flat_graph|model|partitions|reader)\\.c$")
-list(FILTER cold EXCLUDE REGEX "/api/(call|hash|sha256)\\.c$|/os/(posix|windows)\\.c$")
+list(FILTER cold EXCLUDE REGEX "/api/(call|hash|sha256|xxh64)\\.c$|/os/(posix|windows)\\.c$")
 set_source_files_properties(${cold} PROPERTIES COMPILE_OPTIONS $<$<CONFIG:Release>:-Os>)
 add_library(api_objects OBJECT ${api})
 add_library(drivers_without_cpu OBJECT api/drivers.c)

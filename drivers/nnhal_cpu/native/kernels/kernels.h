@@ -22,12 +22,21 @@ typedef struct Matrix {
     nnhal_dtype dtype; /* 0 for floats; if set, one of STORED_FLOATS, and the columns are dense */
 } Matrix;
 
-/* How many bytes beyond their current rows kernels fetch the weights that they read only once. */
-enum { WEIGHTS_AHEAD = 4096 };
+/* A core reads several places in memory much faster than one. So a product with one row goes
+ * through so many parts of its weights side by side, and fetches each so many bytes ahead. */
+enum { STREAMS = 4, STREAM_AHEAD = 1024 };
 
 static inline __attribute__((always_inline)) void prefetch_span(uintptr_t start, int64_t bytes) {
     for (int64_t at = 0; at < bytes; at += CACHE_LINE)
         __builtin_prefetch((const void *)(start + at));
+}
+
+/* For each step of `bytes` along streams that lie `apart`. */
+static inline __attribute__((always_inline)) void prefetch_streams(const void *at, int64_t apart,
+                                                                   int64_t bytes) {
+    if ((int64_t)((uintptr_t)at % CACHE_LINE) < bytes)
+        for (int s = 0; s < STREAMS; s++)
+            __builtin_prefetch((const void *)((uintptr_t)at + s * apart + STREAM_AHEAD));
 }
 
 /* Sums run in blocks of this depth, which bounds both their error and the cache that they need. */
@@ -145,8 +154,9 @@ typedef struct WinogradTile {
     /* Packs all columns of `b` as one panel. */                                                   \
     X(void, pack_panel, (float *panel, const Matrix *b))                                           \
     X(void, gemm, (const Gemm *gemm))                                                              \
-    /* For dense columns. */                                                                       \
-    X(void, gemv, (float *out, const Matrix *b, const float *x))                                   \
+    /* out[STREAMS][columns], from the dense columns of `b` and those `apart` columns further on.  \
+     */                                                                                            \
+    X(void, gemv, (float *out, const Matrix *b, int64_t apart, const float *x))                    \
     X(void, depthwise, (const Depthwise *row))                                                     \
     /* From weights[columns, 3, 3, channels], one panel for each point. */                         \
     X(void, winograd_weights,                                                                      \

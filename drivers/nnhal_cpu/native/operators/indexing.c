@@ -253,8 +253,8 @@ static void gather_blocks(const void *argument, int64_t begin, int64_t end, int 
     const Call *call = argument;
     const StoredWeights *weights = &((const BlockGather *)call->node->state)->weights;
     for (int64_t i = begin; i < end; i++) {
-        const BlockRows row = block_rows(call, weights, ((const int64_t *)call->scratch)[i], 1,
-                                         worker_scratch(call, worker));
+        const RowRange range = {((const int64_t *)call->scratch)[i], 1, 1, 0};
+        const BlockRows row = block_rows(call, weights, range, worker_scratch(call, worker));
         call->context->quantized->dequantize_rows((float *)output(call, 0) + i * row.depth, &row);
     }
 }

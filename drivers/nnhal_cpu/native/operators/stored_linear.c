@@ -3,19 +3,27 @@
 #include <string.h>
 
 #include "operators/families.h"
+#include "threading/lookahead.h"
 
 enum {
-    /* With few rows, each goes through the weights by itself. Threads share short pieces of the
-     * columns, and take several at once. */
-    FEW_FLOAT_ROWS = 8,
-    FEW_BLOCK_ROWS = 3,
-    SHORT_PIECE = 16,
-    MOST_COLUMNS = 64,
+    /* Threads share pieces of the columns, and take several at once: up to so many columns in all.
+     */
+    MOST_COLUMNS = 128,
+    /* Up to so many rows are streamed, unless integer tiles can take them. */
+    FEW_ROWS = 8,
+    STREAM_PIECE = 8,
     /* With more, a block of rows stays in the cache while panels of the weights are made for it. */
     LEAST_PIECE = 32,
+    MOST_PANEL_COLUMNS = 64,
     ROW_BLOCK_BYTES = 288 << 10,
     SHORTEST_BLOCK = 64,
-    TALLEST_BLOCK = 256
+    TALLEST_BLOCK = 256,
+    /* A thread that takes a chunk from another starts its streams cold, so streamed loops claim to
+     * be this much shorter than they are, which makes their chunks longer. */
+    CHUNK_FACTOR = 4,
+    /* What a waiting thread fetches of each stream: so many steps of so many bytes. */
+    LOOKAHEAD_ROUNDS = 96,
+    LOOKAHEAD_STEP = 128
 };
 
 static nnhal_status check_layer(Check *check, uint32_t bias) {
@@ -53,42 +61,28 @@ static nnhal_status check_block_linear(Check *check) {
     return check_layer(check, 4);
 }
 
-static int form_of(const Layer *layer, int64_t rows, const Context *context) {
-    const StoredWeights *w = &layer->weights;
-    if (!w->bits || w->shift < 0)
-        return layer->rounds_input ? ROUNDED_FLOATS : UNSTAGED;
-    if (!layer->rounds_input)
-        return rows > FEW_BLOCK_ROWS ? UNSTAGED : w->bits == 8 ? FLOATS_BY_BYTE : FLOATS_BY_NIBBLE;
-    if (w->bits == 8)
-        return LEVELS;
-    return rows < context->quantized->code_rows ? LEVELS_BY_VECTOR : LEVELS_BY_RUN;
-}
-
-static int64_t staged_pitch(int form, int64_t depth) {
-    return form < STAGINGS ? staged_bytes(form, depth) : depth * FLOAT_BYTES;
+/* Whether the layer's tiles multiply integers. */
+static bool has_integers(const Layer *layer) {
+    return layer && layer->rounds_input && layer->weights.shift >= 0;
 }
 
 /* Gives the cycles that a piece of the columns takes for all rows, and for being read. */
 static int64_t plan_layer(Layer *layer, Layer *first, Node *node, const Context *context) {
     const StoredWeights *w = &layer->weights;
-    const int64_t rows = first->rows, depth = w->depth;
-    const int form = layer->form = form_of(layer, rows, context);
-    if (form != UNSTAGED && first->staged[form] < 0)
-        first->staged[form] = reserve_scratch(node, times(rows, staged_pitch(form, depth)));
-    if (form == ROUNDED_FLOATS)
-        first->panel = greater(first->panel, staged_bytes(LEVELS, depth));
-    int64_t panel = DEPTH_BLOCK * context->kernels->panel * FLOAT_BYTES;
-    if (has_levels(form))
-        panel = code_panel_bytes(depth, context->quantized->lanes);
-    else if (w->bits)
-        panel += times(context->kernels->panel, depth * FLOAT_BYTES);
-    first->panel = greater(first->panel, round_up(panel, CACHE_LINE));
+    const int64_t rows = first->rows, size = first->piece_columns;
+    const int64_t panel = plan_products(layer, first->streamed, context);
+    if (layer->form != UNSTAGED && first->staged[layer->form] < 0)
+        first->staged[layer->form] =
+            reserve_scratch(node, times(rows, staged_pitch(layer->form, w->depth)));
+    first->panel = greater(first->panel, panel);
     first->terms = greater(first->terms, block_rows_bytes(w, MOST_COLUMNS));
-    layer->pieces = ceil_div(w->rows, first->piece_columns);
+    layer->pieces = first->streamed ? ceil_div(w->rows / STREAMS, size) + (w->rows % STREAMS > 0)
+                                    : ceil_div(w->rows, size);
     const int64_t bits = w->bits ? w->bits : 8 * dtype_size(w->tensors[0]->dtype);
-    const int64_t each = has_levels(form) ? bits : 16;
-    return times(first->piece_columns * depth, rows * each + 4 * bits) /
-           (16 * context->kernels->lanes);
+    const int64_t cycles =
+        times(size * w->depth, rows * (has_integers(layer) ? bits : 16) + 4 * bits) /
+        (16 * context->kernels->lanes);
+    return first->streamed ? cycles * STREAMS / CHUNK_FACTOR : cycles;
 }
 
 static nnhal_status plan_layers(Node *node, Context *context, nnhal_error *error) {
@@ -96,9 +90,12 @@ static nnhal_status plan_layers(Node *node, Context *context, nnhal_error *error
     Layer *first = node->state;
     (void)error;
     first->rows = product(x->shape, x->rank - 1);
-    first->piece_columns = first->rows < context->quantized->code_rows
-                               ? SHORT_PIECE
-                               : greater(LEAST_PIECE, context->kernels->panel);
+    first->streamed = first->rows <= FEW_ROWS;
+    for (const Layer *layer = first; layer; layer = layer->next)
+        if (has_integers(layer) || has_integers(layer->gate))
+            first->streamed = first->rows < context->quantized->code_rows;
+    first->piece_columns =
+        first->streamed ? STREAM_PIECE : greater(LEAST_PIECE, context->kernels->panel);
     for (int form = 0; form < STAGED_FORMS; form++)
         first->staged[form] = -1;
     for (Layer *layer = first; layer; layer = layer->next) {
@@ -115,138 +112,117 @@ static nnhal_status plan_layers(Node *node, Context *context, nnhal_error *error
     return NNHAL_OK;
 }
 
-static void round_floats(const Call *call, float *out, const float *x, int64_t depth,
-                         int8_t *levels) {
-    const float *steps = (const float *)(levels + steps_offset(LEVELS, depth));
-    call->context->quantized->stage_row(LEVELS, levels, x, depth);
-    for (int64_t i = 0; i < depth; i++)
-        out[i] = levels[i] * steps[i / RUN];
+/* The layer of a piece among all of the node's. `piece` becomes its number in that layer. */
+static const Layer *layer_of(const Layer *layer, int64_t *piece) {
+    for (; *piece >= layer->pieces; layer = layer->next)
+        *piece -= layer->pieces;
+    return layer;
 }
 
-static void stage_rows(const void *argument, int64_t begin, int64_t end, int worker) {
-    const Call *call = argument;
-    const Layer *first = call->node->state;
-    const int64_t depth = first->weights.depth;
-    for (int form = 0; form < STAGED_FORMS; form++) {
-        for (int64_t row = begin; first->staged[form] >= 0 && row < end; row++) {
-            const float *x = (const float *)input(call, 0) + row * depth;
-            void *out = call->scratch + first->staged[form] + row * staged_pitch(form, depth);
-            if (form < STAGINGS)
-                call->context->quantized->stage_row(form, out, x, depth);
-            else
-                round_floats(call, out, x, depth, worker_scratch(call, worker));
-        }
+/* The columns of `*count` pieces from `piece` on. It lowers that to what can be taken at once. */
+static RowRange columns_of(const Layer *first, const Layer *layer, int64_t piece, int64_t *count) {
+    const int64_t size = first->piece_columns, start = piece * size, all = layer->weights.rows;
+    const int64_t length = first->streamed ? all / STREAMS : all;
+    if (start >= length) {
+        /* Every stream takes the columns that are left over. */
+        *count = 1;
+        return (RowRange){length * STREAMS, all % STREAMS, STREAMS, 0};
     }
+    const int64_t most = first->streamed ? MOST_COLUMNS / STREAMS : MOST_PANEL_COLUMNS;
+    const int64_t columns = lesser(lesser(*count * size, most), length - start);
+    *count = ceil_div(columns, size);
+    return (RowRange){start, columns, first->streamed ? STREAMS : 1, length};
 }
 
-/* Some rows and columns of a layer. Their results lie in scratch, `stride` apart. */
-typedef struct Part {
-    int64_t row, rows, column, columns, stride;
-    float *terms, *panel;
-} Part;
-
-static void multiply_codes(const Call *call, const Layer *layer, const Part *p, const int8_t *x,
-                           float *out) {
-    const QuantizedKernels *kernels = call->context->quantized;
-    const StoredWeights *w = &layer->weights;
-    if (p->rows < kernels->code_rows) {
-        const BlockRows rows = block_rows(call, w, p->column, p->columns, p->terms);
-        for (int64_t row = 0; row < p->rows; row++)
-            kernels->multiply_codes(out + row * p->stride, &rows, layer->form,
-                                    x + row * staged_bytes(layer->form, w->depth));
-        return;
+/* Runs the statement for each run of a part's results, which lies `at` so many floats among them
+ * and starts at that `column` and at that `place` in the layer's result. */
+#define EACH_RUN(...)                                                                              \
+    for (int64_t row = p->row, at = 0; row < p->row + p->rows; row++) {                            \
+        for (int64_t s = 0; s < p->columns.streams; s++, at += p->stride) {                        \
+            const int64_t column = p->columns.first + s * p->columns.apart;                        \
+            const int64_t place = row * layer->weights.rows + column;                              \
+            __VA_ARGS__;                                                                           \
+        }                                                                                          \
     }
-    for (int64_t at = 0, most = PASS_VECTORS * kernels->lanes; at < p->columns; at += most) {
-        const BlockRows rows =
-            block_rows(call, w, p->column + at, lesser(most, p->columns - at), p->terms);
-        kernels->multiply_code_panel(out + at, p->stride, &rows, x, p->rows, p->panel);
-    }
-}
 
-static void multiply_floats(const Call *call, const Matrix *b, const Part *p, const float *x,
-                            float *out) {
-    if (p->rows > FEW_FLOAT_ROWS)
-        call->kernels->gemm(&(Gemm){p->rows, 1, x, b->depth, .b = *b, .scratch = p->panel, .c = out,
-                                    .c_stride = p->stride});
-    else
-        for (int64_t row = 0; row < p->rows; row++)
-            call->kernels->gemv(out + row * p->stride, b, x + row * b->depth);
-}
-
-static void multiply(const Call *call, const Layer *layer, const Part *p, float *out) {
-    const StoredWeights *w = &layer->weights;
-    const int64_t *staged = ((const Layer *)call->node->state)->staged;
-    const char *all =
-        layer->form == UNSTAGED ? input(call, 0) : call->scratch + staged[layer->form];
-    const void *x = all + p->row * staged_pitch(layer->form, w->depth);
-    if (layer->form < STAGINGS) {
-        multiply_codes(call, layer, p, x, out);
-    } else if (!w->bits) {
-        const nnhal_dtype dtype = w->tensors[0]->dtype;
-        const void *data = stored_at(address(call, w->tensors[0]), p->column * w->depth, dtype);
-        multiply_floats(call, &(Matrix){data, w->depth, p->columns, 1, w->depth, dtype}, p, x, out);
-    } else {
-        const int64_t most = p->rows > FEW_FLOAT_ROWS ? call->kernels->panel : 4;
-        float *floats = p->panel + DEPTH_BLOCK * call->kernels->panel;
-        for (int64_t at = 0; at < p->columns; at += most) {
-            const BlockRows rows =
-                block_rows(call, w, p->column + at, lesser(most, p->columns - at), p->terms);
-            call->context->quantized->dequantize_rows(floats, &rows);
-            multiply_floats(call,
-                            &(Matrix){floats, w->depth, rows.rows, 1, w->depth, NNHAL_FLOAT32}, p,
-                            x, out + at);
-        }
-    }
-}
-
-/* The products with all of the node's epilogue. */
+/* The products with the layer's bias, residual and activation. */
 static void compute(const Call *call, const Layer *layer, const Part *p, float *results) {
     const Kernels *kernels = call->kernels;
-    const float *bias = layer->bias ? (const float *)address(call, layer->bias) + p->column : NULL;
+    const int64_t count = p->columns.count;
+    const float *bias = layer->bias ? address(call, layer->bias) : NULL;
     const float *addend = layer->node == call->node ? residual(call) : NULL;
-    multiply(call, layer, p, results);
-    for (int64_t row = 0; (bias || addend) && row < p->rows; row++) {
-        float *y = results + row * p->stride;
+    if (addend && p->columns.streams > 1)
+        EACH_RUN(prefetch_span((uintptr_t)(addend + place), count * FLOAT_BYTES))
+    multiply_layer(call, layer, p, results);
+    EACH_RUN({
         if (bias)
-            kernels->add(p->columns, y, (const void *[]){y, bias});
+            kernels->add(count, results + at, (const void *[]){results + at, bias + column});
         if (addend)
-            kernels->add(
-                p->columns, y,
-                (const void *[]){y, addend + (p->row + row) * layer->weights.rows + p->column});
+            kernels->add(count, results + at, (const void *[]){results + at, addend + place});
+    })
+    kernels->activate(&layer->node->activation, results, results, p->rows * p->columns.streams,
+                      count, p->stride);
+}
+
+static void compute_part(const Call *call, const Layer *layer, const Part *p, float *results,
+                         float *gates) {
+    float *out = address(call, layer->result);
+    if (layer->gate)
+        compute(call, layer->gate, p, gates);
+    compute(call, layer, p, results);
+    EACH_RUN({
+        if (layer->gate)
+            call->kernels->multiply(p->columns.count, out + place,
+                                    (const void *[]){results + at, gates + at});
+        else
+            memcpy(out + place, results + at, p->columns.count * sizeof *out);
+    })
+}
+
+/* Aims at the weights with which this worker's share of the following node starts. */
+static void look_ahead(const Call *call, int worker) {
+    const Layer *first = call->node->state, *next = first->following;
+    Lookahead *ahead = thread_lookahead();
+    if (ahead->source == first)
+        return;
+    *ahead = (Lookahead){.source = first};
+    if (!next || !next->all_pieces || !next->streamed)
+        return;
+    int64_t piece = next->all_pieces * worker / call->threads;
+    const Layer *layer = layer_of(next, &piece);
+    const RowRange range = columns_of(next, layer, piece, &(int64_t){1});
+    for (; layer; layer = layer->gate) {
+        const StoredWeights *w = &layer->weights;
+        for (int i = 0; i < (w->bits ? 2 : 1) && w->tensors[i]->constant; i++) {
+            const int64_t pitch = last_size(w->tensors[i]) * dtype_size(w->tensors[i]->dtype);
+            /* Scales take about an eighth of the codes' bytes. */
+            for (int s = 0; s < STREAMS; s++)
+                ahead->streams[ahead->count++] = (Stream){
+                    (uintptr_t)w->tensors[i]->constant + (range.first + s * range.apart) * pitch,
+                    i ? LOOKAHEAD_STEP / 8 : LOOKAHEAD_STEP};
+        }
     }
-    kernels->activate(&layer->node->activation, results, results, p->rows, p->columns, p->stride);
+    ahead->rounds = LOOKAHEAD_ROUNDS;
 }
 
 static void compute_pieces(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
     const Layer *first = call->node->state;
     char *scratch = worker_scratch(call, worker);
-    float *results = (float *)scratch, *gates = (float *)(scratch + first->results);
     Part p = {.terms = (float *)(scratch + 2 * first->results),
               .panel = (float *)(scratch + 2 * first->results + first->terms)};
     for (int64_t count; begin < end; begin += count) {
-        const int64_t block = begin / first->all_pieces, size = first->piece_columns;
+        const int64_t block = begin / first->all_pieces;
         int64_t piece = begin % first->all_pieces;
-        const Layer *layer = first;
-        for (; piece >= layer->pieces; layer = layer->next)
-            piece -= layer->pieces;
-        count = lesser(lesser(end - begin, layer->pieces - piece), MOST_COLUMNS / size);
+        const Layer *layer = layer_of(first, &piece);
+        count = end - begin;
         p.row = first->rows * block / first->row_blocks;
         p.rows = first->rows * (block + 1) / first->row_blocks - p.row;
-        p.column = piece * size;
-        p.stride = count * size;
-        p.columns = lesser(p.stride, layer->weights.rows - p.column);
-        if (layer->gate)
-            compute(call, layer->gate, &p, gates);
-        compute(call, layer, &p, results);
-        float *out = (float *)address(call, layer->result) + p.row * layer->weights.rows + p.column;
-        for (int64_t at = 0; at < p.rows * p.stride; at += p.stride, out += layer->weights.rows) {
-            if (layer->gate)
-                call->kernels->multiply(p.columns, out, (const void *[]){results + at, gates + at});
-            else
-                memcpy(out, results + at, p.columns * sizeof *out);
-        }
+        p.columns = columns_of(first, layer, piece, &count);
+        p.stride = first->streamed ? p.columns.count : count * first->piece_columns;
+        compute_part(call, layer, &p, (float *)scratch, (float *)(scratch + first->results));
     }
+    look_ahead(call, worker);
 }
 
 static nnhal_status run_layers(const Call *call) {

@@ -20,6 +20,8 @@ typedef struct Layer {
     int64_t pieces; /* of its columns */
 
     /* These are the first layer's, and hold for all. */
+    const struct Layer *following; /* the first layer of the next such node, or NULL */
+    bool streamed; /* with few rows, each goes through STREAMS parts of the weights by itself */
     int64_t rows, row_blocks, piece_columns, all_pieces, cost;
     int64_t staged[STAGED_FORMS];  /* offsets in the scratch, or -1 */
     int64_t results, terms, panel; /* the sizes of the parts of a worker's scratch */
@@ -28,3 +30,21 @@ typedef struct Layer {
 static inline bool is_stored_linear(const Node *node) {
     return node->number == NNHAL_OP_MIXED_LINEAR || node->number == NNHAL_OP_BLOCK_LINEAR;
 }
+
+/* Some rows and columns of a layer. Their results are [rows][streams][stride]. */
+typedef struct Part {
+    int64_t row, rows;
+    RowRange columns;
+    int64_t stride;
+    float *terms, *panel; /* scratch */
+} Part;
+
+static inline int64_t staged_pitch(int form, int64_t depth) {
+    return form < STAGINGS ? staged_bytes(form, depth) : depth * FLOAT_BYTES;
+}
+
+/* Chooses the layer's form. Gives the bytes of `panel` that its products need. */
+int64_t plan_products(Layer *layer, bool streamed, const Context *context);
+/* A task over the rows of a call's input, which makes every form that its layers need. */
+void stage_rows(const void *call, int64_t begin, int64_t end, int worker);
+void multiply_layer(const Call *call, const Layer *layer, const Part *part, float *out);

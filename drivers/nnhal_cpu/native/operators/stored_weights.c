@@ -30,6 +30,9 @@ nnhal_status check_blocks(Check *check, uint32_t first, StoredWeights *w) {
     w->block_size = lesser(w->block_size, greater(w->depth, 1));
     w->blocks = ceil_div(w->depth, w->block_size);
     w->shift = run_shift(w);
+    w->knows_zero = !zeros->rank && zeros->constant;
+    if (w->knows_zero)
+        cast_loops[zeros->dtype][NNHAL_FLOAT32](1, &w->zero, &zeros->constant);
     const int64_t shape[] = {w->rows, w->blocks};
     TRY(require_shape(check, scales, 2, shape, "scales"));
     return zeros->rank ? require_shape(check, zeros, 2, shape, "zero_points") : NNHAL_OK;
@@ -39,38 +42,38 @@ int64_t block_rows_bytes(const StoredWeights *w, int64_t rows) {
     return round_up(times(rows * w->blocks + WIDEST_VECTOR, 2 * FLOAT_BYTES), CACHE_LINE);
 }
 
-static float *widen_terms(const Call *call, const Tensor *terms, int64_t first, int64_t count,
-                          float *out) {
-    const char *from = (const char *)address(call, terms) + first * dtype_size(terms->dtype);
-    if (terms->dtype == NNHAL_UINT8)
-        cast_loops[NNHAL_UINT8][NNHAL_FLOAT32](count, out, (const void *[]){from});
+static void widen_terms(const Call *call, nnhal_dtype dtype, float *out, const void *terms,
+                        int64_t count) {
+    if (dtype == NNHAL_UINT8)
+        cast_loops[NNHAL_UINT8][NNHAL_FLOAT32](count, out, &terms);
     else
-        call->kernels->widen(out, from, count, terms->dtype);
-    return out;
+        call->kernels->widen(out, terms, count, dtype);
 }
 
-BlockRows block_rows(const Call *call, const StoredWeights *w, int64_t first, int64_t rows,
-                     float *scratch) {
+BlockRows block_rows(const Call *call, const StoredWeights *w, RowRange range, float *scratch) {
     const Tensor *codes = w->tensors[0], *zeros = w->tensors[2];
-    const int64_t count = rows * w->blocks;
-    BlockRows part = {(const uint8_t *)address(call, codes) + first * codes->shape[1],
-                      rows,
+    const int64_t count = range.count * w->blocks;
+    BlockRows part = {(const uint8_t *)address(call, codes) + range.first * codes->shape[1],
+                      range.count,
                       w->depth,
                       w->block_size,
                       w->blocks,
+                      range.apart,
                       w->bits,
                       w->shift,
-                      .scales =
-                          widen_terms(call, w->tensors[1], first * w->blocks, count, scratch)};
-    if (zeros->rank)
-        part.zeros = widen_terms(call, zeros, first * w->blocks, count, scratch + count);
-    else
-        widen_terms(call, zeros, 0, 1, &part.zero);
-    for (int i = 0; i < 2; i++) {
+                      .scales = scratch,
+                      .zeros = zeros->rank ? scratch + range.streams * count : NULL,
+                      .zero = w->zero};
+    for (int i = 0; i < (zeros->rank ? 2 : 1); i++) {
         const Tensor *terms = w->tensors[1 + i];
-        part.upcoming[i].pitch = w->blocks * dtype_size(terms->dtype);
-        part.upcoming[i].start =
-            (uintptr_t)address(call, terms) + (first + rows) * part.upcoming[i].pitch;
+        const int64_t pitch = w->blocks * dtype_size(terms->dtype);
+        const char *from = (const char *)address(call, terms) + range.first * pitch;
+        for (int64_t s = 0; s < range.streams; s++, scratch += count)
+            widen_terms(call, terms->dtype, scratch, from + s * range.apart * pitch, count);
+        part.upcoming[i].start = (uintptr_t)from + range.count * pitch;
+        part.upcoming[i].pitch = pitch;
     }
+    if (!zeros->rank && !w->knows_zero)
+        widen_terms(call, zeros->dtype, &part.zero, address(call, zeros), 1);
     return part;
 }

@@ -8,14 +8,21 @@
 typedef struct StoredWeights {
     Tensor *const *tensors; /* the codes, scales and zero points, or only the floats */
     int64_t rows, depth, block_size, blocks;
-    int bits;  /* 0 for floats */
-    int shift; /* a block has 1 << shift whole runs; -1 if it has not */
+    int bits;        /* 0 for floats */
+    int shift;       /* a block has 1 << shift whole runs; -1 if it has not */
+    bool knows_zero; /* one constant for all blocks, which is then... */
+    float zero;
 } StoredWeights;
 
 /* Reads the attributes of a matrix in blocks, whose tensors are the inputs from `first` on. */
 nnhal_status check_blocks(Check *check, uint32_t first, StoredWeights *weights);
 
-/* The scratch that block_rows needs for so many rows. */
+/* So many rows from `first` on, in each of 1 or STREAMS streams that lie so many rows `apart`. */
+typedef struct RowRange {
+    int64_t first, count, streams, apart;
+} RowRange;
+
+/* The scratch that block_rows needs for so many rows in all. */
 int64_t block_rows_bytes(const StoredWeights *weights, int64_t rows);
-BlockRows block_rows(const Call *call, const StoredWeights *weights, int64_t first, int64_t rows,
+BlockRows block_rows(const Call *call, const StoredWeights *weights, RowRange range,
                      float *scratch);

@@ -69,8 +69,15 @@ static nnhal_status gather_siblings(Graph *graph, Node *node, nnhal_error *error
 }
 
 nnhal_status fuse_siblings(Graph *graph, nnhal_error *error) {
-    for (uint32_t step = 0; step < graph->step_count; step++)
-        if (graph->steps[step] && is_stored_linear(graph->steps[step]))
-            TRY(gather_siblings(graph, graph->steps[step], error));
+    Layer *previous = NULL;
+    for (uint32_t step = 0; step < graph->step_count; step++) {
+        Node *node = graph->steps[step];
+        if (!node || !is_stored_linear(node))
+            continue;
+        TRY(gather_siblings(graph, node, error));
+        if (previous)
+            previous->following = node->state;
+        previous = node->state;
+    }
     return NNHAL_OK;
 }

@@ -39,10 +39,8 @@ INLINE void v_store_across(float *out, const Vec x[4], bool greatest) {
 
 INLINE void v_store_totals(float *out, const Vec x[4]) { v_store_across(out, x, false); }
 
-/* All four totals, or only the first. */
-INLINE void v_store_some_totals(float *out, const Vec x[4], bool all) {
-    if (all)
-        v_store_totals(out, x);
-    else
-        *out = v_total(x[0]);
+INLINE void v_scatter_totals(float *out, int64_t stride, const Vec x[4]) {
+    float totals[4];
+    v_store_totals(totals, x);
+    UNROLL for (int i = 0; i < 4; i++) out[i * stride] = totals[i];
 }

@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/system.h"
+#include "threading/lookahead.h"
 #include "threading/processor.h"
 #include "threading/run_control.h"
 
@@ -91,11 +92,13 @@ static int work(int worker, int threads, RunControl *control, bool *cut_short) {
 
 /* False if `word` has not come to equal `value`, or to differ from it, within `spin_ns`. */
 static inline bool spin_until(atomic_uint *word, bool equal, unsigned value, int64_t spin_ns) {
+    Lookahead *ahead = thread_lookahead();
     for (int64_t until = 0;;) {
         for (int i = 0; i < SPINS_PER_CHECK; i++) {
             if ((atomic_load_explicit(word, memory_order_acquire) == value) == equal)
                 return true;
-            spin_once();
+            if (!fetch_round(ahead))
+                spin_once();
         }
         int64_t now = now_ns();
         if (!until)

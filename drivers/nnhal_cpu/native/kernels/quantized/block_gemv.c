@@ -3,9 +3,9 @@
 #include "simd/quantized/codes.h"
 #include "simd/totals.h"
 
-enum { ROWS = 4, VECTOR_BYTES = sizeof(Bytes) };
+enum { VECTOR_BYTES = sizeof(Bytes) };
 
-/* The rows of weights that are multiplied side by side. */
+/* One row of weights from each stream. */
 typedef struct Group {
     const uint8_t *codes;
     const float *scales, *zeros;
@@ -50,7 +50,7 @@ INLINE Vec products(Bytes codes, const char *x, Vec step, Vec offset, Staging st
 }
 
 /* Adds the products with `count` bytes of codes, from byte `at` on. */
-INLINE void multiply_vector(Vec sums[ROWS], const Group *g, const Operands *x, Ints blocks,
+INLINE void multiply_vector(Vec sums[STREAMS], const Group *g, const Operands *x, Ints blocks,
                             uint64_t at, int count, Staging staging, bool with_zeros) {
     const int bits = code_bits(staging);
     const uint64_t run = at / (RUN * bits / 8), block = run >> x->shift;
@@ -60,7 +60,8 @@ INLINE void multiply_vector(Vec sums[ROWS], const Group *g, const Operands *x, I
     const float share = -1.0f / lanes_in_run(bits);
     const Vec offset =
         spread(x->sums + run, x->runs, bits) * (with_zeros ? v_set(share) : x->zero * share);
-    UNROLL for (int r = 0; r < ROWS; r++) {
+    prefetch_streams(g->codes + at, g->code_stride, count);
+    UNROLL for (int r = 0; r < STREAMS; r++) {
         const Bytes codes = (Bytes)v_kept((Vec)b_load(g->codes + r * g->code_stride + at, count));
         const int64_t term = r * g->scale_stride + block;
         const Vec own = with_zeros
@@ -82,26 +83,22 @@ INLINE void multiply_rows(float *out, const BlockRows *w, const char *row, Stagi
     x.blocks = x.runs >> (int)lesser(w->shift, 2);
     /* Lanes past the end of a row must not meet the next row's scales, which may be infinite. */
     const Ints last_blocks = x.blocks & (x.runs < (int)((bytes - whole) / (RUN * bits / 8)));
-    for (int64_t first = 0; first < w->rows;) {
-        const bool full = first + ROWS <= w->rows;
-        const Group g = {w->codes + first * bytes, w->scales + first * w->blocks,
-                         with_zeros ? w->zeros + first * w->blocks : NULL, full ? bytes : 0,
-                         full ? w->blocks : 0};
-        UNROLL for (int i = 0; i <= with_zeros; i++) prefetch_span(
-            w->upcoming[i].start + first * w->upcoming[i].pitch, ROWS * w->upcoming[i].pitch);
-        const uintptr_t ahead = (uintptr_t)g.codes + ROWS * bytes + WEIGHTS_AHEAD;
-        Vec sums[ROWS] = {{0}};
-        for (int64_t at = 0; at < whole; at += VECTOR_BYTES) {
-            prefetch_span(ahead + ROWS * at, ROWS * VECTOR_BYTES);
-            multiply_vector(sums, &g, &x, x.blocks, at, VECTOR_BYTES, staging, with_zeros);
+    for (int64_t i = 0; i < w->rows; i++) {
+        const Group g = {w->codes + i * bytes, w->scales + i * w->blocks,
+                         with_zeros ? w->zeros + i * w->blocks : NULL, w->apart * bytes,
+                         w->rows * w->blocks};
+        UNROLL for (int t = 0; t <= with_zeros; t++) {
+            const int64_t pitch = w->upcoming[t].pitch;
+            UNROLL for (int s = 0; s < STREAMS; s++)
+                prefetch_span(w->upcoming[t].start + (s * w->apart + i) * pitch, pitch);
         }
-        if (VECTOR_BYTES > RUN * bits / 8 && whole < bytes) {
-            prefetch_span(ahead + ROWS * whole, ROWS * VECTOR_BYTES);
+        Vec sums[STREAMS] = {{0}};
+        for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
+            multiply_vector(sums, &g, &x, x.blocks, at, VECTOR_BYTES, staging, with_zeros);
+        if (VECTOR_BYTES > RUN * bits / 8 && whole < bytes)
             multiply_vector(sums, &g, &x, last_blocks, whole, (int)(bytes - whole), staging,
                             with_zeros);
-        }
-        v_store_some_totals(out + first, sums, full);
-        first += full ? ROWS : 1;
+        v_scatter_totals(out + i, w->rows, sums);
     }
 }
 

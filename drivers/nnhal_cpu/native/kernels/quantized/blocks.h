@@ -13,9 +13,10 @@ enum {
 typedef struct BlockRows {
     const uint8_t *codes;
     int64_t rows, depth, block_size, blocks;
+    int64_t apart; /* the rows from one stream to the next, where a kernel takes streams */
     int bits;
     int shift;                   /* for products in integers: a block has 1 << shift runs */
-    const float *scales, *zeros; /* [rows][blocks], and a vector more that may be read */
+    const float *scales, *zeros; /* [streams][rows][blocks], and a vector more that may be read */
     float zero;                  /* for all blocks, if there are no `zeros` */
     /* The next rows' scales and zero points as they are stored, and their bytes for each row. */
     struct {

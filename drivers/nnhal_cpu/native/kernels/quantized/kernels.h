@@ -214,6 +214,7 @@ typedef struct ReduceParams {
     X(void, reduce_run, (const ReduceParams *params, void *out, const void *x, int64_t count))     \
     X(void, stage_row, (Staging staging, void *out, const float *x, int64_t depth))                \
     X(void, dequantize_rows, (float *out, const BlockRows *w))                                     \
+    /* Gives out[STREAMS][rows]. */                                                                \
     X(void, multiply_codes, (float *out, const BlockRows *w, Staging staging, const void *row))    \
     /* For one panel of columns, all of which it writes, and at least `code_rows` rows. */         \
     X(void, multiply_code_panel,                                                                   \
