@@ -60,7 +60,7 @@ class _Widening(Site):
 
 
 def _narrowest(real: torch.Tensor) -> torch.Tensor:
-    """A float32 matrix in 16 bits if that changes no element, as it does not in many checkpoints."""
+    """A float32 matrix in 16 bits, if that changes no element. Many were trained in 16 bits."""
     for dtype in _HALVES if real.dtype == torch.float32 and real.ndim == 2 else ():
         if all(torch.equal(part.to(dtype).float(), part) for part in real.detach().split(256)):
             return real.detach().to(dtype)

@@ -92,6 +92,16 @@ def test_narrow_weights_stay_narrow(dtype, weights, layer, tolerance, tmp_path):
     assert size < (1.4 if weights else 2.3) * model.num_parameters()
 
 
+def test_float32_weights_take_16_bits_only_where_that_is_exact(tmp_path):
+    model = tiny("llama", num_hidden_layers=1, vocab_size=600).half().float()
+    model.lm_head.weight.data[-1, -1] = 1 + 2**-20
+    stand_in = nnhal_transformers.compile(model, options=ON_CPU)
+    assert_close(stand_in(**prompts(9)).logits, model(**prompts(9)).logits, 1e-5)
+    stand_in.save(tmp_path)
+    kinds = [op.type for op in nnhal.load(tmp_path / "decoder.nnhal").ops]
+    assert (kinds.count("MixedLinear"), kinds.count("Linear")) == (7, 1)
+
+
 @pytest.mark.slow
 def test_a_model_whose_trace_differs_from_it_is_refused():
     model = tiny("llama", **GROUPED, num_hidden_layers=1)
