@@ -3,6 +3,7 @@
 It simulates each work-item, and reports races, divergent barriers and accesses out of bounds.
 """
 
+import ctypes
 import os
 from collections import Counter
 from pathlib import Path
@@ -32,6 +33,8 @@ def simulated(tmp_path_factory):
         pytest.skip("needs oclgrind")
     checks = {"OCLGRIND_DATA_RACES": "1", "OCLGRIND_UNIFORM_WRITES": "1", "OCLGRIND_CHECK_API": "1"}
     with patch.dict(os.environ, checks):
+        # It is not on the library path under the name that it links by.
+        ctypes.CDLL(str(OCLGRIND))
         yield Imitation(OCLGRIND, tmp_path_factory.mktemp("oclgrind"), "oclgrind").device
     unregister("oclgrind")
 
