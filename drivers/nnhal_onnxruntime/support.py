@@ -11,7 +11,7 @@ from nnhal_onnxruntime.context import Context
 from nnhal_onnxruntime.emitter import Emitter
 from nnhal_onnxruntime.lowerings import lowers
 
-# The CPU provider's answers, which depend only on operators and element types.
+# The CPU provider's answers, which depend only on operators, their modes and element types.
 _cpu_answers: dict[Hashable, str | None] = {}
 
 
@@ -26,7 +26,8 @@ def refusals(context: Context, graph: Graph) -> list[str | None]:
             continue
         if context.on_cpu:
             types = [value.dtype for value in node.inputs + node.outputs]
-            key = (*types, *(emitted.op_type for emitted in emit.nodes))
+            modes = (attribute.s for emitted in emit.nodes for attribute in emitted.attribute)
+            key = (*types, *(emitted.op_type for emitted in emit.nodes), *filter(None, modes))
             if key not in _cpu_answers:
                 _cpu_answers[key] = _objection(context, [node])
             answers[node] = _cpu_answers[key]

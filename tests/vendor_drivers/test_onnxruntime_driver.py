@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import nnhal
-from nnhal.driver import Deviation, OpenDevice, Settings, register, unregister
+from nnhal.driver import Deviation, OpenDevice, Settings, evaluate, graph_of, register, unregister
 from nnhal_onnxruntime import OnnxRuntimeDriver
 from nnhal_onnxruntime.library import runtime
 from tests.vendor_drivers.subjects import (
@@ -132,3 +132,11 @@ def test_sums_of_integers_are_exact():
     x = np.array([[2**62, 1, 2], [2**53, 1, -4]])
     compiled = on(require("onnxruntime:CPU"), model_of(lambda b, x: b.reduce_sum(x, axes=[1]), x=x))
     assert compiled(x).tolist() == [2**62 + 3, 2**53 - 3]
+
+
+def test_the_answer_for_one_mode_does_not_stand_for_another():
+    device, x = OpenDevice(require("onnxruntime:CPU")), normal(5).astype(float)
+    for approximate in (True, False):
+        graph = graph_of(model_of(lambda b, x, a=approximate: b.gelu(x, approximate=a), x=x))
+        if device.support(graph) == [None]:
+            assert_close(*device.context().prepare(graph).run([x]), *evaluate(*graph.nodes, [x]))
