@@ -140,3 +140,11 @@ def test_masked_attention_is_right_for_wide_heads(cpu, depth):
     )
     assert expected.std() > 0.1
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_volume_of_one_channel_is_dilated_rightly(cpu):
+    def build(b, x):
+        return b.conv(x, b.constant(normal(1, 3, 2, 3, 1)), dilations=(2, 2, 1))
+
+    x = normal(2, 10, 5, 10, 1)
+    agrees(cpu, model_of(build, x=x), {"x": x})

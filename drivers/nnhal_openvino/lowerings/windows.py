@@ -50,7 +50,12 @@ def conv(emit: Emitter, op: ops.Conv, node: Node) -> Tensor:
         # The CPU's kernels would overrun their buffers, and strides move across the padding.
         image, pads = between_zeros(emit, image, [0, 0, *op.before], [0, 0, *op.after]), 0 * pads
     geometry = list(op.strides), *pads.tolist(), list(op.dilations)
-    if op.groups == 1:
+    if x.rank == 5 and max(op.dilations) > 1 and weights.shape[0] == weights.shape[-1] == 1:
+        # The CPU's kernel for volumes of one channel gets dilation wrong, unlike the others.
+        twice = emit.op.concat([emit.first(weights)] * 2, 0)
+        both = emit.op.convolution(image, twice, *geometry)
+        result = emit.op.slice(both, *map(emit.ints, ([0], [1], [1], [1])))
+    elif op.groups == 1:
         result = emit.op.convolution(image, emit.first(weights), *geometry)
     else:
         filters = _grouped(emit, weights, op.groups)
