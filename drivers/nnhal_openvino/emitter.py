@@ -74,6 +74,8 @@ class Emitter:
         self.integers = True
         # For int8 weights, the scale of each output channel.
         self.scales: dict[Value, Array] = {}
+        # The quantized layers so far, but for their biases.
+        self.layers: set[Hashable] = set()
         # Values that cannot hold -inf.
         self.floored: set[Value] = set()
         self._weights = weights

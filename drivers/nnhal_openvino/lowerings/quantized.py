@@ -42,11 +42,10 @@ def _is_padded_apart(op: ops.Operator, node: Node) -> bool:
     return isinstance(op, ops.MaxPool) and not windows_meet_input(op)
 
 
-@lowers.quantized(ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Gather, ops.Resize)
-@lowers.quantized(ops.Add, ops.Mul, ops.Clamp, ops.Sigmoid, ops.LeakyRelu, ops.HardSwish)
-@lowers.quantized(ops.MaxPool)
+@lowers.quantized(ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.MaxPool)
+@lowers.quantized(ops.Add, ops.Mul, ops.Sigmoid, ops.LeakyRelu, ops.HardSwish)
 def plain(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
-    """Not averages, which OpenVINO gets wrong in integers for some shapes."""
+    """In integers, OpenVINO gets averages and clamps wrong, and crashes on gathers and padding."""
     return _computed(emit, op, node)
 
 
@@ -61,6 +60,10 @@ def layer(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
         return decompose(node)
     if weights.data is None:
         return _computed(emit, op, node)
+    # OpenVINO merges two layers that differ only in their bias, and then gets both wrong.
+    if (twin := (op, x.type, weights.type, hash(weights.data.tobytes()))) in emit.layers:
+        return decompose(node)
+    emit.layers.add(twin)
     assert weights.quantization is not None
     steps = weights.data - weights.quantization.aligned(weights.rank)[1].astype(np.int16)
     fits = _INT8.min <= steps.min() and steps.max() <= _INT8.max
