@@ -45,6 +45,7 @@ SUITES = {
     "divergence": divergence,
     "compiling": against_pytorch.compiling,
     "speech": against_pytorch.speech,
+    "application": plugins.application,
     "calls": calls.calls,
     "scheduling": scheduling.scheduling,
     "memory": memory.memory,

@@ -13,7 +13,7 @@ from nnhal.errors import InvalidArgumentError
 
 _SEPARATORS = {"devices": ",", "certificates": os.pathsep}
 # They need a compiled model of Python's.
-_UNUSABLE = ("isolation", "isolation_timeout", "targets", "require_certificates", "certifiers")
+_UNUSABLE = ("isolation", "isolation_timeout", "targets", "certifiers")
 
 
 class PluginOptions(BaseModel):

@@ -119,6 +119,7 @@ static const struct Option {
     nnhal_status (*path)(nnhal_model *, const char *);
 } options[] = {
     {"fallback", "false|true", .choose = nnhal_model_set_fallback},
+    {"require_certificates", "false|true", .choose = nnhal_model_require_certificates},
     {"profile", "false|true", .choose = nnhal_model_set_profile},
     {"precision", "exact|relaxed", .choose = nnhal_model_set_precision},
     {"priority", "low|medium|high", .choose = nnhal_model_set_priority, NNHAL_PRIORITY_LOW},
