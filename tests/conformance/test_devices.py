@@ -51,6 +51,10 @@ def test_reference_passes_every_case_and_declares_nothing(capfd, tmp_path):
         "contract.WritesPastTheEnd",
         "contract.LeaksEachPartition",
         "numerics.AccumulatorTruncates",
+        "conjunctions.RunningSumCarriesOnlyThePreviousBlock",
+        "conjunctions.DivisionByAConstantPowerOfTwoIsAShift",
+        "conjunctions.LookupTablesAreKeyedWithoutTheirAttributes",
+        "conjunctions.PackedKeysSurviveAReorderOfTheCache",
     ],
 )
 def test_a_sample_of_the_mutants_is_caught(name):

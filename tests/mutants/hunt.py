@@ -41,6 +41,7 @@ def _specs():
 def _in_order(mutant):
     """The whole suite, with the likeliest cases first."""
     kernel = mutant.compute is not Mutant.compute
+    kernel |= bool(mutant.operators) and hasattr(mutant, "check")
     exports = mutant.import_partition is not Mutant.import_partition
     fusion = mutant.run_node is not Mutant.run_node and not exports
 

@@ -9,6 +9,7 @@ from nnhal import ops
 from nnhal.ops import Draw, Operand
 from nnhal_conformance.cases import rewrites
 from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.chains import chains
 from nnhal_conformance.cases.layers import Layers
 
 
@@ -189,6 +190,7 @@ BLOCKS: dict[str, tuple[Callable[[Layers], None], tuple[str, ...], int]] = {
         (classifier, _ALL, 1),
         (padded_window, _ALL, 2),
         (epilogue, _ALL, 6),
+        (chains, (*_ALL[:2], "qint8", "quint8"), 7),
         (attention, _ALL[:2], 2),
         (feed_forward, _ALL[:3], 1),
         (spelled_out, _ALL[:1], 1),

@@ -14,8 +14,8 @@ from nnhal.driver import Array, Graph, Node, TensorType, Value, element_type, ev
 
 Precision = Literal["exact", "relaxed"]
 Preference = Literal["latency", "throughput", "low_power"]
-Decoy = Literal["reversed", "poison", "loud", "zeros", "middle", "first", "last"]
-Neighbours = Literal["none", "poison", "lookalikes"]
+Decoy = Literal["reversed", "poison", "loud", "zeros", "middle", "first", "last", "sequence"]
+Neighbours = Literal["none", "poison", "lookalikes", "each"]
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,9 @@ class RunSettings:
     shifted: bool = False
     # A run on other data comes first, instead of between the two that count.
     decoy_first: bool = False
-    # What that data is.
+    # What that data is. A `sequence` is many runs, each of which comes close to the real one.
     decoy: Decoy = "reversed"
-    # What else has run in the context.
+    # What else has run in the context. With `each`, every lookalike gets a context of its own.
     neighbours: Neighbours = "none"
     preference: Preference = "latency"
 

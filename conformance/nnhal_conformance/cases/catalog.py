@@ -11,7 +11,7 @@ from typing import Any
 import nnhal
 from nnhal import ops
 from nnhal.ops import Form
-from nnhal_conformance.cases import limits, pairs
+from nnhal_conformance.cases import crossing, limits, pairs
 from nnhal_conformance.cases.architectures import ARCHITECTURES
 from nnhal_conformance.cases.blocks import BLOCKS
 from nnhal_conformance.cases.case import Case, Decoy, Neighbours, Precision, Preference, RunSettings
@@ -21,8 +21,10 @@ from nnhal_conformance.cases.recipes import Drawn, Recipe, first_valid
 
 GRAPH, PAIRS = "graph", "pairs"
 RELAXED, LIMITS, FORMS, PATTERNS = "relaxed", "limits", "forms", "patterns"
+CROSSED, SCALARS, TWINS, SEQUENCES = "crossed", "scalars", "twins", "sequences"
 # The theme of each of the modes whose cases no profile demands.
 _STEERED = {LIMITS: "lean", FORMS: "small", PATTERNS: "patterned"}
+_STEERED |= {CROSSED: "lean", SCALARS: "small", TWINS: "small", SEQUENCES: "small"}
 _CONTRACT_CHECKS = (
     "concurrency",
     "export",
@@ -154,6 +156,9 @@ class Spec:
             if turn < first:
                 yield from limits.vast(self.subject, self.type, seed, turn, first)
             yield from limits.long(self.subject, self.type, name, turn - first)
+        if self.mode == CROSSED:
+            count = _crossed(ops.find(self.subject), self.type)
+            yield from crossing.crossed(self.subject, self.type, seed, turn % count, count)
         for attempt in range(300):
             recipe = Recipe(self.subject, self.type, theme, f"{name} {attempt}", turn)
             if self.mode == FORMS:
@@ -161,7 +166,23 @@ class Spec:
                 place = turn + attempt // 3 * (1 + turn // len(_FORMS))
                 place = place if attempt < 30 else attempt
                 recipe = recipe.steered(form=_FORMS[place % len(_FORMS)], most=2**16)
-            yield recipe.steered() if self.mode == PATTERNS else recipe
+            elif self.mode in (SCALARS, TWINS, SEQUENCES):
+                recipe = self._in_manner(recipe)
+            yield recipe.steered() if self.mode in (PATTERNS, CROSSED) else recipe
+
+    def _in_manner(self, recipe: Recipe) -> Recipe:
+        if self.mode == SCALARS:
+            return replace(recipe, manner="scalars")
+        # Some have whole vectors and tiles, since only fast kernels pack and keep anything.
+        recipe = recipe.steered(most=2**14)
+        recipe = replace(recipe, theme="edge") if self.index % 4 > 1 else recipe
+        if self.mode == TWINS:
+            return recipe if self._among_lookalikes else replace(recipe, manner="twins")
+        return recipe if self.index % 2 else replace(recipe, manner="inputs")
+
+    @property
+    def _among_lookalikes(self) -> bool:
+        return self.mode == TWINS and self.index % 3 == 1
 
     def case(self, drawn: Drawn, seed: int) -> Case:
         """With the way in which it is run."""
@@ -173,7 +194,7 @@ class Spec:
         threads = (1, 2, 3, 4) if self.theme in ("large", "huge") else (1, 1, 1, 1, 1, 1, 2, 3)
         settings = RunSettings(
             self.precision,
-            dice.choice((1, 1, 2, 3, 4, 7, 16) if self.mode == LIMITS else threads),
+            dice.choice((1, 1, 2, 3, 4, 7, 16) if self.mode in (LIMITS, CROSSED) else threads),
             self.mode if self.mode in CHECKS else None,
             shifted=dice.random() < 0.3,
             decoy_first=dice.random() < 0.5,
@@ -181,12 +202,16 @@ class Spec:
             neighbours=self._neighbours(),
             preference=dice.choice(_PREFERENCES),
         )
+        if self.mode == SEQUENCES:
+            return replace(settings, decoy="sequence")
         # Only after such data can a stale result pass for a fresh one.
         similar = settings.decoy in ("middle", "first", "last")
         return replace(settings, decoy_first=True) if similar else settings
 
     def _neighbours(self) -> Neighbours:
-        if self.mode in (*CHECKS, LIMITS, PATTERNS) or self.theme in ("large", "huge"):
+        if self._among_lookalikes:
+            return "each"
+        if self.mode not in ("", RELAXED, FORMS) or self.theme in ("large", "huge"):
             return "none"
         places = _NEIGHBOURS_BY_FORM if self.mode == FORMS else _NEIGHBOURS
         return places.get(self.index % len(_THEMES), "none")
@@ -214,6 +239,31 @@ def _main_type(op: type[ops.Operator]) -> str:
     return next((type for type in ("float32", "int32") if type in types), types[0])
 
 
+def _crossed(op: type[ops.Operator], type: str) -> int:
+    """How many cases pair an axis of several blocks with the operator's other traits."""
+    main, common = type == _main_type(op), type in _COMMON_TYPES
+    if issubclass(op, ops.Elementwise):
+        return 1 if len(op.operands()) == 1 else 6 if main else 2 if common else 1
+    effort = min(max(op.effort, 2 * bool(op.schema())), 4)
+    # Enough for each choice of an attribute to meet the axis that the operator works along.
+    choices = max((len(attribute.choices) for attribute in op.schema()), default=0)
+    return max(effort * (15 if main else 6 if common else 2), choices * (3 if common else 2))
+
+
+def _conjunctions(op: type[ops.Operator], type: str) -> dict[str, int]:
+    main, common = type == _main_type(op), type in _COMMON_TYPES
+    elementwise, operands = issubclass(op, ops.Elementwise), len(op.operands())
+    effort = 1 if elementwise else min(op.effort, 4)
+    varies = bool(op.schema()) or not elementwise
+    scalars = 6 if main else 4 if type in ("int32", "int64") else 2
+    return {
+        CROSSED: _crossed(op, type),
+        SCALARS: scalars * (elementwise and operands == 2),
+        TWINS: (4 * effort if main else 3 if common else 1) if varies else 2 * common,
+        SEQUENCES: (4 * effort if main else effort * common) if operands > 1 else int(main),
+    }
+
+
 def _steered(op: type[ops.Operator], type: str) -> Iterator[Spec]:
     simple = issubclass(op, ops.Elementwise) and op.effort == 1
     for mode, counts in _PER_STEERED.items():
@@ -221,6 +271,8 @@ def _steered(op: type[ops.Operator], type: str) -> Iterator[Spec]:
         count = counts[kind] * op.effort if type in _COMMON_TYPES or not kind else int(not simple)
         count = -(-count // 3) if simple and len(op.operands()) == 1 else count
         count += _vast(op, type) * (mode == LIMITS)
+        yield from (Spec(op.name, type, index, mode) for index in range(count))
+    for mode, count in _conjunctions(op, type).items():
         yield from (Spec(op.name, type, index, mode) for index in range(count))
 
 
@@ -265,7 +317,7 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
             yield from run(op.name, str(op.dtypes[0]), (1, 2), 1, check)
     for name, (_, types, effort) in BLOCKS.items():
         for type in types:
-            if quick and name in ("outlier", "crowded", "shared_weights"):
+            if quick and name in ("outlier", "crowded", "shared_weights", "chains"):
                 break
             yield from run(name, type, _PER_BLOCK.get(type, _PER_OTHER_BLOCK), effort)
             yield from run(name, type, _RELAXED.get(type, (0, 0)), effort, RELAXED)

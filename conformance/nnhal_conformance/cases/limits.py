@@ -1,6 +1,6 @@
 """Cases with an axis beyond what a grid, a texture, a tile buffer or an index of hardware holds.
 
-A draw's sizes are stretched one at a time. A probe with a size of `_MARKER` shows which axis each
+A draw's sizes are stretched one at a time. A probe with a size of `MARKER` shows which axis each
 of them becomes, so that every kind of axis of an operator gets a case beyond 2¹⁶.
 """
 
@@ -21,7 +21,7 @@ from nnhal_conformance.cases.recipes import Recipe
 
 LONGEST = 2**16
 MOST_ELEMENTS = 420_000
-_MARKER = 211
+MARKER = 211
 # The power of two of the other cases, and whether an axis is exactly that long or a little longer.
 _LEVELS = (
     *((8, False), (10, False), (12, False), (8, True), (9, False), (10, True), (11, False)),
@@ -35,7 +35,7 @@ Role = tuple[int, str, bool]
 
 def role(node: Node, least: int) -> Role | None:
     """The first input with an axis of `least` or more, which kind of axis that is, and whether the
-    operator works along the last one."""
+    operator works along adjacent elements."""
     attributes = node.op.attributes
     along = attributes.get("axes", (attributes["axis"],) if "axis" in attributes else ())
     first = node.inputs[0].type.static_shape
@@ -45,9 +45,11 @@ def role(node: Node, least: int) -> Role | None:
         for axis, size in enumerate(value.type.static_shape):
             if size < least:
                 continue
+            if along and position:
+                return 1, "any", False
             if along:
                 kind = "along" if axis in along else "outer" if axis < max(along) else "inner"
-                return min(position, 1), kind, len(first) - 1 in along
+                return 0, kind, math.prod(first[max(along) + 1 :]) == 1
             names = {0: "first", value.rank - 2: "rows", value.rank - 1: "last"}
             return position, names.get(axis, "between") if not position else "any", False
     return None
@@ -64,14 +66,14 @@ def _axes(subject: str, type: str, seed: int, count: int) -> list[list[tuple[Rec
     """For each kind of axis, the recipes and the number of the size that lengthens it. Those that
     leave room for `LONGEST` come first."""
     found: defaultdict[Role, list[tuple[float, Recipe, int]]] = defaultdict(list)
-    for attempt in range(min(2 * count, 12 + count // 2)):
+    for attempt in range(min(4 * count, 20 + count // 2)):
         name = f"{subject} {type} {seed} {attempt}"
         recipe = Recipe(subject, type, "lean", name, steering=Steering(most=MOST_ELEMENTS))
         base = recipe.attempt()
         for slot in range(len(base.sizes) if base else 0):
-            probe = recipe.resized({slot: _MARKER}).attempt()
-            if probe and (kind := role(probe.case.graph.nodes[0], _MARKER)):
-                load = max(_load(probe.case) / _MARKER * LONGEST * 1.02, MOST_ELEMENTS)
+            probe = recipe.resized({slot: MARKER}).attempt()
+            if probe and (kind := role(probe.case.graph.nodes[0], MARKER)):
+                load = max(_load(probe.case) / MARKER * LONGEST * 1.02, MOST_ELEMENTS)
                 found[kind].append((load, recipe, slot))
     return [
         [(recipe, slot) for _, recipe, slot in sorted(found[kind], key=lambda item: item[0])]

@@ -5,6 +5,7 @@ Only the case is judged, so a neighbour needs no right result.
 
 from __future__ import annotations
 
+import itertools
 import math
 import random
 from collections.abc import Iterator
@@ -70,6 +71,26 @@ def decoy(case: Case) -> list[Array]:
     return [varied(x) if places is None or i in places else x for i, x in enumerate(inputs)]
 
 
+def predecessors(case: Case) -> Iterator[list[Array]]:
+    """Inputs from which the case's could follow, as one step of decoding follows from the last."""
+    inputs = list(case.inputs)
+    others = [varied(x) for x in inputs]
+    # A length advances by one, or by the rows of a query or of an update.
+    rows = (x.type.static_shape[-2:-1] for x in case.graph.nodes[0].inputs[:2])
+    steps = sorted({1, -1, *itertools.chain(*rows)})
+    for place, x in enumerate(inputs[:8]):
+        if not x.size:
+            continue
+        retouched = np.array(x)
+        retouched.flat[x.size // 2] = x.flat[0]
+        for changed in (others[place], retouched):
+            yield [*inputs[:place], changed, *inputs[place + 1 :]]
+        if x.dtype.kind == "i" and x.dtype.itemsize >= 4 and x.ndim < 2:
+            # A length or a position has moved, and all else either has changed or has not.
+            for step, rest in itertools.product(steps, (inputs, others)):
+                yield [*rest[:place], np.asarray(x - step, x.dtype), *rest[place + 1 :]]
+
+
 def neighbours(case: Case) -> Iterator[Case]:
     """In the order in which they are to run. Some are under the other precision."""
     dice = random.Random(case.digest())
@@ -77,9 +98,10 @@ def neighbours(case: Case) -> Iterator[Case]:
         for other in (dice.choice(_spoilers()), _enlarged(case)):
             inputs = tuple(_poisoned(other, dice.choice(_POISONS)))
             yield replace(other, inputs=inputs, settings=case.settings)
-    elif case.settings.neighbours == "lookalikes":
+    elif case.settings.neighbours != "none":
         found = list(_lookalikes(case, dice))
-        yield from dice.sample(found, min(len(found), _MOST_LOOKALIKES))
+        most = _MOST_LOOKALIKES * (2 if case.settings.neighbours == "each" else 1)
+        yield from dice.sample(found, min(len(found), most))
 
 
 @cache
@@ -133,7 +155,7 @@ def _lookalikes(case: Case, dice: random.Random) -> Iterator[Case]:
         return
     (node,) = case.graph.nodes
     for name in node.op.attributes:
-        twins = [_twin(case, op) for op in _other_operators(node.op, name)]
+        twins = [_twin(case, op) for op in other_operators(node.op, name)]
         # One with the same result's shape is the likelier to be mistaken.
         valid = [twin for twin in twins if twin]
         alike = [twin for twin in valid if twin.graph.nodes[0].output.shape == node.output.shape]
@@ -165,18 +187,23 @@ def _requantized(tensor: TensorType, dice: random.Random) -> TensorType:
     return replace(tensor, quantization=new)
 
 
-def _other_operators(op: ops.Operator, name: str) -> Iterator[ops.Operator]:
+def other_operators(op: ops.Operator, name: str) -> Iterator[ops.Operator]:
     (attribute,) = (attribute for attribute in op.schema() if attribute.name == name)
     value = op.attributes[name]
     options: list[Any] = list(attribute.choices)
     if isinstance(value, bool):
         options = [not value]
-    elif isinstance(value, int | float):
-        options = [value + 1, value - 1] if math.isfinite(value) else [0.25]
+    elif isinstance(value, int):
+        options = [value + 1, value - 1, value * 2, value // 2]
+    elif isinstance(value, float):
+        options = (
+            [value + 0.25, value * 1.002] if math.isfinite(value) else [math.copysign(0.25, value)]
+        )
     elif isinstance(value, tuple) and value:
         options = [value[::-1], (*value[1:], value[0])]
         options += [(value[0] + step, *value[1:]) for step in (1, -1)]
-    for option in options:
+        options += [(*value[:-1], value[-1] + 1)]
+    for option in dict.fromkeys(options):
         with suppress(nnhal.InvalidModelError):
             yield from [op.replace(**{name: option})] * (option != value)
     if name == "before" and value != op.attributes["after"]:

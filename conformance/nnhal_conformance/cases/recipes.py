@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,13 +18,14 @@ from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.graphs import random_graph
 from nnhal_conformance.cases.net import Net
 from nnhal_conformance.cases.pairs import paired
+from nnhal_conformance.cases.twins import scalars, with_twins, without_constants
 
 _GRAPHS = {"graph": random_graph, "pairs": paired}
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`name` seeds the choices."""
+    """`name` seeds the choices. `manner` makes another graph of a single operator's."""
 
     subject: str
     type: str
@@ -31,6 +33,7 @@ class Recipe:
     name: str
     turn: int = 0
     steering: Steering | None = None
+    manner: Literal["plain", "scalars", "twins", "inputs"] = "plain"
 
     def steered(self, **changes: Any) -> Recipe:
         return replace(self, steering=replace(self.steering or Steering(), **changes))
@@ -57,9 +60,13 @@ class Recipe:
             return block(self.subject, draw)
         if self.subject in ARCHITECTURES:
             return architecture(self.subject, draw)
+        if self.manner == "scalars":
+            return scalars(ops.find(self.subject), draw)
         net = Net(draw)
         net.add(net.node(ops.find(self.subject).cases(draw)))
-        return net.case()
+        if self.manner == "twins":
+            return with_twins(net.case(), random.Random(self.name))
+        return without_constants(net.case()) if self.manner == "inputs" else net.case()
 
 
 @dataclass(frozen=True)

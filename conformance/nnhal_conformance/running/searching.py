@@ -6,7 +6,7 @@ from functools import cache, partial
 
 from nnhal.driver import WorkerLost
 from nnhal_conformance.cases.case import Precision
-from nnhal_conformance.cases.catalog import CHECKS, LIMITS, RELAXED, Spec, needed
+from nnhal_conformance.cases.catalog import CHECKS, LIMITS, RELAXED, SCALARS, Spec, needed
 from nnhal_conformance.running.checker import Checker
 from nnhal_conformance.running.results import Result
 from nnhal_conformance.running.runner import Runner
@@ -23,7 +23,7 @@ def searched(runner: Runner, done: Sequence[tuple[Spec, Result]]) -> list[Spec]:
     # A refused long axis is tried again at the greatest length that the device takes.
     wanted = [replace(spec, searched=True) for spec in refused if narrow or spec.mode == LIMITS]
     if first.single and first.mode not in CHECKS:
-        wanted = [spec for spec in wanted if spec.mode not in ("", RELAXED)]
+        wanted = [spec for spec in wanted if spec.mode not in ("", RELAXED, SCALARS)]
         for mode in ("", RELAXED):
             distinct = len({r.digest for s, r in passed if (s.mode == RELAXED) == bool(mode)})
             refusals = sum(spec.mode == RELAXED for spec in refused) if mode else len(refused)

@@ -121,8 +121,7 @@ class DrawnShrinker(Shrinker):
         self.simplify_manner()
         if self._spec.single:
             self.lower_choices()
-        else:
-            self.drop_nodes()
+        self.drop_nodes()
         self.crop()
 
 

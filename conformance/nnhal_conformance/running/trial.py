@@ -23,7 +23,7 @@ from nnhal.driver import (
     is_float,
 )
 from nnhal_conformance.cases.case import Case
-from nnhal_conformance.cases.neighbours import decoy, neighbours
+from nnhal_conformance.cases.neighbours import decoy, neighbours, predecessors
 from nnhal_conformance.running.memory import Arena, Buffer
 from nnhal_conformance.verification.comparison import Fault, compare
 from nnhal_conformance.verification.expectation import Expected, expect
@@ -90,10 +90,20 @@ class Trial:
 
     def run(self) -> float:
         """The greatest share of a bound that the results use."""
+        kind = self.case.settings.neighbours
+        others = list(neighbours(self.case)) if kind != "none" else []
+        # One lookalike may fill a cache rightly, and so hide that another would fill it wrongly.
+        together, apart = (others[:1], others[1:]) if kind == "each" else (others, [])
         context = self.device.context()
-        for other in neighbours(self.case) if self.case.settings.neighbours != "none" else ():
+        for other in together:
             self._prepare_neighbour(context, other)
         ratio = self.verify(context, self.case)
+        for other in apart if self.outputs else ():
+            context, self._neighbours = self.device.context(), []
+            self._prepare_neighbour(context, other)
+            self._run_neighbours()
+            outputs = self.execute(context.prepare(self.case.graph), self.case.inputs)
+            require_same(outputs, self.outputs, "after a similar partition in the same context")
         self._neighbours = []
         return ratio
 
@@ -144,9 +154,20 @@ class Trial:
             if not repeats:
                 raise Fault(f"{name} differs on a second run with the same inputs")
         self.outputs = kept
+        if case.settings.decoy == "sequence":
+            self._verify_sequence(partition, case, buffers)
         if Deviation.INT64_AS_INT32 in self.deviations:
             self._verify_wide_input(partition, case)
         return ratio
+
+    def _verify_sequence(self, partition: Partition, case: Case, buffers: Sequence[Buffer]) -> None:
+        for inputs in predecessors(case):
+            # The decoy comes between, so that nothing of the real run is left to be reused.
+            self._decoy(partition, case, buffers)
+            with suppress(nnhal.InvalidArgumentError):
+                self.execute(partition, inputs, buffers)
+            outputs = self.execute(partition, case.inputs, buffers)
+            require_same(outputs, self.outputs, "after a run on nearly the same inputs")
 
     def _verify_wide_input(self, partition: Partition, case: Case) -> None:
         """A driver with 32 bits for 64 must not take an input for its lower half."""

@@ -209,6 +209,8 @@ class Draw(Choices):
             count = self.pick(1, 2, 3, data.size // 3 + 1)
             items = specials(self.dtype, values)
             sprinkle(self.rng, data, items if self.chance(0.5) else items[:2], count)
+        if values != "tame" and not within:
+            self._runs(data, values)
         operand = self.of(data, self.chance(constant), scales)
         if self._alike:
             operand.quantization = self._shared = self._shared or operand.quantization
@@ -222,6 +224,20 @@ class Draw(Choices):
             operand.quantization = self.by_channel(data, operand.data.dtype, scales)
             operand.data = operand.quantization.quantize(data, operand.data.dtype)
         return operand
+
+    def _runs(self, data: Array, values: Values) -> None:
+        if not (self.steering and self.steering.runs and data.size and data.ndim):
+            return
+        real = is_float(data.dtype)
+        if not real:
+            items = specials(data.dtype, values)
+            items = np.array([items[0], items[-1], 0], data.dtype)
+        elif values == "finite" or self.stored is not None:
+            items = np.zeros(1)
+        else:
+            items = np.array([-math.inf, -math.inf, 0, 0, math.inf, math.nan])
+        if max(data.shape) > 64:
+            patterns.runs(self.rng, data, items, levels=real and data.dtype != FLOAT16)
 
     @property
     def _storage(self) -> DType:
@@ -397,6 +413,8 @@ class Draw(Choices):
         data = np.array(self.rng.integers(low, np.maximum(sizes, 1), self.bounded(shape)))
         if self.patterned and data.size and not sizes.ndim and self.chance(0.6):
             data = patterns.consecutive(self.rng, data, int(sizes))
+        if self.steering and sizes.max(initial=0) > 256 and not self.patterned:
+            data = patterns.near_ends(data, sizes)
         dtype = self.pick(INT64, INT32)
         if self.theme == "special" and self.stored is None and data.size and self.chance(0.5):
             place = self.pick(data.size - 1, 0, self.integer(0, data.size - 1))
@@ -410,6 +428,7 @@ class Draw(Choices):
         """Booleans of which `share` are true."""
         flags = np.asarray(self.rng.random(self.bounded(shape)) < share)
         flags = self._pattern(flags, patterns.FLAGS, 0.8)
+        self._runs(flags, "any")
         return Operand(flags, None, self.chance(0.5 if self.patterned else 0.2))
 
     def guess(self, definition: type[Operator]) -> Sample:

@@ -121,6 +121,33 @@ def consecutive(rng: np.random.Generator, indices: Array, size: int) -> Array:
     return np.asarray(run.reshape(indices.shape))
 
 
+def runs(rng: np.random.Generator, data: Array, items: Array, levels: bool) -> None:
+    """Gives each row along the longest axis whole blocks of one of `items`.
+
+    With `levels`, some rows have blocks of another level or magnitude instead.
+    """
+    rows = np.moveaxis(data, int(np.argmax(data.shape)), -1)
+    size = rows.shape[-1]
+    first, last = slice(size - 3), slice(3, None)
+    spans = first, slice(size * 2 // 3 + 1), last, slice(size // 4, size * 3 // 4), slice(size // 9)
+    for turn, index in enumerate(np.ndindex(rows.shape[:-1])):
+        span = spans[rng.integers(len(spans)) if turn else rng.integers(2)]
+        if levels and turn % 2:
+            factor, offset = ((1, 100), (1, -100), (32, 0), (1 / 32, 0))[rng.integers(4)]
+            rows[index][span] = rows[index][span] * factor + offset
+        else:
+            rows[index][span] = items[
+                0 if not turn and rng.random() < 0.6 else rng.integers(len(items))
+            ]
+
+
+def near_ends(indices: Array, sizes: Array) -> Array:
+    """With every other index among the last of its axis, where a narrow counter has wrapped."""
+    ends = np.maximum(sizes - 1 - np.abs(indices) % 2, 0) - sizes * (indices < 0)
+    rows = np.arange(indices.size).reshape(indices.shape) // sizes.size
+    return np.where(rows % 2, indices, ends)
+
+
 FLAGS: tuple[Pattern, ...] = (almost_flat, flat, triangle, triangle, ordered, hollow)
 INTEGERS: tuple[Pattern, ...] = (almost_flat, flat, ordered, sparse, halves, halves, powers)
 QUANTIZED: tuple[Pattern, ...] = (almost_flat, flat, ordered, sparse, hollow, huge, tiny)

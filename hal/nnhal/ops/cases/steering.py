@@ -25,7 +25,8 @@ class Steering:
     """`sizes` replaces some of a case's sizes, which are numbered in the order of their drawing.
 
     All other choices stay as they would be. Each is the simplest with the probability `plain`. No
-    tensor has more than `most` elements. Each `variant` of a case has other data.
+    tensor has more than `most` elements. Each `variant` of a case has other data. With `runs`,
+    long axes hold stretches of one special value, or of another magnitude.
     """
 
     form: Form | None = None
@@ -33,3 +34,4 @@ class Steering:
     plain: float = 0.0
     most: int = 2**17
     variant: int = 0
+    runs: bool = False
