@@ -1,6 +1,8 @@
 /* The ways to multiply rows with stored weights. */
 #include "operators/stored_linear.h"
 
+#include <math.h>
+
 static int form_of(const Layer *layer, bool streamed) {
     const StoredWeights *w = &layer->weights;
     if (!w->bits || w->shift < 0)
@@ -13,6 +15,9 @@ static int form_of(const Layer *layer, bool streamed) {
 int64_t plan_products(Layer *layer, bool streamed, const Context *context) {
     const StoredWeights *w = &layer->weights;
     layer->form = form_of(layer, streamed);
+    /* Room for `stream_dequantized`, which takes the rows that are not finite. */
+    if (layer->form < STAGINGS && !has_levels(layer->form))
+        return round_up(times(STREAMS * FLOAT_BYTES, DEPTH_BLOCK + w->depth), CACHE_LINE);
     if (layer->form < STAGINGS)
         return streamed ? 0 : code_panel_bytes(w->depth, context->quantized->lanes);
     /* A block of packed columns, then the floats that codes become. It holds round_floats' levels.
@@ -69,10 +74,24 @@ static void stream_dequantized(const Call *call, const StoredWeights *w, const P
     }
 }
 
+/* The zero point is taken off as a multiple of each run's sum, which makes NaN of an infinity. */
+static bool sums_are_finite(Staging staging, const char *x, int64_t rows, int64_t depth) {
+    bool finite = true;
+    for (int64_t row = 0; row < rows; row++, x += staged_pitch(staging, depth)) {
+        const float *sums = (const float *)(x + steps_offset(staging, depth)) + padded_runs(depth);
+        for (int64_t run = 0; run < ceil_div(depth, RUN); run++)
+            finite &= isfinite(sums[run]) != 0;
+    }
+    return finite;
+}
+
 static void stream(const Call *call, const Layer *layer, const Part *p, const char *x, float *out) {
     const StoredWeights *w = &layer->weights;
     const int64_t pitch = staged_pitch(layer->form, w->depth), results = STREAMS * p->stride;
-    if (layer->form < STAGINGS) {
+    if (layer->form < STAGINGS && !has_levels(layer->form) &&
+        !sums_are_finite(layer->form, x, p->rows, w->depth)) {
+        stream_dequantized(call, w, p, (const float *)input(call, 0) + p->row * w->depth, out);
+    } else if (layer->form < STAGINGS) {
         const BlockRows rows = block_rows(call, w, p->columns, p->terms);
         for (int64_t row = 0; row < p->rows; row++, x += pitch, out += results)
             call->context->quantized->multiply_codes(out, &rows, layer->form, x);
