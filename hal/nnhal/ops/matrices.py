@@ -246,6 +246,9 @@ class Attention(Composite):
         else:
             heads, length, depth = draw.count(1, 2, 4, 6), draw.size(65, least=0), draw.size(65)
             keys = length if draw.theme != "long" and draw.chance(0.4) else draw.depth(129)
+            if draw.steering and draw.theme != "lean" and draw.chance(0.3):
+                # Decoding has kernels of its own.
+                length = 1
             if not draw.steering:
                 keys, length = min(keys, 1025), length if keys < 200 else min(length, 5)
         batch = 1 if draw.large else draw.count(1, 2, 9 if draw.theme == "small" else 1)
