@@ -188,3 +188,13 @@ def test_weights_at_the_bound_of_16_bit_sums_and_just_past_it(
     net.results += net.b.apply(ops.Linear(), *operands, quantized=target)
     (sums,) = bench.run(net.graph(net.results), net.inputs)
     np.testing.assert_array_equal(sums, x.astype(int) @ codes.T.astype(int))
+
+
+@pytest.mark.parametrize(("channels", "groups", "gap"), [(8, 1, 1), (32, 2, 1), (16, 1, 2)])
+def test_windows_of_bounded_weights(bench, isa, channels, groups, gap):
+    net = Net(bench)
+    codes = bench.random.integers(-32, 33, (22, 3, 3, channels // groups)).astype(np.int8)
+    operands = net.tensor("int8", 2, 9, 11, channels), net.add(codes, UNIT, constant=True)
+    geometry = {"strides": (2, 2), "dilations": (gap, gap), "before": (1, 1), "after": (0, 1)}
+    net.apply(ops.Conv(groups=groups, **geometry), *operands, dtype="int8")
+    net.check()

@@ -388,12 +388,15 @@ def test_the_report_has_each_layers_error_and_keeps_names_as_text():
     assert "script" not in tags
 
 
-def test_default_weights_cannot_saturate_16_bit_sums():
-    model = model_of(lambda b, x: b.linear(x, np.abs(weights(0, 16, 64))), x=[4, 64])
-    (layer,) = products(nnhal.quantize(model, activations="int8", calibration=samples(4, 64)))
-    codes = layer.inputs[1].data.astype(int)
-    sums = [codes[:, [i, i + 1, i + 4, i + 5]].sum(1) for j in range(0, 64, 8) for i in (j, j + 2)]
-    assert 120 < np.max(sums) <= 128
+@pytest.mark.parametrize("side", [1, 3])
+def test_the_weights_of_a_costly_layer_cannot_overflow_16_bit_sums(side):
+    filters = np.abs(weights(0, 64, side, side, 64))
+    model = model_of(lambda b, x: b.conv(x, filters, strides=(2, 2)), x=[1, 64, 64, 64])
+    data = [{"x": s["x"].cumsum(2)} for s in samples(1, 64, 64, 64, count=1)]
+    quantized = nnhal.quantize(model, activations="int8", calibration=data)
+    codes = products(quantized)[0].inputs[1].data.astype(int).reshape(-1, 8)
+    assert 120 < max(codes[:, [i, i + 1, i + 4, i + 5]].sum(1).max() for i in (0, 2)) <= 128
+    assert error(model, quantized, data) < 0.02
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ from nnhal.graph.types import Array, DType, Quantization
 from nnhal.quantization.statistics import Statistics
 
 # The errors of clipping have one sign and come in patches, so they do not cancel as rounding's do.
-_CLIPPING_WEIGHT = 16
+_CLIPPING_WEIGHT = 4
 _BINS = 1024
 _TAIL_RANKS = (3, 24)
 # Of an extreme.

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnhal import ops
+from nnhal.compiler.workload import node_operations
 from nnhal.graph.nodes import Node, Value, constant
 from nnhal.graph.types import FLOAT32, Array, DType, Quantization
 from nnhal.quantization.products import bias_of, data_of, grouped, response
 from nnhal.quantization.schemes import Scheme
 from nnhal.quantization.statistics import Statistics
 
-# 255 times 128 fits int16. Rounding four weights adds up to 2.
-_BOUND = 126
-_LEAST_BOUNDED_DEPTH = 64
+# 255 times this fits int16.
+_BOUND = 128
+_LEAST_BOUNDED_WORK = 4e6
 _MOST_FEEDBACK = 0.8
 _MOST_BIAS = 2.0**30
 _LEAST_SCALE = 1e-15
@@ -28,10 +29,11 @@ class Parameters:
 
 
 def gains_from_bounds(node: Node) -> bool:
-    """Whether it is a product of matrices, with more than one row and whole groups of 8 inputs."""
-    groups, outputs, taps, depth = grouped(node).shape
-    fits = taps == 1 and depth % 8 == 0 and depth >= _LEAST_BOUNDED_DEPTH
-    return fits and node.output.type.size != groups * outputs
+    """Whether it is much work, in whole groups of 8 inputs, that Winograd's method cannot take."""
+    op, weights = node.op, data_of(node.inputs[1])
+    winograd = isinstance(op, ops.Conv) and weights.shape[1:-1] == (3, 3) and op.strides == (1, 1)
+    fits = weights.shape[-1] % 8 == 0 and not (winograd or isinstance(op, ops.ConvTranspose))
+    return fits and node_operations(node) >= _LEAST_BOUNDED_WORK
 
 
 def rounded(
@@ -43,7 +45,9 @@ def rounded(
     low, high = np.minimum(rows.min(1), 0), np.maximum(rows.max(1), 0)
     least = np.maximum(np.abs(bias) / input_scale / _MOST_BIAS, _LEAST_SCALE)
     if bounded and scheme.signed_weights:
-        least = np.maximum(least, _greatest_sums(rows) / _BOUND)
+        # Rounding moves each of four weights by up to half a step, and with feedback by one.
+        room = _BOUND - (4 if weights.shape[2] > 1 else 2)
+        least = np.maximum(least, _greatest_sums(rows) / room)
     if not scheme.per_channel:
         low, high, least = low.min(keepdims=True), high.max(keepdims=True), least.max(keepdims=True)
     spans = np.maximum(-low, high) / 127 if scheme.signed_weights else (high - low) / 255

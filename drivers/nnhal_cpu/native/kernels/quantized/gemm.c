@@ -98,27 +98,31 @@ INLINE void run_bounded_tile(const Pass *pass, int64_t row, uintptr_t ahead, int
     Sums sums;
     UNROLL for (int r = 0; r < rows; r++) x[r] = block->x + block->row_offsets[row + r];
     EACH_SUM sums[r][v] = i_load(pass->starts + v * VECTOR_BYTES);
-    int64_t at = block->segment_offsets[0];
-    const int64_t end = at + block->steps * STEP;
+    int64_t segment = 0;
     do {
-        Ints w[2 * TILE_VECTORS];
-        UNROLL for (int v = 0; v < 2 * vectors; v++) w[v] = i_load(weights + v * VECTOR_BYTES);
-        UNROLL for (int r = 0; r < rows; r++) {
-            const Ints inputs[2] = {i_repeat(x[r] + at), i_repeat(x[r] + at + STEP)};
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
-                dot_bounded(sums[r][v], inputs, w[v], w[vectors + v]);
-        }
-        weights += 2 * vectors * VECTOR_BYTES;
-        __builtin_prefetch((const void *)ahead, 0, 2);
-        ahead += 2 * VECTOR_BYTES;
-    } while ((at += 2 * STEP) != end);
+        int64_t at = block->segment_offsets[segment];
+        const int64_t end = at + block->steps * STEP;
+        do {
+            Ints w[2 * TILE_VECTORS];
+            UNROLL for (int v = 0; v < 2 * vectors; v++) w[v] = i_load(weights + v * VECTOR_BYTES);
+            UNROLL for (int r = 0; r < rows; r++) {
+                const Ints inputs[2] = {i_repeat(x[r] + at), i_repeat(x[r] + at + STEP)};
+                UNROLL for (int v = 0; v < vectors; v++) sums[r][v] =
+                    dot_bounded(sums[r][v], inputs, w[v], w[vectors + v]);
+            }
+            weights += 2 * vectors * VECTOR_BYTES;
+            __builtin_prefetch((const void *)ahead, 0, 2);
+            ahead += 2 * VECTOR_BYTES;
+        } while ((at += 2 * STEP) != end);
+    } while (++segment < block->segments);
     EACH_SUM KEEP_IN_REGISTER(sums[r][v]);
     Ints *out = pass->sums + row * TILE_VECTORS;
     EACH_SUM out[r * TILE_VECTORS + v] = sums[r][v];
 }
 
 INLINE void run_bounded_tiles(const Pass *pass, int vectors) {
-    const int64_t rows = pass->block.rows, reach = pass->block.steps * VECTOR_BYTES;
+    const int64_t rows = pass->block.rows,
+                  reach = pass->block.segments * pass->block.steps * VECTOR_BYTES;
     const uintptr_t next = (uintptr_t)pass->weights + vectors * reach;
     int64_t row = 0;
     for (int64_t tile = 0; row + BOUNDED_ROWS <= rows; row += BOUNDED_ROWS, tile++)

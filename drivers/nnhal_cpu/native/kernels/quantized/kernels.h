@@ -81,7 +81,7 @@ typedef struct DynamicParams {
 typedef struct Block {
     Form form;
     bool by_column; /* each column has a step of its own in the input, and a run has one step */
-    /* Bytes in one segment of an even number of steps. Of the four weights in the first or the
+    /* Bytes, in segments of an even number of steps. Of the four weights in the first or the
      * second halves of two steps, those of one sign add up to at most WEIGHT_BOUND. */
     bool bounded;
     int64_t rows, columns, segments, steps;

@@ -68,7 +68,7 @@ bool allows_bytes(const Node *node, bool by_column) {
 
 static bool are_bounded(const GemmWeights *f, const uint8_t *weights, int32_t flip) {
     for (int64_t column = 0; column < f->parts * f->columns; column++) {
-        for (int64_t pair = 0; pair < f->run / 4; pair++) {
+        for (int64_t pair = 0; pair < f->depth / 4; pair++) {
             const int64_t first = pair / 2 * 8 + pair % 2 * 2;
             int32_t sum = 0, size = 0;
             for (int i = 0; i < 4; i++) {
@@ -88,14 +88,14 @@ static bool are_bounded(const GemmWeights *f, const uint8_t *weights, int32_t fl
 nnhal_status find_weight_bounds(Node *node, Context *context, nnhal_error *error) {
     GemmWeights *f = node->state;
     const Tensor *weights = node->inputs[1];
-    const bool one_matrix = f->segments == 1 && f->parts == f->groups && !f->pack;
+    /* Then a column's segments follow each other in the weights. */
+    const bool one_matrix = f->parts == f->groups && node->number != NNHAL_OP_CONV_TRANSPOSE;
     if (!context->quantized->multiplies_bounded || !has_constant_weights(node) || !one_matrix ||
-        !f->run || f->run % (2 * STEP) || f->run != f->depth ||
-        node->number == NNHAL_OP_CONV_TRANSPOSE || !allows_bytes(node, true))
+        !f->depth || f->run % (2 * STEP) || !allows_bytes(node, true))
         return NNHAL_OK;
     const WeightKey key = {weights->constant_id,
                            (uintptr_t)are_bounded,
-                           {f->columns, f->run, f->column_stride, f->depth_stride},
+                           {f->columns, f->depth, f->column_stride, f->depth_stride},
                            1};
     bool fresh;
     uint8_t *answer = weights_reserve(&context->weights, key, &fresh);
