@@ -108,8 +108,14 @@ class Snapshot:
 def check_snapshots() -> None:
     """Raises `InvalidModelError` if one has changed against all precautions."""
 
+def add_moments(x: _Array, moments: _Array, /) -> None:
+    """Updates five rows by channel: the least, the greatest, and three sums.
+
+    Those are of the values, their squares, and their products with the row before.
+    """
+
 def count_magnitudes(x: _Array, shift: int, first: int, counts: _Array, /) -> None:
-    """Adds `x[row, channel]` to `counts[(bits of its magnitude >> shift) - first, sign, channel]`."""
+    """Counts `x[row, channel]` in `counts[channel, 2 * ((magnitude >> shift) - first) + sign]`."""
 
 def round_blocks(
     weights: _Array, candidates: _Array, bits: int, size: int, codes: _Array, scales: _Array, /

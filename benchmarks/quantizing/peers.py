@@ -75,10 +75,12 @@ def _onnxruntime(subject: Subject, setting: str, target: Path) -> runtimes.Runne
     return runtimes.onnxruntime(target, 1)
 
 
-def _nncf(subject: Subject, preset: str, target: Path) -> runtimes.Runner:
+def _nncf(subject: Subject, setting: str, target: Path) -> runtimes.Runner:
     import nncf
     import openvino
 
+    preset, _, bits = setting.partition(", ")
+    overflow = nncf.OverflowFix.ENABLE if bits else None
     source = openvino.Core().read_model(subject.folder / "float.onnx")
     model = nncf.quantize(
         source,
@@ -86,6 +88,7 @@ def _nncf(subject: Subject, preset: str, target: Path) -> runtimes.Runner:
         subset_size=len(subject.calibration),
         preset=nncf.QuantizationPreset(preset),
         model_type=nncf.ModelType.TRANSFORMER if subject.name in _TRANSFORMERS else None,
+        advanced_parameters=nncf.AdvancedQuantizationParameters(overflow_fix=overflow),
     )
     openvino.save_model(model, target, compress_to_fp16=False)
     return runtimes.openvino(target, 1)
@@ -111,4 +114,4 @@ def onnxruntime_errors(subject: Subject) -> dict[Path, float]:
 
 def nncf_errors(subject: Subject) -> dict[Path, float]:
     presets = ["mixed"] if subject.name in _TRANSFORMERS else ["performance", "mixed"]
-    return _errors(subject, _nncf, ".xml", presets)
+    return _errors(subject, _nncf, ".xml", [*presets, "mixed, 7 bits"])

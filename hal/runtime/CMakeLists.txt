@@ -82,7 +82,7 @@ endif()
 if(SKBUILD)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module NumPy)
   file(GLOB binding CONFIGURE_DEPENDS python/*.c)
-  set_source_files_properties(python/histogram.c python/scale_search.c PROPERTIES
+  set_source_files_properties(python/statistics.c python/scale_search.c PROPERTIES
                               COMPILE_OPTIONS "-O3;-fno-trapping-math")
   add_library(_nnhal MODULE ${binding})
   target_link_libraries(_nnhal PRIVATE runtime_objects Python::Module Python::NumPy -pthread)

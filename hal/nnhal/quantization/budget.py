@@ -60,7 +60,7 @@ def layer_errors(
         progress("measuring layers") as show,
         on_cpu(quantizer.with_twins(levels, listener)) as compiled,
     ):
-        results_of(compiled, quantizer.samples[: max(count, 1)])
+        results_of(compiled, quantizer.samples[: max(count // 2, 1)])
         for index, node in enumerate(layers if expected else ()):
             assert expected
             show(f"{index + 1} of {len(layers)}")

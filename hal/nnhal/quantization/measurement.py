@@ -9,13 +9,15 @@ import numpy as np
 
 from nnhal.compiler.compiled_model import CompiledModel, compile
 from nnhal.compiler.options import Options
-from nnhal.graph.types import Array, is_float
+from nnhal.graph.types import FLOAT32, Array, is_float
 from nnhal.model.model import Model
 from nnhal.model.network import Network
 from nnhal.quantization.samples import Sample
 
 # Inputs that were never seen differ more from the samples than those do from each other.
 _LEAST_MARGIN = 1.2
+# Below this, squares in float32 may have underflowed.
+_LEAST_ENERGY = 1e-20
 
 
 def on_cpu(network: Network) -> CompiledModel:
@@ -42,6 +44,11 @@ def results_of(compiled: CompiledModel, samples: Sequence[Sample]) -> Results:
 
 def energies(found: Array, expected: Array) -> tuple[float, float]:
     """The sums of the squares of the error, and of what is expected where that is finite."""
+    if found.shape == expected.shape and expected.dtype == FLOAT32:
+        with np.errstate(all="ignore"):
+            error, energy = (float(np.square(x).sum()) for x in (found - expected, expected))
+        if _LEAST_ENERGY < error < math.inf and _LEAST_ENERGY < energy < math.inf:
+            return error, energy
     finite = np.isfinite(expected)
     wanted = expected[finite].astype(float)
     energy = float(wanted @ wanted)

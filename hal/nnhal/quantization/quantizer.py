@@ -118,6 +118,8 @@ class Quantizer:
         regions = Regions(self._graph, claims, level, excluded)
         self._integers = Integers(regions, statistics, not device or device.info.kind == "cpu")
         self.scheme = str(claims.schemes[level])
+        if not products:
+            self.notes.append("the model has no convolution or linear layer with float weights")
         for node in regions.layers:
             higher = (each for each in INTEGER_LEVELS if each >= level and claims.form(node, each))
             self.ladders[node] = (*higher, Level.FLOAT)

@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from _nnhal import count_magnitudes
+from _nnhal import add_moments, count_magnitudes
 from nnhal.graph.nodes import Value
 from nnhal.graph.types import FLOAT32, Array
 
@@ -13,6 +13,8 @@ from nnhal.graph.types import FLOAT32, Array
 _SHIFT, _BINS = 20, 113
 # A longer last axis is rather one of time than of channels.
 _MOST_CHANNELS = 1 << 14
+# A large tensor's histogram takes its first values, and then one in so many.
+_LARGE, _FIRST_CALLS, _LATER_CALLS = 1 << 14, 32, 5
 _MOST_ROWS = 2**32 - 1
 # Such as a mask's stand-in for infinity, which would leave no step for anything else.
 _HUGE = 1e15
@@ -31,35 +33,34 @@ class Statistics:
 
     def __init__(self, channels: int) -> None:
         self.channels, self.rows, self.finite = channels, 0, True
-        self._low, self._high = np.full(channels, np.inf), np.full(channels, -np.inf)
-        # Of the values, their squares, and the products of neighbouring rows.
-        self._sums = np.zeros((3, channels))
-        self._counts = np.zeros((_BINS, 2, channels), np.uint32)
-        self._first = -_BINS
+        self._moments = np.zeros((5, channels))
+        self._moments[:2] = [[np.inf], [-np.inf]]
+        self._low, self._high, *self._sums = self._moments
+        self._counts = np.zeros((channels, 2 * _BINS), np.uint32)
+        self._first, self._calls = -_BINS, 0
         self._shift, self._scale = np.zeros(channels), np.ones(channels)
 
     def add(self, tensor: Array) -> None:
-        x = np.ascontiguousarray(tensor, FLOAT32).reshape(-1, self.channels)
-        if not x.size:
+        x = np.require(tensor, FLOAT32, ("C", "A")).reshape(-1, self.channels)
+        if not (x.size and self.finite):
             return
-        low, high = x.min(0), x.max(0)
-        greatest = np.maximum(-low.min(), high.max())
-        if not greatest < _HUGE:
-            self.finite = False
-            return
-        self._low, self._high = np.minimum(self._low, low), np.maximum(self._high, high)
-        if self.rows + len(x) > _MOST_ROWS:
-            return
+        add_moments(x, self._moments)
+        greatest = max(-self._low.min(), self._high.max())
+        self.finite = bool(greatest < _HUGE and np.isfinite(self._sums[0]).all())
         self.rows += len(x)
-        self._sums += x.sum(0), np.einsum("rc,rc->c", x, x), np.einsum("rc,rc->c", x[1:], x[:-1])
-        rise = (int(np.abs(greatest).view(np.uint32)) >> _SHIFT) - (_BINS - 1) - self._first
+        if not self.finite or self.rows > _MOST_ROWS:
+            return
+        top = int(np.float32(abs(greatest)).view(np.uint32)) >> _SHIFT
+        rise = top - (_BINS - 1) - self._first
         if rise > 0:
             self._first += rise
             if self.rows > len(x):
-                kept = self._counts[rise + 1 :].copy()
-                self._counts[1:] = 0
-                self._counts[1 : 1 + len(kept)] = kept
-        count_magnitudes(x, _SHIFT, self._first, self._counts)
+                kept = self._counts[:, 2 * (rise + 1) :].copy()
+                self._counts[:] = 0
+                self._counts[:, 2 : 2 + kept.shape[1]] = kept
+        self._calls += 1
+        if x.size < _LARGE or self._calls <= _FIRST_CALLS or self._calls % _LATER_CALLS == 0:
+            count_magnitudes(x, _SHIFT, self._first, self._counts)
 
     @property
     def usable(self) -> bool:
@@ -104,6 +105,15 @@ class Statistics:
         keys = np.maximum(np.arange(1, _BINS) + self._first, 0).astype(np.uint32)
         centres = (keys << _SHIFT | 1 << _SHIFT - 1).view(FLOAT32)
         values = np.stack([centres, -centres], 1).reshape(-1, 1)
-        counts = self._counts[1:].reshape(-1, self.channels)
-        used = counts.any(1)
-        return self._seen(np.clip(values[used], self._low, self._high)), counts[used]
+        used = self._counts[:, 2:].any(0)
+        values, counts = (
+            np.clip(values[used], self._low, self._high),
+            self._counts[:, 2:][:, used].T,
+        )
+        # An extreme that the counts have missed, by more than a bin, stands for itself.
+        counted = np.where(counts, values, 0)
+        ends = np.stack([self._low, self._high])
+        seen = np.stack([counted.min(0, initial=0), counted.max(0, initial=0)])
+        missed = np.abs(ends) > 1.125 * np.abs(seen)
+        missed &= [self._low < 0, self._high > 0]
+        return self._seen(np.concatenate([values, ends])), np.concatenate([counts, missed])

@@ -106,8 +106,9 @@ PyObject *build_partition(PyObject *module, PyObject *preparation);
 PyObject *import_partition(PyObject *module, PyObject *arguments);
 PyObject *export_partition(PyObject *module, PyObject *preparation);
 
-/* histogram.c */
+/* statistics.c */
 
+PyObject *add_moments(PyObject *module, PyObject *arguments);
 PyObject *count_magnitudes(PyObject *module, PyObject *arguments);
 
 /* scale_search.c */
