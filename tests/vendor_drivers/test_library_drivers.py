@@ -232,13 +232,12 @@ def test_a_public_detector_has_one_model_for_all_pictures(library, compiled_mode
 def test_two_layers_may_differ_only_in_their_bias(library):
     b, generator = nnhal.Builder(), np.random.default_rng(0)
     x = b.input("x", "int8", [1, 7, 7, 40], Quantization((1 / 64,), (-90,)))
-    steps = generator.integers(-60, 60, (40, 3, 3, 40))
+    steps = generator.integers(-127, 127, (40, 3, 3, 40))
     weights = b.constant(steps, "int8", Quantization((1 / 512,), (0,)))
+    conv = ops.Conv(strides=(2, 2), before=(1, 1), after=(1, 1))
     for seed in (1, 2):
         result = TensorType(x.dtype, (), Quantization((seed / 16,), (-43,)))
-        b.output(
-            f"y{seed}", *b.apply(ops.Conv(), x, weights, normal(40, seed=seed), quantized=result)
-        )
+        b.output(f"y{seed}", *b.apply(conv, x, weights, normal(40, seed=seed), quantized=result))
     model, x = b.build(), generator.integers(-128, 0, x.shape, np.int8)
     for found, expected in zip(on(library, model)(x), on("reference", model)(x), strict=True):
         assert np.abs(found.astype(int) - expected).max() <= 1 < np.ptp(expected.astype(int))
