@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from nnhal import ops
+from nnhal import UnsupportedError, ops
 from nnhal.driver import (
     Node,
     Value,
@@ -43,9 +43,17 @@ def _is_padded_apart(op: ops.Operator, node: Node) -> bool:
 
 
 @lowers.quantized(ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.MaxPool)
-@lowers.quantized(ops.Add, ops.Mul, ops.Sigmoid, ops.LeakyRelu, ops.HardSwish)
+@lowers.quantized(ops.Sigmoid, ops.LeakyRelu, ops.HardSwish)
 def plain(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
     """In integers, OpenVINO gets averages and clamps wrong, and crashes on gathers and padding."""
+    return _computed(emit, op, node)
+
+
+@lowers.quantized(ops.Add, ops.Mul)
+def binary(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
+    """OpenVINO folds a constant into the FakeQuantize after it, which may then go wrong."""
+    if any(x.data is not None and x.data.size > 1 for x in node.inputs):
+        raise UnsupportedError("a constant operand runs as integers only if it is a scalar")
     return _computed(emit, op, node)
 
 
