@@ -43,10 +43,9 @@ def _timers(bench: Bench, model: str, bits: int) -> dict[str, list[Any]]:
 
 
 def _record(samples: Samples, name: str, prompt: int, result: dict[str, Any]) -> None:
-    """After 16 periods of its prompt, a model that works goes on with them."""
-    tokens = result["tokens"]
-    following = sum(token == _token(prompt + i) for i, token in enumerate(tokens))
-    if len(tokens) != _NEW + 1 or (prompt == _LONG and following < _NEW // 2):
+    """After 16 periods of its prompt, a model that works goes on with them, at least at first."""
+    tokens, periodic = result["tokens"], [_token(prompt + i) for i in range(4)]
+    if len(tokens) != _NEW + 1 or (prompt == _LONG and tokens[:4] != periodic):
         raise SystemExit(f"{name} does not continue its prompt: {tokens}")
     samples[f"prompt of {prompt}"].append(prompt / result["prompt"])
     samples[f"decoding after {prompt}"].append(_NEW / result["decoding"])

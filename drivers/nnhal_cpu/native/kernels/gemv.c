@@ -1,7 +1,7 @@
 /* One row times weights that are stored as floats of any size, straight from the model's own. */
 #include "kernels/declarations.h"
+#include "kernels/streams.h"
 #include "simd/stored.h"
-#include "simd/totals.h"
 
 INLINE void multiply(float *out, const Matrix *b, int64_t apart, const float *x, nnhal_dtype type) {
     const int64_t depth = b->depth, size = stored_size(type), stride = apart * depth;
@@ -11,7 +11,7 @@ INLINE void multiply(float *out, const Matrix *b, int64_t apart, const float *x,
             const void *weights = stored_at(b->data, column * depth + k, type);
             Vec sums[STREAMS] = {{0}};
             EACH_VECTOR(lesser(DEPTH_BLOCK * LANES, depth - k), {
-                prefetch_streams(stored_at(weights, i, type), stride * size, LANES * size);
+                fetch_ahead((uintptr_t)stored_at(weights, i, type), stride * size, LANES * size);
                 const Vec input = v_load_part(x + k + i, n);
                 UNROLL for (int s = 0; s < STREAMS; s++) sums[s] =
                     v_fma(v_load_stored(type, weights, s * stride + i, n), input, sums[s]);

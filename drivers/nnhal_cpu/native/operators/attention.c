@@ -4,6 +4,7 @@
 #include "loops/loops.h"
 #include "operators/decoding.h"
 #include "operators/families.h"
+#include "threading/lookahead.h"
 
 enum { QUERY, KEY, VALUE, MASK, RESULT, OPERANDS };
 /* The inputs of CacheAttention that follow its values. */
@@ -143,7 +144,7 @@ static void *operand_at(const Call *call, int operand, int64_t batch, int64_t he
     const int64_t *strides = a->strides[operand];
     const Tensor *tensor = a->operands[operand];
     if (!tensor || !tensor->count)
-        return NULL;
+        return tensor ? address(call, tensor) : NULL;
     const int64_t index =
         batch * strides[0] + head * strides[1] + row * strides[2] + column * strides[3];
     return (char *)address(call, tensor) + index * dtype_size(tensor->dtype);
@@ -271,6 +272,8 @@ static void attend_spans(const void *argument, int64_t begin, int64_t end, int w
         const int64_t size = round_up(ceil_div(range.count, spans), 4),
                       first = range.begin + span * size;
         Head part = head_of(call, batch, group, first, clamped(range.count - span * size, 0, size));
+        float *sums = (float *)call->scratch + i * job->rows * span_pitch(a);
+        prefetch_for_writing(sums, job->rows * span_pitch(a) * FLOAT_BYTES);
         Query queries[QUERIES_AT_ONCE];
         for (int64_t row = 0; row < job->rows; row++) {
             const int64_t head = (group * job->rows + row) / a->queries, query = row % a->queries;
@@ -279,7 +282,7 @@ static void attend_spans(const void *argument, int64_t begin, int64_t end, int w
                 (Query){operand_at(call, QUERY, batch, head, query, 0),
                         range.masked ? operand_at(call, MASK, batch, head, query, first) : NULL,
                         a->window ? after - a->window : 0, a->causal ? after : part.keys,
-                        (float *)call->scratch + (i * job->rows + row) * span_pitch(a)};
+                        sums + row * span_pitch(a)};
             if (part.queries == QUERIES_AT_ONCE || row + 1 == job->rows) {
                 call->kernels->attend_span(&part, queries);
                 part.queries = 0;
@@ -298,6 +301,9 @@ static void join_spans(const void *argument, int64_t begin, int64_t end, int wor
         const int64_t batch = i / a->queries / a->heads, head = i / a->queries % a->heads;
         float *sums = (float *)call->scratch + i / job->rows * job->most_spans * stride +
                       i % job->rows * span_pitch(a);
+        /* Other cores have written some of the group's sums. */
+        if (i % job->rows == 0)
+            prefetch_for_writing(sums, job->most_spans * stride * FLOAT_BYTES);
         call->kernels->join_spans(operand_at(call, RESULT, batch, head, i % a->queries, 0), sums,
                                   span_count(range_of(call, batch, 0).count), stride, a->width,
                                   a->zero_masked_rows);

@@ -167,6 +167,8 @@ static void compute(const Call *call, const Layer *layer, const Part *p, float *
 static void compute_part(const Call *call, const Layer *layer, const Part *p, float *results,
                          float *gates) {
     float *out = address(call, layer->result);
+    if (p->columns.streams > 1)
+        EACH_RUN(prefetch_for_writing(out + place, p->columns.count * FLOAT_BYTES))
     if (layer->gate)
         compute(call, layer->gate, p, gates);
     compute(call, layer, p, results);
@@ -227,10 +229,15 @@ static void compute_pieces(const void *argument, int64_t begin, int64_t end, int
 
 static nnhal_status run_layers(const Call *call) {
     const Layer *first = call->node->state;
+    if (first->streamed)
+        prefetch_for_writing(call->scratch, lesser(call->node->scratch, HANDED_OVER));
     if (call->node->scratch)
         parallel_for(call->threads, first->rows, 50 + first->weights.depth, stage_rows, call);
     parallel_for(call->threads, first->row_blocks * first->all_pieces,
                  50 + first->cost / first->row_blocks, compute_pieces, call);
+    for (const Layer *layer = first; first->streamed && layer; layer = layer->next)
+        prefetch_span((uintptr_t)address(call, layer->result),
+                      lesser(tensor_bytes(layer->result), HANDED_OVER));
     return NNHAL_OK;
 }
 

@@ -7,6 +7,10 @@
  * the input as it is. */
 enum { ROUNDED_FLOATS = STAGINGS, STAGED_FORMS, UNSTAGED = STAGED_FORMS };
 
+/* The operands of a streamed layer pass from core to core. A thread asks for so many of their bytes
+ * at once, or it would wait for each line in turn. */
+enum { HANDED_OVER = 12 << 10 };
+
 /* The state of such a node. */
 typedef struct Layer {
     const Node *node;

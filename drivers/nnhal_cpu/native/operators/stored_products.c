@@ -88,6 +88,7 @@ static bool sums_are_finite(Staging staging, const char *x, int64_t rows, int64_
 static void stream(const Call *call, const Layer *layer, const Part *p, const char *x, float *out) {
     const StoredWeights *w = &layer->weights;
     const int64_t pitch = staged_pitch(layer->form, w->depth), results = STREAMS * p->stride;
+    prefetch_span((uintptr_t)x, lesser(pitch, HANDED_OVER));
     if (layer->form < STAGINGS && !has_levels(layer->form) &&
         !sums_are_finite(layer->form, x, p->rows, w->depth)) {
         stream_dequantized(call, w, p, (const float *)input(call, 0) + p->row * w->depth, out);

@@ -2,7 +2,7 @@
 
 #include "loops/loops.h"
 
-enum { WIDEST_VECTOR = 16 };
+enum { WIDEST_VECTOR = 16, ROWS_AHEAD = 32 };
 
 static int run_shift(const StoredWeights *w) {
     if (w->depth == 0 || w->depth % RUN)
@@ -68,9 +68,12 @@ BlockRows block_rows(const Call *call, const StoredWeights *w, RowRange range, f
         const Tensor *terms = w->tensors[1 + i];
         const int64_t pitch = w->blocks * dtype_size(terms->dtype);
         const char *from = (const char *)address(call, terms) + range.first * pitch;
+        /* The misses of streams that start cold overlap. */
+        for (int64_t s = 1; s < range.streams; s++)
+            prefetch_span((uintptr_t)from + s * range.apart * pitch, range.count * pitch);
         for (int64_t s = 0; s < range.streams; s++, scratch += count)
             widen_terms(call, terms->dtype, scratch, from + s * range.apart * pitch, count);
-        part.upcoming[i].start = (uintptr_t)from + range.count * pitch;
+        part.upcoming[i].start = (uintptr_t)from + greater(range.count, ROWS_AHEAD) * pitch;
         part.upcoming[i].pitch = pitch;
     }
     if (!zeros->rank && !w->knows_zero)

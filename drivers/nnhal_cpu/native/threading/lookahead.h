@@ -19,6 +19,18 @@ typedef struct Lookahead {
     Stream streams[MOST_STREAMS];
 } Lookahead;
 
+/* Takes lines over from other cores all at once, where stores would take them one by one. */
+static inline void prefetch_for_writing(const void *start, int64_t bytes) {
+    const uintptr_t end = (uintptr_t)start + bytes;
+    for (uintptr_t at = (uintptr_t)start / CACHE_LINE * CACHE_LINE; at < end; at += CACHE_LINE) {
+#ifdef __x86_64__
+        __asm__("prefetchw (%0)" ::"r"(at));
+#else
+        __builtin_prefetch((const void *)at, 1);
+#endif
+    }
+}
+
 /* The calling thread's. */
 Lookahead *thread_lookahead(void);
 

@@ -184,6 +184,9 @@ static void await_chunks(unsigned chunks, int64_t spin_ns) {
 }
 
 static void publish(const Loop *loop, int threads, bool spins) {
+    prefetch_for_writing(&pool.finished, 1);
+    for (int i = 0; i < threads; i++)
+        prefetch_for_writing(&pool.shares[i], 1);
     pool.loop = *loop;
     atomic_store_explicit(&pool.hint, (uintptr_t)loop->argument, memory_order_relaxed);
     atomic_store_explicit(&pool.finished, 0, memory_order_relaxed);

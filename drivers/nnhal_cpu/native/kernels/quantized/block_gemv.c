@@ -1,7 +1,7 @@
 /* One staged row times weights in blocks, straight from the model's own codes. */
 #include "kernels/quantized/declarations.h"
+#include "kernels/streams.h"
 #include "simd/quantized/codes.h"
-#include "simd/totals.h"
 
 enum { VECTOR_BYTES = sizeof(Bytes) };
 
@@ -60,15 +60,15 @@ INLINE void multiply_vector(Vec sums[STREAMS], const Group *g, const Operands *x
     const float share = -1.0f / lanes_in_run(bits);
     const Vec offset =
         spread(x->sums + run, x->runs, bits) * (with_zeros ? v_set(share) : x->zero * share);
-    prefetch_streams(g->codes + at, g->code_stride, count);
+    fetch_ahead((uintptr_t)g->codes + at, g->code_stride, count);
     UNROLL for (int r = 0; r < STREAMS; r++) {
         const Bytes codes = (Bytes)v_kept((Vec)b_load(g->codes + r * g->code_stride + at, count));
         const int64_t term = r * g->scale_stride + block;
         const Vec own = with_zeros
                             ? (spread(g->zeros + term, blocks, bits) - middle(staging)) * offset
                             : offset;
-        sums[r] = v_fma(products(codes, inputs, step, own, staging),
-                        spread(g->scales + term, blocks, bits), sums[r]);
+        sums[r] = v_accumulate(products(codes, inputs, step, own, staging),
+                               spread(g->scales + term, blocks, bits), sums[r]);
     }
 }
 
@@ -89,8 +89,10 @@ INLINE void multiply_rows(float *out, const BlockRows *w, const char *row, Stagi
                          w->rows * w->blocks};
         UNROLL for (int t = 0; t <= with_zeros; t++) {
             const int64_t pitch = w->upcoming[t].pitch;
-            UNROLL for (int s = 0; s < STREAMS; s++)
-                prefetch_span(w->upcoming[t].start + (s * w->apart + i) * pitch, pitch);
+            const uintptr_t next = w->upcoming[t].start + i * pitch;
+            for (int64_t at = 0; at < pitch; at += CACHE_LINE)
+                UNROLL for (int s = 0; s < STREAMS; s++)
+                    __builtin_prefetch((const void *)(next + s * w->apart * pitch + at));
         }
         Vec sums[STREAMS] = {{0}};
         for (int64_t at = 0; at < whole; at += VECTOR_BYTES)
