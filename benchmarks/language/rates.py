@@ -32,7 +32,7 @@ def _timers(bench: Bench, model: str, bits: int) -> dict[str, list[Any]]:
     """Each runtime's program, and the path of its model."""
     folder = bench.folder / "language"
     ours = stand_ins.saved(folder, model, bits, bench.threads) / "decoder.nnhal"
-    timers = {
+    timers: dict[str, list[Any]] = {
         "nnhal": [stand_ins.timer(folder), ours],
         "llama.cpp": [llama_cpp.timer(folder), llama_cpp.gguf_file(folder, model, _GGUF[bits])],
     }

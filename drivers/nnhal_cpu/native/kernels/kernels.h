@@ -31,14 +31,6 @@ static inline __attribute__((always_inline)) void prefetch_span(uintptr_t start,
         __builtin_prefetch((const void *)(start + at));
 }
 
-/* For each step of `bytes` along streams that lie `apart`. */
-static inline __attribute__((always_inline)) void prefetch_streams(const void *at, int64_t apart,
-                                                                   int64_t bytes) {
-    if ((int64_t)((uintptr_t)at % CACHE_LINE) < bytes)
-        for (int s = 0; s < STREAMS; s++)
-            __builtin_prefetch((const void *)((uintptr_t)at + s * apart + STREAM_AHEAD));
-}
-
 /* Sums run in blocks of this depth, which bounds both their error and the cache that they need. */
 enum { DEPTH_BLOCK = 512 };
 
