@@ -5,6 +5,7 @@ It simulates each work-item, and reports races, divergent barriers and accesses 
 
 import ctypes
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from unittest.mock import patch
@@ -25,6 +26,11 @@ pytestmark = pytest.mark.slow
 OCLGRIND = Path("/usr/lib/oclgrind/liboclgrind-rt.so")
 TYPES = ("float32", "float16", "int32", "qint8")
 MOST_ELEMENTS = 2500
+
+
+def reports(capfd):
+    """Its compiler counts warnings aloud, whatever the options."""
+    return re.sub(r"\d+ warnings? generated\.\n", "", capfd.readouterr().err)
 
 
 @pytest.fixture(scope="module")
@@ -57,7 +63,7 @@ def test_a_planted_fault_is_reported(simulated, tmp_path, capfd, body, report):
     op, x = ops.custom(f"oclgrind{len(body)}{report[0]}")(Faulty)(), np.zeros(3, np.float32)
     model = model_of(lambda b, x: b.apply(op, x)[0], x=x)
     OpenDevice(simulated).context().prepare(graph_of(model)).run([x])
-    assert report in capfd.readouterr().err
+    assert report in reports(capfd)
 
 
 def test_operators_are_clean(simulated, capfd):
@@ -76,7 +82,7 @@ def test_operators_are_clean(simulated, capfd):
         if not any(device.support(case.graph)):
             with Arena(False, device.host_buffers) as arena:
                 Trial(device, device.traits().deviations, case, arena).run()
-            assert capfd.readouterr().err == "", spec
+            assert reports(capfd) == "", spec
             ran += 1
     print(ran, "cases")
     assert ran > 400
@@ -85,4 +91,4 @@ def test_operators_are_clean(simulated, capfd):
 @pytest.mark.parametrize("subject", [residual_network, encoder])
 def test_networks_are_clean(simulated, capfd, subject):
     agrees(simulated, *subject())
-    assert capfd.readouterr().err == ""
+    assert reports(capfd) == ""

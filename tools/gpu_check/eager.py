@@ -1,6 +1,5 @@
 """Runs those models in eager PyTorch, in float32, with blocks of weights expanded beforehand."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,8 @@ from torch.nn import functional
 
 import nnhal
 from nnhal import ops
-from nnhal.driver import Array, Node, Value, graph_of
+from nnhal.driver import Array, Node, Value
+from nnhal.model.model import network_of
 
 _TO_FIRST, _TO_LAST = (0, 3, 1, 2), (0, 2, 3, 1)
 
@@ -42,7 +42,7 @@ def _rotary(op: Any, x: Any, cos: Any, sin: Any) -> Any:
     return x * cos + torch.cat([-second, first], -1) * sin
 
 
-_OPERATORS: dict[str, Callable[..., Any]] = {
+_OPERATORS: dict[str, Any] = {
     "Add": lambda op, x, y: x + y,
     "Attention": lambda op, *qkv: functional.scaled_dot_product_attention(*qkv),
     "BlockGather": lambda op, table, tokens: table[tokens],
@@ -71,7 +71,7 @@ class Eager:
 
     def __init__(self, model: nnhal.Model, device: str) -> None:
         torch.backends.cudnn.allow_tf32 = False
-        graph, self._device = graph_of(model), device
+        graph, self._device = network_of(model).graph, device
         self._inputs = dict(zip((x.name for x in model.inputs), graph.inputs, strict=True))
         self._values: dict[Value, Any] = {}
         self._steps = [(node.op, self._operands(node), node.output) for node in graph.nodes]
