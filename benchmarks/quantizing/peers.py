@@ -9,7 +9,7 @@ from benchmarks import runtimes
 from benchmarks.quantizing.subjects import Subject
 from benchmarks.runtimes import Inputs
 
-_PRODUCTS = {
+_PRODUCTS: dict[str, Any] = {
     "op_types_to_quantize": ["Conv", "Gemm", "MatMul"],
     "extra_options": {
         "MatMulConstBOnly": True,

@@ -201,7 +201,7 @@ def _best_change(
     greatest = np.max([reader.greatest for reader in layers], 0).astype(float)
     greatest += 0.1 * greatest.mean() + _TINY
     steps, first = 2 ** (8 * scheme.dtype.itemsize) - 1, tensors[0]
-    errors, changes = [], []
+    errors, changes = list[float](), list[_Change]()
     for shift in [np.zeros(first.channels), *[(first.low + first.high) / 2] * shifts]:
         ends = [_ends(own, shift) for own in tensors]
         reach = np.max([np.maximum(-low, high) for low, high in ends], 0) + _TINY

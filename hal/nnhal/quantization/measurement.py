@@ -15,7 +15,7 @@ from nnhal.model.network import Network
 from nnhal.quantization.samples import Sample
 
 # Inputs that were never seen differ more from the samples than those do from each other.
-_LEAST_MARGIN = 1.2
+_LEAST_MARGIN = 1.4
 # Below this, squares in float32 may have underflowed.
 _LEAST_ENERGY = 1e-20
 

@@ -53,7 +53,7 @@ class Quantizer:
         elif calibration is not None:
             with on_cpu(self.source) as compiled:
                 self.count, self.samples = calibrate(model, compiled, calibration, hold_apart)
-        integer = self._integers.regions.first if self._integers else {}
+        integer: Levels = self._integers.regions.first if self._integers else {}
         self._blocks = {
             n: layer for n, layer in find_layers(self._graph).items() if n not in integer
         }

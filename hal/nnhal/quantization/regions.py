@@ -59,9 +59,10 @@ class Regions:
             node: Node, others: list[Node | None], found: Mapping[Node, Level | None]
         ) -> list[Level]:
             absent = None if self.is_forced(node) else Level.FLOAT
+            known = (found.get(other, absent) if other else absent for other in others)
             seen = (
-                levels.get(other, Level.FLOAT) if other in chosen else found.get(other, absent)
-                for other in others
+                levels.get(other, Level.FLOAT) if other and other in chosen else level
+                for other, level in zip(others, known, strict=True)
             )
             return [level for level in seen if level is not None]
 
