@@ -198,3 +198,16 @@ def test_windows_of_bounded_weights(bench, isa, channels, groups, gap):
     geometry = {"strides": (2, 2), "dilations": (gap, gap), "before": (1, 1), "after": (0, 1)}
     net.apply(ops.Conv(groups=groups, **geometry), *operands, dtype="int8")
     net.check()
+
+
+@pytest.mark.parametrize("scheme", ["uint8", "int8", "symmetric"])
+def test_bounded_weights_of_dynamic_products(bench, isa, scheme):
+    def build(b, x):
+        linear, filters = (
+            b.constant(bench.random.integers(-32, 33, shape), np.int8, UNIT)
+            for shape in ((21, 16), (21, 3, 3, 16))
+        )
+        conv = ops.DynamicConv(scheme=scheme, strides=(2, 2), before=(1, 1), after=(1, 1))
+        return [*b.apply(ops.DynamicLinear(scheme=scheme), x, linear), *b.apply(conv, x, filters)]
+
+    bench.agrees(build, bench.normal(2, 7, 9, 16), tolerance=1e-5)
