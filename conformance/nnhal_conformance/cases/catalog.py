@@ -11,7 +11,7 @@ from typing import Any
 import nnhal
 from nnhal import ops
 from nnhal.ops import Form
-from nnhal_conformance.cases import crossing, limits, pairs
+from nnhal_conformance.cases import crossing, limits, ordering, pairs
 from nnhal_conformance.cases.architectures import ARCHITECTURES
 from nnhal_conformance.cases.blocks import BLOCKS
 from nnhal_conformance.cases.case import Case, Decoy, Neighbours, Precision, Preference, RunSettings
@@ -22,9 +22,11 @@ from nnhal_conformance.cases.recipes import Drawn, Recipe, first_valid
 GRAPH, PAIRS = "graph", "pairs"
 RELAXED, LIMITS, FORMS, PATTERNS = "relaxed", "limits", "forms", "patterns"
 CROSSED, SCALARS, TWINS, SEQUENCES = "crossed", "scalars", "twins", "sequences"
+ORDERED, SCALES = "ordered", "scales"
 # The theme of each of the modes whose cases no profile demands.
 _STEERED = {LIMITS: "lean", FORMS: "small", PATTERNS: "patterned"}
 _STEERED |= {CROSSED: "lean", SCALARS: "small", TWINS: "small", SEQUENCES: "small"}
+_STEERED |= {ORDERED: "lean", SCALES: "small"}
 _CONTRACT_CHECKS = (
     "concurrency",
     "export",
@@ -166,7 +168,11 @@ class Spec:
                 place = turn + attempt // 3 * (1 + turn // len(_FORMS))
                 place = place if attempt < 30 else attempt
                 recipe = recipe.steered(form=_FORMS[place % len(_FORMS)], most=2**16)
-            elif self.mode in (SCALARS, TWINS, SEQUENCES):
+            elif self.mode == ORDERED:
+                dice = random.Random(recipe.name)
+                sizes = {dice.randrange(6): dice.randint(1100, 2300)}
+                recipe = replace(recipe, manner="ordered").steered(sizes=sizes, most=2**15)
+            elif self.mode in (SCALARS, SCALES, TWINS, SEQUENCES):
                 recipe = self._in_manner(recipe)
             yield recipe.steered() if self.mode in (PATTERNS, CROSSED) else recipe
 
@@ -176,6 +182,8 @@ class Spec:
         # Some have whole vectors and tiles, since only fast kernels pack and keep anything.
         recipe = recipe.steered(most=2**14)
         recipe = replace(recipe, theme="edge") if self.index % 4 > 1 else recipe
+        if self.mode == SCALES:
+            return replace(recipe, manner="scales")
         if self.mode == TWINS:
             return recipe if self._among_lookalikes else replace(recipe, manner="twins")
         return recipe if self.index % 2 else replace(recipe, manner="inputs")
@@ -256,8 +264,17 @@ def _conjunctions(op: type[ops.Operator], type: str) -> dict[str, int]:
     effort = 1 if elementwise else min(op.effort, 4)
     varies = bool(op.schema()) or not elementwise
     scalars = 6 if main else 4 if type in ("int32", "int64") else 2
+    large = bool(ordering.magnitudes(op))
+    along = large or ordering.works_along_an_axis(op)
+    # An operator that only moves data cannot tell one order from another.
+    orders = 2 if op.moves_data else len(ordering.ORDERS)
+    scales = {"qint8": min(op.effort, 8), "quint8": (effort + 1) // 2}.get(type, effort // 2)
+    # These take floats, and quantized weights.
+    dynamic = issubclass(op, ops.DynamicLinear | ops.DynamicConv)
     return {
         CROSSED: _crossed(op, type),
+        ORDERED: along * (orders if main else orders // 2 * common * large or common),
+        SCALES: effort if dynamic else scales * type.startswith("q"),
         SCALARS: scalars * (elementwise and operands == 2),
         TWINS: (4 * effort if main else 3 if common else 1) if varies else 2 * common,
         SEQUENCES: (4 * effort if main else effort * common) if operands > 1 else int(main),

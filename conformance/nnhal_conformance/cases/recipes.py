@@ -17,10 +17,13 @@ from nnhal_conformance.cases.blocks import BLOCKS, block
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.graphs import random_graph
 from nnhal_conformance.cases.net import Net
+from nnhal_conformance.cases.ordering import ordered
 from nnhal_conformance.cases.pairs import paired
+from nnhal_conformance.cases.scales import extreme_scales
 from nnhal_conformance.cases.twins import scalars, with_twins, without_constants
 
 _GRAPHS = {"graph": random_graph, "pairs": paired}
+_MANY_NODES = {"scalars": scalars, "ordered": ordered, "scales": extreme_scales}
 
 
 @dataclass(frozen=True)
@@ -33,7 +36,7 @@ class Recipe:
     name: str
     turn: int = 0
     steering: Steering | None = None
-    manner: Literal["plain", "scalars", "twins", "inputs"] = "plain"
+    manner: Literal["plain", "scalars", "ordered", "scales", "twins", "inputs"] = "plain"
 
     def steered(self, **changes: Any) -> Recipe:
         return replace(self, steering=replace(self.steering or Steering(), **changes))
@@ -60,8 +63,8 @@ class Recipe:
             return block(self.subject, draw)
         if self.subject in ARCHITECTURES:
             return architecture(self.subject, draw)
-        if self.manner == "scalars":
-            return scalars(ops.find(self.subject), draw)
+        if self.manner in _MANY_NODES:
+            return _MANY_NODES[self.manner](ops.find(self.subject), draw)
         net = Net(draw)
         net.add(net.node(ops.find(self.subject).cases(draw)))
         if self.manner == "twins":
