@@ -63,7 +63,8 @@ def kind_of(dtype: DType) -> str:
 
 def float_info(dtype: DType) -> Any:
     """`np.finfo`, which in older releases does not know bfloat16."""
-    return ml_dtypes.finfo(dtype)
+    finfo: Any = ml_dtypes.finfo
+    return finfo(dtype)
 
 
 def _of_kinds(kinds: str) -> tuple[DType, ...]:

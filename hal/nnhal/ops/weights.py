@@ -160,8 +160,8 @@ class Blocks(Composite):
             high = b.floor(b.mul(steps, 1 / 16))
             pairs = b.concat(b.sub(steps, b.mul(high, 16.0)), high, axis=-1)
             steps = b.reshape(pairs, shape=(*rows, depth))
-        whole = isinstance(depth, int) and depth < self.block_size
-        steps = _in_runs(b, steps, max(depth, 1) if whole else self.block_size)
+        run = min(max(depth, 1), self.block_size) if isinstance(depth, int) else self.block_size
+        steps = _in_runs(b, steps, run)
         steps = b.sub(steps, b.unsqueeze(widened(b, zero_points), -1))
         return _from_runs(b, b.mul(steps, b.unsqueeze(widened(b, scales), -1)), depth)
 

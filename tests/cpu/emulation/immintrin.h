@@ -75,7 +75,8 @@ EMULATED __m512i emulated_cvtps_epi32(__m512 x) {
 
 EMULATED __m512 emulated_cvtph_ps(__m256i x) {
     return (Halves){.half = {_mm256_cvtph_ps(_mm256_castsi256_si128(x)),
-                             _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))}}.all;
+                             _mm256_cvtph_ps(_mm256_extracti128_si256(x, 1))}}
+        .all;
 }
 #define _mm512_cvtph_ps emulated_cvtph_ps
 

@@ -6,34 +6,23 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#define ORT_TYPES(X)                                                                               \
-    X(OrtStatus)                                                                                   \
-    X(OrtApi)                                                                                      \
-    X(OrtEpApi)                                                                                    \
-    X(OrtModelEditorApi)                                                                           \
-    X(OrtLogger)                                                                                   \
-    X(OrtSessionOptions)                                                                           \
-    X(OrtKeyValuePairs) X(OrtHardwareDevice) X(OrtEpDevice) X(OrtMemoryInfo) X(OrtAllocator)       \
-        X(OrtDataTransferImpl) X(OrtGraph) X(OrtNode) X(OrtOpAttr) X(OrtValueInfo) X(OrtTypeInfo)  \
-            X(OrtTensorTypeAndShapeInfo) X(OrtValue) X(OrtKernelContext) X(OrtEpGraphSupportInfo)  \
-                X(OrtNodeComputeContext) X(OrtApiBase) X(OrtEpFactory) X(OrtEp)                    \
-                    X(OrtNodeComputeInfo) X(OrtNodeFusionOptions)
-#define ORT_ENUMS(X)                                                                               \
-    X(OrtErrorCode)                                                                                \
-    X(OrtLoggingLevel)                                                                             \
-    X(OrtOpAttrType) X(OrtHardwareDeviceType) X(ONNXType) X(ONNXTensorElementDataType)
-
-#define ORT_CONSTANTS(X)                                                                           \
-    X(ORT_FAIL, 1)                                                                                 \
-    X(ORT_INVALID_ARGUMENT, 2)                                                                     \
-    X(ORT_INVALID_GRAPH, 10)                                                                       \
-    X(ORT_LOGGING_LEVEL_WARNING, 2)                                                                \
-    X(OrtHardwareDeviceType_CPU, 0)                                                                \
-    X(ONNX_TYPE_TENSOR, 1)                                                                         \
-    X(ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, 8) X(ORT_OP_ATTR_INT, 1) X(ORT_OP_ATTR_STRING, 5)      \
-        X(ORT_OP_ATTR_STRINGS, 6) X(ORT_OP_ATTR_GRAPH, 7) X(ORT_OP_ATTR_TENSOR, 8)
-
 /* clang-format off */
+
+#define ORT_TYPES(X) \
+    X(OrtStatus) X(OrtApi) X(OrtEpApi) X(OrtModelEditorApi) X(OrtLogger) X(OrtSessionOptions) \
+    X(OrtKeyValuePairs) X(OrtHardwareDevice) X(OrtEpDevice) X(OrtMemoryInfo) X(OrtAllocator) \
+    X(OrtDataTransferImpl) X(OrtGraph) X(OrtNode) X(OrtOpAttr) X(OrtValueInfo) X(OrtTypeInfo) \
+    X(OrtTensorTypeAndShapeInfo) X(OrtValue) X(OrtKernelContext) X(OrtEpGraphSupportInfo) \
+    X(OrtNodeComputeContext) X(OrtApiBase) X(OrtEpFactory) X(OrtEp) X(OrtNodeComputeInfo) \
+    X(OrtNodeFusionOptions)
+#define ORT_ENUMS(X) \
+    X(OrtErrorCode) X(OrtLoggingLevel) X(OrtOpAttrType) X(OrtHardwareDeviceType) X(ONNXType) \
+    X(ONNXTensorElementDataType)
+#define ORT_CONSTANTS(X) \
+    X(ORT_FAIL, 1) X(ORT_INVALID_ARGUMENT, 2) X(ORT_INVALID_GRAPH, 10) \
+    X(ORT_LOGGING_LEVEL_WARNING, 2) X(OrtHardwareDeviceType_CPU, 0) X(ONNX_TYPE_TENSOR, 1) \
+    X(ONNX_TENSOR_ELEMENT_DATA_TYPE_STRING, 8) X(ORT_OP_ATTR_INT, 1) X(ORT_OP_ATTR_STRING, 5) \
+    X(ORT_OP_ATTR_STRINGS, 6) X(ORT_OP_ATTR_GRAPH, 7) X(ORT_OP_ATTR_TENSOR, 8)
 
 /* The table, the position in it, the result, the name and the parameters. */
 #define ORT_FUNCTIONS(X) \
