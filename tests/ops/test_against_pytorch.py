@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from nnhal.driver import Deviation
+from nnhal_torch.tensors import from_numpy, to_numpy
 from tests.ops.peers import SHARED, check_peer, only_if, round_trip
 
 PLAIN = {
@@ -47,12 +48,12 @@ def power(op, x, y):
 
 
 def cast(op, x):
-    target = torch.from_numpy(np.zeros(0, op.dtype)).dtype
+    target = from_numpy(np.zeros(0, op.dtype)).dtype
     if x.is_floating_point() and op.dtype.kind in "iu":
         limits = np.iinfo(op.dtype)
         only_if(((x > limits.min) & (x < float(limits.max))).all())
     # PyTorch rounds twice on this way.
-    only_if((x.dtype, target) != (torch.float64, torch.float16))
+    only_if(x.dtype != torch.float64 or target not in (torch.float16, torch.bfloat16))
     return x.to(target)
 
 
@@ -288,8 +289,8 @@ OPERATORS = {
 
 def run(node, arrays):
     only_if(not node.quantized)
-    results = OPERATORS[node.op.name](node.op, *(torch.tensor(x) for x in arrays))
-    return [y.numpy() for y in (results if isinstance(results, tuple) else [results])]
+    results = OPERATORS[node.op.name](node.op, *(from_numpy(np.array(x)) for x in arrays))
+    return [to_numpy(y) for y in (results if isinstance(results, tuple) else [results])]
 
 
 @pytest.fixture(autouse=True, scope="module")
