@@ -6,7 +6,7 @@ import pytest
 
 import nnhal
 from nnhal import ops
-from nnhal.driver import Deviation, graph_of
+from nnhal.driver import Deviation, graph_of, is_float
 from nnhal_conformance.cases.blocks import BLOCKS
 from nnhal_conformance.cases.case import Case
 from nnhal_conformance.cases.catalog import CHECKS, GRAPH, select
@@ -85,9 +85,11 @@ def test_plain_running_sums_pass(examine):
 
 def nudged(output, type):
     """Wrong by a little: two steps, one unit, or a small share of a float."""
-    if output.dtype.kind != "f":
+    if not is_float(output.dtype):
         return output ^ (True if output.dtype == bool else 2 if type.startswith("q") else 1)
-    return output * output.dtype.type(1.02 if output.dtype == np.float16 else 1.001)
+    return output * output.dtype.type(
+        {"float16": 1.02, "bfloat16": 1.1}.get(output.dtype.name, 1.001)
+    )
 
 
 @pytest.mark.parametrize("op", driver_operators(), ids=lambda op: op.name)
