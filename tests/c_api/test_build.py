@@ -15,12 +15,14 @@ from tests.c_api.toolchain import LIBRARIES, compile_program
 PROGRAM = r"""
 #include <nnhal/nnhal.h>
 #include <stdio.h>
+#include <string.h>
 
 int main(void) {
     NNHAL_INIT(nnhal_device_info, device);
     printf("%s", nnhal_version());
     for (uint32_t index = 0; nnhal_get_device(index, &device) == NNHAL_OK; index++)
-        printf(" %s", device.name);
+        if (strcmp(device.driver, "opencl"))
+            printf(" %s", device.name);
     return 0;
 }
 """

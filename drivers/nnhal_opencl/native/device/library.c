@@ -1,6 +1,10 @@
 #include "device/library.h"
 
 #include <time.h>
+#ifdef __linux__
+#include <link.h>
+#include <sys/auxv.h>
+#endif
 
 #include "base/system.h"
 
@@ -60,7 +64,24 @@ static nnhal_status take_functions(void *library, const char *name, nnhal_error 
     return NNHAL_OK;
 }
 
+/* A runtime would bring a second C library into such a program, and crash it with its threads. */
+static bool is_linked_statically(void) {
+#ifdef __linux__
+    const ElfW(Phdr) *headers = (const void *)getauxval(AT_PHDR);
+    for (unsigned long i = 0; i < getauxval(AT_PHNUM); i++)
+        if (headers[i].p_type == PT_INTERP)
+            return false;
+    return true;
+#else
+    return false;
+#endif
+}
+
 nnhal_status ocl_open_library(nnhal_error *error) {
+    if (is_linked_statically())
+        return nnhal_fail(error, NNHAL_UNAVAILABLE, -1,
+                          "a wholly static program cannot load OpenCL; link the C library "
+                          "dynamically");
     char reason[NNHAL_MESSAGE_SIZE];
     const char *chosen = getenv("NNHAL_OPENCL_LIBRARY");
     if (chosen && *chosen) {
