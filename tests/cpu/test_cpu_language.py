@@ -48,6 +48,18 @@ def test_every_form_of_weights_multiplies_any_number_of_rows(bench, rows):
     bench.agrees(build, bench.normal(rows, 288), tolerance=1e-5)
 
 
+@pytest.mark.parametrize("rows", [1, 3])
+def test_the_largest_codes_and_levels_do_not_overflow(bench, rows):
+    codes = np.full((83, 320), 15)
+    codes[1::2] = bench.random.integers(0, 16, (41, 320))
+    matrix = pack_codes(codes, 4), bench.normal(83, 10).astype(np.float16), np.uint8(8)
+
+    def build(b, x):
+        return b.block_linear(x, *map(b.constant, matrix), bits=4, block_size=32, round_input=True)
+
+    bench.agrees(build, np.repeat(bench.normal(rows, 10), 32, axis=1), tolerance=1e-5)
+
+
 @pytest.mark.parametrize("rows", [1, 9])
 def test_gates_and_residuals_join_the_layers_on_one_input(bench, rows):
     def build(b, x, other):

@@ -85,16 +85,37 @@ static bool sums_are_finite(Staging staging, const char *x, int64_t rows, int64_
     return finite;
 }
 
+static bool has_plain_nibbles(const Layer *layer) {
+    const StoredWeights *w = &layer->weights;
+    return layer->form == LEVELS_BY_VECTOR && w->block_size == RUN && w->blocks % 2 == 0 &&
+           w->knows_zero && w->tensors[1]->dtype == NNHAL_FLOAT16;
+}
+
 static void stream(const Call *call, const Layer *layer, const Part *p, const char *x, float *out) {
     const StoredWeights *w = &layer->weights;
     const int64_t pitch = staged_pitch(layer->form, w->depth), results = STREAMS * p->stride;
+    /* Rows after the first find their codes in the cache, so they fetch the next part's. */
+    const int64_t part_bytes = p->columns.count * w->depth * w->bits / 8;
     prefetch_span((uintptr_t)x, lesser(pitch, HANDED_OVER));
     if (layer->form < STAGINGS && !has_levels(layer->form) &&
         !sums_are_finite(layer->form, x, p->rows, w->depth)) {
         stream_dequantized(call, w, p, (const float *)input(call, 0) + p->row * w->depth, out);
+    } else if (call->context->quantized->multiply_nibbles && has_plain_nibbles(layer)) {
+        const RowRange c = p->columns;
+        NibbleRows rows = {(const uint8_t *)address(call, w->tensors[0]) + c.first * w->depth / 2,
+                           (const uint16_t *)address(call, w->tensors[1]) + c.first * w->blocks,
+                           c.count,
+                           c.apart,
+                           w->depth,
+                           w->zero,
+                           0};
+        for (int64_t row = 0; row < p->rows;
+             row++, x += pitch, out += results, rows.further = part_bytes)
+            call->context->quantized->multiply_nibbles(out, &rows, x, p->terms);
     } else if (layer->form < STAGINGS) {
-        const BlockRows rows = block_rows(call, w, p->columns, p->terms);
-        for (int64_t row = 0; row < p->rows; row++, x += pitch, out += results)
+        BlockRows rows = block_rows(call, w, p->columns, p->terms);
+        for (int64_t row = 0; row < p->rows;
+             row++, x += pitch, out += results, rows.further = part_bytes)
             call->context->quantized->multiply_codes(out, &rows, layer->form, x);
     } else if (w->bits) {
         stream_dequantized(call, w, p, (const float *)x, out);

@@ -18,6 +18,7 @@ typedef struct Operands {
     Ints runs, blocks; /* those of each lane, counted from the vector's first */
     Vec zero;
     int shift;
+    int64_t further;
 } Operands;
 
 INLINE int lanes_in_run(int bits) { return RUN * bits / 32; }
@@ -60,7 +61,7 @@ INLINE void multiply_vector(Vec sums[STREAMS], const Group *g, const Operands *x
     const float share = -1.0f / lanes_in_run(bits);
     const Vec offset =
         spread(x->sums + run, x->runs, bits) * (with_zeros ? v_set(share) : x->zero * share);
-    fetch_ahead((uintptr_t)g->codes + at, g->code_stride, count);
+    fetch_ahead((uintptr_t)g->codes + at + x->further, g->code_stride, count);
     UNROLL for (int r = 0; r < STREAMS; r++) {
         const Bytes codes = (Bytes)v_kept((Vec)b_load(g->codes + r * g->code_stride + at, count));
         const int64_t term = r * g->scale_stride + block;
@@ -77,8 +78,12 @@ INLINE void multiply_rows(float *out, const BlockRows *w, const char *row, Stagi
     const int bits = code_bits(staging);
     const int64_t bytes = w->depth * bits / 8, whole = bytes / VECTOR_BYTES * VECTOR_BYTES;
     const float *steps = (const float *)(row + steps_offset(staging, w->depth));
-    Operands x = {row, steps, steps + padded_runs(w->depth),
-                  .zero = v_set(w->zero - middle(staging)), .shift = w->shift};
+    Operands x = {row,
+                  steps,
+                  steps + padded_runs(w->depth),
+                  .zero = v_set(w->zero - middle(staging)),
+                  .shift = w->shift,
+                  .further = w->further};
     UNROLL for (int i = 0; i < LANES; i++) x.runs[i] = i / lanes_in_run(bits);
     x.blocks = x.runs >> (int)lesser(w->shift, 2);
     /* Lanes past the end of a row must not meet the next row's scales, which may be infinite. */

@@ -23,7 +23,20 @@ typedef struct BlockRows {
         uintptr_t start;
         int64_t pitch;
     } upcoming[2];
+    int64_t further; /* bytes that add to how far ahead the codes are fetched */
 } BlockRows;
+
+/* Rows of 4-bit codes with a float16 scale for each run, both as they are stored. */
+typedef struct NibbleRows {
+    const uint8_t *codes;
+    const uint16_t *scales;
+    int64_t rows, apart, depth; /* the last is a multiple of two runs */
+    float zero;
+    int64_t further;
+} NibbleRows;
+
+/* As multiply_codes with LEVELS_BY_VECTOR. `scratch` has eight floats for each run. */
+typedef void MultiplyNibbles(float *out, const NibbleRows *w, const char *row, float *scratch);
 
 /* How a row of inputs is staged for the codes that it meets. */
 typedef enum Staging {

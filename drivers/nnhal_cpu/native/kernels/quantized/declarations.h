@@ -7,3 +7,4 @@
 #define DECLARE(result, name, parameters) result KERNEL(name) parameters;
 EACH_QUANTIZED_KERNEL(DECLARE)
 #undef DECLARE
+MultiplyNibbles KERNEL(multiply_nibbles);

@@ -225,6 +225,7 @@ typedef struct QuantizedKernels {
     int64_t lanes, panel, code_rows;
     bool multiplies_bytes, multiplies_bounded; /* the second: see Block */
     int32_t byte_sign; /* what FORM_BYTES takes off the input's levels: 0, or 0x80 for int8 */
+    MultiplyNibbles *multiply_nibbles; /* or NULL */
 #define FIELD(result, name, parameters) result(*name) parameters;
     EACH_QUANTIZED_KERNEL(FIELD)
 #undef FIELD

@@ -8,4 +8,7 @@ const QuantizedKernels KERNEL(quantized) = {.lanes = LANES,
                                             .multiplies_bytes = MULTIPLIES_BYTES,
                                             .multiplies_bounded = MULTIPLIES_BOUNDED,
                                             .byte_sign = BYTE_SIGN,
+#ifdef FOR_AVX2
+                                            .multiply_nibbles = KERNEL(multiply_nibbles),
+#endif
                                             EACH_QUANTIZED_KERNEL(ENTRY)};
