@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 
 import nnhal
-from nnhal.graph.types import DTYPES, FLOATS
+from nnhal.graph.types import DTYPES, FLOATS, NUMBERS
 from tests.hal.graphs import as_built, model_of, on
 
 ODD = [0.0, -0.0, 1.0, -1.0, 0.5, 2.0, np.nan, np.inf, -np.inf]
@@ -43,6 +43,37 @@ def test_non_zero(x):
 @given(tensors(1), st.booleans())
 def test_unique(x, ordered):
     compare(lambda b, x: b.unique(x, sorted=ordered, count=b.new_symbol()), x)
+
+
+@given(st.sampled_from(NUMBERS), st.sampled_from(NUMBERS), st.integers(0, 3), st.booleans())
+def test_bit_cast_keeps_every_byte(source, target, rows, constant):
+    data = np.random.default_rng(rows).integers(0, 256, (rows, 64), np.uint8)
+    # Signalling and negative NaNs, and subnormal numbers.
+    data[:, :24] = np.uint64([0x7FF0_7C01_7F80_0001, 2**64 - 1, 1]).view(np.uint8)
+
+    def network(b, x):
+        return b.bit_cast(b.constant(data.view(source)) if constant else x, dtype=target)
+
+    model = model_of(network, x=(source, ["n", 64 // source.itemsize]))
+    found = nnhal.compile(model, options=on("cpu"))(data.view(source))
+    assert (found.dtype, found.shape) == (target, (rows, 64 // target.itemsize))
+    assert found.tobytes() == data.tobytes()
+
+
+def test_bit_cast_reads_a_float16_result_after_its_rounding():
+    def network(b, x):
+        thirds = (b.div(y, 3) for y in (x, b.constant(np.float16([1, 2]))))
+        return b.add(*(b.bit_cast(y, dtype="uint16") for y in thirds))
+
+    x = np.float16([1, 2])
+    found = nnhal.compile(model_of(network, x=("float16", [2])), options=on("cpu"))(x)
+    assert found.tolist() == (2 * (x / 3).view(np.uint16)).tolist()
+
+
+def test_bit_cast_refuses_rows_that_hold_no_whole_elements():
+    model = model_of(lambda b, x: b.bit_cast(x, dtype="float32"), x=("uint8", ["n"]))
+    with pytest.raises(nnhal.InvalidArgumentError, match="whole elements"):
+        nnhal.compile(model, options=on("cpu"))(np.zeros(6, np.uint8))
 
 
 @given(st.integers(0, 2**32), st.integers(0, 300), st.sampled_from(FLOATS), st.integers(-1, 40))

@@ -157,9 +157,9 @@ def cast_like(
 def bit_cast(b: Builder, x: Value, *, to: int) -> Value:
     dtype = dtype_of(to)
     require(dtype.itemsize == x.dtype.itemsize, f"{x.dtype} and {dtype} differ in width")
-    if dtype != x.dtype and (is_float(dtype) or is_float(x.dtype)):
-        raise UnsupportedError(f"the bits of {x.dtype} cannot be read as {dtype}")
-    return b.to(x, dtype)
+    # Among integers a cast keeps the bits, and stays on the device.
+    same = dtype == x.dtype or not (is_float(dtype) or _real(x))
+    return b.to(x, dtype) if same else b.bit_cast(x, dtype=dtype)
 
 
 @lowers("Dropout")

@@ -242,7 +242,8 @@ class _Lowering:
         elif isinstance(op, ops.ReadSizes):
             self._emit("READ_SIZES", node, inputs, **fields)
         else:
-            attributes = [getattr(op, a.name) for a in op.schema() if a.kind != "symbol"]
+            numbers = (a for a in op.schema() if a.kind not in ("symbol", "dtype"))
+            attributes = [getattr(op, a.name) for a in numbers]
             fields |= {
                 "operand": code(f"KERNEL_{op.method.upper()}"),
                 "dims": writer.dims(attributes),

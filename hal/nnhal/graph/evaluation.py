@@ -21,7 +21,7 @@ def evaluate_unrounded(
     for value, array in zip(node.inputs, inputs, strict=True):
         if value.type.quantization:
             array = value.type.quantization.dequantize(array)
-        elif is_float(array.dtype) and not op.moves_data:
+        elif is_float(array.dtype) and not (op.moves_data or op.reads_bits):
             array = array.astype(np.float64, copy=False)
         arguments.append(array)
     with np.errstate(all="ignore"):

@@ -80,6 +80,8 @@ class Operator:
     dtypes: ClassVar[tuple[DType, ...]] = DTYPES
     # Whether each output element is a copy of an input element.
     moves_data: ClassVar[bool] = False
+    # Whether it depends on how floats are stored, so that no wider type can stand in for them.
+    reads_bits: ClassVar[bool] = False
     # Whether a small change of the inputs makes only a small change of the result.
     continuous: ClassVar[bool] = True
     # A factor on the number of conformance cases.

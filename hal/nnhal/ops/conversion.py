@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from nnhal.graph.operator import operator
+from nnhal.graph.operator import HostOperator, operator
 from nnhal.graph.tolerance import EXACT, Accuracy
 from nnhal.graph.types import (
     DTYPES,
     FLOAT32,
     INDICES,
     INTEGERS,
+    NUMBERS,
     Array,
     DType,
     Quantization,
@@ -19,6 +20,7 @@ from nnhal.graph.types import (
 )
 from nnhal.ops.cases.calibration import STORED
 from nnhal.ops.cases.draw import Draw, Sample
+from nnhal.ops.checks import require, same_dim
 from nnhal.ops.elementwise import Elementwise
 
 
@@ -58,6 +60,33 @@ class Cast(Elementwise):
         # Each target meets the whole range of the source.
         target = DTYPES[(draw.turn - (draw.theme == "sweep")) % len(DTYPES)]
         return Sample(cls(dtype=target), *draw.notable(1), result=str(target))
+
+
+@operator(number=207, since=2)
+class BitCast(HostOperator):
+    """The bytes of `x`, little-endian, read as `dtype`. Neither type is bool.
+
+    Where the two differ in width, the last axis grows or shrinks to hold the same bytes. No driver
+    runs it, since one may compute in another width, or change the bits of a NaN.
+    """
+
+    dtypes = NUMBERS
+    reads_bits = True
+
+    dtype: DType
+
+    def infer(self, x: TensorType) -> TensorType:
+        require(self.dtype in NUMBERS, f"not all bytes are a {self.dtype}")
+        if self.dtype.itemsize == x.dtype.itemsize:
+            return TensorType(self.dtype, x.shape)
+        require(x.rank > 0, f"a 0-d {x.dtype} has no axis to hold the bytes of {self.dtype}")
+        length = x.shape[-1] * x.dtype.itemsize
+        count = length // self.dtype.itemsize
+        same_dim(length, count * self.dtype.itemsize, "the bytes of a row and of whole elements")
+        return TensorType(self.dtype, (*x.shape[:-1], count))
+
+    def reference(self, x: Array) -> Array:
+        return x.copy().view(self.dtype)
 
 
 class _Retype(Elementwise):

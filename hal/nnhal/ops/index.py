@@ -32,7 +32,7 @@ from nnhal.ops.arithmetic import (
     Trunc,
 )
 from nnhal.ops.control import If, While
-from nnhal.ops.conversion import Cast, Dequantize, Quantize
+from nnhal.ops.conversion import BitCast, Cast, Dequantize, Quantize
 from nnhal.ops.decoding import CacheAttention, CacheWrite, RotaryEmbedding
 from nnhal.ops.dynamic import Check, Iota, NonZero, ReadSizes, Sizes
 from nnhal.ops.dynamic_range import DynamicConv, DynamicLinear
@@ -107,6 +107,7 @@ __all__ = [
     "Attention",
     "AveragePool",
     "BatchNorm",
+    "BitCast",
     "BitwiseAnd",
     "BitwiseNot",
     "BitwiseOr",

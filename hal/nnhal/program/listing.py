@@ -9,7 +9,7 @@ from nnhal.program.program import Program
 from nnhal.program.tables import Reader, code
 
 _STEPS = "partition kernel write_sizes read_sizes set_sizes require check move branch jump"
-_KERNELS = "iota non_zero non_max_suppression unique"
+_KERNELS = "iota non_zero non_max_suppression unique bit_cast"
 _STEP_NAMES = {code(f"STEP_{name.upper()}"): name for name in _STEPS.split()}
 _KERNEL_NAMES = {code(f"KERNEL_{name.upper()}"): name for name in _KERNELS.split()}
 

@@ -7,6 +7,7 @@ static const Kernel *const kernels[KERNEL_COUNT] = {
     [KERNEL_NON_ZERO] = &non_zero_kernel,
     [KERNEL_NON_MAX_SUPPRESSION] = &non_max_suppression_kernel,
     [KERNEL_UNIQUE] = &unique_kernel,
+    [KERNEL_BIT_CAST] = &bit_cast_kernel,
 };
 
 static bool read_input(Call *call, const StepRecord *step, uint32_t index, KernelInput *input) {

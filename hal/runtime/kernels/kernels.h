@@ -1,5 +1,5 @@
-/* The operators whose results decide sizes. No driver runs them, as a partition's shapes are fixed.
- */
+/* The operators that no driver runs. Most have results that decide sizes, and a partition's shapes
+ * are fixed. */
 #pragma once
 
 #include "program/reader.h"
@@ -30,7 +30,8 @@ typedef struct Kernel {
     bool quadratic; /* in its first input */
 } Kernel;
 
-extern const Kernel iota_kernel, non_zero_kernel, non_max_suppression_kernel, unique_kernel;
+extern const Kernel iota_kernel, non_zero_kernel, non_max_suppression_kernel, unique_kernel,
+    bit_cast_kernel;
 
 /* How many elements a kernel goes through between two polls. */
 enum { POLL_INTERVAL = 1 << 14 };

@@ -199,7 +199,14 @@ enum {
 };
 
 /* The last three give their one symbol the number of rows that they found. */
-enum { KERNEL_IOTA, KERNEL_NON_ZERO, KERNEL_NON_MAX_SUPPRESSION, KERNEL_UNIQUE, KERNEL_COUNT };
+enum {
+    KERNEL_IOTA,
+    KERNEL_NON_ZERO,
+    KERNEL_NON_MAX_SUPPRESSION,
+    KERNEL_UNIQUE,
+    KERNEL_BIT_CAST,
+    KERNEL_COUNT
+};
 
 typedef struct StepRecord {
     uint32_t kind;

@@ -42,8 +42,9 @@ def _folded(node: Node) -> Sequence[Value] | None:
     if size > max(MOST_NEW_ELEMENTS, sum(array.size for array in inputs)):
         return None
     computes = not (node.op.moves_data or isinstance(node.op, ops.Cast))
+    widens = any(isinstance(x, Rounded) or (computes and x.dtype in HALVES) for x in node.inputs)
     try:
-        if any(isinstance(x, Rounded) or (computes and x.dtype in HALVES) for x in node.inputs):
+        if widens and not node.op.reads_bits:
             return _in_float32(node, inputs)
         results = evaluate(node, inputs)
     except InvalidArgumentError:

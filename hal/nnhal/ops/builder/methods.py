@@ -774,3 +774,7 @@ class OperatorMethods(Emitter):
     def unique(self, x: Operand, *, count: Symbol, sorted: bool = True) -> tuple[Value, ...]:
         """See `nnhal.ops.Unique`."""
         return self._call("Unique", x, count=count, sorted=sorted)
+
+    def bit_cast(self, x: Operand, *, dtype: npt.DTypeLike) -> Value:
+        """See `nnhal.ops.BitCast`."""
+        return self._call("BitCast", x, dtype=dtype)[0]
