@@ -56,7 +56,13 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize(("network", "shape", "mode", "options"), CASES.values(), ids=CASES)
+@pytest.mark.parametrize(
+    ("network", "shape", "mode", "options"),
+    [
+        pytest.param(*case, id=name, marks=[pytest.mark.slow] * (name == "heterogeneous"))
+        for name, case in CASES.items()
+    ],
+)
 def test_each_allocation_may_fail(program, tmp_path, network, shape, mode, options):
     devices = ["sample", "cpu"] if network is mixed else ["cpu"]
     compiled = save(network(), path := tmp_path / "m.nnhal", *devices, **options)

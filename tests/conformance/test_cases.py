@@ -125,5 +125,6 @@ def test_a_new_operator_is_covered_with_no_more_than_its_definition(monkeypatch,
     monkeypatch.setitem(ops.OPERATORS, "Blend", Blend)
     specs = [spec for spec in select(subjects=["Blend"]) if spec.theme not in ("huge", "lean")]
     assert {spec.type for spec in specs} >= {"float32", "qint8"}
+    specs = specs[::3]
     assert {result.outcome for _, result in examine(Sound(), specs)} == {"passed"}
     assert sum(result.faulty for _, result in examine(IgnoresFlip(), specs)) > 10

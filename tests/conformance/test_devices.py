@@ -17,6 +17,8 @@ def conform(capfd, tmp_path, *flags):
     return report
 
 
+# `make sanitize` makes this run too.
+@pytest.mark.slow
 def test_cpu_passes_a_quick_run(capfd, tmp_path):
     report = conform(capfd, tmp_path, "--device", "cpu", "--quick")
     for name in PROFILES.split(","):

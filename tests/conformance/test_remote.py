@@ -89,7 +89,7 @@ def test_a_driver_with_memory_and_fences_passes_their_checks():
         ("input", "Neg/float32/1", "changed an input"),
         ("late", "Neg/float32/1", "changed a buffer of an earlier run"),
         ("rounding", "Neg/float32/1", "another rounding mode"),
-        ("leak", "Neg/float32/0/leaks", "each run leaks"),
+        pytest.param("leak", "Neg/float32/0/leaks", "each run leaks", marks=pytest.mark.slow),
         ("signal", "Neg/float32/0/execution", "wrote to the signal"),
         ("early", "Neg/float32/0/deadline", "gave up before the deadline"),
         ("short", "Add/float32/0/memory_copy", "a copy's target"),

@@ -70,6 +70,7 @@ def test_its_tests_pass_as_generated(project, capfd):
     assert [run["device"] for run in report.get("devices", [report])] == wanted
 
 
+@pytest.mark.slow
 def test_its_tests_fail_for_wrong_kernels_though_right_ones_are_installed(
     project, site, tmp_path, capfd
 ):

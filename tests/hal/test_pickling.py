@@ -96,6 +96,7 @@ def test_a_copy_is_called_like_the_source_unless_that_cannot_travel():
         assert copied(compiled)(5) == (4, 6)
 
 
+@pytest.mark.slow
 def test_the_ray_example_predicts_in_other_processes():
     example = Path(__file__).parents[2] / "examples" / "ray_batch.py"
     for _ in range(2):

@@ -111,7 +111,7 @@ def test_runs_overlap_on_one_compiled_model(device):
 
 
 def test_an_export_fits_again_unless_it_is_damaged(device):
-    model, inputs = encoder()
+    model, inputs = residual_network()
     graph, opened = graph_of(model), OpenDevice(device)
     data = opened.context().prepare(graph).export()
     (found,) = opened.context().import_partition(graph, data).run(list(inputs.values()))
