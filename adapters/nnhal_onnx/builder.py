@@ -7,12 +7,11 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
-import numpy.typing as npt
 import onnx
 
 import nnhal
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Array, Dim, Expr, Operand, PackingBuilder, limits, normalize_axis, product
+from nnhal.adapter import Array, Dim, Expr, PackingBuilder, limits, product
 
 _T = TypeVar("_T")
 Branch: TypeAlias = Callable[[], Sequence[Any]]
@@ -110,38 +109,9 @@ class Builder(PackingBuilder):
         limits.ENTRIES.check(count, f"the list {vector.type}")
         return count
 
-    def to(self, x: Value, dtype: npt.DTypeLike) -> Value:
-        return x if x.dtype == dtype else self.cast(x, dtype=dtype)
-
     def shaped(self, x: Value, *shape: Dim) -> Value:
-        return x if x.shape == shape else self.reshape(x, shape=shape)
+        return self.as_shape(x, shape)
 
     def single(self, x: Value) -> Value:
         """A tensor of one element as a 0-d one."""
         return self.shaped(x)
-
-    def full(self, shape: Sequence[Dim], number: float, dtype: npt.DTypeLike) -> Value:
-        return self.broadcast(self.constant(number, dtype), shape=shape)
-
-    def along(self, vector: Value, axis: int, rank: int) -> Value:
-        """`vector` with the given rank, lying along `axis`."""
-        shape: list[Dim] = [1] * rank
-        shape[normalize_axis(axis, rank)] = product(vector.shape)
-        return self.shaped(vector, *shape)
-
-    def arange(self, count: Dim, dtype: npt.DTypeLike = np.int64) -> Value:
-        return self.to(self.iota(count=count), dtype)
-
-    def between(self, x: Value, low: Operand, high: Operand) -> Value:
-        return self.minimum(self.maximum(x, low), high)
-
-    def within(self, x: Value, low: Operand, high: Operand) -> Value:
-        return self.bitwise_and(self.less_equal(low, x), self.less_equal(x, high))
-
-    def stack(self, parts: Sequence[Value], axis: int) -> Value:
-        raised = [self.unsqueeze(part, axis) for part in parts]
-        return raised[0] if len(raised) == 1 else self.concat(*raised, axis=axis)
-
-    def pick(self, x: Value, axis: int, index: int) -> Value:
-        """`x` at `index` along `axis`, without that axis."""
-        return self.squeeze(self.narrow(x, axis, index, 1), axis)

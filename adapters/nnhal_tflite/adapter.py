@@ -85,5 +85,5 @@ def _model(file: File, signature: Signature) -> Model:
                 f"'{name}' changes from {state.type} to {last.type}, but a model's state keeps "
                 "its shape. Run the file with nnhal_tflite.Interpreter."
             )
-        b.update(state, last if last.shape == state.shape else b.reshape(last, shape=state.shape))
+        b.update(state, b.as_shape(last, state.shape))
     return b.build()

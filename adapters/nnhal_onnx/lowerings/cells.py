@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from functools import partial
 
 from nnhal import Value
+from nnhal.adapter.lowerings import gru_step, lstm_step
 from nnhal_onnx.builder import Builder, choose
-from nnhal_onnx.lowerings.looping import repeat
 
 # Each activation, with the defaults of the alpha and the beta that it takes.
 _ACTIVATIONS: dict[str, tuple[Callable[..., Value], tuple[float, ...]]] = {
@@ -57,8 +57,8 @@ class Layer:
         """The two weights and the two biases, with their gates in `order`."""
         weights, recurrent, bias, *_ = self.parameters
         assert weights is not None and recurrent is not None
-        biases = _split(b, bias or b.full([2 * weights.shape[0]], 0, weights.dtype), 2, 0)
-        gates = (_split(b, part, len(order), 0) for part in (weights, recurrent, *biases))
+        biases = b.split(bias or b.full([2 * weights.shape[0]], 0, weights.dtype), 0, 2)
+        gates = (b.split(part, 0, len(order)) for part in (weights, recurrent, *biases))
         return [b.concat(*(parts[i] for i in order), axis=0) for parts in gates]
 
     def gate(self, b: Builder, function: int, x: Value) -> Value:
@@ -67,25 +67,17 @@ class Layer:
 
     def scan(
         self, b: Builder, x: Value, start: Sequence[Value], step: Callable[..., Sequence[Value]]
-    ) -> list[Value]:
+    ) -> Sequence[Value]:
         """Every first state, then the last of each state. States rest past a sequence's end."""
+        if self.active is None:
+            return b.scan(step, [x], start, reverse=self.reverse)
 
-        def body(count: Value, *states: Value) -> list[Value]:
-            t = b.sub(x.shape[0] - 1, count) if self.reverse else count
-            new = step(b.gather(x, t, axis=0), *states)
-            if self.active is not None:
-                active = b.gather(self.active, t, axis=0)
-                new = [b.select(active, *pair) for pair in zip(new, states, strict=True)]
-            kept = [b.shaped(state, *old.shape) for state, old in zip(new, states, strict=True)]
-            return [*kept, kept[0]]
+        def resting(given: Value, active: Value, *states: Value) -> list[Value]:
+            return [
+                b.select(active, *pair) for pair in zip(step(given, *states), states, strict=True)
+            ]
 
-        *finals, y = repeat(b, x.shape[0], body, start, [start[0]])
-        return [b.slice_axis(y, 0, step=-1 if self.reverse else 1), *finals]
-
-
-def _split(b: Builder, x: Value, parts: int, axis: int = 1) -> list[Value]:
-    size = x.shape[axis] // parts
-    return [b.narrow(x, axis, i * size, size) for i in range(parts)]
+        return b.scan(resting, [x, self.active], start, reverse=self.reverse)
 
 
 def lstm(
@@ -107,17 +99,14 @@ def lstm(
     linear: Callable[..., Value] = (
         partial(b.dynamic_linear, per_tensor=True) if dynamic else b.linear
     )
+    gate, candidate = (partial(layer.gate, b, function) for function in range(2))
+    functions = gate, gate, candidate, gate, layer.functions[2]
+    at_input, at_output, at_forget = b.split(peepholes, 0, 3) if peepholes else (None,) * 3
 
-    def peeping(gate: Value, index: int, cell: Value) -> Value:
-        seen = peepholes and b.mul(cell, _split(b, peepholes, 3, 0)[index])
-        return layer.gate(b, 0, gate if seen is None else b.add(gate, seen))
-
-    def step(given: Value, hidden: Value, cell: Value) -> list[Value]:
-        i, f, g, o = _split(b, b.add(given, linear(hidden, recurrent)), 4)
-        i = peeping(i, 0, cell)
-        f = b.sub(1, i) if coupled else peeping(f, 2, cell)
-        cell = b.add(b.mul(f, cell), b.mul(i, layer.gate(b, 1, g)))
-        return [b.mul(peeping(o, 1, cell), layer.functions[2](cell)), cell]
+    def step(given: Value, hidden: Value, cell: Value) -> Sequence[Value]:
+        i, f, g, o = b.split(b.add(given, linear(hidden, recurrent)), 1, 4)
+        sums = i, None if coupled else f, g, o
+        return lstm_step(b, sums, cell, functions, (at_input, at_forget, None, at_output))
 
     return layer.scan(b, linear(x, weights, bias), start, step)
 
@@ -129,16 +118,13 @@ def gru(
     parameters = weights, recurrent, bias, recurrent_bias = layer.unpack(b, (1, 0, 2))
     if layer.standard:
         return b.gru(x, *parameters, *start, reverse=layer.reverse, reset_after=reset_after)
+    functions = [partial(layer.gate, b, function) for function in range(2)]
 
-    def carried(state: Value) -> list[Value]:
-        return _split(b, b.linear(state, recurrent, recurrent_bias), 3)
+    def feed_back(state: Value) -> Value:
+        return b.linear(state, recurrent, recurrent_bias)
 
-    def step(gates: Value, hidden: Value) -> list[Value]:
-        given, kept = _split(b, gates, 3), carried(hidden)
-        reset, update = (layer.gate(b, 0, b.add(given[i], kept[i])) for i in range(2))
-        past = b.mul(reset, kept[2]) if reset_after else carried(b.mul(reset, hidden))[2]
-        candidate = layer.gate(b, 1, b.add(given[2], past))
-        return [b.add(b.mul(update, hidden), b.mul(b.sub(1, update), candidate))]
+    def step(given: Value, hidden: Value) -> list[Value]:
+        return [gru_step(b, given, hidden, feed_back, reset_after, functions)]
 
     return layer.scan(b, b.linear(x, weights, bias), start, step)
 

@@ -8,7 +8,7 @@ import numpy as np
 from nnhal import InvalidModelError, Symbol, UnsupportedError, Value
 from nnhal.adapter import Dim, differ
 from nnhal_onnx.builder import Body, Builder, Divergence, require
-from nnhal_onnx.lowerings.looping import probe, repeat, repeat_while, settled
+from nnhal_onnx.lowerings.looping import probe, repeat_while, settled
 from nnhal_onnx.lowerings.sequences import as_tensors, from_tensors
 from nnhal_onnx.registry import lowers
 
@@ -74,7 +74,7 @@ def loop(
     same = all(isinstance(v, Value) and v.type == k.type for v, k in zip(start, kinds, strict=True))
     if endless and steady and same:
         rounds = b.size(b.maximum(limit, 0))
-        finals = repeat(b, rounds, lambda *values: step(*values)[1:], tensors, samples)
+        finals = b.repeat(rounds, lambda *values: step(*values)[1:], tensors, samples)
     else:
         _, *finals = repeat_while(
             b, limit, lambda i, _, *values: step(i, *values), [condition, *tensors], samples, outer
@@ -107,10 +107,10 @@ def _collect(
     states: Sequence[Value],
     outer: set[Symbol],
 ) -> Sequence[Value]:
-    """As `repeat`, for rows whose types are still to be found."""
+    """As `b.repeat`, for rows whose types are still to be found."""
     samples = probe(b, step, [b.constant(0, np.int64), *states])[len(states) :]
     if all(settled(size, outer) for sample in samples for size in sample.shape):
-        return repeat(b, count, step, states, samples)
+        return b.repeat(count, step, states, samples)
     limit, true = b.scalar(count, np.int64), b.constant(True)
     return repeat_while(
         b, limit, lambda i, _, *values: [true, *step(i, *values)], [true, *states], samples, outer

@@ -32,30 +32,6 @@ def settled(size: Dim, outer: set[Symbol]) -> bool:
     return not isinstance(size, Expr) or size.symbols <= outer
 
 
-def repeat(
-    b: Builder,
-    count: Dim,
-    body: Callable[..., Sequence[Value]],
-    start: Sequence[Value],
-    samples: Sequence[Value],
-) -> Sequence[Value]:
-    """`count` rounds of `*values, *rows = body(round, *values)`. Gives the values and all rows.
-
-    The rows have the types of `samples`. They are written into tensors of their final size, so
-    that every round has the same shapes and the body is prepared once.
-    """
-
-    def step(index: Value, *values: Value) -> list[Value]:
-        results, place = body(index, *values[: len(start)]), b.shaped(index, 1)
-        pairs = zip(values[len(start) :], results[len(start) :], strict=True)
-        tables = [b.scatter_nd(table, place, row) for table, row in pairs]
-        return [b.add(index, 1), *results[: len(start)], *tables]
-
-    tables = [b.full((count, *sample.shape), 0, sample.dtype) for sample in samples]
-    first = b.constant(0, np.int64)
-    return b.while_loop(lambda index, *_: b.less(index, count), step, [first, *start, *tables])[1:]
-
-
 def repeat_while(
     b: Builder,
     limit: Value,
@@ -64,7 +40,7 @@ def repeat_while(
     samples: Sequence[Value],
     outer: set[Symbol],
 ) -> Sequence[Value]:
-    """As `repeat`, for at most `limit` rounds, and only while the first value is true."""
+    """As `b.repeat`, for at most `limit` rounds, and only while the first value is true."""
 
     def step(index: Value, *values: Value) -> list[Value]:
         results = body(index, *values[: len(start)])

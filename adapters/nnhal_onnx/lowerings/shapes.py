@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnhal import Symbol, Value
-from nnhal.adapter import Dim, broadcast_shapes, differ, normalize_axis, product
+from nnhal.adapter import Dim, broadcast_shapes, differ, product
+from nnhal.adapter import lowerings as shared
 from nnhal_onnx.builder import Builder, Divergence, choose, require
 from nnhal_onnx.lowerings.axes import with_ones, without
 from nnhal_onnx.lowerings.quantization import keeps_scale
@@ -90,14 +91,7 @@ def expand(b: Builder, x: Value, shape: Value) -> Value:
 
 @lowers("Tile")
 def tile(b: Builder, x: Value, repeats: Value) -> Value:
-    counts = b.dims(repeats, 0)
-    require(len(counts) == x.rank, f"it needs {x.rank} repeats, but has {len(counts)}")
-    for axis, count in enumerate(counts):
-        if count != 1:
-            ahead, size, behind = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-            copies = b.broadcast(b.unsqueeze(x, axis), shape=(*ahead, count, size, *behind))
-            x = b.shaped(copies, *ahead, count * size, *behind)
-    return x
+    return shared.tile(b, x, repeats)
 
 
 @lowers("DepthToSpace")
@@ -130,8 +124,4 @@ def space_to_depth(b: Builder, x: Value, *, blocksize: int, mode: str = "DCR") -
 def reverse_sequence(
     b: Builder, x: Value, lengths: Value, *, batch_axis: int = 1, time_axis: int = 0
 ) -> Value:
-    time_axis = normalize_axis(time_axis, x.rank)
-    steps = b.along(b.arange(x.shape[time_axis]), time_axis, x.rank)
-    lengths = b.along(b.to(lengths, steps.dtype), batch_axis, x.rank)
-    places = b.select(b.less(steps, lengths), b.sub(b.sub(lengths, 1), steps), steps)
-    return b.gather_elements(x, b.broadcast(places, shape=x.shape), axis=time_axis)
+    return shared.reverse_sequence(b, x, lengths, seq_dim=time_axis, batch_dim=batch_axis)

@@ -183,7 +183,7 @@ def branch(
 
 def _truth(b: GraphBuilder, x: Value) -> Value:
     """A tensor with axes is true if it has any elements."""
-    return b.as_type(b.scalar(product(x.shape), "int64") if x.rank else x, "bool")
+    return b.to(b.scalar(product(x.shape), "int64") if x.rank else x, "bool")
 
 
 @lowers("If", "StatelessIf", takes=_ANYTHING, ignores=["output_shapes"])

@@ -6,6 +6,7 @@ from functools import reduce
 
 from nnhal import UnsupportedError, Value, ops
 from nnhal.adapter import is_float
+from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import FloatBits
 from nnhal_tensorflow.graph.protos import numpy_dtype
@@ -20,14 +21,6 @@ def _round(b: GraphBuilder, x: Value) -> Value:
 
 def _zero_where_zero(b: GraphBuilder, test: Value, result: Value) -> Value:
     return b.select(b.equal(test, 0), 0, result)
-
-
-def _shift_count(b: GraphBuilder, count: Value) -> Value:
-    return b.minimum(b.maximum(count, 0), count.dtype.itemsize * 8 - 1)
-
-
-def _square(b: GraphBuilder, x: Value) -> Value:
-    return b.mul(x, x)
 
 
 _SAME_NAME = """
@@ -50,29 +43,28 @@ _SAME_OPERATOR = {name: name for name in _SAME_NAME.split()} | {
 
 _FORMULAS: dict[str, Callable[..., Value]] = {
     "AddN": lambda b, parts: reduce(b.add, parts),
+    "Bucketize": shared.bucketize,
     "ClipByValue": lambda b, x, low, high: b.maximum(b.minimum(x, high), low),
     "DivNoNan": lambda b, x, y: _zero_where_zero(b, y, b.div(x, y)),
-    "FloorDiv": lambda b, x, y: b.floor(b.div(x, y)) if is_float(x.dtype) else b.floor_div(x, y),
+    "FloorDiv": shared.floor_div,
     "Greater": lambda b, x, y: b.less(y, x),
     "GreaterEqual": lambda b, x, y: b.less_equal(y, x),
     "Inv": lambda b, x: b.div(1, x),
     "IsFinite": lambda b, x: b.less(b.abs(x), math.inf),
     "IsInf": lambda b, x: b.equal(b.abs(x), math.inf),
     "IsNan": lambda b, x: b.not_equal(x, x),
-    "LeftShift": lambda b, x, y: b.shift_left(x, _shift_count(b, y)),
+    "LeftShift": lambda b, x, y: b.shift_left(x, shared.shift_count(b, y)),
     "MulNoNan": lambda b, x, y: _zero_where_zero(b, y, b.mul(x, y)),
     "Reciprocal": lambda b, x: b.div(1, x),
-    "Relu": lambda b, x: b.clamp(x, low=0) if is_float(x.dtype) else b.maximum(x, 0),
-    "Relu6": lambda b, x: (
-        b.clamp(x, low=0, high=6) if is_float(x.dtype) else b.minimum(b.maximum(x, 0), 6)
-    ),
-    "RightShift": lambda b, x, y: b.shift_right(x, _shift_count(b, y)),
+    "Relu": lambda b, x: shared.limited(b, x, 0),
+    "Relu6": lambda b, x: shared.limited(b, x, 0, 6),
+    "RightShift": lambda b, x, y: b.shift_right(x, shared.shift_count(b, y)),
     "Rint": _round,
     "Round": _round,
     "Selu": lambda b, x: b.mul(b.elu(x, alpha=_SELU_ALPHA), _SELU_SCALE),
     "Softsign": lambda b, x: b.div(x, b.add(b.abs(x), 1)),
-    "Square": _square,
-    "SquaredDifference": lambda b, x, y: _square(b, b.sub(x, y)),
+    "Square": shared.square,
+    "SquaredDifference": shared.squared_difference,
     "TruncateDiv": lambda b, x, y: b.trunc(b.div(x, y)) if is_float(x.dtype) else b.div(x, y),
     "Xdivy": lambda b, x, y: _zero_where_zero(b, x, b.div(x, y)),
     "Xlog1py": lambda b, x, y: _zero_where_zero(b, x, b.mul(x, b.log1p(y))),
@@ -110,10 +102,7 @@ def approximate_equal(b: GraphBuilder, x: Value, y: Value, *, tolerance: float) 
 
 @lowers("Select")
 def select(b: GraphBuilder, condition: Value, x: Value, y: Value) -> Value:
-    """A vector of conditions picks whole rows."""
-    if condition.rank == 1 and x.rank > 1:
-        condition = b.unsqueeze(condition, *range(1, x.rank))
-    return b.select(condition, x, y)
+    return b.select(shared.row_condition(b, condition, x.rank), x, y)
 
 
 @lowers("LeakyRelu")
@@ -163,10 +152,3 @@ def bitwise_and(b: GraphBuilder, x: Value | FloatBits, y: Value | FloatBits) -> 
     # Keras's argmax tells -0 from 0 this way.
     negative = b.bitwise_or(b.less(x.floats, 0), b.less(b.div(1, x.floats), 0))
     return b.select(negative, y, 0)
-
-
-@lowers("Bucketize")
-def bucketize(b: GraphBuilder, x: Value, *, boundaries: list[float]) -> Value:
-    x = x if x.dtype == "float64" else b.as_type(x, "float32")
-    below = b.less(b.unsqueeze(x, -1), b.constant(boundaries, x.dtype))
-    return b.sub(len(boundaries), b.reduce_sum(b.cast(below, dtype="int32"), axes=[-1]))

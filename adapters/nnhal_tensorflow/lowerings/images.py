@@ -3,10 +3,10 @@
 import math
 from collections.abc import Callable
 from functools import reduce
-from typing import Literal
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, einsum, is_float, maximum
+from nnhal.adapter import Dim, einsum, maximum
+from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -14,12 +14,7 @@ from nnhal_tensorflow.lowerings.registry import lowers
 _BICUBIC_STEPS = 1024
 
 
-def _coordinates(
-    align_corners: bool, half_pixel_centers: bool
-) -> Literal["half_pixel", "align_corners", "asymmetric"]:
-    return (
-        "align_corners" if align_corners else "half_pixel" if half_pixel_centers else "asymmetric"
-    )
+lowers("ResizeNearestNeighbor")(shared.resize_nearest)
 
 
 @lowers("ResizeBilinear")
@@ -27,43 +22,21 @@ def resize_bilinear(
     b: GraphBuilder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool
 ) -> Value:
     return b.resize(
-        b.as_type(x, "float32"),
+        b.to(x, "float32"),
         shape=b.dims(size, min=1),
         mode="linear",
-        coordinates=_coordinates(align_corners, half_pixel_centers),
+        coordinates=shared.resize_coordinates(align_corners, half_pixel_centers),
     )
-
-
-@lowers("ResizeNearestNeighbor")
-def resize_nearest(
-    b: GraphBuilder, x: Value, size: Value, *, align_corners: bool, half_pixel_centers: bool
-) -> Value:
-    def resize(image: Value) -> Value:
-        return b.resize(
-            image,
-            shape=b.dims(size, min=1),
-            mode="nearest",
-            coordinates=_coordinates(align_corners, half_pixel_centers),
-            rounding="half_up" if align_corners or half_pixel_centers else "floor",
-        )
-
-    if is_float(x.dtype):
-        return resize(x)
-    # Integers may not fit a float, so their places are resized in their stead.
-    n, h, w, c = x.shape
-    places = resize(b.reshape(b.count(h * w, "float64"), shape=[1, h, w, 1]))
-    places = b.cast(b.squeeze(places, 0, 3), dtype="int64")
-    return b.gather(b.reshape(x, shape=[n, h * w, c]), places, axis=1)
 
 
 def _resample(b: GraphBuilder, x: Value, rows: Value, columns: Value) -> Value:
     """`x` times a matrix of weights `[new size, size]` along each axis."""
-    x = einsum(b, "nhwc,yh->nywc", b.as_type(x, "float32"), rows)
+    x = einsum(b, "nhwc,yh->nywc", b.to(x, "float32"), rows)
     return einsum(b, "nywc,xw->nyxc", x, columns)
 
 
 def _column(b: GraphBuilder, count: Dim) -> Value:
-    return b.unsqueeze(b.count(count, "float32"), 1)
+    return b.unsqueeze(b.arange(count, "float32"), 1)
 
 
 def _ratio(b: GraphBuilder, size: Dim, count: Dim) -> Value:
@@ -123,7 +96,7 @@ def resize_bicubic(
         step = _ratio(b, old - 1, maximum(new - 1, 1)) if align_corners else _ratio(b, old, new)
         position = b.sub(b.mul(b.add(_column(b, new), half), step), half)
         position = b.div(b.round(b.mul(position, _BICUBIC_STEPS)), _BICUBIC_STEPS)
-        distance = b.abs(b.sub(position, b.sub(b.count(old + 2 * margin, "float32"), margin)))
+        distance = b.abs(b.sub(position, b.sub(b.arange(old + 2 * margin, "float32"), margin)))
         return _normalized(b, _keys(b, distance)) if half else _keys(b, distance, -0.75)
 
     rows, columns = map(weights, x.shape[1:3], b.dims(size, min=1))
@@ -134,7 +107,7 @@ def resize_bicubic(
 @lowers("ResizeArea")
 def resize_area(b: GraphBuilder, x: Value, size: Value) -> Value:
     def weights(old: Dim, new: Dim) -> Value:
-        step, cells, pixels = _ratio(b, old, new), _column(b, new), b.count(old, "float32")
+        step, cells, pixels = _ratio(b, old, new), _column(b, new), b.arange(old, "float32")
         start = b.maximum(b.mul(cells, step), pixels)
         end = b.minimum(b.mul(b.add(cells, 1), step), b.add(pixels, 1))
         return b.div(b.clamp(b.sub(end, start), low=0), step)
@@ -161,7 +134,7 @@ def scale_and_translate(
         step = b.div(1, b.narrow(scale, 0, axis, 1))
         shift = b.mul(step, b.narrow(translation, 0, axis, 1))
         centre = b.sub(b.mul(b.add(_column(b, new), 0.5), step), shift)
-        distance = b.abs(b.sub(b.add(b.count(old, "float32"), 0.5), centre))
+        distance = b.abs(b.sub(b.add(b.arange(old, "float32"), 0.5), centre))
         distance = b.mul(distance, b.div(1, b.maximum(step, 1))) if antialias else distance
         inside = b.bitwise_and(b.less_equal(0, centre), b.less_equal(centre, old))
         return b.select(inside, _normalized(b, _KERNELS[kernel_type](b, distance)), 0)
@@ -182,15 +155,17 @@ def crop_and_resize(
     extrapolation_value: float,
 ) -> Value:
     n, h, w, c = x.shape
-    pixels = b.reshape(b.as_type(x, "float32"), shape=[n * h * w, c])
+    pixels = b.reshape(b.to(x, "float32"), shape=[n * h * w, c])
     positions, inside = [], []
-    for axis, (old, new) in enumerate(zip((h, w), b.ints(size, "the crop size"), strict=True)):
+    for axis, (old, new) in enumerate(
+        zip((h, w), shared.numbers(b, size, "crop size"), strict=True)
+    ):
         low, high = (b.narrow(boxes, 1, axis + corner, 1) for corner in (0, 2))
         if new == 1:
             position = b.mul(b.mul(b.add(low, high), 0.5), old - 1)
         else:
             step = b.div(b.mul(b.sub(high, low), old - 1), new - 1)
-            position = b.add(b.mul(low, old - 1), b.mul(b.count(new, "float32"), step))
+            position = b.add(b.mul(low, old - 1), b.mul(b.arange(new, "float32"), step))
         position = b.unsqueeze(position, 2 - axis)
         inside.append(b.bitwise_and(b.less_equal(0, position), b.less_equal(position, old - 1)))
         positions.append(b.select(inside[-1], position, 0))
@@ -215,4 +190,4 @@ def crop_and_resize(
 @lowers("AdjustContrastv2")
 def adjust_contrast(b: GraphBuilder, x: Value, factor: Value) -> Value:
     mean = b.reduce_mean(x, axes=[-3, -2], keep_dims=True)
-    return b.add(b.mul(b.sub(x, mean), b.as_type(factor, x.dtype)), mean)
+    return b.add(b.mul(b.sub(x, mean), b.to(factor, x.dtype)), mean)

@@ -2,6 +2,7 @@
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, einsum, minimum
+from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.protos import numpy_dtype
 from nnhal_tensorflow.lowerings.registry import lowers
@@ -18,7 +19,7 @@ def batch_mat_mul(
     b: GraphBuilder, x: Value, y: Value, *, adj_x: bool, adj_y: bool, Tout: int | None = None
 ) -> Value:
     if Tout is not None:
-        x, y = b.as_type(x, numpy_dtype(Tout)), b.as_type(y, numpy_dtype(Tout))
+        x, y = b.to(x, numpy_dtype(Tout)), b.to(y, numpy_dtype(Tout))
     return mat_mul(b, x, y, transpose_a=adj_x, transpose_b=adj_y)
 
 
@@ -35,23 +36,18 @@ def cross(b: GraphBuilder, x: Value, y: Value) -> Value:
     return b.sub(b.mul(turned(x, 1), turned(y, 2)), b.mul(turned(x, 2), turned(y, 1)))
 
 
-def _offsets(b: GraphBuilder, rows: Dim, columns: Dim) -> Value:
-    """How far each place of a matrix lies to the right of the main diagonal."""
-    return b.sub(b.count(columns, "int32"), b.unsqueeze(b.count(rows, "int32"), 1))
-
-
 @lowers("MatrixBandPart")
 def band_part(b: GraphBuilder, x: Value, lower: Value, upper: Value) -> Value:
     def within(distance: Value, limit: Value) -> Value:
-        limit = b.as_type(limit, "int32")
+        limit = b.to(limit, "int32")
         return b.bitwise_or(b.less(limit, 0), b.less_equal(distance, limit))
 
-    offsets = _offsets(b, *x.shape[-2:])
+    offsets = shared.diagonal_offsets(b, *x.shape[-2:])
     return b.select(b.bitwise_and(within(b.neg(offsets), lower), within(offsets, upper)), x, 0)
 
 
 def _one_diagonal(b: GraphBuilder, k: Value | None) -> int:
-    offsets = {0} if k is None else set(b.ints(k, "the diagonal's offset"))
+    offsets = {0} if k is None else set(shared.numbers(b, k, "diagonal's offset"))
     if len(offsets) > 1:
         raise UnsupportedError("a band of several diagonals is not supported")
     return offsets.pop()
@@ -60,21 +56,17 @@ def _one_diagonal(b: GraphBuilder, k: Value | None) -> int:
 # `align` only arranges a band of several diagonals.
 @lowers("MatrixSetDiag", "MatrixSetDiagV2", "MatrixSetDiagV3", ignores=["align"])
 def set_diagonal(b: GraphBuilder, x: Value, diagonal: Value, k: Value | None = None) -> Value:
-    offset, (rows, columns) = _one_diagonal(b, k), x.shape[-2:]
-    first = max(offset, 0)
-    by_column = b.pad_axis(diagonal, -1, first, columns - first - diagonal.shape[-1])
-    return b.select(b.equal(_offsets(b, rows, columns), offset), b.unsqueeze(by_column, -2), x)
+    return shared.set_diagonal(b, x, diagonal, _one_diagonal(b, k))
 
 
 @lowers("MatrixDiag", "MatrixDiagV2", "MatrixDiagV3", ignores=["align"])
 def diagonal_matrix(b: GraphBuilder, diagonal: Value, *options: Value) -> Value:
     if not options:
-        zeros = b.full([*diagonal.shape, diagonal.shape[-1]], 0, diagonal.dtype)
-        return set_diagonal(b, zeros, diagonal)
+        return shared.diagonal_matrix(b, diagonal)
     k, row_count, column_count, padding = options
     offset, length = _one_diagonal(b, k), diagonal.shape[-1]
-    rows: Dim = b.one_int(row_count, "the number of rows")
-    columns: Dim = b.one_int(column_count, "the number of columns")
+    rows: Dim = shared.number(b, row_count, "number of rows")
+    columns: Dim = shared.number(b, column_count, "number of columns")
     if rows == columns == -1:
         rows = columns = length + abs(offset)
     rows = length + max(-offset, 0) if rows == -1 else rows

@@ -1,8 +1,7 @@
 """Softmax and the normalisations that TensorFlow has an operator for."""
 
-from functools import reduce
-
 from nnhal import Value
+from nnhal.adapter import lowerings as shared
 from nnhal.adapter import maximum, product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
@@ -31,7 +30,7 @@ lowers("SoftmaxCrossEntropyWithLogits")(_cross_entropy)
 def sparse_cross_entropy(b: GraphBuilder, logits: Value, labels: Value) -> tuple[Value, Value]:
     labels = b.unsqueeze(labels, 1)
     picked = b.gather_elements(b.log_softmax(logits, axis=1), labels, axis=1, wrap_negative=False)
-    hot = b.cast(b.equal(labels, b.count(logits.shape[1], labels.dtype)), dtype=logits.dtype)
+    hot = b.cast(b.equal(labels, b.arange(logits.shape[1], labels.dtype)), dtype=logits.dtype)
     return b.neg(b.squeeze(picked, 1)), b.sub(b.softmax(logits, axis=1), hot)
 
 
@@ -50,7 +49,7 @@ def batch_norm(
     is_training: bool,
 ) -> list[Value]:
     """The result and the running statistics. The outputs after those only serve gradients."""
-    x, channel_axis = b.as_type(x, scale.dtype), 1 if data_format.startswith("NC") else x.rank - 1
+    x, channel_axis = b.to(x, scale.dtype), 1 if data_format.startswith("NC") else x.rank - 1
     if not is_training:
         y = b.batch_norm(
             b.move_axis(x, channel_axis, -1), scale, offset, mean, variance, epsilon=epsilon
@@ -77,10 +76,4 @@ def batch_norm(
     return [b.move_axis(b.reshape(y, shape=rows.shape), 0, channel_axis), *statistics]
 
 
-@lowers("LRN")
-def local_response_norm(
-    b: GraphBuilder, x: Value, *, depth_radius: int, bias: float, alpha: float, beta: float
-) -> Value:
-    squares = b.pad_axis(b.mul(x, x), -1, depth_radius, depth_radius)
-    shifted = (b.narrow(squares, -1, k, x.shape[-1]) for k in range(2 * depth_radius + 1))
-    return b.mul(x, b.pow(b.add(b.mul(reduce(b.add, shifted), alpha), bias), -beta))
+lowers("LRN")(shared.local_response_norm)

@@ -2,15 +2,13 @@
 
 import math
 
-from nnhal import UnsupportedError, Value
+from nnhal import Value
+from nnhal.adapter import lowerings as shared
 from nnhal.adapter import minimum
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
-
-@lowers("Where")
-def where(b: GraphBuilder, x: Value) -> Value:
-    return b.non_zero(x, count=b.new_symbol())
+lowers("Where")(shared.where)
 
 
 @lowers("Unique", "UniqueWithCounts")
@@ -21,7 +19,7 @@ def unique(b: GraphBuilder, x: Value) -> list[Value]:
 
 @lowers("UniqueV2", "UniqueWithCountsV2")
 def unique_slices(b: GraphBuilder, x: Value, axis: Value) -> list[Value]:
-    (along,) = b.ints(axis, "the axis") or [0]
+    (along,) = shared.numbers(b, axis, "axis") or [0]
     values, *rest = unique(b, b.move_axis(x, along, 0))
     return [b.move_axis(values, 0, along), *rest]
 
@@ -31,7 +29,7 @@ def partition(b: GraphBuilder, x: Value, parts: Value, *, num_partitions: int) -
     valid = b.bitwise_and(b.less_equal(0, parts), b.less(parts, num_partitions))
     b.check(valid, message=f"a partition's number is not between 0 and {num_partitions - 1}")
     x, parts = b.unsqueeze(x, 0), b.unsqueeze(parts, 0)
-    return [b.gather_nd(x, where(b, b.equal(parts, part))) for part in range(num_partitions)]
+    return [b.gather_nd(x, shared.where(b, b.equal(parts, part))) for part in range(num_partitions)]
 
 
 @lowers("DynamicStitch", "ParallelDynamicStitch")
@@ -40,8 +38,7 @@ def stitch(b: GraphBuilder, indices: list[Value], parts: list[Value]) -> Value:
     places = [b.reshape(part, shape=[-1, 1]) for part in indices]
     rows = [b.reshape(x, shape=[at.shape[0], *item]) for x, at in zip(parts, places, strict=True)]
     joined = b.concat(*places, axis=0)
-    (count,) = b.dims(b.add(b.maximum(b.reduce_max(joined, axes=[0, 1]), -1), 1), min=0)
-    zeros = b.full([count, *item], 0, parts[0].dtype)
+    zeros = b.full([shared.count_for(b, joined), *item], 0, parts[0].dtype)
     return b.scatter_nd(zeros, joined, b.concat(*rows, axis=0), wrap_negative=False)
 
 
@@ -77,10 +74,16 @@ def suppress_and_count(
     *,
     pad_to_max_output_size: bool,
 ) -> list[Value]:
-    if sigma is not None and b.number(sigma) != 0:
-        raise UnsupportedError("soft suppression is not supported")
-    kept = suppress(b, boxes, scores, limit, overlap, least)
-    results = [kept] if sigma is None else [kept, b.gather(scores, kept, axis=0)]
+    if sigma is None or b.number(sigma) == 0:
+        kept = suppress(b, boxes, scores, limit, overlap, least)
+        results = [kept] if sigma is None else [kept, b.gather(scores, kept, axis=0)]
+    else:
+        b.check(b.less_equal(0, sigma), message="soft_nms_sigma is negative")
+        # Soft suppression disregards the limit on overlaps.
+        overlap = b.select(b.less(0, sigma), math.inf, overlap)
+        (most,) = b.dims(limit, min=0)
+        results = [*shared.soft_suppression(b, boxes, scores, most, overlap, least, sigma)]
+        kept = results[0]
     if pad_to_max_output_size:
         (size,) = b.dims(limit, min=0)
         results = [b.pad(x, before=[0], after=[size - kept.shape[0]]) for x in results]

@@ -4,6 +4,7 @@ import numpy as np
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Array, broadcast_shapes
+from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import Complex
 from nnhal_tensorflow.lowerings.registry import lowers
@@ -14,7 +15,7 @@ _LONGEST = 4096
 
 def _waves(b: GraphBuilder, length: Value) -> Array:
     """`[samples, bins]` of the transform of real samples."""
-    size = b.one_int(length, "the transform's length")
+    size = shared.number(b, length, "transform's length")
     if not 0 < size <= _LONGEST:
         raise UnsupportedError(f"a transform has 1 to {_LONGEST} samples, not {size}")
     return np.fft.rfft(np.eye(size))

@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import differ
+from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import Variable
-from nnhal_tensorflow.lowerings.indexing import Combine, gather_batches, gather_nd, scatter
 from nnhal_tensorflow.lowerings.rearranging import update_slice
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -31,12 +31,12 @@ def is_initialized(b: GraphBuilder, variable: Variable) -> Value:
 @lowers("ResourceGather", takes=(Variable,), ignores=["validate_indices"])
 def gather(b: GraphBuilder, variable: Variable, indices: Value, *, batch_dims: int) -> Value:
     axis = batch_dims + (indices.rank if batch_dims < 0 else 0)
-    return gather_batches(b, b.read(variable), indices, axis, batch_dims)
+    return shared.gather(b, b.read(variable), indices, axis=axis, batch_dims=batch_dims)
 
 
 @lowers("ResourceGatherNd", takes=(Variable,))
 def gather_rows(b: GraphBuilder, variable: Variable, indices: Value) -> Value:
-    return gather_nd(b, b.read(variable), indices)
+    return shared.gather_nd(b, b.read(variable), indices)
 
 
 @lowers("AssignVariableOp", "Assign", takes=(Variable,), ignores=_HINTS)
@@ -52,12 +52,14 @@ def _assigning(update: Callable[..., Value]) -> Callable[..., Variable]:
     return lambda b, variable, *inputs: assign(b, variable, update(b, b.read(variable), *inputs))
 
 
-def _scattering(combine: Combine, by_row: bool, negated: bool = False) -> Callable[..., Value]:
+def _scattering(
+    combine: shared.Combine, by_row: bool, negated: bool = False
+) -> Callable[..., Value]:
     def update(b: GraphBuilder, x: Value, indices: Value, updates: Value) -> Value:
         if by_row:
             updates = b.broadcast(updates, shape=indices.shape + x.shape[1:])
             indices = b.unsqueeze(indices, -1)
-        return scatter(b, x, indices, b.neg(updates) if negated else updates, combine)
+        return shared.scatter(b, x, indices, b.neg(updates) if negated else updates, combine)
 
     return update
 

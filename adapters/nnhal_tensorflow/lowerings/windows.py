@@ -5,7 +5,16 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, differ, float_info, is_float, product, same_padding
+from nnhal.adapter import (
+    Dim,
+    differ,
+    float_info,
+    is_float,
+    product,
+    same_padding,
+    transposed_padding,
+)
+from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -119,12 +128,9 @@ def conv_transpose(
         sizes = layout.spatial(sizes, "a size", None)
     x, window = b.move_axis(x, layout.channels, -1), kernel.shape[:-2]
     geometry = layout.geometry(sizes, window, strides, dilations, padding, explicit_paddings)
-    geometry["after"] = [
-        (x.shape[i + 1] - 1) * geometry["strides"][i]
-        + (window[i] - 1) * geometry["dilations"][i]
-        + (1 - geometry["before"][i] - size)
-        for i, size in enumerate(sizes)
-    ]
+    geometry["after"] = transposed_padding(
+        x.shape[1:-1], window, geometry["strides"], geometry["dilations"], geometry["before"], sizes
+    )
     y = b.conv_transpose(x, b.move_axis(kernel, -2, 0), **geometry)
     return b.move_axis(y, -1, layout.channels)
 
@@ -156,7 +162,7 @@ lowers("AvgPool", "AvgPool3D")(_pooling(GraphBuilder.average_pool))
 def max_pool_of_tensors(
     b: GraphBuilder, x: Value, ksize: Value, strides: Value, *, padding: str, data_format: str
 ) -> Value:
-    window, steps = b.ints(ksize, "the window"), b.ints(strides, "the strides")
+    window, steps = shared.numbers(b, ksize, "window"), shared.numbers(b, strides, "strides")
     return max_pool(b, x, ksize=window, strides=steps, padding=padding, data_format=data_format)
 
 
@@ -175,8 +181,8 @@ def _patches(
     for i, taps in enumerate(window):
         axis, stride, gap = 1 + 2 * i, geometry["strides"][i], geometry["dilations"][i]
         count = (x.shape[axis] - (taps - 1) * gap - 1) // stride + 1
-        starts = b.unsqueeze(b.mul(b.count(count), stride), 1)
-        x = b.gather(x, b.add(starts, b.mul(b.count(taps), gap)), axis=axis)
+        starts = b.unsqueeze(b.mul(b.arange(count), stride), 1)
+        x = b.gather(x, b.add(starts, b.mul(b.arange(taps), gap)), axis=axis)
     last = x.rank - 1
     return b.transpose(x, perm=[0, *range(1, last, 2), *range(2, last, 2), last])
 
@@ -221,7 +227,7 @@ def max_pool_with_places(
         raise UnsupportedError(f"an input of type {x.dtype} is not supported")
     window = _Layout("NHWC", 4).spatial(ksize, "pooling")
     shape = x.shape if include_batch_in_index else (1, *x.shape[1:])
-    places = b.broadcast(b.reshape(b.count(product(shape)), shape=shape), shape=x.shape)
+    places = b.broadcast(b.reshape(b.arange(product(shape)), shape=shape), shape=x.shape)
 
     def taps(tensor: Value, fill: float) -> Value:
         patches = _patches(b, tensor, window, strides, (), padding, fill)

@@ -140,7 +140,7 @@ def _apply(
     result = lowering.function(b, *inputs, **attributes)
     results = result if isinstance(result, list | tuple) else [result]
     return [
-        b.as_type(edge, numpy_dtype(kind)) if isinstance(edge, Value) else edge
+        b.to(edge, numpy_dtype(kind)) if isinstance(edge, Value) else edge
         for edge, kind in zip(results, node.output_types, strict=False)
     ]
 

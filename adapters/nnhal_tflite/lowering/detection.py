@@ -8,7 +8,8 @@ import numpy as np
 
 from nnhal import Builder, InvalidModelError, UnsupportedError, Value
 from nnhal.adapter import Dim, limits, minimum
-from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
+from nnhal.adapter import lowerings as shared
+from nnhal_tflite.lowering.operation import Operation, lowers, require
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def _fast(b: Builder, boxes: Value, scores: Value, settings: _Settings) -> Seque
     corners = b.broadcast(b.unsqueeze(b.gather(boxes, kept, axis=0), 1), shape=[*best.shape, 4])
     flat = [
         b.reshape(b.pad_axis(x, 1, 0, rows - x.shape[1]), shape=[x.shape[0] * rows, *x.shape[2:]])
-        for x in (corners, converted(b, classes, np.float32), best)
+        for x in (corners, b.to(classes, np.float32), best)
     ]
     return *flat, b.shape_tensor(kept.shape)
 
@@ -92,7 +93,7 @@ def _regular(b: Builder, boxes: Value, scores: Value, settings: _Settings) -> Se
     best, order = b.top_k(b.gather(by_class, places, axis=0), axis=0, k=total)
     places = b.gather(places, order, axis=0)
     corners = b.gather(boxes, b.rem(places, count), axis=0)
-    return corners, converted(b, b.div(places, count), np.float32), best, b.shape_tensor([total])
+    return corners, b.to(b.div(places, count), np.float32), best, b.shape_tensor([total])
 
 
 @lowers("TFLite_Detection_PostProcess", custom=True)
@@ -111,7 +112,7 @@ def detection_post_process(
     scores = b.narrow(b.squeeze(scores, 0), 1, background, settings.num_classes)
     *found, count = (_regular if settings.use_regular_nms else _fast)(b, boxes, scores, settings)
     rows = settings.max_detections * settings.max_classes_per_detection
-    return *(b.unsqueeze(_padded(b, x, rows), 0) for x in found), converted(b, count, np.float32)
+    return *(b.unsqueeze(_padded(b, x, rows), 0) for x in found), b.to(count, np.float32)
 
 
 @lowers("NON_MAX_SUPPRESSION_V4", "NON_MAX_SUPPRESSION_V5")
@@ -125,12 +126,16 @@ def non_max_suppression(
     softness: Value | None = None,
 ) -> Sequence[Value]:
     b = op.b
-    if softness and op.number(softness, "soft_nms_sigma") != 0:
-        raise UnsupportedError("soft suppression is not supported: soft_nms_sigma must be 0")
     limit, overlap, threshold = (b.reshape(x, shape=()) for x in (limit, overlap, threshold))
     # An overlap that equals the threshold suppresses, so pass the float32 just below it.
     overlap = b.sub(b.mul(overlap, 1 - 2.0**-24), float(np.finfo(np.float32).tiny))
-    kept = b.non_max_suppression(boxes, scores, limit, overlap, threshold, count=b.new_symbol())
-    found = [converted(b, kept, np.int32), *([b.gather(scores, kept, axis=0)] if softness else [])]
     (rows,) = b.dims(limit, min=0)
+    if softness and ((sigma := b.known(softness)) is None or sigma.any()):
+        softness = b.as_shape(softness, ())
+        b.check(b.less_equal(0, softness), message="soft_nms_sigma is negative")
+        kept, best = shared.soft_suppression(b, boxes, scores, rows, overlap, threshold, softness)
+    else:
+        kept = b.non_max_suppression(boxes, scores, limit, overlap, threshold, count=b.new_symbol())
+        best = b.gather(scores, kept, axis=0)
+    found = [b.to(kept, np.int32), *([best] if softness else [])]
     return *(_padded(b, x, rows) for x in found), b.scalar(kept.shape[0], np.int32)

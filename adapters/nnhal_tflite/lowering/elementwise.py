@@ -8,15 +8,11 @@ import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
 from nnhal.adapter import is_float
+from nnhal.adapter import lowerings as shared
 from nnhal_tflite.file import tensors
 from nnhal_tflite.lowering import tabulated
 from nnhal_tflite.lowering.fixed_point import rescaled, saturated
-from nnhal_tflite.lowering.operation import Operation, converted, limited, lowers, require
-
-
-def _square(b: Builder, x: Value) -> Value:
-    return b.mul(x, x)
-
+from nnhal_tflite.lowering.operation import Operation, lowers, lowers_by, require
 
 _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "ABS": Builder.abs,
@@ -30,16 +26,16 @@ _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "LOGICAL_NOT": Builder.bitwise_not,
     "LOGISTIC": Builder.sigmoid,
     "NEG": Builder.neg,
-    "RELU": lambda b, x: limited(b, x, 0, math.inf),
-    "RELU6": lambda b, x: limited(b, x, 0, 6),
-    "RELU_0_TO_1": lambda b, x: limited(b, x, 0, 1),
-    "RELU_N1_TO_1": lambda b, x: limited(b, x, -1, 1),
+    "RELU": lambda b, x: shared.limited(b, x, 0),
+    "RELU6": lambda b, x: shared.limited(b, x, 0, 6),
+    "RELU_0_TO_1": lambda b, x: shared.limited(b, x, 0, 1),
+    "RELU_N1_TO_1": lambda b, x: shared.limited(b, x, -1, 1),
     "ROUND": Builder.round,
     "RSQRT": Builder.rsqrt,
     "SIGN": Builder.sign,
     "SIN": Builder.sin,
     "SQRT": Builder.sqrt,
-    "SQUARE": _square,
+    "SQUARE": shared.square,
     "TANH": Builder.tanh,
     # Sparse constants are read as dense ones.
     "DENSIFY": lambda b, x: x,
@@ -49,7 +45,7 @@ _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
     "ATAN2": Builder.atan2,
     "BITWISE_XOR": Builder.bitwise_xor,
     "EQUAL": Builder.equal,
-    "FLOOR_DIV": lambda b, x, y: b.floor(b.div(x, y)) if is_float(x.dtype) else b.floor_div(x, y),
+    "FLOOR_DIV": shared.floor_div,
     "FLOOR_MOD": Builder.mod,
     "GREATER": lambda b, x, y: b.less(y, x),
     "GREATER_EQUAL": lambda b, x, y: b.less_equal(y, x),
@@ -62,8 +58,8 @@ _BINARY: dict[str, Callable[[Builder, Value, Value], Value]] = {
     "NOT_EQUAL": Builder.not_equal,
     "POW": Builder.pow,
     "PRELU": Builder.prelu,
-    "RIGHT_SHIFT": lambda b, x, y: b.shift_right(x, b.maximum(y, 0)),
-    "SQUARED_DIFFERENCE": lambda b, x, y: _square(b, b.sub(x, y)),
+    "RIGHT_SHIFT": lambda b, x, y: b.shift_right(x, shared.shift_count(b, y)),
+    "SQUARED_DIFFERENCE": shared.squared_difference,
     "STABLEHLO_ADD": Builder.add,
     "STABLEHLO_AND": Builder.bitwise_and,
     "STABLEHLO_MAXIMUM": Builder.maximum,
@@ -128,17 +124,12 @@ def gelu(op: Operation, x: Value) -> Value:
 
 @lowers("SELECT", "SELECT_V2")
 def select(op: Operation, condition: Value, x: Value, y: Value) -> Value:
-    if op.name == "SELECT" and condition.rank == 1 and x.rank > 1:
-        condition = op.b.unsqueeze(condition, *range(1, x.rank))
+    if op.name == "SELECT":
+        condition = shared.row_condition(op.b, condition, x.rank)
     return op.b.select(condition, *_candidates(op, {1: x, 2: y}))
 
 
-@lowers("BUCKETIZE", options="Bucketize")
-def bucketize(op: Operation, x: Value) -> Value:
-    b, dtype = op.b, x.dtype if x.dtype == np.float32 else np.dtype(np.float64)
-    column = b.unsqueeze(converted(b, x, dtype), -1)
-    passed = b.bitwise_not(b.less(column, np.array(op.options.boundaries, dtype)))
-    return b.reduce_sum(converted(b, passed, np.int32), axes=[-1])
+lowers_by(shared.bucketize, "BUCKETIZE", options="Bucketize")
 
 
 @lowers("QUANTIZE")
@@ -146,28 +137,28 @@ def quantize(op: Operation, x: Value) -> Value:
     """The output's type says all, unless a side is int32, which float32 cannot hold."""
     b, stored, dtype = op.b, op.stored(0), op.output_dtype()
     if is_float(stored.dtype) or np.int32 not in (stored.dtype, dtype):
-        return converted(b, x, np.float32) if is_float(x.dtype) else x
+        return b.to(x, np.float32) if is_float(x.dtype) else x
     source, target = (tensors.quantization_of(t) for t in (op.tensor(0), op.outputs[0]))
     if not (source and target) or (source.axis, target.axis) != (None, None):
         raise UnsupportedError("each side needs exactly one scale where one of them is int32")
     factor = min(source.scales[0] / target.scales[0], 2**31)
-    steps = b.sub(converted(b, op.raw(0), np.int64), source.zero_points[0])
+    steps = b.sub(b.to(op.raw(0), np.int64), source.zero_points[0])
     # Whatever lies beyond this saturates anyway, and would overflow on its way.
     reach = min(math.ceil(2**31 / factor), 2**31)
-    steps = rescaled(b, limited(b, steps, -reach, reach), factor)
-    return converted(b, saturated(b, b.add(steps, target.zero_points[0]), dtype.type), dtype)
+    steps = rescaled(b, shared.limited(b, steps, -reach, reach), factor)
+    return b.to(saturated(b, b.add(steps, target.zero_points[0]), dtype.type), dtype)
 
 
 @lowers("DEQUANTIZE")
 def dequantize(op: Operation, x: Value) -> Value:
     if not is_float(x.dtype):
         raise UnsupportedError(f"its input is {x.dtype}, but has no quantization parameters")
-    return converted(op.b, x, op.output_dtype())
+    return op.b.to(x, op.output_dtype())
 
 
 @lowers("CAST", options="Cast")
 def cast(op: Operation, x: Value) -> Value:
-    return converted(op.b, op.raw(0), op.output_dtype())
+    return op.b.to(op.raw(0), op.output_dtype())
 
 
 @lowers("BITCAST")
@@ -178,12 +169,6 @@ def bitcast(op: Operation, _: Value) -> Value:
     if {x.dtype.kind, dtype.kind} - set("iu") or x.dtype.itemsize != dtype.itemsize:
         raise UnsupportedError(f"only integers of one width are supported: {x.dtype} to {dtype}")
     return b.cast(x, dtype=dtype)
-
-
-def round_half_away(b: Builder, x: Value) -> Value:
-    """C's `round` of float32 values. Adding a full half would round up what is just below one."""
-    nearly_half = float(np.nextafter(np.float32(0.5), 0, dtype=np.float32))
-    return b.mul(b.sign(x), b.floor(b.add(b.abs(x), nearly_half)))
 
 
 @lowers("FAKE_QUANT", options="FakeQuant")
@@ -197,4 +182,6 @@ def fake_quant(op: Operation, x: Value) -> Value:
     zero_point = np.clip(np.floor(-options.min / scale + 0.5), 0, steps)
     low, high = float(-zero_point * scale), float((steps - zero_point) * scale)
     offset = b.sub(b.clamp(x, low=low, high=high), low)
-    return b.add(b.mul(round_half_away(b, b.mul(offset, float(1 / scale))), float(scale)), low)
+    return b.add(
+        b.mul(shared.round_half_away(b, b.mul(offset, float(1 / scale))), float(scale)), low
+    )

@@ -11,6 +11,7 @@ import numpy as np
 
 from nnhal import InvalidModelError, Quantization, UnsupportedError, Value
 from nnhal.adapter import Array
+from nnhal.adapter import lowerings as shared
 from nnhal_tflite.file import tensors
 from nnhal_tflite.lowering.fixed_point import (
     ONE,
@@ -21,7 +22,7 @@ from nnhal_tflite.lowering.fixed_point import (
     tanh_table,
 )
 from nnhal_tflite.lowering.lstm import CANDIDATE, FORGET, INPUT, OUTPUT, Gate, Layout, Lstm
-from nnhal_tflite.lowering.operation import Operation, converted, limited, require
+from nnhal_tflite.lowering.operation import Operation, require
 from nnhal_tflite.lowering.sequences import scan
 
 _UNIT = Quantization((1.0,), (0,))
@@ -80,12 +81,10 @@ class IntegerLstm(Lstm):
             return self._advance(saturated(b, b.add(driven, feed_back(hidden)), np.int16), cell)
 
         hidden = b.reshape(op.raw(position), shape=[x.shape[1], self.width])
-        cell = b.reshape(
-            converted(b, op.raw(position + 1), np.int64), shape=[x.shape[1], self.cells]
-        )
+        cell = b.reshape(b.to(op.raw(position + 1), np.int64), shape=[x.shape[1], self.cells])
         y, hidden, cell = scan(b, step, saturated(b, drive(x), np.int16), [hidden, cell], False)
         op.assign(position, hidden)
-        op.assign(position + 1, converted(b, cell, np.int16))
+        op.assign(position + 1, b.to(cell, np.int16))
         return y
 
     def _product(
@@ -104,7 +103,7 @@ class IntegerLstm(Lstm):
         def multiply(x: Value) -> Value:
             rows = b.dequantize(b.reinterpret(x, Quantization((1.0,), (zero_point,))))
             sums = b.reinterpret(b.quantize(b.linear(rows, weights), np.int32, _UNIT), None)
-            sums = converted(b, sums, np.int64)
+            sums = b.to(sums, np.int64)
             return rescaled(b, sums if bias is None else b.add(sums, bias), factors)
 
         return multiply
@@ -117,7 +116,7 @@ class IntegerLstm(Lstm):
 
         def project(inner: Value) -> Value:
             y = saturated(b, b.add(multiply(inner), zero_point), np.int8)
-            return converted(b, limited(b, y, -limit, limit) if limit > 0 else y, np.int8)
+            return b.to(shared.limited(b, y, -limit, limit) if limit > 0 else y, np.int8)
 
         return project
 
@@ -125,7 +124,7 @@ class IntegerLstm(Lstm):
         b = self.b
 
         def looked_up(table: Value, x: Value) -> Value:
-            return converted(b, b.gather(table, x, axis=0), np.int64)
+            return b.to(b.gather(table, x, axis=0), np.int64)
 
         def gate(index: int) -> Value:
             table = self._tanh if index == CANDIDATE else self._logistic
@@ -136,11 +135,11 @@ class IntegerLstm(Lstm):
         kept = shifted(b, b.mul(forget, cell), 15)
         cell = b.add(kept, shifted(b, b.mul(admit, gate(CANDIDATE)), 15 + self._cell_bits))
         limit = min(int(self.op.options.cell_clip * 2 ** (15 - self._cell_bits)), ONE)
-        cell = limited(b, cell, -limit, limit) if limit > 0 else saturated(b, cell, np.int16)
+        cell = shared.limited(b, cell, -limit, limit) if limit > 0 else saturated(b, cell, np.int16)
         scale, zero_point = self._inner
         inner = b.mul(gate(OUTPUT), looked_up(self._cell_tanh, cell))
         inner = b.add(rescaled(b, inner, [np.float32(2.0**-30) / scale]), zero_point)
-        inner = converted(b, saturated(b, inner, np.int8), np.int8)
+        inner = b.to(saturated(b, inner, np.int8), np.int8)
         return self._project(inner) if self._project else inner, cell
 
     def _sum(self, sums: Value, index: int, cell: Value) -> Value:
@@ -158,9 +157,9 @@ class IntegerLstm(Lstm):
         squares = b.mul(b.reduce_sum(b.mul(x, x), axes=[-1], keep_dims=True), 2**20 // count)
         variance = b.div(b.sub(squares, b.mul(mean, mean)), 2**20)
         variance = b.select(b.less(variance, 1), max(1, int(10000 * _scale(weights))), variance)
-        deviation = converted(b, b.sub(b.mul(x, 2**10), mean), np.float32)
-        scores = b.round(b.div(deviation, b.sqrt(converted(b, variance, np.float32))))
-        weighed = b.add(b.mul(converted(b, scores, np.int64), _data(weights)), _data(gate.bias))
+        deviation = b.to(b.sub(b.mul(x, 2**10), mean), np.float32)
+        scores = b.round(b.div(deviation, b.sqrt(b.to(variance, np.float32))))
+        weighed = b.add(b.mul(b.to(scores, np.int64), _data(weights)), _data(gate.bias))
         return saturated(
             b, rescaled(b, shifted(b, weighed, 10), [_scale(weights) * 2**12]), np.int16
         )

@@ -3,9 +3,11 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 from nnhal import InvalidModelError, Value
+from nnhal.adapter import lowerings as shared
 from nnhal_tflite.lowering.operation import Operation, require
 from nnhal_tflite.lowering.sequences import multiplier, real_weights, scan
 
@@ -109,21 +111,20 @@ class FloatLstm(Lstm):
         return scan(b, step, drive(x, bias), states, reverse)
 
     def _advance(self, sums: Value, cell: Value) -> Sequence[Value]:
-        b, op = self.b, self.op
-        forget = b.sigmoid(self._sum(sums, FORGET, cell))
-        coupled = INPUT not in self.gates
-        admit = b.sub(1.0, forget) if coupled else b.sigmoid(self._sum(sums, INPUT, cell))
-        candidate = op.activated(self._sum(sums, CANDIDATE, cell), tanh=True)
-        cell = b.add(b.mul(forget, cell), b.mul(admit, candidate))
-        cell = self._clipped(cell, op.options.cell_clip)
-        hidden = b.mul(b.sigmoid(self._sum(sums, OUTPUT, cell)), op.activated(cell, tanh=True))
-        return hidden, cell
+        op, gates = self.op, [self.gates.get(index) for index in range(OUTPUT + 1)]
+        return shared.lstm_step(
+            self.b,
+            [gate and self.share(sums, index) for index, gate in enumerate(gates)],
+            cell,
+            [*(partial(self._activated, i) for i in range(4)), partial(op.activated, tanh=True)],
+            [real_weights(op, gate.peephole) if gate and gate.peephole else None for gate in gates],
+            op.options.cell_clip if op.options.cell_clip > 0 else math.inf,
+        )
 
-    def _sum(self, sums: Value, index: int, cell: Value) -> Value:
-        b, gate, total = self.b, self.gates[index], self.share(sums, index)
-        if gate.peephole:
-            total = b.add(total, b.mul(cell, real_weights(self.op, gate.peephole)))
-        return b.layer_norm(total, gate.norm, gate.bias, epsilon=1e-8) if gate.norm else total
+    def _activated(self, index: int, total: Value) -> Value:
+        b, gate = self.b, self.gates[index]
+        total = b.layer_norm(total, gate.norm, gate.bias, epsilon=1e-8) if gate.norm else total
+        return self.op.activated(total, tanh=True) if index == CANDIDATE else b.sigmoid(total)
 
     def _clipped(self, x: Value, limit: float) -> Value:
         return self.b.clamp(x, low=-limit, high=limit) if limit > 0 else x

@@ -3,8 +3,9 @@
 import numpy as np
 
 from nnhal import UnsupportedError, Value
+from nnhal.adapter import lowerings as shared
 from nnhal_tflite.lowering import hybrid, tabulated
-from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
+from nnhal_tflite.lowering.operation import Operation, lowers, require
 
 
 @lowers("FULLY_CONNECTED", options="FullyConnected", stored=True)
@@ -22,7 +23,7 @@ def fully_connected(op: Operation, x: Value, weights: Value, _: Value | None = N
         return op.activated(b.dynamic_linear(rows, hybrid.signed(b, weights), bias, scheme=scheme))
     if op.tensor(1).blocks and x.quantization is None:
         rows = hybrid.rounded(b, rows, rows.rank - 1, "int8")
-    return op.activated(b.linear(rows, converted(b, op.real(weights), rows.dtype), bias))
+    return op.activated(b.linear(rows, b.to(op.real(weights), rows.dtype), bias))
 
 
 @lowers("BATCH_MATMUL", options="BatchMatMul", stored=True)
@@ -67,15 +68,5 @@ def l2_normalization(op: Operation, x: Value) -> Value:
 
 @lowers("LOCAL_RESPONSE_NORMALIZATION", options="LocalResponseNormalization")
 def local_response_normalization(op: Operation, x: Value) -> Value:
-    b, options = op.b, op.options
-    sides, taps = [options.radius], 2 * options.radius + 1
-    means = b.average_pool(
-        b.reshape(b.mul(x, x), shape=[-1, x.shape[-1], 1]),
-        window=[taps],
-        before=sides,
-        after=sides,
-        counted_before=sides,
-        counted_after=sides,
-    )
-    base = b.add(b.mul(b.reshape(means, shape=x.shape), options.alpha * taps), options.bias)
-    return b.mul(x, b.pow(base, -options.beta))
+    options = dict(vars(op.options))
+    return shared.local_response_norm(op.b, x, depth_radius=options.pop("radius"), **options)

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import wraps
 from types import SimpleNamespace
 from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import DType, is_float, limits, normalize_axis
+from nnhal.adapter import DType, is_float
+from nnhal.adapter import lowerings as shared
 from nnhal_tflite.file import schema, tensors
 from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
 
@@ -78,6 +81,17 @@ def lowers(
     return register
 
 
+def lowers_by(function: Callable[..., Any], *names: str, **table: Any) -> None:
+    """As `lowers`, for one of the shared lowerings, whose attributes have the options' names."""
+    parameters = inspect.signature(function).parameters.values()
+    attributes = [p.name for p in parameters if p.kind is p.KEYWORD_ONLY]
+
+    @lowers(*names, **table)
+    @wraps(function)
+    def lower(op: Operation, *inputs: Value | None) -> Any:
+        return function(op.b, *inputs, **{name: getattr(op.options, name) for name in attributes})
+
+
 def require(condition: object, problem: str) -> None:
     if not condition:
         raise InvalidModelError(problem)
@@ -87,18 +101,6 @@ def choice(names: Sequence[str], number: int, option: str) -> str:
     if not 0 <= number < len(names):
         raise UnsupportedError(f"{option}={number} is not known")
     return names[number]
-
-
-def limited(b: Builder, x: Value, low: float, high: float) -> Value:
-    """`x` within a range, for integers too."""
-    if is_float(x.dtype):
-        return b.clamp(x, low=low, high=high)
-    x = b.maximum(x, max(low, np.iinfo(x.dtype).min))
-    return x if math.isinf(high) else b.minimum(x, high)
-
-
-def converted(b: Builder, x: Value, dtype: DType | type) -> Value:
-    return x if x.dtype == dtype else b.cast(x, dtype=np.dtype(dtype))
 
 
 @dataclass(frozen=True)
@@ -146,22 +148,6 @@ class Operation:
         """An input's stored integers, without their quantization."""
         x = self.stored(position)
         return self.b.reinterpret(x, None) if x.quantization else x
-
-    def numbers(self, x: Value, role: str) -> list[Any]:
-        """The elements of an input that must not depend on the run."""
-        known = self.b.known(x)
-        if known is None or known.dtype == object:
-            raise UnsupportedError(f"its {role} must be constant")
-        limits.ENTRIES.check(known.size, f"its {role}")
-        return list(known.ravel().tolist())
-
-    def number(self, x: Value, role: str) -> Any:
-        numbers = self.numbers(x, role)
-        require(len(numbers) == 1, f"its {role} must be one number, not {len(numbers)}")
-        return numbers[0]
-
-    def axis(self, axis: Value, rank: int) -> int:
-        return normalize_axis(self.number(axis, "axis"), rank)
 
     def typed_like(self, x: Value, moved: Value) -> Value:
         """Elements of `x`, passed through its type so that integer kernels can take them."""
@@ -229,7 +215,7 @@ class Operation:
     def activated(self, x: Value, *, tanh: bool = False) -> Value:
         """`x` after the fused activation. Only recurrent operators have a fused `tanh`."""
         if self.activation in _RANGES:
-            return limited(self.b, x, *_RANGES[self.activation])
+            return shared.limited(self.b, x, *_RANGES[self.activation])
         if self.activation == "TANH" and tanh:
             return self.b.tanh(x)
         if self.activation != "NONE":

@@ -1,14 +1,12 @@
 """Bilinear and nearest-neighbour resizing."""
 
-from typing import Literal, TypeAlias
-
 import numpy as np
 
 from nnhal import Builder, UnsupportedError, Value
 from nnhal.adapter import Dim, Shape, is_float, maximum, minimum
-from nnhal_tflite.lowering.operation import Operation, converted, lowers, require
+from nnhal.adapter import lowerings as shared
+from nnhal_tflite.lowering.operation import Operation, lowers, require
 
-_Coordinates: TypeAlias = Literal["half_pixel", "align_corners", "asymmetric"]
 # For int8 and int16, LiteRT keeps the distance between two outputs in these parts of an input. Its
 # rounding adds up along an axis, to a good share of an element.
 _PARTS = 1024
@@ -17,29 +15,24 @@ _PARTS = 1024
 @lowers("RESIZE_BILINEAR", options="ResizeBilinear", copies=True)
 @lowers("RESIZE_NEAREST_NEIGHBOR", options="ResizeNearestNeighbor", copies=True)
 def resize(op: Operation, x: Value, size: Value) -> Value:
-    b, options, nearest = op.b, op.options, op.name == "RESIZE_NEAREST_NEIGHBOR"
+    b, options = op.b, op.options
     if options.align_corners and options.half_pixel_centers:
         raise UnsupportedError("align_corners with half_pixel_centers is not supported")
-    coordinates: _Coordinates = "asymmetric"
-    if options.align_corners or options.half_pixel_centers:
-        coordinates = "align_corners" if options.align_corners else "half_pixel"
+    flags = {name: getattr(options, name) for name in ("align_corners", "half_pixel_centers")}
+    if op.name == "RESIZE_NEAREST_NEIGHBOR":
+        return shared.resize_nearest(b, x, size, **flags)
+    coordinates = shared.resize_coordinates(**flags)
     exact = x.dtype if is_float(x.dtype) else np.promote_types(x.dtype, np.float32)
-    real, shape, stored = converted(b, x, exact), b.dims(size, min=1), op.stored(0).dtype
-    if not nearest and stored in (np.int8, np.int16):
+    real, shape, stored = b.to(x, exact), b.dims(size, min=1), op.stored(0).dtype
+    if stored in (np.int8, np.int16):
         resized = _in_fixed_point(b, real, shape, coordinates, coarse=stored == np.int8)
     else:
-        resized = b.resize(
-            real,
-            shape=shape,
-            mode="nearest" if nearest else "linear",
-            coordinates=coordinates,
-            rounding="floor" if coordinates == "asymmetric" else "half_up",
-        )
+        resized = b.resize(real, shape=shape, mode="linear", coordinates=coordinates)
     return resized if x.dtype == exact else b.cast(b.round(resized), dtype=x.dtype)
 
 
 def _in_fixed_point(
-    b: Builder, x: Value, shape: Shape, coordinates: _Coordinates, *, coarse: bool
+    b: Builder, x: Value, shape: Shape, coordinates: shared.Coordinates, *, coarse: bool
 ) -> Value:
     """With `coarse` values, half a part is too little to move a result."""
     require(x.rank == len(shape) + 2, f"{x.type} cannot be resized along {len(shape)} axes")
@@ -72,6 +65,6 @@ def _interpolated(b: Builder, x: Value, axis: int, count: Dim, step: Dim, start:
         b.gather(x, b.minimum(b.add(b.div(places, _PARTS), side), last), axis=axis)
         for side in (0, 1)
     )
-    shares = b.div(converted(b, b.rem(places, _PARTS), x.dtype), _PARTS)
+    shares = b.div(b.to(b.rem(places, _PARTS), x.dtype), _PARTS)
     along = b.reshape(shares, shape=[count, *[1] * (x.rank - axis - 1)])
     return b.add(below, b.mul(b.sub(above, below), along))

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from nnhal import Builder, Value
 from nnhal_tflite.lowering import hybrid
 from nnhal_tflite.lowering.operation import Operation
@@ -35,21 +33,12 @@ def scan(
     states: Sequence[Value],
     reverse: bool,
 ) -> Sequence[Value]:
-    """`states = step(x[t], *states)`. Gives the first state at each `t`, then the last ones."""
+    """As `b.scan` over one sequence, which is unrolled if it is short."""
     length = x.shape[0]
-    if isinstance(length, int) and 0 < length <= _MOST_UNROLLED:
-        outputs = {}
-        for time in range(length)[:: -1 if reverse else 1]:
-            states = step(b.squeeze(b.narrow(x, 0, time, 1), 0), *states)
-            outputs[time] = b.unsqueeze(states[0], 0)
-        return b.concat(*(outputs[time] for time in range(length)), axis=0), *states
-
-    def body(count: Value, history: Value, *states: Value) -> Sequence[Value]:
-        time = b.sub(length - 1, count) if reverse else count
-        states = tuple(step(b.gather(x, time, axis=0), *states))
-        history = b.scatter_nd(history, b.reshape(time, shape=[1]), states[0])
-        return b.add(count, 1), history, *states
-
-    empty = b.broadcast(b.scalar(0, states[0].dtype), shape=[length, *states[0].shape])
-    start = [b.scalar(0, np.int64), empty, *states]
-    return b.while_loop(lambda count, *_: b.less(count, length), body, start)[1:]
+    if not (isinstance(length, int) and 0 < length <= _MOST_UNROLLED):
+        return b.scan(step, [x], states, reverse=reverse)
+    outputs = {}
+    for time in range(length)[:: -1 if reverse else 1]:
+        states = step(b.pick(x, 0, time), *states)
+        outputs[time] = states[0]
+    return b.stack([outputs[time] for time in range(length)], 0), *states

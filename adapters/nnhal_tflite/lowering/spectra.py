@@ -3,6 +3,7 @@
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, UnsupportedError, Value
+from nnhal.adapter import lowerings as shared
 from nnhal_tflite.lowering.operation import Complex, Item, Operation, lowers, require
 
 # The transform is a product with a matrix, whose size is the square of the length.
@@ -18,7 +19,7 @@ def _waves(b: Builder, frequencies: int, length: int) -> tuple[Value, Value]:
 
 @lowers("RFFT2D")
 def rfft_2d(op: Operation, x: Value, lengths: Value) -> Complex:
-    b, (height, width) = op.b, op.numbers(lengths, "lengths")
+    b, (height, width) = op.b, shared.numbers(op.b, lengths, "lengths")
     require(min(height, width) > 0, "its lengths must be positive")
     if max(height, width) > _LONGEST:
         raise UnsupportedError(f"transforms longer than {_LONGEST} are not supported")

@@ -12,7 +12,7 @@ from nnhal import Builder, Quantization, Value, ops
 from nnhal.adapter import Array
 from nnhal_tflite.file import tensors
 from nnhal_tflite.lowering.fixed_point import EVERY_INT16, ONE, rescaled_numbers
-from nnhal_tflite.lowering.operation import Operation, converted
+from nnhal_tflite.lowering.operation import Operation
 
 _SEGMENTS, _SEGMENT_BITS = 512, 7
 _Function = Callable[[Array], Array]
@@ -53,7 +53,7 @@ def _table(function: _Function, inputs: Array, outputs: Array) -> Array:
 
 
 def _looked_up(b: Builder, table: Array, indices: Value) -> Value:
-    return b.gather(b.constant(table, copy=False), converted(b, indices, np.int32), axis=0)
+    return b.gather(b.constant(table, copy=False), b.to(indices, np.int32), axis=0)
 
 
 def function_of(op: Operation) -> Value:
@@ -90,17 +90,17 @@ def softmax(op: Operation, beta: float) -> Value:
     )
     factor = float(np.float32(grid.scales[0]) * np.float32(beta)) / (10 / 65535)
     arguments = rescaled_numbers(-np.arange(2**16), min(factor, 2**16)) + ONE
-    x = converted(b, op.raw(0), np.int32)
+    x = b.to(op.raw(0), np.int32)
     gaps = b.sub(b.reduce_max(x, axes=[-1], keep_dims=True), x)
     powers = _looked_up(b, decay[np.clip(arguments, -ONE - 1, ONE)].astype(np.int32), gaps)
-    total = b.reduce_sum(converted(b, powers, np.int64), axes=[-1], keep_dims=True)
+    total = b.reduce_sum(b.to(powers, np.int64), axes=[-1], keep_dims=True)
     # The total is `mantissa * 2**(exponent - 16)`, with a mantissa of 17 bits.
-    reached = converted(b, b.less_equal(2 ** np.arange(1, 47), total), np.int64)
+    reached = b.to(b.less_equal(2 ** np.arange(1, 47), total), np.int64)
     exponent = b.reduce_sum(reached, axes=[-1], keep_dims=True)
     mantissa = _halved(b, b.shift_left(total, 16), exponent)
     factors = _looked_up(b, reciprocals.astype(np.int32), b.minimum(b.sub(mantissa, 3 << 15), ONE))
-    shares = _halved(b, converted(b, b.mul(powers, factors), np.int64), exponent)
-    return converted(b, b.minimum(shares, ONE), np.int16)
+    shares = _halved(b, b.to(b.mul(powers, factors), np.int64), exponent)
+    return b.to(b.minimum(shares, ONE), np.int16)
 
 
 def _halved(b: Builder, x: Value, times: Value) -> Value:

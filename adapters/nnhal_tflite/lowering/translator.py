@@ -219,7 +219,7 @@ def _options(operator: Operator, lowering: Lowering) -> SimpleNamespace:
 @cache
 def _required(function: Callable[..., Any]) -> int:
     parameters = list(inspect.signature(function).parameters.values())[1:]
-    return sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in parameters)
+    return sum(p.default is p.empty and p.kind is p.POSITIONAL_OR_KEYWORD for p in parameters)
 
 
 def _invoke(op: Operation, lowering: Lowering, inputs: Sequence[Item | None]) -> list[Any]:

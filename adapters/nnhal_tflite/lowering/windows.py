@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, Shape, same_padding
+from nnhal.adapter import Dim, Shape, same_padding, transposed_padding
 from nnhal_tflite.file.schema import PADDINGS
 from nnhal_tflite.lowering import hybrid
 from nnhal_tflite.lowering.operation import Operation, choice, lowers, require
@@ -75,12 +75,10 @@ def _scatter(op: Operation, shape: Value, x: Value, weights: Value, bias: Value 
     """The transpose of the convolution that would take a tensor of `shape` as its input."""
     spatial, window = op.b.dims(shape, min=0)[1:-1], weights.shape[1:-1]
     geometry = _geometry(op, spatial, window)
-    axes = zip(x.shape[1:-1], window, geometry["strides"], geometry["dilations"], strict=True)
-    full = [(size - 1) * stride + (taps - 1) * gap + 1 for size, taps, stride, gap in axes]
-    geometry["after"] = [
-        whole - before - size
-        for whole, before, size in zip(full, geometry["before"], spatial, strict=True)
-    ]
+    steps = geometry["strides"], geometry["dilations"]
+    geometry["after"] = transposed_padding(
+        x.shape[1:-1], window, *steps, geometry["before"], spatial
+    )
     return op.activated(op.b.conv_transpose(x, weights, bias, **geometry))
 
 

@@ -4,13 +4,14 @@ PyTorch traces these by unrolling them, which fixes the sequence's length. An op
 stands in for each, whose shapes need no unrolling.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
 from nnhal import UnsupportedError, Value
+from nnhal.adapter.lowerings import lstm_step
 from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.activations import TRAINING
 from nnhal_torch.lowerings.registry import Site, lowers, rewrites
@@ -114,24 +115,7 @@ def _layer(
         gates = b.add(driven, b.linear(hidden, feedback))
         if cell is None:
             return [b.tanh(gates) if kind == "rnn_tanh" else b.clamp(gates, low=0)]
-        i, f, g, o = (b.narrow(gates, 1, n * cell.shape[1], cell.shape[1]) for n in range(4))
-        cell = b.add(b.mul(b.sigmoid(f), cell), b.mul(b.sigmoid(i), b.tanh(g)))
-        return [b.linear(b.mul(b.sigmoid(o), b.tanh(cell)), projection[0]), cell]
+        hidden, cell = lstm_step(b, b.split(gates, 1, 4), cell)
+        return [b.linear(hidden, projection[0]), cell]
 
-    return _loop(b, step, b.linear(x, weights, bias), start, reverse)
-
-
-def _loop(
-    b: Site, step: Callable[..., list[Value]], x: Value, start: list[Value], reverse: bool
-) -> Sequence[Value]:
-    """For the cells that have no operator: `step` on each row of `x`, in a loop on the host."""
-    length = x.shape[0]
-
-    def body(done: Value, y: Value, *states: Value) -> list[Value]:
-        time = b.sub(length - 1, done) if reverse else done
-        new = step(b.gather(x, time, axis=0), *states)
-        new = [b.shaped(state, old.shape) for state, old in zip(new, states, strict=True)]
-        return [b.add(done, 1), b.scatter_nd(y, b.unsqueeze(time, 0), new[0]), *new]
-
-    first = [b.typed(0, "int64"), b.filled((length, *start[0].shape), 0), *start]
-    return b.while_loop(lambda done, *_: b.less(done, length), body, first)[1:]
+    return b.scan(step, [b.linear(x, weights, bias)], start, reverse=reverse)

@@ -36,14 +36,14 @@ class Site(TorchPacking):
         """A tensor, a size or a number as a tensor of `dtype`, by default the result's."""
         dtype = self.dtype if dtype is None else np.dtype(dtype)
         if isinstance(x, Value):
-            return x if x.dtype == dtype else self.cast(x, dtype=dtype)
+            return self.to(x, dtype)
         if isinstance(x, Expr):
             return self.scalar(x, dtype)
         with np.errstate(all="ignore"):
             return self.constant(np.asarray(x).astype(dtype))
 
     def shaped(self, x: Value, shape: Sequence[Dim]) -> Value:
-        return x if x.shape == tuple(shape) else self.reshape(x, shape=shape)
+        return self.as_shape(x, shape)
 
     def expanded(self, x: Value, shape: Sequence[Dim]) -> Value:
         return x if x.shape == tuple(shape) else self.broadcast(x, shape=shape)

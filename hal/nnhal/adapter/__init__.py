@@ -4,10 +4,10 @@ from nnhal.adapter.arguments import ConstantArgument
 from nnhal.adapter.contraction import einsum
 from nnhal.adapter.custom import NO_MAPPING, CustomLowering, custom_lowering, model_of
 from nnhal.adapter.hooks import Adapter, Request
+from nnhal.adapter.lowerings.slicing import strided_slice
 from nnhal.adapter.packing import PackingBuilder
-from nnhal.adapter.padding import ceil_mode_padding, same_padding
+from nnhal.adapter.padding import ceil_mode_padding, same_padding, transposed_padding
 from nnhal.adapter.refusals import Refusals
-from nnhal.adapter.slicing import strided_slice
 from nnhal.adapter.snapshot import Snapshot
 from nnhal.adapter.verification import Disturbance, difference, is_cheap, keeping_random_state
 from nnhal.adapter.widening import rounding_once
@@ -78,4 +78,5 @@ __all__ = [
     "same_padding",
     "strided_slice",
     "substitute",
+    "transposed_padding",
 ]

@@ -90,22 +90,18 @@ def _sum_others(b: Builder, term: _Term, kept: Sequence[str]) -> _Term:
     return _Term(b.reduce_sum(term.value, axes=axes), [x for x in term.labels if x in kept])
 
 
-def _reshape(b: Builder, x: Value, shape: Sequence[Dim]) -> Value:
-    return x if x.shape == tuple(shape) else b.reshape(x, shape=shape)
-
-
 def _arrange(b: Builder, term: _Term, labels: Sequence[str]) -> Value:
     """The term's axes in the order of `labels`, with one of size 1 for each that it lacks."""
     perm = [term.labels.index(label) for label in labels if label in term.labels]
     x = term.value if perm == sorted(perm) else b.transpose(term.value, perm=perm)
-    return _reshape(b, x, term.sizes(labels))
+    return b.as_shape(x, term.sizes(labels))
 
 
 def _without_broadcast_axes(b: Builder, term: _Term, other: _Term) -> _Term:
     """Leaving out an axis of size 1 that `other` stretches lets the product be larger and fewer."""
     pairs = zip(term.labels, term.value.shape, other.sizes(term.labels), strict=True)
     labels = [label for label, size, other_size in pairs if size != 1 or other_size == 1]
-    return _Term(_reshape(b, term.value, term.sizes(labels)), labels)
+    return _Term(b.as_shape(term.value, term.sizes(labels)), labels)
 
 
 def _contract(b: Builder, x: _Term, y: _Term, wanted: list[str]) -> _Term:
@@ -131,7 +127,7 @@ def _contract(b: Builder, x: _Term, y: _Term, wanted: list[str]) -> _Term:
         sizes = (inner if part is summed else term.sizes(part) for part in (first, second))
         full = tuple(chain(term.sizes(batch), *sizes))
         value = value if value.shape == full else b.broadcast(value, shape=full)
-        return _reshape(b, value, [*term.sizes(batch), *tail])
+        return b.as_shape(value, [*term.sizes(batch), *tail])
 
     # With no batch, the rows' axes can stay apart: they broadcast over the right factor.
     height = x.sizes(rows) if rows and not batch else [dims.product(x.sizes(rows))]
@@ -140,4 +136,4 @@ def _contract(b: Builder, x: _Term, y: _Term, wanted: list[str]) -> _Term:
         factor(y, summed, columns, [dims.product(inner), dims.product(y.sizes(columns))]),
     )
     shape = [*product.shape[: len(batch)], *x.sizes(rows), *y.sizes(columns)]
-    return _Term(_reshape(b, product, shape), batch + rows + columns)
+    return _Term(b.as_shape(product, shape), batch + rows + columns)

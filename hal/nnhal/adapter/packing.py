@@ -78,7 +78,7 @@ class PackingBuilder(Builder):
             return results
         if y is None:
             return results
-        return (y if y.shape == node.output.shape else self.reshape(y, shape=node.output.shape),)
+        return (self.as_shape(y, node.output.shape),)
 
     def _behind(self, weights: Value, transposed: bool, x: Value | None) -> PackedMatrix | None:
         """The matrix that `weights` is. `x` is the other factor, if there is one."""

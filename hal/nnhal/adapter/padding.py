@@ -35,3 +35,19 @@ def ceil_mode_padding(
         last = dims.if_negative(last * stride - size - front, last, last - 1)
         padding.append(dims.maximum(last * stride + reach - size - front, 0))
     return tuple(padding)
+
+
+def transposed_padding(
+    spatial: Sequence[Dim],
+    window: Sequence[Dim],
+    strides: Sequence[int],
+    dilations: Sequence[int],
+    before: Sequence[Dim],
+    wanted: Sequence[Dim],
+) -> Shape:
+    """The padding after with which a transposed convolution gives the `wanted` sizes."""
+    axes = zip(spatial, window, strides, dilations, before, wanted, strict=True)
+    return tuple(
+        (size - 1) * stride + (taps - 1) * gap + 1 - front - result
+        for size, taps, stride, gap, front, result in axes
+    )

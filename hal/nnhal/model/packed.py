@@ -24,19 +24,17 @@ class PackedMatrix:
         op = ops.BlockLinear(
             bits=self.bits, block_size=self.block_size, round_input=self.round_input
         )
-        biases = [_typed(b, bias, FLOAT32)] if bias else []
-        (y,) = b.apply(
-            op, _typed(b, x, FLOAT32), self.codes, self.scales, self.zero_points, *biases
-        )
-        return _typed(b, y, x.dtype)
+        biases = [b.to(bias, FLOAT32)] if bias else []
+        (y,) = b.apply(op, b.to(x, FLOAT32), self.codes, self.scales, self.zero_points, *biases)
+        return b.to(y, x.dtype)
 
     def fine_linear(self, b: GraphBuilder, x: Value, bias: Value | None = None) -> Value:
         """As `linear`, with what rounding takes from each row of `x` multiplied as a second row."""
-        wide = b.unsqueeze(_typed(b, x, FLOAT32), 0)
+        wide = b.unsqueeze(b.to(x, FLOAT32), 0)
         rounded = ops.BlockLinear.spell_rounded(b, wide)
         both = self.linear(b, b.concat(rounded, b.sub(wide, rounded), axis=0))
         y = b.squeeze(b.add(b.narrow(both, 0, 0, 1), b.narrow(both, 0, 1, 1)), 0)
-        return _typed(b, b.add(y, _typed(b, bias, FLOAT32)) if bias else y, x.dtype)
+        return b.to(b.add(y, b.to(bias, FLOAT32)) if bias else y, x.dtype)
 
     def rows(
         self, b: GraphBuilder, indices: Value, dtype: DType = FLOAT32, wrap_negative: bool = True
@@ -44,8 +42,4 @@ class PackedMatrix:
         op = ops.BlockGather(
             bits=self.bits, block_size=self.block_size, wrap_negative=wrap_negative
         )
-        return _typed(b, b.apply(op, self.codes, self.scales, self.zero_points, indices)[0], dtype)
-
-
-def _typed(b: GraphBuilder, x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else b.cast(x, dtype=dtype)
+        return b.to(b.apply(op, self.codes, self.scales, self.zero_points, indices)[0], dtype)

@@ -32,7 +32,7 @@ from nnhal.ops.checks import (
 )
 from nnhal.ops.matrices import Attention, draw_mask, per_head, spell_per_head
 from nnhal.ops.normalization import softmax
-from nnhal.ops.weights import STORED_FLOATS, draw_stored_float, widened
+from nnhal.ops.weights import STORED_FLOATS, draw_stored_float
 
 
 def _require_positions(positions: TensorType, batch: Dim, role: str) -> None:
@@ -42,7 +42,7 @@ def _require_positions(positions: TensorType, batch: Dim, role: str) -> None:
 
 
 def _by_batch(b: GraphBuilder, positions: Value, rank: int) -> Value:
-    wide = positions if positions.dtype == INT64 else b.cast(positions, dtype=INT64)
+    wide = b.to(positions, INT64)
     return b.reshape(wide, shape=(positions.type.size, *[1] * (rank - 1)))
 
 
@@ -91,7 +91,7 @@ class CacheWrite(AlongAxis, Composite):
         count = rows.shape[self.axis]
         offsets = b.reshape(b.iota(count=count), shape=(count, *[1] * (rows.rank - self.axis - 1)))
         places = b.broadcast(b.add(_by_batch(b, length, rows.rank), offsets), shape=rows.shape)
-        rows = rows if rows.dtype == cache.dtype else b.cast(rows, dtype=cache.dtype)
+        rows = b.to(rows, cache.dtype)
         return b.scatter_elements(cache, places, rows, axis=self.axis, wrap_negative=False)
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
@@ -224,7 +224,7 @@ class CacheAttention(Composite):
         keys = b.iota(count=count)
         seen = b.bitwise_and(b.less_equal(_by_batch(b, start, 4), keys), b.less(keys, end))
         filled = b.transpose(seen, perm=(0, 1, 3, 2))
-        key, value = (b.select(filled, widened(b, x), 0.0) for x in (key, value))
+        key, value = (b.select(filled, b.to(x, FLOAT32), 0.0) for x in (key, value))
         position = b.add(end, b.unsqueeze(b.sub(b.iota(count=queries), queries), 1))
         if self.causal:
             seen = b.bitwise_and(seen, b.less_equal(keys, position))

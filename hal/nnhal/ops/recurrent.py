@@ -14,7 +14,6 @@ from nnhal.graph.operator import Composite, family, operator
 from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import (
     FLOATS,
-    INT32,
     Array,
     TensorType,
 )
@@ -63,25 +62,6 @@ class Recurrent(Composite):
     def order(self, x: Array) -> range:
         return range(len(x))[:: -1 if self.reverse else 1]
 
-    def scan(
-        self,
-        b: GraphBuilder,
-        x: Value,
-        states: Sequence[Value],
-        cell: Callable[..., Sequence[Value]],
-    ) -> tuple[Value, ...]:
-        """A host loop over `cell(x[t], *states)`, whose first new state is also its output."""
-        steps = x.shape[0]
-
-        def body(count: Value, y: Value, *states: Value) -> list[Value]:
-            t = b.sub(steps - 1, count) if self.reverse else count
-            new = cell(b.gather(x, t, axis=0), *states)
-            return [b.add(count, 1), b.scatter_nd(y, b.unsqueeze(t, 0), new[0]), *new]
-
-        y = b.broadcast(b.constant(0, x.dtype), shape=(steps, *states[0].shape))
-        start = [b.constant(0, INT32), y, *states]
-        return b.while_loop(lambda count, *_: b.less(count, steps), body, start)[1:]
-
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
         x, weights, recurrent, *rest = (np.nan_to_num(np.abs(array)) for array in inputs)
         state = max(1, largest(*(array for array in rest if array.ndim == 2)))
@@ -124,9 +104,54 @@ class Recurrent(Composite):
         return work.count(node.inputs[0].shape[:1], sizes) * work.ELEMENTS_PER_ROUND
 
 
-def _split(b: GraphBuilder, x: Value, parts: int) -> list[Value]:
-    size = x.shape[1] // parts
-    return [b.narrow(x, 1, i * size, size) for i in range(parts)]
+Activation = Callable[[Value], Value]
+
+
+def lstm_step(
+    b: GraphBuilder,
+    sums: Sequence[Value | None],
+    cell: Value,
+    activations: Sequence[Activation] = (),
+    peepholes: Sequence[Value | None] = (None,) * 4,
+    cell_clip: float = math.inf,
+) -> tuple[Value, Value]:
+    """The next hidden state and cell, from the sums of the four gates in `Lstm`'s order.
+
+    An input or forget gate without a sum is one minus the other. Each gate has one of
+    `activations`, and the fifth is for the cell. Its peephole adds a multiple of the cell.
+    """
+    functions = activations or (b.sigmoid, b.sigmoid, b.tanh, b.sigmoid, b.tanh)
+
+    def gate(index: int) -> Value:
+        total, peephole = sums[index], peepholes[index]
+        if total is None:
+            return b.sub(1, gate(1 - index))
+        return functions[index](b.add(total, b.mul(cell, peephole)) if peephole else total)
+
+    cell = b.add(b.mul(gate(1), cell), b.mul(gate(0), gate(2)))
+    cell = cell if cell_clip == math.inf else b.clamp(cell, low=-cell_clip, high=cell_clip)
+    return b.mul(gate(3), functions[4](cell)), cell
+
+
+def gru_step(
+    b: GraphBuilder,
+    given: Value,
+    hidden: Value,
+    feed_back: Callable[[Value], Value],
+    reset_after: bool = True,
+    activations: Sequence[Activation] = (),
+) -> Value:
+    """The next state, from the input's share of the sums of the gates, in `Gru`'s order.
+
+    `feed_back` gives a state's share. `activations` are the gates' and the candidate's.
+    """
+    gate, squash = activations or (b.sigmoid, b.tanh)
+    sums, kept = b.split(given, 1, 3), b.split(feed_back(hidden), 1, 3)
+    reset, update = (gate(b.add(sums[i], kept[i])) for i in range(2))
+    past = (
+        b.mul(reset, kept[2]) if reset_after else b.split(feed_back(b.mul(reset, hidden)), 1, 3)[2]
+    )
+    return b.add(b.mul(update, hidden), b.mul(b.sub(1, update), squash(b.add(sums[2], past))))
 
 
 @operator(number=135, since=1)
@@ -175,12 +200,10 @@ class Lstm(Recurrent):
         cell: Value,
     ) -> tuple[Value, ...]:
         def step(given: Value, hidden: Value, cell: Value) -> tuple[Value, Value]:
-            i, f, g, o = _split(b, b.add(given, b.linear(hidden, recurrent)), 4)
-            cell = b.add(b.mul(b.sigmoid(f), cell), b.mul(b.sigmoid(i), b.tanh(g)))
-            cell = b.clamp(cell, low=-self.cell_clip, high=self.cell_clip)
-            return b.mul(b.sigmoid(o), b.tanh(cell)), cell
+            sums = b.split(b.add(given, b.linear(hidden, recurrent)), 1, 4)
+            return lstm_step(b, sums, cell, cell_clip=self.cell_clip)
 
-        return self.scan(b, b.linear(x, weights, bias), [hidden, cell], step)
+        return b.scan(step, [b.linear(x, weights, bias)], [hidden, cell], reverse=self.reverse)
 
     @classmethod
     def draw_cell(cls, draw: Draw) -> Self:
@@ -242,14 +265,10 @@ class Gru(Recurrent):
         recurrent_bias: Value,
         hidden: Value,
     ) -> tuple[Value, ...]:
-        def carried(state: Value) -> list[Value]:
-            return _split(b, b.linear(state, recurrent, recurrent_bias), 3)
+        def feed_back(state: Value) -> Value:
+            return b.linear(state, recurrent, recurrent_bias)
 
-        def step(gates: Value, hidden: Value) -> list[Value]:
-            given, kept = _split(b, gates, 3), carried(hidden)
-            reset, update = (b.sigmoid(b.add(given[i], kept[i])) for i in range(2))
-            past = b.mul(reset, kept[2]) if self.reset_after else carried(b.mul(reset, hidden))[2]
-            candidate = b.tanh(b.add(given[2], past))
-            return [b.add(b.mul(update, hidden), b.mul(b.sub(1, update), candidate))]
+        def step(given: Value, hidden: Value) -> list[Value]:
+            return [gru_step(b, given, hidden, feed_back, self.reset_after)]
 
-        return self.scan(b, b.linear(x, weights, bias), [hidden], step)
+        return b.scan(step, [b.linear(x, weights, bias)], [hidden], reverse=self.reverse)

@@ -46,10 +46,6 @@ def unpack_codes(packed: Array, bits: int) -> Array:
     return pairs.reshape(*packed.shape[:-1], 2 * packed.shape[-1])
 
 
-def widened(b: GraphBuilder, x: Value) -> Value:
-    return x if x.dtype == FLOAT32 else b.cast(x, dtype=FLOAT32)
-
-
 def draw_stored_float(draw: Draw) -> DType:
     return draw.pick(FLOAT16, *STORED_FLOATS)
 
@@ -93,7 +89,7 @@ class MixedLinear(Composite):
     def decompose(
         self, b: GraphBuilder, x: Value, weights: Value, bias: Value | None = None
     ) -> Value:
-        return b.linear(x, widened(b, weights), bias)
+        return b.linear(x, b.to(weights, FLOAT32), bias)
 
     def tolerance(self, y: Array, *inputs: Array) -> Tolerance:
         return summed(self, inputs, inputs[0].shape[-1])
@@ -154,7 +150,7 @@ class Blocks(Composite):
         self, b: GraphBuilder, codes: Value, scales: Value, zero_points: Value
     ) -> Value:
         *rows, depth = codes.shape
-        steps = widened(b, codes)
+        steps = b.to(codes, FLOAT32)
         if self.bits == 4:
             steps, depth = b.unsqueeze(steps, -1), 2 * depth
             high = b.floor(b.mul(steps, 1 / 16))
@@ -162,8 +158,8 @@ class Blocks(Composite):
             steps = b.reshape(pairs, shape=(*rows, depth))
         run = min(max(depth, 1), self.block_size) if isinstance(depth, int) else self.block_size
         steps = _in_runs(b, steps, run)
-        steps = b.sub(steps, b.unsqueeze(widened(b, zero_points), -1))
-        return _from_runs(b, b.mul(steps, b.unsqueeze(widened(b, scales), -1)), depth)
+        steps = b.sub(steps, b.unsqueeze(b.to(zero_points, FLOAT32), -1))
+        return _from_runs(b, b.mul(steps, b.unsqueeze(b.to(scales, FLOAT32), -1)), depth)
 
     @classmethod
     def draw_blocks(

@@ -42,7 +42,7 @@ def packing(layers: Mapping[Node, Layer], bits: int) -> Edit:
             y = _product(b, matrices, node.inputs[0], *node.inputs[2:])
         else:
             y = b.move_axis(_product(b, matrices, b.move_axis(node.inputs[1], -1, -2)), -1, -2)
-        return y if y.shape == node.output.shape else b.reshape(y, shape=node.output.shape)
+        return b.as_shape(y, node.output.shape)
 
     return edit
 

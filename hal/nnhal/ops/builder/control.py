@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 
 from nnhal.errors import UnsupportedError
 from nnhal.graph import limits
-from nnhal.graph.dims import Symbol
+from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Graph, Value
-from nnhal.graph.types import TensorType
+from nnhal.graph.types import INT32, INT64, DType, TensorType
 from nnhal.ops.builder.quantizing import QuantizingMethods
 from nnhal.ops.control import If, While
 
@@ -63,6 +63,56 @@ class ControlMethods(QuantizingMethods):
         captured, (test, traced) = _close([test, traced])
         op = While(condition=test, body=traced, sizes=tuple(sizes))
         return self.apply(op, *start, *captured)
+
+    def repeat(
+        self,
+        count: Dim,
+        body: Callable[..., Sequence[Value]],
+        start: Sequence[Value],
+        samples: Sequence[Value],
+        *,
+        reverse: bool = False,
+        dtype: DType = INT64,
+    ) -> tuple[Value, ...]:
+        """`count` rounds of `*values, *rows = body(index, *values)`. Gives the values and all rows.
+
+        The index has the type `dtype`, and counts down with `reverse`. The rows have the types of
+        `samples`. They are written at the index into tensors of their final size, so that every
+        round has the same shapes and the body is prepared once.
+        """
+
+        def step(done: Value, *values: Value) -> list[Value]:
+            index = self.sub(count - 1, done) if reverse else done
+            results, place = body(index, *values[: len(start)]), self.unsqueeze(index, 0)
+            pairs = zip(values[len(start) :], results[len(start) :], strict=True)
+            tables = [self.scatter_nd(table, place, row) for table, row in pairs]
+            return [self.add(done, 1), *results[: len(start)], *tables]
+
+        tables = [self.full((count, *sample.shape), 0, sample.dtype) for sample in samples]
+        first = [self.constant(0, dtype), *start, *tables]
+        return self.while_loop(lambda done, *_: self.less(done, count), step, first)[1:]
+
+    def scan(
+        self,
+        step: Callable[..., Sequence[Value]],
+        sequences: Sequence[Value],
+        states: Sequence[Value],
+        *,
+        reverse: bool = False,
+    ) -> tuple[Value, ...]:
+        """A recurrence: `states = step(*rows, *states)` for each row of the `sequences`.
+
+        Gives the first state after each step, at its row's index, and then the last states.
+        """
+
+        def body(index: Value, *old: Value) -> list[Value]:
+            new = step(*(self.gather(x, index, axis=0) for x in sequences), *old)
+            new = [self.as_shape(state, like.shape) for state, like in zip(new, old, strict=True)]
+            return [*new, new[0]]
+
+        steps = sequences[0].shape[0]
+        *last, y = self.repeat(steps, body, states, states[:1], reverse=reverse, dtype=INT32)
+        return y, *last
 
     def _trace(self, function: Callable[..., Sequence[Value]], inputs: tuple[Value, ...]) -> Graph:
         limits.NESTING.check(self._depth + 1, "the model")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import numpy.typing as npt
@@ -31,6 +31,7 @@ from nnhal.ops.elementwise import Elementwise
 from nnhal.ops.movement import Concat, Reshape
 
 Operand: TypeAlias = "Value | float | Expr | Array | np.generic"
+_Op = TypeVar("_Op", bound=Operator)
 
 
 class Emitter:
@@ -115,6 +116,18 @@ class Emitter:
         node = Node(op, inputs, tuple(map(Value, types)), self._origins(op))
         self._append(node)
         return node.outputs
+
+    def made_by(self, value: Value | None, kind: type[_Op]) -> tuple[_Op, tuple[Value, ...]] | None:
+        """The operator and the inputs whose first result is `value`, if it is of this kind."""
+        node = self._producers.get(value) if value else None
+        if node is None or not isinstance(node.op, kind) or node.outputs[0] is not value:
+            return None
+        return node.op, node.inputs
+
+    def operands(self, value: Value | None, kind: type[Operator]) -> tuple[Value, ...]:
+        """The inputs that gave `value`; none unless its operator is of this kind."""
+        made = self.made_by(value, kind)
+        return made[1] if made else ()
 
     def _append(self, node: Node) -> None:
         self._nodes.append(node)

@@ -1,13 +1,18 @@
-"""Shorthands for reshaping, slicing, padding and changing layout."""
+"""Shorthands for casting, filling, reshaping, slicing, padding and changing layout."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+
+import numpy.typing as npt
 
 from nnhal.graph import dims
 from nnhal.graph.dims import Dim
 from nnhal.graph.nodes import Value
+from nnhal.graph.types import INT64
 from nnhal.ops.builder.constant_propagation import ConstantPropagation
+from nnhal.ops.builder.emitter import Operand
 from nnhal.ops.checks import normalize_axis, require
 
 # Formats write "to the end" as a number at least this large.
@@ -15,6 +20,53 @@ _ENDLESS = 2**31 - 1
 
 
 class ShapingMethods(ConstantPropagation):
+    def to(self, x: Value, dtype: npt.DTypeLike) -> Value:
+        """`x`, cast unless it has this element type."""
+        return x if x.dtype == dtype else self.cast(x, dtype=dtype)
+
+    def as_shape(self, x: Value, shape: Iterable[Dim]) -> Value:
+        """`x`, reshaped unless it has this shape."""
+        shape = tuple(shape)
+        return x if x.shape == shape else self.reshape(x, shape=shape)
+
+    def full(self, shape: Iterable[Dim], number: float, dtype: npt.DTypeLike) -> Value:
+        return self.broadcast(self.constant(number, dtype), shape=tuple(shape))
+
+    def arange(self, count: Dim, dtype: npt.DTypeLike = INT64) -> Value:
+        """The numbers from 0 to `count - 1`."""
+        return self.to(self.iota(count=count), dtype)
+
+    def between(self, x: Value, low: Operand, high: Operand) -> Value:
+        """`x`, limited to a range whose ends may be tensors."""
+        return self.minimum(self.maximum(x, low), high)
+
+    def within(self, x: Value, low: Operand, high: Operand) -> Value:
+        """Whether `low <= x <= high`."""
+        return self.bitwise_and(self.less_equal(low, x), self.less_equal(x, high))
+
+    def along(self, vector: Value, axis: int, rank: int) -> Value:
+        """`vector` with the given rank, lying along `axis`."""
+        shape: list[Dim] = [1] * rank
+        shape[normalize_axis(axis, rank)] = dims.product(vector.shape)
+        return self.as_shape(vector, shape)
+
+    def stack(self, parts: Sequence[Value], axis: int) -> Value:
+        raised = [self.unsqueeze(part, axis) for part in parts]
+        return raised[0] if len(raised) == 1 else self.concat(*raised, axis=axis)
+
+    def pick(self, x: Value, axis: int, index: int) -> Value:
+        """`x` at `index` along `axis`, without that axis."""
+        return self.squeeze(self.narrow(x, axis, index, 1), axis)
+
+    def split(self, x: Value, axis: int, parts: int | Sequence[Dim]) -> list[Value]:
+        """`x` in so many equal parts along `axis`, or in parts of these sizes."""
+        axis = normalize_axis(axis, x.rank)
+        sizes = [x.shape[axis] // parts] * parts if isinstance(parts, int) else parts
+        *starts, total = accumulate(sizes, initial=0)
+        # The reshape fails if the parts do not add up.
+        x = self.as_shape(x, (*x.shape[:axis], total, *x.shape[axis + 1 :]))
+        return [self.narrow(x, axis, *part) for part in zip(starts, sizes, strict=True)]
+
     def unsqueeze(self, x: Value, *axes: int) -> Value:
         """`x` with new axes of size 1, at these places of the result."""
         shape = list(x.shape)

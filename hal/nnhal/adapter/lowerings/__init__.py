@@ -1,0 +1,136 @@
+"""Lowerings that several frameworks need, so that one meaning has one.
+
+Most are TensorFlow's operators, which TFLite and others have taken over. Such a function takes the
+builder, the operator's inputs in its order, and its attributes by their names. Where a family
+shares a function, what tells its members apart comes first, for `functools.partial`.
+"""
+
+from nnhal.adapter.lowerings.blocks import (
+    batch_to_space,
+    depth_to_space,
+    space_to_batch,
+    space_to_depth,
+)
+from nnhal.adapter.lowerings.elementwise import (
+    bucketize,
+    floor_div,
+    limited,
+    round_half_away,
+    row_condition,
+    shift_count,
+    square,
+    squared_difference,
+)
+from nnhal.adapter.lowerings.indexing import (
+    Combine,
+    count_for,
+    diagonal_matrix,
+    diagonal_offsets,
+    gather,
+    gather_nd,
+    reverse_sequence,
+    scatter,
+    scatter_into_zeros,
+    set_diagonal,
+    sorted_segments,
+    sparse_to_dense,
+    unsorted_segments,
+    where,
+)
+from nnhal.adapter.lowerings.operands import number, numbers
+from nnhal.adapter.lowerings.rearranging import (
+    mirror_pad,
+    pad,
+    padded,
+    reverse,
+    split,
+    split_sizes,
+    tile,
+    transpose,
+    unpack,
+)
+from nnhal.adapter.lowerings.reduction import (
+    arg_extreme,
+    cumulative,
+    local_response_norm,
+    mean,
+    reduce,
+    top_k,
+)
+from nnhal.adapter.lowerings.resizing import Coordinates, resize_coordinates, resize_nearest
+from nnhal.adapter.lowerings.shapes import (
+    broadcast_args,
+    broadcast_to,
+    expand_dims,
+    fill,
+    one_hot,
+    range_,
+    reshape,
+    zeros_like,
+)
+from nnhal.adapter.lowerings.slicing import index, slice_, update_block
+from nnhal.adapter.lowerings.suppression import soft_suppression
+from nnhal.ops.recurrent import gru_step, lstm_step
+
+__all__ = [
+    "Combine",
+    "Coordinates",
+    "arg_extreme",
+    "batch_to_space",
+    "broadcast_args",
+    "broadcast_to",
+    "bucketize",
+    "count_for",
+    "cumulative",
+    "depth_to_space",
+    "diagonal_matrix",
+    "diagonal_offsets",
+    "expand_dims",
+    "fill",
+    "floor_div",
+    "gather",
+    "gather_nd",
+    "gru_step",
+    "index",
+    "limited",
+    "local_response_norm",
+    "lstm_step",
+    "mean",
+    "mirror_pad",
+    "number",
+    "numbers",
+    "one_hot",
+    "pad",
+    "padded",
+    "range_",
+    "reduce",
+    "reshape",
+    "resize_coordinates",
+    "resize_nearest",
+    "reverse",
+    "reverse_sequence",
+    "round_half_away",
+    "row_condition",
+    "scatter",
+    "scatter_into_zeros",
+    "set_diagonal",
+    "shift_count",
+    "slice_",
+    "soft_suppression",
+    "sorted_segments",
+    "space_to_batch",
+    "space_to_depth",
+    "sparse_to_dense",
+    "split",
+    "split_sizes",
+    "square",
+    "squared_difference",
+    "tile",
+    "top_k",
+    "transpose",
+    "unpack",
+    "unsorted_segments",
+    "update_block",
+    "where",
+    "zeros_like",
+]
