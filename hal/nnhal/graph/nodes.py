@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import inspect
 import itertools
+import math
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from nnhal.errors import Error, InvalidModelError
@@ -18,6 +20,7 @@ from nnhal.graph.dims import Shape, Sizes, Symbol
 from nnhal.graph.extension import Kernel, Mapping
 from nnhal.graph.tolerance import Tolerance, largest
 from nnhal.graph.types import (
+    BOOL,
     DTYPES,
     FLOAT32,
     Array,
@@ -29,6 +32,7 @@ from nnhal.graph.types import (
 )
 
 new_id = itertools.count(1).__next__
+_quantization_of, _symbols_of = attrgetter("type.quantization"), attrgetter("type.symbols")
 
 
 @dataclass(eq=False, slots=True)
@@ -134,18 +138,16 @@ class Operator:
         return {attribute.name: getattr(self, attribute.name) for attribute in self.schema()}
 
     def replace(self, **attributes: Any) -> Self:
-        return replace(self, **attributes)
+        return replace(self, **attributes) if attributes else self
 
     def canonical(self, *inputs: TensorType) -> Self:
         """The operator in canonical form, as drivers see it: no negative axes, say."""
         return self
 
     def check_arity(self, count: int) -> None:
-        operands = self.operands()
-        most = count if operands and operands[-1].kind is operands[-1].VAR_POSITIONAL else 0
-        least = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in operands)
-        if not least <= count <= max(most, len(operands)):
-            names = ", ".join(operand.name for operand in operands)
+        least, most = _arity(type(self).infer)
+        if not least <= count <= most:
+            names = ", ".join(operand.name for operand in self.operands())
             raise InvalidModelError(f"takes the inputs ({names}), but got {count}")
 
     def output_types(self, inputs: Sequence[TensorType]) -> tuple[TensorType, ...]:
@@ -264,6 +266,13 @@ def _operands(infer: Callable[..., Any]) -> tuple[inspect.Parameter, ...]:
     return tuple(inspect.signature(infer).parameters.values())[1:]
 
 
+@cache
+def _arity(infer: Callable[..., Any]) -> tuple[int, float]:
+    operands = _operands(infer)
+    least = sum(p.default is p.empty and p.kind is not p.VAR_POSITIONAL for p in operands)
+    return least, math.inf if any(p.kind is p.VAR_POSITIONAL for p in operands) else len(operands)
+
+
 @dataclass(eq=False, frozen=True)
 class Node:
     """One use of an operator. `origins` names the entries of `model.ops` that it stands for."""
@@ -284,16 +293,16 @@ class Node:
     @property
     def typed_by(self) -> int:
         """The operand that gives the node its element type: the first, unless it is a condition."""
-        return int(len(self.inputs) > 1 and list(map(str, self.op.dtypes)) == ["bool"])
+        return int(len(self.inputs) > 1 and tuple(self.op.dtypes) == (BOOL,))
 
     @property
     def quantized(self) -> bool:
-        return any(value.type.quantization for value in self.inputs + self.outputs)
+        return any(map(_quantization_of, self.inputs + self.outputs))
 
     @cached_property
     def symbols(self) -> frozenset[Symbol]:
         """The symbols that must have values before the node can run."""
-        types = (value.type.symbols for value in self.inputs + self.outputs)
+        types = map(_symbols_of, self.inputs + self.outputs)
         inner = (graph.symbols for graph in self.op.subgraphs.values())
         return self.op.symbols.union(*types, *inner).difference(self.op.binds)
 

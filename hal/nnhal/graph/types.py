@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
@@ -49,6 +49,9 @@ ELEMENT_TYPES = {
     )
 }
 _BY_NUMBER = {row.number: dtype for dtype, row in ELEMENT_TYPES.items()}
+# NumPy works out a type's name anew each time, in Python.
+_NAMES = {dtype: dtype.name for dtype in ELEMENT_TYPES}
+_BY_NAME_OR_TYPE = {key: dtype for dtype, name in _NAMES.items() for key in (dtype, name)}
 
 
 def is_float(dtype: DType) -> bool:
@@ -104,6 +107,8 @@ def from_npy(array: Array) -> Array:
 
 
 def as_dtype(dtype: npt.DTypeLike) -> DType:
+    if isinstance(dtype, str | np.dtype) and dtype in _BY_NAME_OR_TYPE:
+        return _BY_NAME_OR_TYPE[dtype]
     try:
         found = np.dtype(dtype).newbyteorder("=")
     except (TypeError, ValueError, SyntaxError):
@@ -111,7 +116,7 @@ def as_dtype(dtype: npt.DTypeLike) -> DType:
     if found is None or found not in DTYPES:
         known = ", ".join(map(str, DTYPES))
         raise UnsupportedError(f"tensors of type {dtype} are not supported; use one of {known}")
-    return np.dtype(found.name)
+    return DTYPES[DTYPES.index(found)]
 
 
 @dataclass(frozen=True)
@@ -220,7 +225,7 @@ class TensorType:
         return len(shape) == self.rank and all(a == b for a, b in pairs if isinstance(a, int))
 
     def with_shape(self, shape: Shape | list[Dim]) -> TensorType:
-        return replace(self, shape=tuple(shape))
+        return TensorType(self.dtype, tuple(shape), self.quantization)
 
     def sized(self, sizes: Sizes) -> TensorType:
         if not self.symbols:
@@ -229,7 +234,7 @@ class TensorType:
 
     def __str__(self) -> str:
         prefix = "quantized " if self.quantization else ""
-        return f"{prefix}{self.dtype}[{', '.join(map(str, self.shape))}]"
+        return f"{prefix}{_NAMES.get(self.dtype) or self.dtype}[{', '.join(map(str, self.shape))}]"
 
 
 def compatible(first: Sequence[TensorType], second: Sequence[TensorType]) -> bool:

@@ -1,6 +1,6 @@
 """Checks that a graph is well formed."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 
 from nnhal.errors import InvalidModelError
 from nnhal.graph import dims, limits
@@ -18,6 +18,7 @@ def _validate(graph: Graph, bound: set[Symbol], depth: int) -> None:
     limits.NESTING.check(depth, "the model")
     own: set[Symbol] = set()
     defined: set[Value] = set()
+    checked: set[Hashable] = set()
 
     def define(values: Sequence[Value]) -> None:
         for value in values:
@@ -35,7 +36,11 @@ def _validate(graph: Graph, bound: set[Symbol], depth: int) -> None:
     for node in graph.nodes:
         try:
             use(node.inputs, node.symbols)
-            check_node(node)
+            # Networks repeat their layers.
+            signature = node.op, len(node.inputs), *(x.type for x in node.inputs + node.outputs)
+            if signature not in checked:
+                check_node(node)
+                checked.add(signature)
             define(node.outputs)
             own.update(set(node.op.binds) - bound)
             bound.update(node.op._binds_on_entry)

@@ -1,5 +1,6 @@
 """Turns a record and its tensors back into a network."""
 
+import builtins
 import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -69,6 +70,9 @@ class Decoder:
         self, record: schema.StandaloneRecord, fetch: Callable[[str, TensorType], Value]
     ) -> None:
         self._fetch = fetch
+        # Equal types and operators are shared, and with them what they have worked out.
+        self._types: dict[str, TensorType] = {}
+        self._operators: dict[tuple[str, str], Operator] = {}
         self.symbols = {name: Symbol(name, **dict(r)) for name, r in record.symbols.items()}
         self.values = [self.value(value) for value in record.values]
         self.sources: dict[str, str] = {}
@@ -88,8 +92,14 @@ class Decoder:
         return self.symbols[encoded] if isinstance(encoded, str) else as_dim(encoded)
 
     def type(self, record: schema.TypeRecord) -> TensorType:
-        quantization = Quantization(**dict(record.quantization)) if record.quantization else None
-        return TensorType(as_dtype(record.dtype), tuple(map(self.dim, record.shape)), quantization)
+        key = f"{record.dtype!r}{record.shape}"
+        if key not in self._types:
+            shape = tuple(map(self.dim, record.shape))
+            self._types[key] = TensorType(as_dtype(record.dtype), shape)
+        if not record.quantization:
+            return self._types[key]
+        quantization = Quantization(**dict(record.quantization))
+        return dataclasses.replace(self._types[key], quantization=quantization)
 
     def value(self, record: schema.ValueRecord) -> Value:
         tensor = self.type(record.type)
@@ -111,6 +121,14 @@ class Decoder:
 
     def built_in(self, record: schema.NodeRecord) -> Operator:
         definition = OPERATORS[record.op]
+        # Each subgraph's text would be spelt out again at every level above it.
+        if any(attribute.kind == "graph" for attribute in definition.schema()):
+            return self._operator(definition, record)
+        if (key := (record.op, repr(record.attributes))) not in self._operators:
+            self._operators[key] = self._operator(definition, record)
+        return self._operators[key]
+
+    def _operator(self, definition: builtins.type[Operator], record: schema.NodeRecord) -> Operator:
         attributes: dict[str, Any] = dict(record.attributes)
         for attribute in definition.schema():
             if attribute.name in attributes and (convert := self._attributes.get(attribute.kind)):

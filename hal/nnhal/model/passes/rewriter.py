@@ -6,7 +6,7 @@ import itertools
 from collections import Counter, deque
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from nnhal.graph.nodes import Graph, Node, Operator, Value
@@ -71,6 +71,7 @@ class Rewriter(Rebuilder):
     def __init__(self, rules: Sequence[Rule], pins: Mapping[str, str]) -> None:
         super().__init__()
         self._rules, self._pins = rules, pins
+        self._rules_by_kind: dict[type[Operator], list[Rule]] = {}
         self._pin: str | None = None
         self._uses: Counter[Value] = Counter()
         self._kept: dict[Node, None] = {}
@@ -147,15 +148,17 @@ class Rewriter(Rebuilder):
             pairs = itertools.islice(zip(graph.inputs[::-1], inputs[::-1], strict=False), fixed)
             constants = {old: new for old, new in pairs if new.data is not None}
             op = op.replace(**{name: Rewriter(self._rules, self._pins).run(graph, constants)})
-        return (
-            node if inputs == node.inputs and op is node.op else replace(node, op=op, inputs=inputs)
-        )
+        if inputs == node.inputs and op is node.op:
+            return node
+        return Node(op, inputs, node.outputs, node.origins)
 
     def _visit(self, node: Node) -> Sequence[Node]:
         """Keeps `node`, or gives the nodes that take its place."""
         self._pin, quantized = self._pin_of(node), node.quantized
-        for candidate in self._rules if self.generation < _MOST_GENERATIONS else ():
-            if isinstance(node.op, candidate.operators) and (candidate.quantized or not quantized):
+        if (kind := type(node.op)) not in self._rules_by_kind:
+            self._rules_by_kind[kind] = [r for r in self._rules if issubclass(kind, r.operators)]
+        for candidate in self._rules_by_kind[kind] if self.generation < _MOST_GENERATIONS else ():
+            if candidate.quantized or not quantized:
                 self.origins, self._fusing = node.origins, False
                 results = candidate.apply(self, node, node.op)
                 added = self.take()
@@ -192,7 +195,7 @@ class Rewriter(Rebuilder):
         if not self._fusing:
             return added
         origins = tuple(dict.fromkeys(name for dead in gone[::-1] for name in dead.origins))
-        return [replace(new, origins=origins) for new in added]
+        return [Node(new.op, new.inputs, new.outputs, origins) for new in added]
 
     def _is_unneeded(self, node: Node) -> bool:
         if node not in self._kept or node.op.binds or node.op.has_effect:
