@@ -57,6 +57,11 @@ def _joined(node: onnx.NodeProto, makers: _Makers) -> Iterator[onnx.NodeProto]:
         if x := _real(makers, stored, scale, zero):
             inputs = [x, weights, weight_scale, *others]
             yield _named_after(node, _PRODUCTS["MatMulInteger"], inputs, node.output)
+    if (node.domain, node.op_type) == (MICROSOFT, "QAttention") and len(node.input) > 6:
+        stored, weights, bias, scale, weight_scale, mask, zero, *others = node.input
+        if x := _real(makers, stored, scale, zero):
+            inputs = [x, weights, bias, weight_scale, mask, *others]
+            yield _named_after(node, (INTERNAL, "DynamicQuantizeAttention"), inputs, node.output)
     for sums, scales in _factors(node):
         cast = makers.get(sums)
         if not (cast and _is(cast, "Cast", [1])):

@@ -6,6 +6,7 @@ in the parameter of its name. A node with an attribute that its lowering lacks i
 """
 
 import inspect
+import math
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,7 +15,6 @@ from typing import Any, TypeVar
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
-OLDEST_OPSET = 7
 # The last opset whose changes of meaning the lowerings take into account.
 NEWEST_OPSET = 29
 MICROSOFT = "com.microsoft"
@@ -26,6 +26,7 @@ INTERNAL = "nnhal.internal"
 class Lowering:
     function: Callable[..., Any]
     since: int
+    until: float
     # Whether inputs may be other than tensors of nnhal's types: sequences, say.
     any_input: bool
     # Whether ONNX Runtime also runs it in the opsets from before ONNX defined it.
@@ -58,15 +59,19 @@ _LOWERINGS = defaultdict[tuple[str, str], list[Lowering]](list)
 def lowers(
     *operators: str,
     since: int = 1,
+    until: float = math.inf,
     domain: str = "",
     any_input: bool = False,
     early: bool = False,
     forwards: Callable[..., Any] | None = None,
 ) -> Callable[[_Function], _Function]:
-    """Registers a function for these operators, from the opset `since` to the next registered."""
+    """Registers a function for these operators, from the opset `since` to the next registered.
+
+    One with `until` is an old form, which goes first in the opsets before that.
+    """
 
     def register(function: _Function) -> _Function:
-        lowering = Lowering(function, since, any_input, early, forwards)
+        lowering = Lowering(function, since, until, any_input, early, forwards)
         for operator in operators:
             _LOWERINGS[domain, operator].append(lowering)
         return function
@@ -75,5 +80,13 @@ def lowers(
 
 
 def find(domain: str, operator: str, version: int) -> Lowering | None:
-    found = [entry for entry in _LOWERINGS.get((domain, operator), ()) if entry.since <= version]
-    return max(found, key=lambda entry: entry.since, default=None)
+    entries = _LOWERINGS.get((domain, operator), ())
+    found = [entry for entry in entries if entry.since <= version < entry.until]
+    return max(found, key=lambda entry: (entry.since, -entry.until), default=None)
+
+
+def function_of(operator: str) -> Callable[..., Any]:
+    """The newest lowering of an operator of the default domain, for another that builds on it."""
+    lowering = find("", operator, NEWEST_OPSET)
+    assert lowering is not None
+    return lowering.function

@@ -12,8 +12,15 @@ import nnhal_onnx.lowerings  # noqa: F401 (fills the registry)
 from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal.adapter import NO_MAPPING
 from nnhal_onnx import registry
-from nnhal_onnx.registry import NEWEST_OPSET, OLDEST_OPSET, Lowering
+from nnhal_onnx.registry import NEWEST_OPSET, Lowering
 
+# Attributes from before opset 7 that say only which tensors a runtime need not keep.
+HINTS = {"consumed_inputs", "output_sequence"}
+# By domain: what to do about operators that cannot run.
+_WAYS_OUT = {
+    "com.microsoft.nchwc": "ONNX Runtime laid its weights out for one processor, and the file does "
+    "not say which. Use the original model, or save it at the level ORT_ENABLE_EXTENDED"
+}
 _RANDOM = {"Bernoulli", "Multinomial"} | {
     f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
 }
@@ -35,7 +42,8 @@ class Meaning:
         declared: Mapping[str, Any] = self.schema.attributes if self.schema else {}
         for name, attribute in attributes.items():
             in_schema = self.schema is None or name in declared
-            if not in_schema or (self.lowering and name not in self.lowering.attributes):
+            understood = self.lowering is None or name in self.lowering.attributes
+            if not (in_schema and (understood or name in HINTS & declared.keys())):
                 raise UnsupportedError(f"the attribute '{name}' is unknown in opset {self.version}")
             if name in declared and attribute.type != int(declared[name].type):
                 raise InvalidModelError(
@@ -90,7 +98,8 @@ def resolve(domain: str, operator: str, version: int) -> Meaning:
     inspected: Any = schema
     has_body = schema and (inspected.has_function or inspected.has_context_dependent_function)
     if not (lowering or has_body):
-        raise UnsupportedError("operator not implemented" + f", and {NO_MAPPING}" * bool(domain))
+        missing = "operator not implemented" + f", and {NO_MAPPING}" * bool(domain)
+        raise UnsupportedError(_WAYS_OUT.get(domain, missing))
     return Meaning(version, schema, lowering)
 
 
@@ -102,13 +111,6 @@ def _check_version(operator: str, version: int, schema: defs.OpSchema | None, ea
             raise UnsupportedError(f"it is not in opset {version}, but in {newest.since_version}")
     elif schema.since_version > NEWEST_OPSET:
         raise UnsupportedError(f"it changed after opset {NEWEST_OPSET}, the last that nnhal knows")
-    elif version < OLDEST_OPSET:
-        oldest = _schema("", operator, OLDEST_OPSET)
-        if oldest is None or oldest.since_version != schema.since_version:
-            raise UnsupportedError(
-                f"its form in opset {version} is not supported; `onnx.version_converter` can "
-                f"raise the model to opset {OLDEST_OPSET}"
-            )
 
 
 def _schema(domain: str, operator: str, version: int) -> defs.OpSchema | None:

@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from nnhal import InvalidModelError, UnsupportedError
+from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal.adapter import Array, DType, limits
-from nnhal.files import track_input
+from nnhal.files import snapshot, track_input
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: np.dtype("bool"),
@@ -28,6 +29,8 @@ DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: np.dtype("float32"),
     TensorProto.DOUBLE: np.dtype("float64"),
 }
+# A view keeps the whole of its file.
+_LEAST_VIEWED_BYTES = 1 << 16
 _NOT_REAL = (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)
 
 
@@ -44,20 +47,20 @@ def dtype_of(code: int) -> DType:
 
 @dataclass(frozen=True)
 class Foreign:
-    """A stored tensor of a type that nnhal lacks, such as int4 or float8.
+    """A tensor of a type that nnhal lacks, such as int4 or float8.
 
-    It can be cast or dequantized, and nothing else.
+    It can be cast or dequantized, and nothing else. `content` is what a file stores, or what a
+    node computes in a wider type.
     """
 
     code: int
-    content: Array | None
+    content: Array | Value | None
 
-    def widened(self) -> Array:
-        """The same numbers as int8, uint8 or float32."""
-        name = type_name(self.code)
-        if self.content is None:
-            raise UnsupportedError(f"tensors of type {name} are not supported")
-        return self.content.astype({"int": "int8", "uin": "uint8"}.get(name[:3], "float32"))
+
+def copy_of(path: Path) -> memoryview:
+    """The file's bytes. Those of a large one are mapped, and take memory only while in use."""
+    with path.open("rb") as file:
+        return snapshot(file)
 
 
 class TensorReader:
@@ -65,8 +68,18 @@ class TensorReader:
 
     def __init__(self, path: Path | None) -> None:
         self._path = path
-        self._files: set[Path] = set()
+        self._files: dict[Path, memoryview] = {}
+        # By identity, with the message so that its identity lasts.
+        self._contents: dict[int, tuple[onnx.TensorProto, memoryview]] = {}
         self._unpacked = self._spare = 0
+
+    def attach(
+        self, tensors: Iterable[onnx.TensorProto], contents: Iterable[memoryview | None]
+    ) -> None:
+        """Gives the tensors the `raw_data` that they were parsed without."""
+        for tensor, content in zip(tensors, contents, strict=False):
+            if content is not None:
+                self._contents[id(tensor)] = tensor, content
 
     def read(self, tensor: onnx.TensorProto | onnx.SparseTensorProto) -> Array | Foreign:
         sparse = isinstance(tensor, onnx.SparseTensorProto)
@@ -100,15 +113,19 @@ class TensorReader:
         return dense
 
     def _dense(self, tensor: onnx.TensorProto) -> Array:
-        if tensor.data_location != TensorProto.EXTERNAL:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            raw = self._external(tensor)
+        elif id(tensor) in self._contents:
+            raw = self._contents[id(tensor)][1]
+        else:
             return numpy_helper.to_array(tensor)
-        raw = self._external(tensor)
         if tensor.data_type in DTYPES:
-            return np.frombuffer(raw, DTYPES[tensor.data_type]).reshape(tuple(tensor.dims))
-        inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=raw)
+            array = np.frombuffer(raw, DTYPES[tensor.data_type]).reshape(tuple(tensor.dims))
+            return array if array.nbytes >= _LEAST_VIEWED_BYTES else array.copy()
+        inline = TensorProto(data_type=tensor.data_type, dims=tensor.dims, raw_data=bytes(raw))
         return numpy_helper.to_array(inline)
 
-    def _external(self, tensor: onnx.TensorProto) -> bytes:
+    def _external(self, tensor: onnx.TensorProto) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
         what = f"the external data '{location}' of the tensor '{tensor.name}'"
@@ -117,25 +134,21 @@ class TensorReader:
             length = math.prod(tensor.dims) * DTYPES[tensor.data_type].itemsize
         path = self._locate(location, what)
         track_input(path)
+        is_new = path not in self._files
         try:
-            size = path.stat().st_size
-            with path.open("rb") as file:
-                if file.read(23) == b"version https://git-lfs":
-                    raise InvalidModelError(
-                        f"{what} is a Git LFS pointer. Fetch it with `git lfs pull`."
-                    )
-                if min(offset, length) < 0 or offset + length > size:
-                    raise InvalidModelError(
-                        f"{what} is truncated: it has {size} bytes, and needs {offset + length}"
-                    )
-                length = length if length or 0 in tensor.dims else size - offset
-                # Any number of tensors may name the same bytes.
-                self._unpack(length, 0 if path in self._files else size)
-                self._files.add(path)
-                file.seek(offset)
-                return file.read(length)
+            data = self._files[path] = copy_of(path) if is_new else self._files[path]
         except OSError as error:
             raise InvalidModelError(f"cannot read {what}: {error.strerror}") from None
+        if data[:23] == b"version https://git-lfs":
+            raise InvalidModelError(f"{what} is a Git LFS pointer. Fetch it with `git lfs pull`.")
+        if min(offset, length) < 0 or offset + length > len(data):
+            raise InvalidModelError(
+                f"{what} is truncated: it has {len(data)} bytes, and needs {offset + length}"
+            )
+        length = length if length or 0 in tensor.dims else len(data) - offset
+        # Any number of tensors may name the same bytes.
+        self._unpack(length, len(data) * is_new)
+        return data[offset : offset + length]
 
     def _locate(self, location: str, what: str) -> Path:
         if self._path is None:

@@ -20,7 +20,7 @@ from nnhal_onnx.lowerings.looping import probe
 from nnhal_onnx.ordering import needed, reads, subgraphs
 from nnhal_onnx.registry import Lowering
 from nnhal_onnx.rejoining import Region, find_region
-from nnhal_onnx.resolution import Meaning, domain_of, resolve
+from nnhal_onnx.resolution import HINTS, Meaning, domain_of, resolve
 from nnhal_onnx.scope import REFUSED, Scope, versions_of
 from nnhal_onnx.tensors import Foreign, TensorReader, type_name
 
@@ -305,7 +305,7 @@ class Translator:
 
         if meaning.lowering is None:
             return expand()
-        keywords = {name: self._decode(item, scope) for name, item in attributes.items()}
+        keywords = {n: self._decode(x, scope) for n, x in attributes.items() if n not in HINTS}
         self._b.site = Site(meaning.version, node.output, expand)
         results = self._call(meaning.lowering, [*inputs], keywords)
         return results if isinstance(results, tuple | list) else [results]

@@ -131,7 +131,7 @@ def test_all_unsupported_operators_are_listed_at_once():
     [
         ("Gelu", 1, {"approximate": "sigmoid"}, "approximate='sigmoid'"),
         ("ReduceSum", 1, {"axes": [0], "opset": 13}, "'axes' is unknown in opset 13"),
-        ("Add", 2, {"opset": 6}, "version_converter"),
+        ("Add", 2, {"broadcast": 1, "opset": 7}, "'broadcast' is unknown in opset 7"),
         ("Add", 2, {"opset": 999}, "newer release"),
         ("Gelu", 1, {"opset": 17}, "not in opset 17"),
         ("com.microsoft.QuickGelu", 1, {"beta": 1.0}, "'beta' is unknown"),

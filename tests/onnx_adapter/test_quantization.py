@@ -5,6 +5,7 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import TensorProto, helper
+from onnx.reference import ReferenceEvaluator
 from onnxruntime import quantization
 
 import nnhal
@@ -51,7 +52,8 @@ def test_integer_convolution_pads_with_the_zero_point(channels, stored):
         np.uint8(200),
         np.uint8(7),
     ]
-    check(*single("ConvInteger", inputs, stored=stored, pads=[1, 2, 0, 1], group=2))
+    moves = {"pads": [1, 2, 0, 1], "strides": [2, 1], "dilations": [1, 2]}
+    assert_heavy_on_cpu(check(*single("ConvInteger", inputs, stored=stored, group=2, **moves)))
 
 
 @pytest.mark.parametrize("stored", [[], range(1, 9)])
@@ -94,16 +96,54 @@ def test_microsoft_operators(operator, inputs, attributes):
     assert np.ptp(check(model, feed, steps=1).run(feed)["y0"]) > 0
 
 
-def test_int4_can_be_dequantized_but_not_produced():
-    text = "g (float[2, 4] x) => (y) {{ {} y = Add(x, v) }}"
-    model = parse(text.format("v = DequantizeLinear<block_size=2>(w, s)"), s=normal(2, 2))
+def test_int4_can_be_dequantized_but_not_given_out():
+    text = "g (float[2, 4] x) => (y) { v = DequantizeLinear<block_size=2>(w, s) y = Add(x, v) }"
+    model = parse(text, s=normal(2, 2))
     model.graph.initializer.append(
         helper.make_tensor("w", TensorProto.INT4, [2, 4], range(-8, 8, 2))
     )
     check(model, {"x": normal(2, 4)})
-    model.graph.node[0].CopyFrom(helper.make_node("QuantizeLinear", ["x", "s", "w"], ["v"]))
-    with pytest.raises(nnhal.UnsupportedError, match="int4"):
-        nnhal.convert(model)
+    text = "g (float[2] x) => (y) { y = QuantizeLinear<output_dtype=22>(x, s) }"
+    with pytest.raises(nnhal.UnsupportedError, match="'y' is not a tensor of a supported type"):
+        nnhal.convert(parse(text, s=scale(1)))
+
+
+@pytest.mark.parametrize(
+    ("kind", "zero"),
+    [
+        *(("INT4", -2), ("UINT4", 5), ("INT2", 0), ("FLOAT4E2M1", 0)),
+        *((f"FLOAT8{form}", 0) for form in ("E4M3FN", "E4M3FNUZ", "E5M2", "E5M2FNUZ")),
+    ],
+)
+def test_activations_round_to_types_that_nnhal_lacks(kind, zero):
+    text = "g (float[n] x) => (y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
+    model = parse(text, opset=25, s=scale(0.5))
+    model.graph.initializer.append(helper.make_tensor("z", getattr(TensorProto, kind), [], [zero]))
+    # These hold each number of the type, each tie, and what lies just beside them.
+    ties = np.outer(np.arange(-32, 33) / 16, np.exp2(np.arange(-22, 18))).astype(np.float32).ravel()
+    x = np.concatenate([ties, np.nextafter(ties, np.inf), np.nextafter(ties, -np.inf)])
+    compiled = nnhal.compile(model, options=OPTIONS)
+    (wanted,) = ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_array_equal(compiled(x), wanted)
+    assert {partition.device for partition in compiled.report.partitions} == {"cpu"}
+
+
+def test_quantized_layers_with_channels_last():
+    inputs = [integers(2, 6, 5, 4), scale(0.02), np.uint8(100), integers(3, 4, 3, 2)]
+    inputs += [scale(0.002), np.uint8(128), scale(0.05), np.uint8(120), np.int32([-300, 0, 500])]
+    attributes = {"channels_last": 1, "pads": [1, 0, 1, 1], "stored": range(1, 9)}
+    assert_heavy_on_cpu(check(*single("com.microsoft.QLinearConv", inputs, **attributes), steps=1))
+    check(*single("com.microsoft.NhwcMaxPool", inputs[:1], kernel_shape=[3, 2], strides=[2, 1]))
+
+
+@pytest.mark.parametrize("kind", [0, 1])
+def test_weights_in_the_formats_of_bitsandbytes(kind):
+    from onnxruntime.quantization.matmul_bnb4_quantizer import MatMulBnb4Quantizer
+
+    model = parse("g (float[n, 21] x) => (y) { y = MatMul(x, w) }", w=normal(21, 9))
+    MatMulBnb4Quantizer(model, kind, 16).process()
+    assert model.graph.node[0].op_type == "MatMulBnb4"
+    assert_heavy_on_cpu(check(model, {"x": normal(3, 21)}, tolerance=1e-6))
 
 
 NETWORK = """g (float[n, 3, 16, 16] x) => (float[n, 5] y) {
@@ -169,7 +209,13 @@ def test_statically_quantized_models(network, form, activations, per_channel):
         # Without this, ONNX Runtime's own kernels saturate on CPUs that lack VNNI.
         reduce_range=True,
     )
-    assert_like_onnx_runtime(path, {"x": normal(8, 3, 16, 16)})
+    feed = {"x": normal(8, 3, 16, 16)}
+    assert_like_onnx_runtime(path, feed)
+    # At its highest level, the optimiser turns these to channels-last.
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath = str(optimised := network.with_name("o.onnx"))
+    onnxruntime.InferenceSession(path, options, disabled_optimizers=["NchwcTransformer"])
+    assert_like_onnx_runtime(optimised, feed)
 
 
 def test_dynamically_quantized_models(network):

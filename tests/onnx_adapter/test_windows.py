@@ -153,3 +153,12 @@ def test_regions_of_different_sizes(opset, ratio, mode):
     attributes = {"output_height": 2, "output_width": 3, "spatial_scale": 0.5, "mode": mode}
     inputs = [normal(2, 3, 8, 9), rois, np.int64([1, 0, 1])]
     check(*single("RoiAlign", inputs, opset=opset, sampling_ratio=ratio, **attributes))
+
+
+@pytest.mark.parametrize("scale", [1.0, 0.5])
+def test_max_roi_pool(scale):
+    rois = np.float32(
+        [[0, 0, 0, 8, 6], [1, 2.5, 1.5, 4.5, 3], [1, -3, 4, 30, 4], [0, 25, 1, 40, 5]]
+    )
+    inputs = [normal(2, 3, 7, 9), rois]
+    check(*single("MaxRoiPool", inputs, symbolic=True, pooled_shape=[3, 2], spatial_scale=scale))

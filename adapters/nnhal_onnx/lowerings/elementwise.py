@@ -10,8 +10,9 @@ import numpy as np
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import is_float
 from nnhal_onnx.builder import Builder, choose, require
+from nnhal_onnx.lowerings.narrow_types import widened
 from nnhal_onnx.registry import lowers
-from nnhal_onnx.tensors import Foreign, dtype_of
+from nnhal_onnx.tensors import dtype_of
 
 _UNARY: dict[str, Callable[[Builder, Value], Value]] = {
     "Abs": Builder.abs,
@@ -141,7 +142,7 @@ def clip(b: Builder, x: Value, min: Value | None = None, max: Value | None = Non
 # `saturate` and `round_mode` concern only the 8-bit floats, which are refused as targets.
 @lowers("Cast", any_input=True)
 def cast(b: Builder, x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    x = b.constant(x.widened()) if isinstance(x, Foreign) else x
+    x = widened(b, x)
     require(isinstance(x, Value), "its input is not a tensor")
     return b.to(x, dtype_of(to))
 

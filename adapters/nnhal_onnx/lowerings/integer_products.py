@@ -1,12 +1,13 @@
 """Convolution and matrix products of integers."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from nnhal import Quantization, Value, ops
-from nnhal.adapter import product
-from nnhal_onnx.builder import Builder
+from nnhal.adapter import limits, product
+from nnhal_onnx.builder import Builder, fixed
 from nnhal_onnx.lowerings.convolution import conv, geometry, kernel_of
 from nnhal_onnx.lowerings.matrices import mat_mul
 from nnhal_onnx.lowerings.quantization import UNIT, dequantized, dynamic_quantize, quantized, static
@@ -71,6 +72,22 @@ def mat_mul_integer(
     return _without_zero_point(b, _accumulate(b, ops.Linear(), x, weights), x_zero, weights)
 
 
+def _int32_conv(b: Builder, op: ops.Conv, x: Value, w: Value) -> Value:
+    """A matrix product of the windows, since `Conv` takes no plain integers."""
+    shape = b.apply(op, b.to(x, np.float32), b.to(w, np.float32))[0].shape
+    window = [fixed(size, "its window") for size in w.shape[1:-1]]
+    limits.ENTRIES.check(math.prod(window), "its window")
+    x = b.pad(x, before=(0, *op.before, 0), after=(0, *op.after, 0))
+    rows, depth, taps = product(shape[:-1]), w.shape[-1], []
+    for tap in np.ndindex(*window):
+        starts = [0, *np.multiply(tap, op.dilations), 0]
+        met = b.slice(x, starts=starts, steps=(1, *op.strides, 1), shape=(*shape[:-1], x.shape[-1]))
+        taps.append(b.shaped(met, rows, op.groups, depth))
+    windows = b.move_axis(b.concat(*taps, axis=2), 1, 0)
+    filters = b.shaped(w, op.groups, w.shape[0] // op.groups, len(taps) * depth)
+    return b.shaped(b.move_axis(b.mat_mul(windows, b.move_axis(filters, 1, 2)), 0, 1), *shape)
+
+
 @lowers("ConvInteger")
 def conv_integer(
     b: Builder,
@@ -90,8 +107,8 @@ def conv_integer(
     x, w = b.move_axis(x, 1, -1), b.move_axis(w, 1, -1)
     op, weights = ops.Conv(groups=group, **vars(moves)), _stored_weights(b, w, w_zero)
     if weights is None:
-        exact = (b.to(_centred(b, *pair, 0), np.float64) for pair in ((x, x_zero), (w, w_zero)))
-        return b.move_axis(b.to(b.apply(op, *exact)[0], np.int32), -1, 1)
+        x, w = _centred(b, x, x_zero, 0), _centred(b, w, w_zero, 0)
+        return b.move_axis(_int32_conv(b, op, x, w), -1, 1)
     if x_zero is not None and any(amount != 0 for amount in (*moves.before, *moves.after)):
         # The padding must hold the zero point. The integers wrap around there and back.
         shifted = b.sub(x, b.single(x_zero))

@@ -1,15 +1,18 @@
-"""Operators of the default domain that ONNX Runtime runs, though ONNX does not define them there.
+"""Operators of the default domain that files have, though ONNX does not define them there.
 
 Most were experimental before opset 10, and converters of that time wrote them.
 """
 
 from collections.abc import Sequence
 
+from onnx import TensorProto
+
 from nnhal import Value
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.lowerings.normalization import moments
 from nnhal_onnx.lowerings.slicing import slice_tensor
 from nnhal_onnx.registry import lowers
+from nnhal_onnx.tensors import dtype_of
 
 lowers("DynamicSlice")(slice_tensor)
 
@@ -61,3 +64,19 @@ def standardize(
     axes = [axis for axis in range(x.rank) if across_channels or axis != 1]
     mean, variance = moments(b, x, axes, True)
     return b.div(b.sub(x, mean), b.sqrt(variance)) if normalize_variance else b.sub(x, mean)
+
+
+@lowers("ConstantFill")
+def constant_fill(
+    b: Builder,
+    x: Value | None = None,
+    *,
+    dtype: int = TensorProto.FLOAT,
+    extra_shape: Sequence[int] = (),
+    input_as_shape: int = 0,
+    shape: Sequence[int] = (),
+    value: float = 0.0,
+) -> Value:
+    """PyTorch once wrote it for the first state of a recurrent layer."""
+    sizes = shape if x is None else b.dims(x, 0) if input_as_shape else x.shape
+    return b.full((*sizes, *extra_shape), value, dtype_of(dtype))

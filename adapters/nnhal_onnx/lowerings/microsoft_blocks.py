@@ -1,4 +1,4 @@
-"""The operators in `com.microsoft` whose weights are in blocks of few bits. They stay packed."""
+"""The operators in `com.microsoft` whose weights are in blocks of few bits."""
 
 from dataclasses import replace
 
@@ -6,13 +6,21 @@ import numpy as np
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Array, PackedMatrix, normalize_axis
-from nnhal_onnx.builder import Builder, require
-from nnhal_onnx.lowerings.quantization import dequantized, widened
+from nnhal_onnx.builder import Builder, choose, require
+from nnhal_onnx.lowerings.narrow_types import widened
+from nnhal_onnx.lowerings.quantization import dequantized
 from nnhal_onnx.registry import MICROSOFT, lowers
 from nnhal_onnx.tensors import Foreign
 
 # The `accuracy_level` that lets a runtime round the input to 8 bits.
 _INT8 = 4
+# What the codes of bitsandbytes stand for, by `quant_type`: its 4-bit float, and its normal float.
+_MAGNITUDES = np.float32([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
+_QUANTILES = (
+    *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0),
+    *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),
+)
+_CODEBOOKS = {0: np.concatenate([_MAGNITUDES, -_MAGNITUDES]), 1: np.array(_QUANTILES, np.float32)}
 
 
 def _stored(b: Builder, value: Value) -> Array:
@@ -75,6 +83,31 @@ def mat_mul_n_bits(
         raise UnsupportedError("`g_idx` reorders its blocks; quantize without activation order")
     matrix = _matrix(b, _stored(b, weights).reshape(N, -1), scales, zeros, K, bits, block_size)
     return replace(matrix, round_input=accuracy_level == _INT8).linear(b, x, bias)
+
+
+# `training_mode` only makes ONNX Runtime compute it in a way that has a gradient.
+@lowers("MatMulBnb4", domain=MICROSOFT)
+def mat_mul_bnb4(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    scales: Value,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    quant_type: int,
+    training_mode: int = 0,
+    transB: int = 1,
+) -> Value:
+    """Its steps are uneven, so the weights become floats. A block may span rows."""
+    codebook, packed = choose("quant_type", quant_type, _CODEBOOKS), _stored(b, weights)
+    require(packed.dtype == np.uint8 and block_size > 0, "it needs uint8 weights, and a block size")
+    require(min(K, N) > 0 and packed.size == (K * N + 1) // 2, f"it needs {K} x {N} weights")
+    codes = _unpacked(packed.reshape(-1, 1), 4)[:, ::-1].reshape(-1)[: K * N]
+    factors = _stored(b, scales).reshape(-1)[np.arange(K * N) // block_size]
+    matrix = b.constant((codebook[codes] * factors).reshape(N, K), x.dtype, copy=False)
+    return b.linear(x, matrix if transB else b.move_axis(matrix, 0, 1))
 
 
 @lowers("GatherBlockQuantized", domain=MICROSOFT, any_input=True)

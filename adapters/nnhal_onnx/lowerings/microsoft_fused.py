@@ -9,7 +9,7 @@ from nnhal_onnx.builder import Builder, choose
 from nnhal_onnx.lowerings.convolution import conv
 from nnhal_onnx.lowerings.elementwise import swish
 from nnhal_onnx.lowerings.matrices import gemm, mat_mul, scaled
-from nnhal_onnx.registry import MICROSOFT, lowers
+from nnhal_onnx.registry import MICROSOFT, function_of, lowers
 
 _lowers = partial(lowers, domain=MICROSOFT)
 
@@ -17,10 +17,16 @@ _ACTIVATIONS: dict[str, Callable[..., Value]] = {
     "": lambda b, x: x,
     "Clip": lambda b, x, low, high: b.clamp(x, low=low, high=high),
     "HardSigmoid": lambda b, x, alpha, beta: b.hard_sigmoid(x, alpha=alpha, beta=beta),
+    "HardSwish": lambda b, x, *_: b.hard_swish(x),
     "LeakyRelu": lambda b, x, alpha: b.leaky_relu(x, alpha=alpha),
     "Relu": lambda b, x: b.clamp(x, low=0),
     "Sigmoid": Builder.sigmoid,
     "Tanh": Builder.tanh,
+}
+# `FusedGemm` names an operator, and has that one's attributes with a prefix.
+_AFTER_GEMM = {
+    *("Elu", "HardSigmoid", "LeakyRelu", "ParametricSoftplus", "Relu", "ScaledTanh", "Selu"),
+    *("Sigmoid", "Softplus", "Softsign", "Tanh", "ThresholdedRelu"),
 }
 
 
@@ -63,17 +69,26 @@ def fused_gemm(
     y: Value,
     bias: Value | None = None,
     *,
-    activation: str = "",
+    activation: str,
     activation_alpha: float | None = None,
     activation_beta: float | None = None,
+    activation_gamma: float | None = None,
     **attributes: Any,
 ) -> Value:
-    parameters = [number for number in (activation_alpha, activation_beta) if number is not None]
-    activate = choose("activation", activation, _ACTIVATIONS)
-    return activate(b, gemm(b, x, y, bias, **attributes), *parameters)
+    given = {"alpha": activation_alpha, "beta": activation_beta, "gamma": activation_gamma}
+    parameters = {name: number for name, number in given.items() if number is not None}
+    choose("activation", activation, dict.fromkeys(sorted(_AFTER_GEMM)))
+    activate = function_of(activation)
+    result: Value = activate(b, gemm(b, x, y, bias, **attributes), **parameters)
+    return result
 
 
-@_lowers("FusedMatMul")
+@_lowers("GemmFastGelu")
+def gemm_fast_gelu(b: Builder, x: Value, weights: Value, bias: Value | None = None) -> Value:
+    return fast_gelu(b, mat_mul(b, x, weights), bias)
+
+
+@_lowers("FusedMatMul", "TransposeMatMul")
 def fused_mat_mul(
     b: Builder,
     x: Value,

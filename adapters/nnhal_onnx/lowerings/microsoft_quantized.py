@@ -9,10 +9,16 @@ import numpy as np
 from nnhal import Value
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.lowerings import elementwise, pooling, recurrent
-from nnhal_onnx.lowerings.integer_products import dynamic_weights, mat_mul_integer, real_bias
+from nnhal_onnx.lowerings.convolution import conv
+from nnhal_onnx.lowerings.integer_products import (
+    dynamic_weights,
+    linear_conv,
+    mat_mul_integer,
+    real_bias,
+)
 from nnhal_onnx.lowerings.matrices import gemm
 from nnhal_onnx.lowerings.normalization import from_axis
-from nnhal_onnx.lowerings.quantization import dequantized, dynamic_quantize, quantized
+from nnhal_onnx.lowerings.quantization import dequantized, dynamic_quantize, keeps_scale, quantized
 from nnhal_onnx.registry import MICROSOFT, lowers
 
 _lowers = partial(lowers, domain=MICROSOFT)
@@ -70,6 +76,25 @@ for _name, _function in _UNARY.items():
     _lowers(_name, forwards=_function)(partial(_unary, _function))
 _lowers("QLinearAdd")(partial(_binary, Builder.add))
 _lowers("QLinearMul")(partial(_binary, Builder.mul))
+
+
+@_lowers("QLinearConv", forwards=conv)
+def quantized_conv(
+    b: Builder, x: Value, *others: Any, channels_last: int = 0, **attributes: Any
+) -> Value:
+    if not channels_last:
+        return linear_conv(b, x, *others, **attributes)
+    x_scale, x_zero, w, w_scale, w_zero, scale, zero, bias, *_ = *others, None
+    real = b.move_axis(dequantized(b, x, x_scale, x_zero), -1, 1)
+    bias = bias and real_bias(b, bias, x_scale, w_scale)
+    result = conv(b, real, dequantized(b, w, w_scale, w_zero, 0), bias, **attributes)
+    return quantized(b, b.move_axis(result, 1, -1), scale, zero, zero.dtype)
+
+
+@_lowers("NhwcMaxPool", forwards=pooling.max_pool)
+@keeps_scale
+def channels_last_max_pool(b: Builder, x: Value, **attributes: Any) -> Value:
+    return b.move_axis(pooling.max_pool(b, b.move_axis(x, -1, 1), **attributes)[0], 1, -1)
 
 
 def _triples(b: Builder, values: tuple[Value, ...]) -> list[Value]:

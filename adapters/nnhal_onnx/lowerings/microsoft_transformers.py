@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import reduce
+from typing import Any
 
 import numpy as np
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim
-from nnhal_onnx.builder import Builder, fixed
+from nnhal.adapter import Dim, limits
+from nnhal_onnx.builder import Builder, fixed, require
 from nnhal_onnx.lowerings.attention import join_heads, split_heads
+from nnhal_onnx.lowerings.microsoft_quantized import dynamic_mat_mul, mat_mul_to_float
+from nnhal_onnx.lowerings.quantization import dequantized
 from nnhal_onnx.lowerings.slicing import cut
 from nnhal_onnx.lowerings.sources import diagonals
-from nnhal_onnx.registry import MICROSOFT, lowers
+from nnhal_onnx.registry import INTERNAL, MICROSOFT, lowers
 
 
 def _visible(b: Builder, key: Value, mask: Value) -> Value:
@@ -65,7 +69,31 @@ def attend(
     )
 
 
-@lowers("Attention", domain=MICROSOFT)
+def attend_projected(
+    b: Builder,
+    projected: Value,
+    mask: Value | None,
+    past: Value | None,
+    added: Value | None,
+    *,
+    num_heads: int,
+    mask_filter_value: float = -10000.0,
+    qkv_hidden_sizes: Sequence[int] = (),
+    scale: float = 0.0,
+    unidirectional: int = 0,
+) -> list[Value]:
+    """`projected` has the query, the key and the value side by side."""
+    sizes = qkv_hidden_sizes or [fixed(projected.shape[2], "its scale") // 3] * 3
+    query, key, value = (split_heads(b, part, num_heads) for part in cut(b, projected, 2, [*sizes]))
+    if past:
+        key, value = (appended(b, b.pick(past, 0, i), new) for i, new in enumerate((key, value)))
+    added = with_padding(b, added, mask, key, mask_filter_value)
+    before = past.shape[3] if past else 0
+    result = attend(b, query, key, value, added, scale, before if unidirectional else None)
+    return [result, b.stack([key, value], 0)] if b.site.wants(1) else [result]
+
+
+@lowers("Attention", domain=MICROSOFT, forwards=attend_projected)
 def attention(
     b: Builder,
     x: Value,
@@ -75,24 +103,63 @@ def attention(
     past: Value | None = None,
     added: Value | None = None,
     past_length: Value | None = None,
-    *,
-    num_heads: int,
-    mask_filter_value: float = -10000.0,
-    qkv_hidden_sizes: Sequence[int] = (),
-    scale: float = 0.0,
-    unidirectional: int = 0,
+    **attributes: Any,
 ) -> list[Value]:
     if past_length:
         raise UnsupportedError("`past_sequence_length` is not supported")
-    sizes = qkv_hidden_sizes or [fixed(weights.shape[1], "its scale") // 3] * 3
     projected = b.linear(x, b.move_axis(weights, 0, 1), bias)
-    query, key, value = (split_heads(b, part, num_heads) for part in cut(b, projected, 2, [*sizes]))
-    if past:
-        key, value = (appended(b, b.pick(past, 0, i), new) for i, new in enumerate((key, value)))
-    added = with_padding(b, added, mask, key, mask_filter_value)
-    before = past.shape[3] if past else 0
-    result = attend(b, query, key, value, added, scale, before if unidirectional else None)
-    return [result, b.stack([key, value], 0)] if b.site.wants(1) else [result]
+    return attend_projected(b, projected, mask, past, added, **attributes)
+
+
+@lowers("QAttention", domain=MICROSOFT, forwards=attend_projected)
+def quantized_attention(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    x_scale: Value,
+    w_scale: Value,
+    mask: Value | None = None,
+    x_zero: Value | None = None,
+    w_zero: Value | None = None,
+    past: Value | None = None,
+    **attributes: Any,
+) -> list[Value]:
+    projected = mat_mul_to_float(b, x, weights, x_scale, w_scale, x_zero, w_zero, bias)
+    return attend_projected(b, projected, mask, past, None, **attributes)
+
+
+@lowers("DynamicQuantizeAttention", domain=INTERNAL, forwards=attend_projected)
+def dynamic_attention(
+    b: Builder,
+    x: Value,
+    weights: Value,
+    bias: Value,
+    w_scale: Value,
+    mask: Value | None = None,
+    w_zero: Value | None = None,
+    past: Value | None = None,
+    **attributes: Any,
+) -> list[Value]:
+    projected = dynamic_mat_mul(b, x, weights, w_scale, w_zero, bias)
+    return attend_projected(b, projected, mask, past, None, **attributes)
+
+
+def _embedded(
+    b: Builder,
+    tables: Sequence[Value | None],
+    tokens: Value,
+    positions: Value | None,
+    segments: Value | None,
+) -> list[Value]:
+    """The rows of the tables of tokens, of positions and perhaps of segments."""
+    pairs = zip(tables, (tokens, positions or b.arange(tokens.shape[1]), segments), strict=True)
+    return [b.gather(table, at, axis=0, wrap_negative=False) for table, at in pairs if table and at]
+
+
+def _lengths(b: Builder, tokens: Value, mask: Value | None) -> Value:
+    flags = b.full(tokens.shape, False, bool) if mask is None else b.equal(mask, 1)
+    return b.reduce_sum(b.to(flags, np.int32), axes=[1])
 
 
 # `mask_index_type` only says whether the second output is used.
@@ -112,13 +179,57 @@ def embed(
     epsilon: float = 1e-12,
     mask_index_type: int = 0,
 ) -> tuple[Value, Value, Value]:
-    def look_up(table: Value, indices: Value) -> Value:
-        return b.gather(table, indices, axis=0, wrap_negative=False)
+    tables = token_table, position_table, segment_table
+    total = reduce(b.add, _embedded(b, tables, tokens, positions, segments))
+    return b.layer_norm(total, scale, shift, epsilon=epsilon), _lengths(b, tokens, mask), total
 
-    positions = positions or b.arange(tokens.shape[1])
-    total = b.add(look_up(token_table, tokens), look_up(position_table, positions))
-    if segments is not None and segment_table is not None:
-        total = b.add(total, look_up(segment_table, segments))
-    flags = b.full(tokens.shape, False, bool) if mask is None else b.equal(mask, 1)
-    lengths = b.reduce_sum(b.to(flags, np.int32), axes=[1])
-    return b.layer_norm(total, scale, shift, epsilon=epsilon), lengths, total
+
+@lowers("QEmbedLayerNormalization", domain=MICROSOFT)
+def quantized_embed(
+    b: Builder,
+    tokens: Value,
+    segments: Value | None,
+    *inputs: Any,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 0,
+) -> tuple[Value, Value]:
+    """`inputs` are the three tables, the scale and the shift; the mask; and for those five their
+    scales, then their zero points."""
+    require(len(inputs) == 16, f"it takes 18 inputs, but has {len(inputs) + 2}")
+
+    def real(index: int, stored: Value) -> Value:
+        return dequantized(b, stored, inputs[6 + index], inputs[11 + index])
+
+    # Only the rows that are read become floats.
+    rows = _embedded(b, inputs[:3], tokens, None, segments)
+    total = reduce(b.add, (real(index, part) for index, part in enumerate(rows)))
+    result = b.layer_norm(total, real(3, inputs[3]), real(4, inputs[4]), epsilon=epsilon)
+    return result, _lengths(b, tokens, inputs[5])
+
+
+@lowers("RelativePositionBias", domain=MICROSOFT)
+def relative_position_bias(
+    b: Builder,
+    table: Value,
+    queries: Value,
+    keys: Value,
+    *,
+    max_distance: int,
+    is_bidirectional: int = 0,
+) -> Value:
+    """T5's. The table is declared as `[buckets, heads]`, but holds its transpose."""
+    buckets, heads = (fixed(size, "its buckets") for size in table.shape)
+    count = buckets // 2 if is_bidirectional else buckets
+    exact = count // 2
+    require(0 < exact < max_distance, f"max_distance={max_distance} does not fit its buckets")
+    limits.ENTRIES.check(max_distance, "its greatest distance")
+    # A distance on the border of two buckets belongs to the further one.
+    spread = np.log(np.arange(exact, max_distance + 1) / exact) / math.log(max_distance / exact)
+    far = exact + (spread * (count - exact) + 1e-9).astype(np.int64)
+    by_distance = b.constant(np.minimum([*range(exact), *far], count - 1))
+    ahead = diagonals(b, b.size(queries), b.size(keys))
+    distances = b.abs(ahead) if is_bidirectional else b.maximum(b.neg(ahead), 0)
+    chosen = b.gather(by_distance, b.minimum(distances, max_distance), axis=0)
+    if is_bidirectional:
+        chosen = b.select(b.less(0, ahead), b.add(chosen, count), chosen)
+    return b.gather(b.shaped(table, 1, heads, buckets), chosen, axis=2)

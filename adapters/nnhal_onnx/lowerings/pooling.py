@@ -8,7 +8,7 @@ import numpy as np
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, ceil_mode_padding, limits, minimum, product
-from nnhal_onnx.builder import Builder, choose
+from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.lowerings.convolution import Geometry, geometry
 from nnhal_onnx.lowerings.normalization import norm
 from nnhal_onnx.lowerings.quantization import keeps_scale
@@ -158,3 +158,28 @@ def global_max_pool(b: Builder, x: Value) -> Value:
 @lowers("GlobalLpPool")
 def global_lp_pool(b: Builder, x: Value, *, p: int = 2) -> Value:
     return b.to(b.mul(*norm(b, x, range(2, x.rank), p)), x.dtype)
+
+
+@lowers("MaxRoiPool")
+def max_roi_pool(
+    b: Builder, x: Value, rois: Value, *, pooled_shape: list[int], spatial_scale: float = 1.0
+) -> Value:
+    require(x.rank == 4 and len(pooled_shape) == 2, "it needs two spatial axes")
+    scaled = b.mul(b.to(b.narrow(rois, 1, 1, 4), np.float32), spatial_scale)
+    corners = b.mul(b.sign(scaled), b.floor(b.add(b.abs(scaled), 0.5)))
+    # Elements lie along `[region, row, element in it, column, element in it]`.
+    places, filled = b.along(b.to(b.pick(rois, 1, 0), np.int64), 0, 5), b.constant(True)
+    for i, (bins, size) in enumerate(zip(pooled_shape, x.shape[2:], strict=True)):
+        start, end = (b.along(b.pick(corners, 1, k - i), 0, 5) for k in (1, 3))
+        extent = b.div(b.maximum(b.add(b.sub(end, start), 1), 1), bins)
+        ordinals = b.along(b.arange(bins, np.float32), 1 + 2 * i, 5)
+        edges = b.floor(b.mul(ordinals, extent)), b.ceil(b.mul(b.add(ordinals, 1), extent))
+        low, high = (b.to(b.between(b.add(edge, start), 0, size), np.int64) for edge in edges)
+        # Every bin reads as many elements as the largest, and repeats its last one.
+        most = b.size(b.maximum(b.reduce_max(b.sub(high, low), axes=range(5)), 1), 1)
+        at = b.minimum(b.add(low, b.along(b.arange(most), 2 + 2 * i, 5)), b.sub(high, 1))
+        places = b.add(b.mul(places, size), b.maximum(at, 0))
+        filled = b.bitwise_and(filled, b.less(low, high))
+    pixels = b.shaped(b.move_axis(x, 1, -1), x.shape[0] * product(x.shape[2:]), x.shape[1])
+    peaks = b.reduce_max(b.gather(pixels, places, axis=0, wrap_negative=False), axes=[2, 4])
+    return b.move_axis(b.select(b.squeeze(filled, 2), peaks, 0), -1, 1)

@@ -13,8 +13,9 @@ import numpy as np
 from nnhal import Quantization, UnsupportedError, Value
 from nnhal.adapter import DType, is_float, normalize_axis, product
 from nnhal_onnx.builder import Builder, require
+from nnhal_onnx.lowerings.narrow_types import narrowed, widened
 from nnhal_onnx.registry import MICROSOFT, lowers
-from nnhal_onnx.tensors import Foreign, dtype_of
+from nnhal_onnx.tensors import DTYPES, Foreign, dtype_of, type_name
 
 # The quantization whose real values are the integers themselves.
 UNIT = Quantization((1.0,), (0,))
@@ -121,10 +122,6 @@ def keeps_scale(lowering: Callable[..., Any]) -> Callable[..., Any]:
     return lower
 
 
-def widened(b: Builder, x: Any) -> Any:
-    return b.constant(x.widened(), copy=False) if isinstance(x, Foreign) else x
-
-
 @lowers("DequantizeLinear", any_input=True)
 @lowers("DequantizeLinear", domain=MICROSOFT, any_input=True)
 def dequantize_linear(
@@ -144,28 +141,34 @@ def dequantize_linear(
     return b.to(real, dtype_of(output_dtype) if output_dtype else scales.dtype)
 
 
-# `saturate` concerns only the 8-bit floats, which are refused.
-@lowers("QuantizeLinear")
-@lowers("QuantizeLinear", domain=MICROSOFT)
+@lowers("QuantizeLinear", any_input=True)
+@lowers("QuantizeLinear", domain=MICROSOFT, any_input=True)
 def quantize_linear(
     b: Builder,
     x: Value,
-    scale: Value,
-    zero_point: Value | None = None,
+    scale: Value | Foreign,
+    zero_point: Value | Foreign | None = None,
     *,
     axis: int = 1,
     block_size: int = 0,
     output_dtype: int = 0,
     precision: int = 0,
     saturate: int = 1,
-) -> Value:
-    dtype = dtype_of(output_dtype) if output_dtype else np.dtype(np.uint8)
-    dtype = dtype if zero_point is None else zero_point.dtype
+) -> Value | Foreign:
+    if isinstance(scale, Foreign):
+        raise UnsupportedError(f"a scale of type {type_name(scale.code)} is not supported")
     if not is_float(scale.dtype) and not precision:
         raise UnsupportedError(f"a scale of type {scale.dtype} is not supported")
     # ONNX Runtime divides in float32 whatever the scale's type, unless it is told otherwise.
     x = b.to(x, dtype_of(precision) if precision else np.float32)
-    return quantized(b, x, scale, zero_point, dtype, axis, block_size)
+    code = zero_point.code if isinstance(zero_point, Foreign) else output_dtype
+    points = widened(b, zero_point)
+    if code and code not in DTYPES:
+        steps = b.to(b.div(x, _aligned(b, b.to(scale, x.dtype), x, axis, block_size)), np.float32)
+        offsets = points and _aligned(b, b.to(points, np.float32), x, axis, block_size)
+        return narrowed(b, steps, offsets, code, bool(saturate))
+    dtype = points.dtype if points else dtype_of(code) if code else np.dtype(np.uint8)
+    return quantized(b, x, scale, points, dtype, axis, block_size)
 
 
 @lowers("DynamicQuantizeLinear")

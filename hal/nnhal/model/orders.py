@@ -5,10 +5,13 @@ a driver will want them, they reach it with no copy between.
 """
 
 from collections import defaultdict
+from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from nnhal import ops
+from nnhal.graph import pages
 from nnhal.graph.nodes import Graph, Node, Value
 from nnhal.graph.types import Array, is_float
 
@@ -50,11 +53,32 @@ def restored(stored: Array, order: Order) -> Array:
 
 def lay_out(graph: Graph) -> None:
     """Moves the constants' data into their preferred orders, and lets go of the old copies."""
-    for value, order in preferred_orders(graph).items():
+    orders = preferred_orders(graph)
+    with suppress(OSError):
+        _lay_out_mapped(graph, orders)
+    for value, order in orders.items():
         assert value.data is not None
         stored = np.ascontiguousarray(value.data.transpose(order))
         stored.flags.writeable = False
         value.data = restored(stored, order)
+
+
+def _lay_out_mapped(graph: Graph, orders: Mapping[Value, Order]) -> None:
+    """What lies in a mapped file moves to another, so that it need not stay in memory."""
+    # Constants that view the same bytes in the same way go on sharing them.
+    groups: defaultdict[object, list[tuple[Value, Order, Array]]] = defaultdict(list)
+    for value in dict.fromkeys(value for node in graph.walk() for value in node.inputs):
+        if value.data is not None and value.data.size and pages.is_mapped(value.data):
+            order = orders.get(value, tuple(range(value.rank)))
+            view = value.data.transpose(order)
+            groups[view.ctypes.data, view.shape, view.strides, view.dtype].append(
+                (value, order, view)
+            )
+    views = [group[0][2] for group in groups.values()]
+    if not all(view.flags.c_contiguous and view.flags.aligned for view in views):
+        for group, stored in zip(groups.values(), pages.remapped(views), strict=True):
+            for value, order, _ in group:
+                value.data = restored(stored, order)
 
 
 def _moves_elements(order: Order, shape: tuple[int, ...]) -> bool:
