@@ -1,11 +1,12 @@
 """Runs ONNX models on nnhal. Importing this package does not import `onnx`."""
 
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from nnhal import Model
-from nnhal.adapter import Adapter, Request
+from nnhal.adapter import Adapter, Array, Request, SourceResults
 
 __all__ = ["OnnxAdapter"]
 
@@ -37,3 +38,10 @@ class OnnxAdapter(Adapter):
         from nnhal_onnx.conversion import convert
 
         return convert(request)
+
+    def run_source(
+        self, request: Request, model: Model, inputs: Mapping[str, Array]
+    ) -> SourceResults:
+        from nnhal_onnx.source_runtime import run
+
+        return run(request, model, inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import ChainMap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -57,8 +58,18 @@ class Scope:
 
     def source_of(self, node: onnx.NodeProto) -> str:
         name = str(node.name or next(filter(None, node.output), node.op_type))
-        return f"{self.caller}/{name}" if self.caller else name
+        return "/".join(filter(None, (self.caller or _module_of(node), name)))
 
     def symbols(self) -> set[Symbol]:
         sizes = (size for v in self.values.values() if isinstance(v, Value) for size in v.shape)
         return set[Symbol]().union(*(size.symbols for size in sizes if isinstance(size, Expr)))
+
+
+def _module_of(node: onnx.NodeProto) -> str:
+    """PyTorch's exporter numbers its nodes, and lists beside each the modules that it lies in."""
+    for entry in node.metadata_props:
+        if entry.key == "pkg.torch.onnx.name_scopes":
+            # As in "['', 'features', 'features.3', 'conv2d']", whose last is the operator.
+            scopes: list[str] = re.findall(r"'([^']*)'", str(entry.value))
+            return scopes[-2] if len(scopes) > 1 else ""
+    return ""

@@ -1,6 +1,7 @@
 """The hooks that nnhal calls."""
 
 import sys
+from collections.abc import Mapping
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from nnhal import Model
-from nnhal.adapter import Adapter, Array, Request
+from nnhal.adapter import Adapter, Array, Request, SourceResults
 from nnhal.files import track_input
 from nnhal_tensorflow import formats
 
@@ -30,6 +31,13 @@ class TensorFlowAdapter(Adapter):
         reader = import_module(f"nnhal_tensorflow.sources.{formats.reader_of(request.source)}")
         model: Model = reader.convert(request)
         return model
+
+    def run_source(
+        self, request: Request, model: Model, inputs: Mapping[str, Array]
+    ) -> SourceResults:
+        from nnhal_tensorflow.source_runtime import run
+
+        return run(request, model, inputs)
 
     def owns(self, tensor_type: type) -> bool:
         tf, keras = sys.modules.get("tensorflow"), sys.modules.get("keras")

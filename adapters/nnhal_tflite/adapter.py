@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from nnhal import Builder, InvalidArgumentError, Model, UnsupportedError
-from nnhal.adapter import Adapter, Request, differ
+from nnhal.adapter import Adapter, Array, Request, SourceResults, differ
 from nnhal_tflite.boundary import add_input, as_output, symbolic_shape
 from nnhal_tflite.file import reader
 from nnhal_tflite.file.records import File, Signature, Subgraph
@@ -31,6 +31,19 @@ class TFLiteAdapter(Adapter):
         request.forbid("a TFLite file", "dynamic_shapes", "inputs", "outputs")
         file = reader.read(request.source)
         return _model(file, _signature(file, request.signature))
+
+    def run_source(
+        self, request: Request, model: Model, inputs: Mapping[str, Array]
+    ) -> SourceResults:
+        from nnhal_tflite.source_runtime import run
+
+        file = reader.read(request.source)
+        signature = _signature(file, request.signature)
+        subgraph = file.subgraphs[signature.subgraph]
+        fed = _named(subgraph, subgraph.inputs, signature.inputs)
+        read = _named(subgraph, subgraph.outputs, signature.outputs)
+        key = next((key for key, x in file.signatures.items() if x is signature), None)
+        return run(request.source, key, inputs, fed, read)
 
 
 def _signature(file: File, name: str | None) -> Signature:

@@ -2,12 +2,13 @@
 
 import importlib
 import sys
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any
 
 from nnhal import Model
-from nnhal.adapter import Adapter, Array, Request
+from nnhal.adapter import Adapter, Array, Request, SourceResults
 from nnhal_torch import archive
 
 
@@ -24,6 +25,13 @@ class TorchAdapter(Adapter):
         from nnhal_torch.conversion import convert
 
         return convert(request)
+
+    def run_source(
+        self, request: Request, model: Model, inputs: Mapping[str, Array]
+    ) -> SourceResults:
+        from nnhal_torch.source_runtime import run
+
+        return run(request, model, inputs)
 
     def owns(self, tensor_type: type) -> bool:
         torch = sys.modules.get("torch")

@@ -68,6 +68,38 @@ def test_bench_does_not_fall_back_unless_asked(nnhal, device):
     assert [entry["device"] for entry in result["report"]["partitions"]] == ["picky", "cpu"]
 
 
+def test_bench_times_each_device_alone(nnhal, device):
+    ran = []
+
+    def execute(self, graph, *others):
+        ran.append(len(graph.nodes))
+        ReferenceDriver.execute(self, graph, *others)
+
+    device(execute=execute)
+    result = nnhal("bench m.nnhal --device cpu --device picky --runs 3")
+    assert [(name, x["runs"]) for name, x in result["devices"].items()] == [
+        ("cpu", 3),
+        ("picky", 3),
+    ]
+    assert result["median_ms"] == result["devices"]["cpu"]["median_ms"]
+    assert ran == [3] * 5
+
+
+def test_bench_times_the_split_where_a_device_cannot_run_the_model(device, capsys):
+    device(takes=lambda node: node.op.name != "Sin")
+    assert main(["bench", "m.nnhal", "--device", "picky,cpu", "--runs", "2"]) == 0
+    _, alone, split, refusal, reason, *_ = capsys.readouterr().out.splitlines()
+    assert alone.startswith("cpu ") and split.startswith("picky + cpu") and "picky, cpu" in split
+    assert refusal.startswith("not timed alone, picky") and "sin_0 (head)" in reason
+
+
+def test_the_profile_names_the_layers_of_the_source(nnhal, capsys, tmp_path):
+    assert main(["run", "m.nnhal", "--trace", "t.json"]) == 0
+    assert re.search(r"cpu +Linear +head\n", capsys.readouterr().out)
+    assert '"head (Linear)"' in (tmp_path / "t.json").read_text()
+    assert nnhal("run m.nnhal --profile")["report"]["profile"][0]["layers"] == ["head"]
+
+
 @pytest.mark.parametrize("only_when_fused", [False, True])
 def test_verify_names_the_first_operator_that_diverges(nnhal, device, only_when_fused):
     def execute(self, graph, inputs, outputs, execution):
@@ -123,6 +155,7 @@ def test_verify_allows_for_what_rounding_does_to_a_sum_near_zero(nnhal, device):
         ("run m.nnhal --threads 0", "threads"),
         ("run m.nnhal --precision fast", "'exact' or 'relaxed'"),
         ("verify m.nnhal --device npu", "no driver 'npu'"),
+        ("verify m.nnhal --against source", "no runtime but nnhal"),
         ("convert m.nnhal no/copy.nnhal", "cannot write"),
     ],
 )

@@ -414,7 +414,7 @@ def command(tmp_path, monkeypatch, capsys):
 
 
 def test_the_command_reads_arrays_as_people_save_them(command, tmp_path):
-    assert "has no .npy, .npz or picture files" in command(status=2)
+    assert "has no .npy, .npz, .wav or picture files" in command(status=2)
     np.save("data/one.npy", normal(0, 1, 8, 8, 3))
     np.save("data/no_batch.npy", normal(1, 8, 8, 3).astype(np.float64))
     np.savez("data/cats/many.npz", x=normal(2, 9, 8, 8, 3))

@@ -20,14 +20,19 @@ from nnhal_tensorflow.translation.assembly import Program
 _DEFAULT_SIGNATURE = "serving_default"
 
 
-def convert(request: Request) -> Model:
-    request.forbid("a SavedModel", "inputs", "outputs")
+def chosen(request: Request) -> tuple[Path, Any, Any]:
+    """The file of the graphs, the graph that serves, and the signature that is asked for."""
     file = request.source
     if file.is_dir():
         file = next(file / name for name in SAVED_MODEL_FILES if (file / name).exists())
     meta = _meta_graph(file)
     names = sorted(name for name in meta.signature_def if not name.startswith("__saved_model_"))
-    signature = meta.signature_def[pick_signature(names, request.signature)]
+    return file, meta, meta.signature_def[pick_signature(names, request.signature)]
+
+
+def convert(request: Request) -> Model:
+    request.forbid("a SavedModel", "inputs", "outputs")
+    file, meta, signature = chosen(request)
     nodes, library = graph_nodes(meta.graph_def), Library(meta.graph_def)
     fed, outputs = _ports(signature.inputs), _ports(signature.outputs)
     fed, outputs = _in_source_order(nodes, library, fed, outputs)

@@ -3,7 +3,7 @@
 from nnhal.adapter.arguments import ConstantArgument
 from nnhal.adapter.contraction import einsum
 from nnhal.adapter.custom import NO_MAPPING, CustomLowering, custom_lowering, model_of
-from nnhal.adapter.hooks import Adapter, Request
+from nnhal.adapter.hooks import Adapter, Request, SourceResults
 from nnhal.adapter.lowerings.slicing import strided_slice
 from nnhal.adapter.packing import PackingBuilder
 from nnhal.adapter.padding import ceil_mode_padding, same_padding, transposed_padding
@@ -53,6 +53,7 @@ __all__ = [
     "Shape",
     "Slot",
     "Snapshot",
+    "SourceResults",
     "bounds",
     "broadcast_shapes",
     "ceil_mode_padding",

@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nnhal.adapter.hooks import Request
+from nnhal.adapter.hooks import Request, SourceResults
 from nnhal.adapter.registry import adapters
 from nnhal.errors import Error, InvalidArgumentError, InvalidModelError, UnsupportedError
 from nnhal.files.inputs import track_input, unchanged_inputs
+from nnhal.graph.types import Array
 from nnhal.model import file, orders
 from nnhal.model.model import Model, checked, network_of
 
@@ -92,6 +93,26 @@ def open_source(
         f"cannot convert a {type(source).__name__}: pass a model of PyTorch, TensorFlow, Keras or "
         f"ONNX, or a path. nnhal reads {_FORMATS}"
     )
+
+
+def run_source(request: Request, model: Model, inputs: Mapping[str, Array]) -> SourceResults:
+    """What the framework itself gives for the file that `model` was converted from."""
+    source = request.source
+    willing = [] if _is_ours(source) else [a for a in adapters().values() if a.accepts(source)]
+    if not willing:
+        raise InvalidArgumentError(
+            f"{source} has no runtime but nnhal; name the file that it came from"
+        )
+    try:
+        return willing[0].run_source(request, model, inputs)
+    except ModuleNotFoundError as error:
+        raise UnsupportedError(
+            f"the runtime of {source} is in the package '{error.name}', which is not installed"
+        ) from error
+    except Error:
+        raise
+    except Exception as error:
+        raise UnsupportedError(f"its own runtime cannot run {source}: {error!s:.400}") from error
 
 
 def _compacted(model: Model) -> Model:

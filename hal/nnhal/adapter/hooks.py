@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnhal.errors import InvalidArgumentError
+from nnhal.errors import InvalidArgumentError, UnsupportedError
 from nnhal.graph.types import Array
 from nnhal.model.model import Model
 
@@ -32,6 +32,14 @@ class Request:
                 raise InvalidArgumentError(f"`{name}` does not apply to {kind}; leave it out")
 
 
+@dataclass(frozen=True)
+class SourceResults:
+    """What a framework gave, in the order of `model.outputs`. `runtime` is its name and version."""
+
+    runtime: str
+    outputs: Sequence[Array]
+
+
 class Adapter(ABC):
     """Lowers one framework's models. The entry point, in `nnhal.adapters`, is the class.
 
@@ -45,6 +53,12 @@ class Adapter(ABC):
 
     @abstractmethod
     def convert(self, request: Request) -> Model: ...
+
+    def run_source(
+        self, request: Request, model: Model, inputs: Mapping[str, Array]
+    ) -> SourceResults:
+        """Runs once, in the framework's own runtime, the file that `convert` made `model` of."""
+        raise UnsupportedError("the adapter of this format cannot run it in its own runtime")
 
     def owns(self, tensor_type: type) -> bool:
         """Whether `tensor_type` is one of the framework's tensor classes."""

@@ -2,8 +2,10 @@
 
 import argparse
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +14,18 @@ from nnhal.cli.console import show
 from nnhal.cli.inputs import add_inputs, read_inputs
 from nnhal.cli.remote import Subject, add_remote, subject_of
 from nnhal.compiler.compiled_model import compile
-from nnhal.compiler.report import table
-from nnhal.errors import InvalidArgumentError, UnsupportedError
+from nnhal.compiler.options import TuningMode
+from nnhal.compiler.report import Report, table
+from nnhal.errors import Error, InvalidArgumentError, UnsupportedError
 from nnhal.graph.types import Array
+from nnhal.model.model import Model
 from nnhal.progress import progress
 
 _WARM_UP_RUNS = 2
+_FIGURES = ("runs", "compile_ms", "p10_ms", "median_ms", "p90_ms")
+_HEADER = [name.replace("_", " ") for name in _FIGURES]
 
-help = "time a model's compilation and its runs"
+help = "time a model's compilation and its runs, on each device side by side"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,19 +50,22 @@ def run(args: argparse.Namespace) -> int:
         )
     inputs = read_inputs(args, model)
     flags.check_outputs(args)
-    with subject_of(args, options) as subject, subject.in_use(), progress("timing"):
-        start = time.perf_counter()
-        with compile(model, options=subject.options) as compiled:
-            result = {"compile_ms": (time.perf_counter() - start) * 1e3}
-            seconds = _time(args, subject, partial(compiled.run, inputs))
-        report = compiled.report
+    with subject_of(args, options) as subject, progress("timing"):
+        measure = partial(_measure, args, model, inputs)
+        together = measure(subject)
+        alone = _each_alone(subject, together, measure)
+    report = together.report
     if args.trace:
         report.save_trace(args.trace)
-    times = np.percentile(seconds * 1e3, [10, 50, 90]).tolist()
-    result |= dict(zip(("p10_ms", "median_ms", "p90_ms"), times, strict=True))
-    row = [len(seconds), *(f"{value:.3f}" for value in result.values())]
-    lines = table(["runs", *(name.replace("_", " ") for name in result)], [row])
-    whole = {"runs": len(seconds), **result, "report": report.model_dump()}
+    whole: dict[str, Any] = {**together.figures, "report": report.model_dump()}
+    if alone:
+        whole["devices"] = {
+            name: {"error": x} if isinstance(x, str) else x.figures for name, x in alone.items()
+        }
+        split = {} if together in alone.values() else {" + ".join(alone): together}
+        lines = _side_by_side(alone | split)
+    else:
+        lines = table(_HEADER, [together.cells()])
     if subject.remote:
         local = {p.device for p in report.partitions if not subject.is_remote(p.device)}
         whole |= {"remote": args.remote, "untimed_devices": sorted(local)}
@@ -64,6 +73,63 @@ def run(args: argparse.Namespace) -> int:
         lines += [f"not timed: what ran here, on {', '.join(sorted(local))}"] * bool(local)
     show(args, whole, [*lines, "", str(report)])
     return 0
+
+
+@dataclass(frozen=True, eq=False)
+class _Measurement:
+    figures: dict[str, float]
+    report: Report
+
+    @property
+    def devices(self) -> list[str]:
+        return list(dict.fromkeys(partition.device for partition in self.report.partitions))
+
+    def cells(self) -> list[str]:
+        runs, *times = self.figures.values()
+        return [str(runs), *(f"{value:.3f}" for value in times)]
+
+
+def _measure(
+    args: argparse.Namespace, model: Model, inputs: Mapping[str, Array], subject: Subject
+) -> _Measurement:
+    with subject.in_use():
+        start = time.perf_counter()
+        with compile(model, options=subject.options) as compiled:
+            compiling = time.perf_counter() - start
+            seconds = _time(args, subject, partial(compiled.run, inputs))
+    times = [compiling * 1e3, *np.percentile(seconds * 1e3, [10, 50, 90]).tolist()]
+    return _Measurement(dict(zip(_FIGURES, [len(seconds), *times], strict=True)), compiled.report)
+
+
+def _each_alone(
+    subject: Subject, together: _Measurement, measure: Callable[[Subject], _Measurement]
+) -> dict[str, _Measurement | str]:
+    """For each of several devices, its times, or why it cannot run the model."""
+    options, found = subject.options, dict[str, _Measurement | str]()
+    names = list(dict.fromkeys(options.devices or ()))
+    # There is nothing to place on one device.
+    tuning = TuningMode.OFF if options.tuning_mode is TuningMode.OFF else TuningMode.AUTO
+    for name in names if len(names) > 1 else ():
+        own = options.model_copy(
+            update={"devices": [name], "op_devices": {}, "tuning_mode": tuning}
+        )
+        remote = subject.remote if subject.is_remote(name) else None
+        try:
+            found[name] = together if together.devices == [name] else measure(Subject(own, remote))
+        except Error as error:
+            found[name] = str(error)
+    return found
+
+
+def _side_by_side(rows: Mapping[str, _Measurement | str]) -> list[str]:
+    timed = {name: x for name, x in rows.items() if isinstance(x, _Measurement)}
+    fastest = min(x.figures["median_ms"] for x in timed.values())
+    cells = [
+        (name, *x.cells(), f"{x.figures['median_ms'] / fastest:.2f}", ", ".join(x.devices))
+        for name, x in timed.items()
+    ]
+    refusals = [f"not timed alone, {name}: {x}" for name, x in rows.items() if isinstance(x, str)]
+    return [*table(["device", *_HEADER, "over the fastest", "ran on"], cells), *refusals]
 
 
 def _time(args: argparse.Namespace, subject: Subject, call: Callable[[], object]) -> Array:

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from nnhal.cli import flags
+from nnhal.cli import flags, media
 from nnhal.cli.console import say
 from nnhal.compiler.tuning.samples import draw
 from nnhal.errors import InvalidArgumentError, InvalidModelError
@@ -31,7 +31,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         action="append",
         default=[],
         metavar="[NAME=]FILE",
-        help="a .npy, .npz or .json file, or NAME=JSON such as rate=16000; repeatable",
+        help="a .npy, .npz, .json or .wav file, a picture, or NAME=JSON as in sr=16000; repeatable",
     )
     add(
         "--size",
@@ -42,9 +42,11 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         help="a symbolic size of the random inputs; by default its example, or 1",
     )
     add("--seed", type=flags.count, default=0, help="for the random inputs")
+    media.add_media(parser)
 
 
 def read_inputs(args: argparse.Namespace, model: Model) -> dict[str, Array]:
+    """Sets `args.from_media` if one is a picture or a sound."""
     network = network_of(model)
     types = {
         name: v.type for name, v in zip(network.input_names, network.graph.inputs, strict=False)
@@ -52,7 +54,7 @@ def read_inputs(args: argparse.Namespace, model: Model) -> dict[str, Array]:
     # What has no name goes to the inputs that no flag names, in their order.
     entries = [(text, *entry) for text in args.input for entry in _read(text, list(types))]
     unnamed = [name for name in types if all(name != entry[1] for entry in entries)]
-    given = {}
+    given, args.from_media = {}, False
     for text, name, value in entries:
         if name is None and not unnamed:
             raise InvalidArgumentError(f"the model has no input left for {text}")
@@ -60,6 +62,13 @@ def read_inputs(args: argparse.Namespace, model: Model) -> dict[str, Array]:
         if name not in types:
             known = ", ".join(map(repr, types)) or "nothing"
             raise InvalidArgumentError(f"unknown input {name!r}: the model takes {known}")
+        if isinstance(value, media.Medium):
+            fitted = value.fitted(model.inputs[list(types).index(name)], args)
+            about = ", ".join(
+                [f"{name} {list(fitted.array.shape)} is {value.source}", *fitted.changes]
+            )
+            say(f"{about}: {fitted.scaling}")
+            value, args.from_media = fitted.array, True
         given[name] = value if isinstance(value, np.ndarray) else _array(name, value, types[name])
     missing = {name: tensor for name, tensor in types.items() if name not in given}
     sizes = _sizes(types, given, dict(args.size))
@@ -99,15 +108,21 @@ def _read(text: str, names: list[str]) -> list[tuple[str | None, Any]]:
     return [(name, content[name] if name in content else content.popitem()[1])]
 
 
-def load_file(source: str) -> Any:
-    """Goes by the content, since a pipe has no suffix."""
+def read_file(source: str) -> bytes:
     try:
         with unchanged_inputs():
             track_input(source)
-            data = Path(source).read_bytes()
+            return Path(source).read_bytes()
     except OSError as error:
         raise InvalidArgumentError(f"cannot read {source}: {error.strerror}") from None
+
+
+def load_file(source: str) -> Any:
+    """Goes by the content, since a pipe has no suffix."""
+    data = read_file(source)
     numpy = data.startswith((b"\x93NUMPY", b"PK")) or source.endswith((".npy", ".npz"))
+    if not numpy and (medium := media.medium_in(source, data)):
+        return medium
     if not numpy and (source.lower().endswith(".json") or b"\0" not in data[:8]):
         return _parse_json(data, source)
     with suppress(ValueError, EOFError, SyntaxError, RuntimeError, zipfile.BadZipFile, zlib.error):
@@ -115,7 +130,9 @@ def load_file(source: str) -> Any:
         if isinstance(loaded, np.ndarray):
             return from_npy(loaded)
         return {name: from_npy(array) for name, array in loaded.items()}
-    raise InvalidArgumentError(f"{source} is not a whole .npy or .npz file of numbers")
+    raise InvalidArgumentError(
+        f"{source} is not a whole .npy or .npz file of numbers, a picture or a .wav file"
+    )
 
 
 def _parse_json(data: str | bytes, source: str) -> Any:

@@ -4,14 +4,15 @@ import argparse
 import io
 import zipfile
 from collections.abc import Mapping
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from nnhal import files
-from nnhal.cli import flags
-from nnhal.cli.console import number, show, to_json
+from nnhal.cli import flags, ranking
+from nnhal.cli.console import number, say, show, to_json
 from nnhal.cli.inputs import add_inputs, read_inputs
 from nnhal.compiler.compiled_model import compile
 from nnhal.compiler.report import table
@@ -31,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "-o", "--output", type=Path, metavar="FILE", help=".npz, .json, or .npy for one output"
     )
     add_inputs(parser)
+    ranking.add_ranking(parser)
     flags.add_options(parser)
     flags.add_trace(parser)
     flags.add_json(parser)
@@ -39,6 +41,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options, model = flags.read_options(args), flags.read_model(args)
     inputs = read_inputs(args, model)
+    labels = ranking.read_labels(args.labels) if args.labels else None
     flags.check_outputs(args)
     encode = _FORMATS.get(args.output.suffix.lower() if args.output else "")
     if encode is None:
@@ -47,6 +50,10 @@ def run(args: argparse.Namespace) -> int:
         raise InvalidArgumentError(f"the model has {len(model.outputs)} outputs; save them as .npz")
     with progress("running"), compile(model, options=options) as compiled:
         outputs = compiled.run(inputs)
+    count = ranking.SHOWN * bool(args.from_media or labels) if args.top is None else args.top
+    tops = ranking.rank(model, outputs, count, labels)
+    if args.top and not tops:
+        say("--top shows nothing, since no output is one row of scores")
     if args.trace:
         compiled.report.save_trace(args.trace)
     if args.output:
@@ -60,8 +67,11 @@ def run(args: argparse.Namespace) -> int:
         first = " ".join(map(number, array.flat[:_SHOWN_ELEMENTS]))
         more = " ..." * (array.size > _SHOWN_ELEMENTS)
         rows.append((name, array.dtype, list(array.shape), first + more))
-    lines = [*table(["output", "type", "shape", "values"], rows), "", str(compiled.report)]
-    show(args, result, lines)
+    lines = table(["output", "type", "shape", "values"], rows)
+    for name, scores in tops.items():
+        result["outputs"][name]["top"] = list(map(asdict, scores))
+        lines += ranking.lines_of(name, scores)
+    show(args, result, [*lines, "", str(compiled.report)])
     return 0
 
 

@@ -5,10 +5,13 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, replace
 from functools import cached_property, partial
+from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from nnhal.adapter.conversion import run_source
+from nnhal.adapter.hooks import Request, SourceResults
 from nnhal.cli import flags
 from nnhal.cli.conditioning import explained, sensitivities
 from nnhal.cli.console import show
@@ -28,11 +31,17 @@ from nnhal.progress import progress
 _REFERENCE = Options(devices=["reference"], fallback=False)
 _Run: TypeAlias = Callable[[Options], Sequence[Array]]
 
-help = "compare a device with `reference` on a model, and name the first operator that diverges"
+help = "compare a device with `reference` or the source's runtime, and name what diverges first"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     flags.add_model(parser)
+    parser.add_argument(
+        "--against",
+        choices=("reference", "source"),
+        default="reference",
+        help="source runs the file in its framework's own runtime, which checks the conversion too",
+    )
     parser.add_argument(
         "--tolerance",
         type=float,
@@ -48,22 +57,40 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     options, model = flags.read_options(args), flags.read_model(args)
     inputs = read_inputs(args, model)
+    source = None
+    if args.against == "source":
+        request = Request(
+            Path(args.model),
+            signature=args.signature,
+            inputs=args.cut_input,
+            outputs=args.cut_output,
+        )
+        with progress("running in the source's runtime"):
+            source = run_source(request, model, inputs)
     with subject_of(args, options) as subject:
-        return _verify(args, subject, model, inputs)
+        return _verify(args, subject, model, inputs, source)
 
 
 def _verify(
-    args: argparse.Namespace, subject: Subject, model: Model, inputs: Mapping[str, Array]
+    args: argparse.Namespace,
+    subject: Subject,
+    model: Model,
+    inputs: Mapping[str, Array],
+    source: SourceResults | None,
 ) -> int:
     with progress("running on the device"), subject.in_use():
         with compile(model, options=subject.options) as compiled:
             found = compiled.run(inputs)
         report, search = compiled.report, _Search(model, subject, inputs, args.tolerance)
-    with progress("running on reference"):
-        judge = search.judge(lambda o: [*compile(model, options=o).run(inputs).values()])
-        expected = dict(zip(found, judge.expected, strict=True))
-        outputs = zip(found.items(), network_of(model).graph.outputs, strict=False)
-        differences = {name: judge(i, x, y.type) for i, ((name, x), y) in enumerate(outputs)}
+    judge = search.judge(lambda o: [*compile(model, options=o).run(inputs).values()])
+
+    def compared(wanted: Sequence[Array]) -> dict[str, Difference]:
+        outputs = zip(found.items(), wanted, network_of(model).graph.outputs, strict=False)
+        return {name: judge(i, x, y, v.type) for i, ((name, x), y, v) in enumerate(outputs)}
+
+    with progress("comparing"):
+        expected = dict(zip(found, source.outputs if source else judge.expected, strict=True))
+        differences = compared([*expected.values()])
     sensitive = {name: judge.excused[i] for i, name in enumerate(found) if judge.excused.get(i)}
     passed = all(difference.passed for difference in differences.values())
     rows = [
@@ -73,6 +100,7 @@ def _verify(
     devices = list(dict.fromkeys(entry.device for entry in report.partitions))
     places = ", ".join(name + " (remote)" * subject.is_remote(name) for name in devices)
     lines = [*table(["output", "error", "allowed", ""], rows), f"ran on {places}"]
+    lines += [f"compared with {source.runtime}"] if source else []
     for name, count in sensitive.items():
         share = f"{count:,} of {found[name].size:,} elements of {name}"
         lines.append(f"{share} are further off, but rounding alone moves them as far")
@@ -81,13 +109,19 @@ def _verify(
     result: dict[str, Any] = {
         "passed": passed,
         "devices": devices,
+        "against": source.runtime if source else "reference",
         "outputs": {name: asdict(difference) for name, difference in differences.items()},
         "constant_outputs": flat,
         "ill_conditioned": sensitive,
         "first_divergence": None,
     }
     with progress("looking for the first operator that diverges"):
-        culprit = None if passed else search.first()
+        device_passed = passed or all(d.passed for d in compared(judge.expected).values())
+        culprit = None if device_passed else search.first()
+    if source and not passed:
+        result["agrees_with_reference"] = device_passed
+        cause = f"the device agrees with reference: the conversion differs from {source.runtime}"
+        lines.append(cause if device_passed else "the device differs from reference too")
     if culprit:
         node, difference = culprit
         result["first_divergence"] = {"ops": node.origins, "type": node.op.name}
@@ -99,7 +133,7 @@ def _verify(
 
 
 class _Judge:
-    """Compares tensors with those that `run` gives on `reference`.
+    """Compares tensors that `run` gives. `expected` are those that it gives on `reference`.
 
     If one is too far off and `relaxed` is not None, it leaves out the elements that rounding
     explains. `excused` counts, by index, those of them that needed it.
@@ -107,19 +141,22 @@ class _Judge:
 
     def __init__(self, run: _Run, tolerance: float, relaxed: bool | None) -> None:
         self._run, self._tolerance, self._relaxed = run, tolerance, relaxed
-        self.expected, self.excused = run(_REFERENCE), dict[int, int]()
+        self.excused = dict[int, int]()
+
+    @cached_property
+    def expected(self) -> Sequence[Array]:
+        return self._run(_REFERENCE)
 
     @cached_property
     def _sensitivities(self) -> list[Array]:
         return sensitivities(self._run, self.expected, bool(self._relaxed))
 
-    def __call__(self, index: int, found: Array, tensor: TensorType) -> Difference:
-        expected = self.expected[index]
+    def __call__(self, index: int, found: Array, expected: Array, tensor: TensorType) -> Difference:
         plain = compare(found, expected, tensor, self._tolerance)
         # A quantized tensor's own allowance is for just that.
         if plain.passed or self._relaxed is None or tensor.quantization:
             return plain
-        if found.shape != expected.shape:
+        if not found.shape == expected.shape == self.expected[index].shape:
             return plain
         sound = explained(found, expected, self._sensitivities[index])
         wanted = expected.astype(np.float64)
@@ -172,7 +209,8 @@ class _Search:
             with self._subject.in_use():
                 arrays = self._run(values, self._options)
             for value, array in zip(values, arrays, strict=True):
-                difference = judge(indices[value], array, value.type)
+                index = indices[value]
+                difference = judge(index, array, judge.expected[index], value.type)
                 if not difference.passed:
                     return value, difference
             return None

@@ -93,6 +93,11 @@ class Compilation(Host):
     def simplified(self) -> Graph:
         return simplify(network_of(self._model).graph, self.selection.pins)
 
+    def layers_of(self, ops: Sequence[str]) -> list[str]:
+        """The layers of the source model that these operators came from."""
+        sources = network_of(self._model).sources
+        return list(dict.fromkeys(filter(None, map(sources.get, ops))))
+
     def _tune(self) -> None:
         selection, path = self.selection, self.selection.options.tuning_cache_dir
         folder = Folder(path, self.notes) if path else None

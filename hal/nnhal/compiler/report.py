@@ -12,6 +12,7 @@ from nnhal import files
 from nnhal.errors import InvalidArgumentError, printable
 
 _LONGEST_LIST = 20
+_LAYERS_SHOWN = 2
 
 
 class _Entry(BaseModel):
@@ -39,6 +40,15 @@ class Timing(_Entry):
     device: str
     partition: int
     milliseconds: float
+    # The source model's layers or nodes that `ops` came from.
+    layers: list[str] = []
+
+    @property
+    def label(self) -> str:
+        """For a person: the layers, or for a model that names none, the operator."""
+        names = self.layers or self.ops[-1:]
+        more = [f"{len(names) - _LAYERS_SHOWN} more"] * (len(names) > _LAYERS_SHOWN)
+        return " + ".join([*names[:_LAYERS_SHOWN], *more])
 
 
 class Verdict(_Entry):
@@ -132,7 +142,8 @@ class Report(_Entry):
             )
             for timing in self.profile:
                 if timing.partition == index and timing.milliseconds:
-                    start = add(timing.type, entry.device, start, timing.milliseconds, timing.ops)
+                    name = f"{timing.label} ({timing.type})" if timing.layers else timing.type
+                    start = add(name, entry.device, start, timing.milliseconds, timing.ops)
         files.write(path, json.dumps({"traceEvents": events}))
 
     def _lines(self) -> Iterator[str]:
@@ -175,8 +186,8 @@ class Report(_Entry):
         if self.profile:
             yield ""
             slowest = sorted(self.profile, key=lambda timing: -timing.milliseconds)
-            times = [(f"{t.milliseconds:.3f}", t.device, t.type, t.ops[-1]) for t in slowest]
-            yield from _shortened(table(["ms", "device", "type", "operator"], times))
+            times = [(f"{t.milliseconds:.3f}", t.device, t.type, t.label) for t in slowest]
+            yield from _shortened(table(["ms", "device", "type", "layer"], times))
 
 
 def table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> list[str]:

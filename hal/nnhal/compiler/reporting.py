@@ -39,6 +39,7 @@ def report_of(model: _nnhal.Model) -> Report:
                         device=name,
                         partition=len(partitions),
                         milliseconds=time,
+                        layers=compilation.layers_of(names),
                     )
                 )
         partitions.append(PartitionEntry(device=name, ops=ops, milliseconds=milliseconds))
