@@ -39,6 +39,8 @@ _COMPUTED = frozenset(map(np.dtype, ("bool", "int32", "int64", "float16", "float
 _STORED = frozenset(map(np.dtype, ("int8", "uint8", "int16", "uint16")))
 # Those for which FakeQuantize has a kernel.
 _QUANTIZED_RANKS = range(2, 6)
+# The passes for integers take an end of a range for 0 if it is within 1e-6 of that.
+_LEAST_SCALE = 2e-6
 _CONVERSIONS = (ops.Cast, ops.Quantize, ops.Dequantize)
 
 
@@ -131,7 +133,7 @@ class Emitter:
         (scale, zero_point), limits = _parameters(value), np.iinfo(value.dtype)
         ends = np.array([limits.min, limits.max])
         reals = (ends - zero_point) * scale
-        if not (self.integers and value.rank in _QUANTIZED_RANKS):
+        if not (self.integers and value.rank in _QUANTIZED_RANKS and scale >= _LEAST_SCALE):
             steps = self.op.round(self.op.divide(x, self.real(scale)))
             steps = self.op.clamp(steps, *(ends - zero_point).tolist())
             if stored:
