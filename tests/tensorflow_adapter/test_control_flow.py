@@ -73,12 +73,6 @@ def test_control_flow_follows_the_data(function, rows):
         assert_matches(model(X, n), traced(X, n))
 
 
-def test_a_list_whose_items_the_data_shapes_is_refused():
-    function = tf.function(lambda x: tf.map_fn(lambda row: row[row > 0], x))
-    with pytest.raises(nnhal.UnsupportedError, match="the data decides the shape"):
-        nnhal.convert(function, (X,))
-
-
 class Accumulator(tf.Module):
     def __init__(self):
         self.total, self.calls = tf.Variable(X), tf.Variable(0)

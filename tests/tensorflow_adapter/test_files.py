@@ -134,21 +134,16 @@ def test_a_frozen_function_is_cut_despite_its_control_edges():
     assert_matches(compiled(graph, inputs=[scaled])(X), np.maximum(X, 0) + X[0])
 
 
-def test_unknown_operators_and_attributes_and_old_loops_are_refused():
-    v1.disable_control_flow_v2()
-    try:
-        with tf.Graph().as_default() as graph:
-            x = v1.placeholder(tf.float32, [3], "x")
-            tf.while_loop(lambda y: y[0] < 9, lambda y: y + 1, [x])
-    finally:
-        v1.enable_control_flow_v2()
+def test_unknown_operators_and_attributes_are_refused():
+    with tf.Graph().as_default() as graph:
+        v1.placeholder(tf.float32, [3], "x")
     message = graph.as_graph_def()
     message.node.add(name="custom", op="Warp", input=["x"])
     message.node.add(name="newer", op="Relu", input=["x"], attr={"slope": v1.AttrValue(f=2)})
     message.node[-1].attr["T"].type = tf.float32.as_datatype_enum
     with pytest.raises(nnhal.UnsupportedError) as caught:
         nnhal.convert(message)
-    for words in ("TensorFlow 1's loops", "Warp (custom)", "Relu (newer): the attribute slope"):
+    for words in ("Warp (custom)", "Relu (newer): the attribute slope"):
         assert words in str(caught.value)
 
 
@@ -211,7 +206,7 @@ def test_the_public_frozen_graph_matches(models):
             lambda x: session.run("labels_softmax:0", {"Mfcc:0": x}),
             *(floats(1, 49, 10, seed=seed) * 5 * seed for seed in (1, 2)),
         )
-    with pytest.raises(nnhal.UnsupportedError, match=r"(?s)DecodeWav.*Mfcc.*`inputs`"):
+    with pytest.raises(nnhal.UnsupportedError, match=r"(?s)AudioSpectrogram.*Mfcc.*`inputs`"):
         nnhal.convert(path)
 
 

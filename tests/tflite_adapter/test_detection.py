@@ -111,3 +111,17 @@ def test_suppression_matches_litert(version, device):
     name = f"NON_MAX_SUPPRESSION_V{version}"
     content, feeds = single(name, given(boxes), given(scores), *limits, out=outputs).build()
     assert_matches(content, [feeds], device)
+
+
+@pytest.mark.parametrize("least", [0.3, -9])
+def test_soft_suppression_matches_litert(least, device):
+    limits = i32(40), np.float32(0.4), np.float32(least), np.float32(0.2)
+    outputs = [result(np.int32), result(), result(np.int32)]
+    inputs = given(floats(30, 4)), given(floats(30)), *limits
+    content, feeds = single("NON_MAX_SUPPRESSION_V5", *inputs, out=outputs).build()
+    (expected,) = litert(content, [feeds])
+    kept, scores, count = expected
+    assert 3 < count < 30 and (scores != feeds[1][kept])[:count].any()
+    # LiteRT leaves the scores of dropped boxes in the row after the last.
+    scores[count:] = 0
+    assert_same(results_of(compiled_on(device, content), [feeds]), [expected])

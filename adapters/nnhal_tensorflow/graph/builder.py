@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import nnhal
 from nnhal import Value
-from nnhal.adapter import Array
+from nnhal.adapter import Array, Dim, Expr
 from nnhal_tensorflow.graph.operands import Refusal, Refused, Variable
 
 
@@ -32,6 +32,11 @@ class GraphBuilder(nnhal.Builder):
     def new_symbol(self, min: int | None = 0, max: int | None = None) -> nnhal.Symbol:
         self.symbols.append(super().new_symbol(min, max))
         return self.symbols[-1]
+
+    def is_from_data(self, *sizes: Dim, since: int = 0) -> bool:
+        """Whether one of them has a symbol that is not the inputs', past the first `since`."""
+        found = {symbol for size in sizes if isinstance(size, Expr) for symbol in size.symbols}
+        return not found.isdisjoint(self.symbols[since:])
 
     def read(self, variable: Variable) -> Value:
         if variable in self.contents:

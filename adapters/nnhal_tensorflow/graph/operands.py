@@ -18,16 +18,40 @@ class Variable:
     load: Callable[[], Array]
 
 
+@dataclass(eq=False)
+class Table:
+    """A lookup table's handle. `load` gives its keys and values, if they are known.
+
+    It is `fillable` only while the initializers of a stored graph run.
+    """
+
+    load: Callable[[], tuple[Array, Array]] | None = None
+    fillable: bool = False
+
+
+@dataclass(frozen=True)
+class ArrayHandle:
+    """The handle of TensorFlow 1's `TensorArray`, with what it declares."""
+
+    grows: bool
+    item_shape: tuple[int | None, ...] | None
+
+
 @dataclass(frozen=True)
 class TensorList:
     """A list, as its items stacked along the first axis.
 
     TensorFlow often learns the items' shape only from the first write. Until then the list is
     `blank`, and `items` is an empty tensor that tells its length and element type.
+
+    Items may differ in size along their `ragged` axes, and are then padded with zeros. The int32
+    `sizes[length, rank]` holds the shape of each, or -1 where none was written.
     """
 
     items: Value
     blank: bool = False
+    ragged: frozenset[int] = frozenset()
+    sizes: Value | None = None
 
     @property
     def length(self) -> Dim:
@@ -41,10 +65,10 @@ class Complex:
 
 
 @dataclass(frozen=True)
-class FloatBits:
-    """Floats cast bit by bit to integers, of which only the sign can be read."""
+class Decimals:
+    """Integers written as text, which can only be hashed."""
 
-    floats: Value
+    integers: Value
 
 
 class Refusal(NamedTuple):
@@ -64,7 +88,8 @@ class Refused:
     text: str = ""
 
 
-Edge: TypeAlias = Value | Variable | TensorList | Complex | FloatBits | Refused
+Handle: TypeAlias = Variable | Table | ArrayHandle
+Edge: TypeAlias = Value | Handle | Decimals | TensorList | Complex | Refused
 
 
 def refused_among(edges: Iterable[object]) -> Refused | None:

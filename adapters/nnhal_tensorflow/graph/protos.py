@@ -163,9 +163,7 @@ class Body:
 def graph_nodes(graph: Any) -> dict[str, Node]:
     nodes = {message.name: Node(message) for message in graph.node}
     for node in nodes.values():
-        # Without its input, the turn of a TensorFlow 1 loop makes no cycle, and is simply refused.
-        if not node.operator.endswith("NextIteration"):
-            node.inputs = [Port.parse(name) for name in node.message.input if name[:1] != "^"]
+        node.inputs = [Port.parse(name) for name in node.message.input if name[:1] != "^"]
     return nodes
 
 

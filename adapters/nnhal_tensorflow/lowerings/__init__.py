@@ -3,7 +3,9 @@
 from nnhal_tensorflow.lowerings import (  # noqa: F401
     blocks,
     control,
+    ctc,
     elementwise,
+    hashing,
     images,
     indexing,
     lists,
@@ -15,6 +17,8 @@ from nnhal_tensorflow.lowerings import (  # noqa: F401
     selection,
     shapes,
     spectra,
+    tables,
     variables,
+    warping,
     windows,
 )

@@ -5,22 +5,26 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Expr, Shape, product
+from nnhal.adapter import product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import (
+    ArrayHandle,
     Complex,
+    Decimals,
     Edge,
     Function,
+    Handle,
     Refused,
+    Table,
     TensorList,
     Variable,
     refused_among,
 )
-from nnhal_tensorflow.lowerings.lists import items_of
+from nnhal_tensorflow.lowerings.lists import Layout, laid_out
 from nnhal_tensorflow.lowerings.recurrent import Loop, whole_sequence
 from nnhal_tensorflow.lowerings.registry import lowers
 
-_ANYTHING = (Variable, TensorList, Complex, Refused)
+_ANYTHING = (Variable, Table, ArrayHandle, Decimals, TensorList, Complex, Refused)
 
 
 @lowers(
@@ -50,7 +54,14 @@ def identities(b: GraphBuilder, edges: list[Edge]) -> list[Edge]:
     return edges
 
 
-@lowers("NoOp", "DisableCopyOnRead", "PrintV2", takes=_ANYTHING, ignores=["output_stream", "end"])
+@lowers(
+    "NoOp",
+    "DisableCopyOnRead",
+    "PrintV2",
+    "TensorArrayCloseV3",
+    takes=_ANYTHING,
+    ignores=["output_stream", "end"],
+)
 def nothing(b: GraphBuilder, *edges: Edge) -> list[Edge]:
     return []
 
@@ -103,44 +114,55 @@ class _Crossing:
         self._outside = dict(b.contents)
         self._first_symbol = len(b.symbols)
         self._kinds: dict[int, Edge] = {}
-        self._item_shapes: dict[int, Shape] = {}
+        self._layouts: dict[int, Layout] = {}
 
     def restart(self) -> None:
         self._b.contents = dict(self._outside)
 
     def flatten(self, edges: Sequence[Edge]) -> list[Value]:
-        tensors = [self._tensor(position, edge) for position, edge in enumerate(edges)]
-        return [x for x in tensors if x is not None] + [self._b.read(v) for v in self._states]
+        tensors = [x for position, edge in enumerate(edges) for x in self._tensors(position, edge)]
+        return tensors + [self._b.read(v) for v in self._states]
 
-    def _tensor(self, position: int, edge: Edge) -> Value | None:
+    def _tensors(self, position: int, edge: Edge) -> list[Value]:
         earlier = self._kinds.setdefault(position, edge)
         if refused := refused_among([earlier, edge]):
             self._kinds[position] = refused
             if not isinstance(earlier, Refused):
                 raise _Retrace
-            return None
-        passed_on = isinstance(edge, Variable) and edge is earlier
+            return []
+        passed_on = isinstance(edge, Handle) and edge is earlier
         if not (passed_on or isinstance(edge, Value | TensorList)):
             raise UnsupportedError("control flow can only give real tensors and lists")
         if not isinstance(edge, TensorList):
-            return edge if isinstance(edge, Value) else None
-        if not edge.blank and position not in self._item_shapes:
-            self._item_shapes[position] = edge.items.shape[1:]
-            if edge is not earlier:
-                inner = self._b.symbols[self._first_symbol :]
-                sizes = [size for size in edge.items.shape[1:] if isinstance(size, Expr)]
-                if any(not size.symbols.isdisjoint(inner) for size in sizes):
-                    raise UnsupportedError("the data decides the shape of the items of a list")
+            return [edge] if isinstance(edge, Value) else []
+        if not edge.blank:
+            known = self._layouts.get(position)
+            self._layouts[position] = layout = self._widened(known, edge)
+            if layout != known and edge is not earlier:
                 raise _Retrace
-        shape = self._item_shapes.get(position)
-        return items_of(self._b, edge, shape) if edge.blank and shape is not None else edge.items
+        if position in self._layouts:
+            edge = laid_out(self._b, edge, self._layouts[position])
+        return [edge.items, edge.sizes] if edge.sizes else [edge.items]
+
+    def _widened(self, known: Layout | None, items: TensorList) -> Layout:
+        """A size that is only found inside the subgraph may be another for each item."""
+        own = [
+            None if axis in items.ragged or self._b.is_from_data(n, since=self._first_symbol) else n
+            for axis, n in enumerate(items.items.shape[1:])
+        ]
+        pairs = zip(own if known is None else known, own, strict=False)
+        return [None if new is None else old for old, new in pairs]
 
     def unflatten(self, tensors: Sequence[Value]) -> list[Edge]:
         rest = iter(tensors)
         edges: list[Edge] = []
         for position, kind in sorted(self._kinds.items()):
             if isinstance(kind, TensorList):
-                edges.append(TensorList(next(rest), blank=position not in self._item_shapes))
+                layout, items = self._layouts.get(position), next(rest)
+                ragged = frozenset(axis for axis, size in enumerate(layout or ()) if size is None)
+                edges.append(
+                    TensorList(items, layout is None, ragged, next(rest) if ragged else None)
+                )
             else:
                 edges.append(next(rest) if isinstance(kind, Value) else kind)
         self.restart()

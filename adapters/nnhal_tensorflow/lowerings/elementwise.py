@@ -4,11 +4,10 @@ import math
 from collections.abc import Callable
 from functools import reduce
 
-from nnhal import UnsupportedError, Value, ops
+from nnhal import Value, ops
 from nnhal.adapter import is_float
 from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
-from nnhal_tensorflow.graph.operands import FloatBits
 from nnhal_tensorflow.graph.protos import numpy_dtype
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -24,9 +23,9 @@ def _zero_where_zero(b: GraphBuilder, test: Value, result: Value) -> Value:
 
 
 _SAME_NAME = """
-    Abs Acos Acosh Add Asin Asinh Atan Atan2 Atanh BitwiseOr BitwiseXor Ceil Cos Cosh Div
-    Elu Erf Exp Expm1 Floor Less LessEqual Log Log1p Maximum Minimum Mul Neg Pow Rsqrt Sigmoid Sign
-    Sin Sinh Softplus Sqrt Sub Tan Tanh
+    Abs Acos Acosh Add Asin Asinh Atan Atan2 Atanh BitwiseAnd BitwiseOr BitwiseXor Ceil Cos Cosh
+    Div Elu Erf Exp Expm1 Floor Less LessEqual Log Log1p Maximum Minimum Mul Neg Pow Rsqrt Sigmoid
+    Sign Sin Sinh Softplus Sqrt Sub Tan Tanh
 """
 _SAME_OPERATOR = {name: name for name in _SAME_NAME.split()} | {
     "AddV2": "Add",
@@ -133,22 +132,5 @@ def erfc(b: GraphBuilder, x: Value) -> Value:
 
 
 @lowers("Bitcast")
-def bitcast(b: GraphBuilder, x: Value, *, type: int) -> Value | FloatBits:
-    target = numpy_dtype(type)
-    if (x.dtype.name, target.name) == ("float32", "int32"):
-        return FloatBits(x)
-    alike = {x.dtype.kind, target.kind} <= {"i", "u"} and x.dtype.itemsize == target.itemsize
-    if not (alike or x.dtype == target):
-        raise UnsupportedError(f"the bits of {x.dtype} cannot be read as {target}")
-    return x
-
-
-@lowers("BitwiseAnd", takes=(FloatBits,))
-def bitwise_and(b: GraphBuilder, x: Value | FloatBits, y: Value | FloatBits) -> Value:
-    if isinstance(x, Value) and isinstance(y, Value):
-        return b.bitwise_and(x, y)
-    if not (isinstance(x, FloatBits) and isinstance(y, Value) and b.number(y) == -(2**31)):
-        raise UnsupportedError("of a float's bits, only the sign can be read")
-    # Keras's argmax tells -0 from 0 this way.
-    negative = b.bitwise_or(b.less(x.floats, 0), b.less(b.div(1, x.floats), 0))
-    return b.select(negative, y, 0)
+def bitcast(b: GraphBuilder, x: Value, *, type: int) -> Value:
+    return shared.bitcast(b, x, numpy_dtype(type))

@@ -6,9 +6,9 @@ without it. A loop that differs in anything, such as a mask or an activation, st
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from itertools import permutations
 from typing import Any
 
@@ -133,32 +133,50 @@ def _constant(b: GraphBuilder, x: Any, rank: int) -> Array | None:
     return known if known is not None and np.isfinite(known).all() else None
 
 
+def _terms(b: GraphBuilder, source: Value, matrix: Array) -> dict[Value, Array]:
+    """TensorFlow 1's cells join their input and their state for one product."""
+    match b.made_by(source, ops.Concat):
+        case (op, (first, second)) if op.axis == 1 and first is not second:
+            if isinstance(rows := first.shape[1], int):
+                return {first: matrix[:rows], second: matrix[rows:]}
+    return {source: matrix}
+
+
+def _columns(b: GraphBuilder, x: Value, find: Callable[[Value], _Affine | None]) -> _Affine | None:
+    """If `x` is some columns of a tensor, their part of what `find` gives for that."""
+    if not (sliced := b.made_by(x, ops.Slice)) or x.rank != 2:
+        return None
+    op, (whole,) = sliced
+    start, count = op.starts[1], op.shape[1]
+    columns = op.starts[0] == 0 and op.shape[0] == whole.shape[0] and op.steps == (1, 1)
+    inner = find(whole)
+    if not (inner and columns and isinstance(start, int) and isinstance(count, int)):
+        return None
+    part = slice(start, start + count)
+    return _Affine({s: m[:, part] for s, m in inner.terms.items()}, inner.bias[part])
+
+
 def _affine(b: GraphBuilder, x: Any) -> _Affine | None:
     if not isinstance(x, Value) or x.rank != 2:
         return None
     match b.operands(x, ops.MatMul):
         case (source, weights) if (matrix := _constant(b, weights, 2)) is not None:
-            return _Affine({source: matrix}, np.zeros(matrix.shape[1]))
-    if sliced := b.made_by(x, ops.Slice):
-        op, (whole,) = sliced
-        start, count = op.starts[1], op.shape[1]
-        columns = op.starts[0] == 0 and op.shape[0] == whole.shape[0] and op.steps == (1, 1)
-        inner = _affine(b, whole)
-        if not (inner and columns and isinstance(start, int) and isinstance(count, int)):
-            return None
-        part = slice(start, start + count)
-        return _Affine({s: m[:, part] for s, m in inner.terms.items()}, inner.bias[part])
+            return _Affine(_terms(b, source, matrix), np.zeros(matrix.shape[1]))
     for left, right in _either_way(b, x, ops.Add):
         one, bias = _affine(b, left), _constant(b, right, 1)
+        if one and (number := _constant(b, right, 0)) is not None:
+            return _Affine(one.terms, one.bias + number)
         other = _affine(b, right) if bias is None else _Affine({}, bias)
         if one and other and one.bias.shape == other.bias.shape:
             apart = one.terms.keys().isdisjoint(other.terms)
             return _Affine(one.terms | other.terms, one.bias + other.bias) if apart else None
-    return None
+    return _columns(b, x, partial(_affine, b))
 
 
 def _gate(b: GraphBuilder, x: Any, activation: type[ops.Operator]) -> _Affine | None:
-    return next((_affine(b, inner) for inner in b.operands(x, activation)), None)
+    for inner in b.operands(x, activation):
+        return _affine(b, inner)
+    return _columns(b, x, lambda whole: _gate(b, whole, activation))
 
 
 def _step_input(gates: Sequence[_Affine], hidden: Value) -> Value | None:
@@ -225,16 +243,17 @@ def _gru_candidates(
 ) -> Iterator[tuple[Value, _Affine, Array | None]]:
     """The reset gate, the candidate's weights, and the bias that the gate scales, if it does."""
     for given, scaled in _either_way(b, inner, ops.Add):
-        direct, indirect = _affine(b, given), _affine(b, scaled)
+        direct = _affine(b, given)
         if not direct or hidden in direct.terms:
             continue
         for reset, carried in _either_way(b, scaled, ops.Mul):
             past = _affine(b, carried)
             if past and list(past.terms) == [hidden] and past.bias.shape == direct.bias.shape:
                 yield reset, _Affine(direct.terms | past.terms, direct.bias), past.bias
-        if indirect and len(indirect.terms) == 1 and indirect.bias.shape == direct.bias.shape:
-            ((product, matrix),) = indirect.terms.items()
+    whole = _affine(b, inner)
+    if whole and hidden not in whole.terms:
+        for product in whole.terms:
             for reset, source in _either_way(b, product, ops.Mul):
                 if source is hidden:
-                    terms = direct.terms | {hidden: matrix}
-                    yield reset, _Affine(terms, direct.bias + indirect.bias), None
+                    terms = {hidden if s is product else s: m for s, m in whole.terms.items()}
+                    yield reset, _Affine(terms, whole.bias), None

@@ -1,4 +1,4 @@
-"""Finds the value of each variable of a SavedModel, by following its restore operation."""
+"""Finds a SavedModel's variables and mutable tables, by following its restore operation."""
 
 from collections.abc import Mapping
 from functools import cache, partial
@@ -10,11 +10,13 @@ import tensorflow as tf
 
 from nnhal import InvalidModelError
 from nnhal.adapter import Array
-from nnhal_tensorflow.graph.operands import Variable
+from nnhal_tensorflow.graph.operands import Table, Variable
 from nnhal_tensorflow.graph.protos import Body, Library, Node, Port, numpy_dtype
 from nnhal_tensorflow.sources.stored import require_fetched
+from nnhal_tensorflow.sources.tables import is_table
 
 _HANDLES = ("VarHandleOp", "VariableV2", "Variable")
+_RESTORING = ("Assign", "AssignVariableOp", "LookupTableImport", "LookupTableImportV2")
 
 
 class _Entry(NamedTuple):
@@ -26,8 +28,8 @@ class _Entry(NamedTuple):
 
 def variables(
     folder: Path, nodes: Mapping[str, Node], library: Library, restore: str
-) -> dict[Port, Variable]:
-    entries: dict[str, _Entry] = {}
+) -> dict[Port, Variable | Table]:
+    entries: dict[str, list[_Entry]] = {}
     try:
         _follow(
             Body(nodes, [], [], [Port.parse(restore).node] if restore else []), [], library, entries
@@ -50,9 +52,18 @@ def variables(
                 f"the variables of {folder} are missing, truncated or damaged: {error}"
             ) from None
 
-    found = {name: Variable(name, cache(partial(load, entry))) for name, entry in entries.items()}
-    handles = ((node, _identity(node)) for node in nodes.values() if node.operator in _HANDLES)
+    def holder(name: str, first: _Entry, values: _Entry | None = None) -> Variable | Table:
+        if values is None:
+            return Variable(name, cache(partial(load, first)))
+        return Table(cache(lambda: (load(first), load(values))))
+
+    found = {name: holder(name, *parts) for name, parts in entries.items()}
+    handles = ((node, _identity(node)) for node in nodes.values() if _is_handle(node))
     return {Port(node.name): found[name] for node, name in handles if name in found}
+
+
+def _is_handle(node: Node) -> bool:
+    return node.operator in _HANDLES or is_table(node)
 
 
 def _identity(handle: Node) -> str:
@@ -66,13 +77,15 @@ def _slices(part: str) -> list[slice]:
     return [slice(int(a), int(a) + int(n)) if n else slice(None) for a, _, n in spans]
 
 
-def _follow(body: Body, arguments: list[Any], library: Library, entries: dict[str, _Entry]) -> None:
-    """Notes which entry each variable is assigned. Only names travel along the edges."""
+def _follow(
+    body: Body, arguments: list[Any], library: Library, entries: dict[str, list[_Entry]]
+) -> None:
+    """Notes which entries each variable or table is assigned. Only names travel along the edges."""
     held: dict[Port, Any] = dict(zip(body.arguments, arguments, strict=False))
     for node in body.schedule:
-        inputs = [held.get(port) for port in node.inputs]
+        inputs: list[Any] = [held.get(port) for port in node.inputs]
         outputs: list[Any] = []
-        if node.operator in _HANDLES:
+        if _is_handle(node):
             outputs = [_identity(node)]
         elif node.operator == "Const":
             value = node.attributes["value"]
@@ -82,8 +95,8 @@ def _follow(body: Body, arguments: list[Any], library: Library, entries: dict[st
             outputs = [_Entry(k.decode(), p.decode()) for k, p in zip(*inputs[1:], strict=False)]
         elif node.operator in ("Identity", "IdentityN"):
             outputs = inputs
-        elif node.operator in ("Assign", "AssignVariableOp") and isinstance(inputs[1], _Entry):
-            entries[str(inputs[0])] = inputs[1]
+        elif node.operator in _RESTORING and all(isinstance(x, _Entry) for x in inputs[1:]):
+            entries[str(inputs[0])] = inputs[1:]
         elif "PartitionedCall" in node.operator:
             _follow(library[node.attributes["f"]], inputs, library, entries)
         held.update((Port(node.name, i), output) for i, output in enumerate(outputs))

@@ -12,6 +12,7 @@ from nnhal.adapter import Request
 from nnhal_tensorflow.formats import label
 from nnhal_tensorflow.graph.protos import Body, Library, Node, Port, graph_nodes
 from nnhal_tensorflow.sources import stored
+from nnhal_tensorflow.sources.tables import stored_tables
 from nnhal_tensorflow.translation.assembly import Program
 
 _PLACEHOLDERS = ("Placeholder", "PlaceholderV2")
@@ -34,6 +35,8 @@ def convert(request: Request) -> Model:
     # A placeholder with a default is an input only where the caller speaks of it.
     spoken_of = [name for name in request.kwargs if Port.parse(name).node in nodes]
     cuts = _ports(nodes, [*(request.inputs or ()), *spoken_of], "inputs")
+    if request.inputs is None:
+        cuts = _with_decoded_audio(nodes, outputs, cuts)
     needed = Body(nodes, [], []).needed(outputs.values(), {*cuts.values()}, data_only=True)
     open_ = {node.name for node in needed if node.operator in _PLACEHOLDERS}
     if request.inputs is None:
@@ -47,7 +50,20 @@ def convert(request: Request) -> Model:
     declared = {name: (port, _spec(graph, nodes, port)) for name, port in cuts.items()}
     inputs, constants = stored.feed(declared, request)
     way_out = "Cut them off the graph with `inputs` and `outputs`, and compute them outside it."
-    return Program(nodes, Library(graph), inputs, outputs, constants, way_out=way_out).build()
+    library = Library(graph)
+    tables = stored_tables(nodes, library)
+    return Program(nodes, library, inputs, outputs, {**tables, **constants}, (), way_out).build()
+
+
+def _with_decoded_audio(
+    nodes: Mapping[str, Node], outputs: Mapping[str, Port], cuts: Mapping[str, Port]
+) -> dict[str, Port]:
+    """In place of a `.wav` file, a model takes what `DecodeWav` gives: samples, and their rate."""
+    needed = Body(nodes, [], []).needed(outputs.values(), {*cuts.values()}, data_only=True)
+    read = {port for node in needed for port in node.inputs} | {*outputs.values()}
+    decoded = sorted(port for port in read if nodes[port.node].operator == "DecodeWav")
+    names = {port: str(port) for port in decoded} | {port: name for name, port in cuts.items()}
+    return {name: port for port, name in names.items()}
 
 
 def _ends(nodes: Mapping[str, Node]) -> list[str]:

@@ -120,6 +120,8 @@ def _objection(entry: Mapping[str, Any]) -> str | None:
     packed_code = isinstance(config, Mapping) and isinstance(config.get("function"), list)
     if kind == "__lambda__" or kind in _LOADERS or packed_code:
         return CODE_REFUSED
+    if isinstance(config, Mapping) and isinstance(config.get("vocabulary"), str):
+        return "its vocabulary is a file outside the model"
     name = config if kind == "function" else entry.get("registered_name") or kind
     if isinstance(name, str) and keras.saving.get_registered_object(name):
         return None

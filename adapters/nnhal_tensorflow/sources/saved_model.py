@@ -15,9 +15,11 @@ from nnhal.adapter import Request, Slot
 from nnhal_tensorflow.formats import SAVED_MODEL_FILES
 from nnhal_tensorflow.graph.protos import Library, Node, Port, declared_shape, graph_nodes
 from nnhal_tensorflow.sources import checkpoint, stored
+from nnhal_tensorflow.sources.tables import stored_tables
 from nnhal_tensorflow.translation.assembly import Program
 
 _DEFAULT_SIGNATURE = "serving_default"
+_SETUP_SIGNATURE = "__saved_model_init_op"
 
 
 def chosen(request: Request) -> tuple[Path, Any, Any]:
@@ -42,7 +44,10 @@ def convert(request: Request) -> Model:
         declared[name] = port, stored.spec_of(declared_shape(info.tensor_shape), info.dtype, name)
     inputs, constants = stored.feed(declared, request)
     variables = checkpoint.variables(file.parent, nodes, library, meta.saver_def.restore_op_name)
-    program = Program(nodes, library, inputs, outputs, {**variables, **constants})
+    setup = meta.signature_def.get(_SETUP_SIGNATURE)
+    starts = [Port.parse(info.name).node for info in setup.outputs.values()] if setup else []
+    tables = stored_tables(nodes, library, starts)
+    program = Program(nodes, library, inputs, outputs, {**tables, **variables, **constants})
     return program.build({name: Slot(index) for index, name in enumerate(outputs)})
 
 

@@ -11,11 +11,12 @@ import tensorflow as tf
 
 from nnhal import Error, InvalidArgumentError, Model, UnsupportedError
 from nnhal.adapter import Array, Request, Slot
-from nnhal_tensorflow.graph.operands import Refusal, Refused, Variable
+from nnhal_tensorflow.graph.operands import Refusal, Refused, Table, Variable
 from nnhal_tensorflow.graph.protos import Library, Port, graph_nodes, numpy_dtype
 from nnhal_tensorflow.sources import trees
 from nnhal_tensorflow.sources.calling import Call
 from nnhal_tensorflow.sources.sizes import Clues, shapes_of
+from nnhal_tensorflow.sources.tables import live_table
 from nnhal_tensorflow.sources.time_distributed import counting_steps
 from nnhal_tensorflow.sources.verification import Traced, verify
 from nnhal_tensorflow.translation.assembly import Input, Program
@@ -176,11 +177,11 @@ def _require_plain(path: trees.Path, leaf: Any) -> None:
         )
 
 
-def _captured(port: Port, tensor: Any, variable: Any) -> Variable | Refused | Array:
+def _captured(port: Port, tensor: Any, variable: Any) -> Variable | Table | Refused | Array:
     """What a tensor from outside the function becomes."""
+    if variable is None and tensor.dtype == tf.resource:
+        return live_table(tensor)
     try:
-        if variable is None and tensor.dtype == tf.resource:
-            raise UnsupportedError("of resources, only variables are supported")
         numpy_dtype((tensor if variable is None else variable).dtype)
     except UnsupportedError as error:
         return Refused((Refusal("capture", port.node, str(error)),))

@@ -7,7 +7,7 @@ from typing import Any
 from nnhal import Error, Model, Value
 from nnhal.adapter import Array, Caller, DType, Refusals, Shape
 from nnhal_tensorflow.graph.builder import GraphBuilder
-from nnhal_tensorflow.graph.operands import Edge, Refusal, Refused, Variable
+from nnhal_tensorflow.graph.operands import Edge, Refusal, Refused, Table, Variable
 from nnhal_tensorflow.graph.protos import Body, Library, Node, Port
 from nnhal_tensorflow.translation.interpreter import Frame
 
@@ -21,13 +21,13 @@ class Input:
 
 @dataclass(frozen=True)
 class Program:
-    """`bound` are the ports that hold variables and constants from outside the graph."""
+    """`bound` are the ports that hold variables, tables and constants from outside the graph."""
 
     nodes: Mapping[str, Node]
     library: Library
     inputs: Mapping[Port, Input | Refused]
     outputs: Mapping[str, Port]
-    bound: Mapping[Port, Variable | Refused | Array] = field(default_factory=dict)
+    bound: Mapping[Port, Variable | Table | Refused | Array] = field(default_factory=dict)
     effects: Sequence[str] = ()
     way_out: str = "Rewrite these with other operators, or compute them outside the model."
 
@@ -55,7 +55,7 @@ class Program:
             else:
                 given[port] = b.input(entry.name, entry.dtype, entry.shape)
         for port, held in self.bound.items():
-            given[port] = held if isinstance(held, Variable | Refused) else b.constant(held)
+            given[port] = held if isinstance(held, Variable | Table | Refused) else b.constant(held)
         causes: list[Refusal] = []
         results = Frame(b, self.library, body, given).results()
         for name, result in zip(self.outputs, results, strict=True):

@@ -11,12 +11,14 @@ from nnhal.adapter import NO_MAPPING
 from nnhal_tensorflow import lowerings  # noqa: F401
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import (
+    ArrayHandle,
     Complex,
+    Decimals,
     Edge,
-    FloatBits,
     Function,
     Refusal,
     Refused,
+    Table,
     TensorList,
     Variable,
     refused_among,
@@ -25,24 +27,28 @@ from nnhal_tensorflow.graph.protos import Library, Node, numpy_dtype
 from nnhal_tensorflow.lowerings.registry import LOWERINGS, Lowering
 from nnhal_tensorflow.translation import custom
 
+_OPEN_LOOP = "its loop is cut open, or is not as tf.while_loop builds one"
 # Why some operators have no lowering, by a part of their names.
 _REASONS = {
     "PyFunc": "it calls Python code, which nnhal never runs",
     "Random": "random numbers are not supported; is a layer called with training=True?",
-    "Table": "lookup tables are not supported",
-    "NextIteration": "TensorFlow 1's loops are not supported",
-    "LoopCond": "TensorFlow 1's loops are not supported",
-    "Enter": "TensorFlow 1's loops are not supported",
-    "Exit": "TensorFlow 1's loops are not supported",
+    "Table": "a table can only be read, and must be made outside the function",
+    "NextIteration": _OPEN_LOOP,
+    "LoopCond": _OPEN_LOOP,
+    "Enter": _OPEN_LOOP,
+    "Exit": _OPEN_LOOP,
+    "DecodeWav": "a model cannot take a file; give it the samples and the sample rate",
     "Placeholder": "this input is needed, but is not among the model's inputs",
     "VarHandleOp": "the file holds no value for this variable; freeze the graph first",
     "VariableV2": "the file holds no value for this variable; freeze the graph first",
 }
 _KINDS = {
     Variable: "a variable",
+    Table: "a table",
+    ArrayHandle: "a list",
     TensorList: "a list",
+    Decimals: "text",
     Complex: "a complex tensor",
-    FloatBits: "the bits of floats",
 }
 
 

@@ -8,6 +8,7 @@ from functools import partial
 
 from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal_tensorflow.graph.builder import GraphBuilder
+from nnhal_tensorflow.graph.frames import WhileNode, without_cycles
 from nnhal_tensorflow.graph.operands import Edge, Refusal, Refused, Variable, refused_among
 from nnhal_tensorflow.graph.protos import Body, Library, Node, Port
 from nnhal_tensorflow.lowerings.control import branch
@@ -32,6 +33,7 @@ class _Dormant:
 class _Function:
     b: GraphBuilder
     library: Library
+    bodies: Library | Mapping[str, Body]
     name: str
     prefix: str
     callers: tuple[str, ...]
@@ -39,13 +41,13 @@ class _Function:
     def __call__(self, arguments: Sequence[Edge]) -> list[Edge]:
         if self.name in self.callers:
             raise UnsupportedError(f"the function '{self.name}' calls itself")
-        body = self.library[self.name]
+        body = self.bodies[self.name]
         given = dict(zip(body.arguments, arguments, strict=True))
         callers = (*self.callers, self.name)
         return Frame(self.b, self.library, body, given, self.prefix, callers).results()
 
     def passes_through(self, position: int) -> bool:
-        body = self.library[self.name]
+        body = self.bodies[self.name]
         port = body.results[position]
         for node in reversed(body.schedule):
             if node.name == port.node and node.operator == "Identity":
@@ -67,6 +69,7 @@ class Frame:
     outputs: dict[str, Sequence[Edge | _Dormant] | Refused | _Dormant] = field(default_factory=dict)
 
     def results(self) -> list[Edge]:
+        self.body = without_cycles(self.body)
         self._run(self.body.schedule)
         return [self._live(port) for port in self.body.results]
 
@@ -110,7 +113,12 @@ class Frame:
         scope, slash, last = node.name.rpartition("/")
         # The names of plain calls would only be noise in every source.
         inner = self.prefix + (scope + slash if "PartitionedCall" in last else node.name + "/")
-        function = partial(_Function, self.b, self.library, prefix=inner, callers=self.callers)
+        bodies: Library | Mapping[str, Body] = self.library
+        if isinstance(node, WhileNode):
+            bodies, inner = node.functions, self.prefix
+        function = partial(
+            _Function, self.b, self.library, bodies, prefix=inner, callers=self.callers
+        )
         return lower(self.b, node, self.prefix + node.name, operands, function, self.library)
 
     def _switch(self, node: Node, operands: list[Edge]) -> list[Edge | _Dormant] | Refused:

@@ -163,12 +163,7 @@ def cast(op: Operation, x: Value) -> Value:
 
 @lowers("BITCAST")
 def bitcast(op: Operation, _: Value) -> Value:
-    b, x, dtype = op.b, op.raw(0), op.output_dtype()
-    if x.dtype == dtype:
-        return x
-    if {x.dtype.kind, dtype.kind} - set("iu") or x.dtype.itemsize != dtype.itemsize:
-        raise UnsupportedError(f"only integers of one width are supported: {x.dtype} to {dtype}")
-    return b.cast(x, dtype=dtype)
+    return shared.bitcast(op.b, op.raw(0), op.output_dtype())
 
 
 @lowers("FAKE_QUANT", options="FakeQuant")

@@ -114,7 +114,7 @@ class FloatLstm(Lstm):
         op, gates = self.op, [self.gates.get(index) for index in range(OUTPUT + 1)]
         return shared.lstm_step(
             self.b,
-            [gate and self.share(sums, index) for index, gate in enumerate(gates)],
+            [self.share(sums, index) if gate else None for index, gate in enumerate(gates)],
             cell,
             [*(partial(self._activated, i) for i in range(4)), partial(op.activated, tanh=True)],
             [real_weights(op, gate.peephole) if gate and gate.peephole else None for gate in gates],

@@ -225,6 +225,9 @@ def differ(a: Dim, b: Dim) -> bool:
 
 
 def minimum(a: Dim, b: Dim) -> Dim:
+    for least, other in ((a, b), (b, a)):
+        if isinstance(other, Call) and other.function == "max" and least in other.args:
+            return least
     low, high = bounds(a - b)
     return a if high <= 0 else b if low >= 0 else _commutative("min", a, b)
 

@@ -12,6 +12,7 @@ from nnhal.adapter.lowerings.blocks import (
     space_to_depth,
 )
 from nnhal.adapter.lowerings.elementwise import (
+    bitcast,
     bucketize,
     floor_div,
     limited,
@@ -77,6 +78,7 @@ __all__ = [
     "Coordinates",
     "arg_extreme",
     "batch_to_space",
+    "bitcast",
     "broadcast_args",
     "broadcast_to",
     "bucketize",

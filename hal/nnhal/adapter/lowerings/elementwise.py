@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from nnhal.graph.nodes import Value
-from nnhal.graph.types import FLOAT32, INT32, is_float
+from nnhal.graph.types import FLOAT32, INT32, DType, is_float
 from nnhal.model.builder import Builder
 
 
@@ -51,3 +51,14 @@ def bucketize(b: Builder, x: Value, *, boundaries: Sequence[float]) -> Value:
     x = x if x.dtype == "float64" else b.to(x, FLOAT32)
     below = b.less(b.unsqueeze(x, -1), b.constant(boundaries, x.dtype))
     return b.sub(len(boundaries), b.reduce_sum(b.to(below, INT32), axes=[-1]))
+
+
+def bitcast(b: Builder, x: Value, dtype: DType) -> Value:
+    """A narrower type adds a last axis for the parts of each element, and a wider one takes it."""
+    if x.dtype.itemsize > dtype.itemsize:
+        return b.bit_cast(b.unsqueeze(x, -1), dtype=dtype)
+    if x.dtype.itemsize < dtype.itemsize:
+        return b.squeeze(b.bit_cast(x, dtype=dtype), -1)
+    # Devices can do what only wraps an integer around.
+    alike = x.dtype == dtype or {x.dtype.kind, dtype.kind} <= {"i", "u"}
+    return b.to(x, dtype) if alike else b.bit_cast(x, dtype=dtype)
