@@ -118,7 +118,11 @@ format: $(READY) ## format the Python and C sources
 	$(BIN)/ruff format .
 	$(BIN)/clang-format -i $(C_SOURCES)
 
-bench: $(READY) ## time nnhal against ONNX Runtime, OpenVINO, LiteRT and PyTorch
+# In a folder of their own: see benchmarks/architectures/timm_models.py.
+build/timm: | $(READY)
+	$(BIN)/python -m pip install --quiet --no-deps --target $@ timm==1.0.31 torchvision==0.28.0
+
+bench: $(READY) build/timm ## time nnhal against ONNX Runtime, OpenVINO, LiteRT and PyTorch
 	$(BIN)/python -m benchmarks $(ARGS)
 
 stress: $(READY) ## make 100,000 mixed calls from 8 threads, and kill 100 workers meanwhile
@@ -149,6 +153,10 @@ fuzz-quick: $(READY) sanitized-build ## the same for a few seeded runs
 coverage: $(READY) ## run ONNX's node tests and PyTorch's OpInfo samples, and write their tables
 	$(BIN)/python -m tools.coverage.onnx_nodes
 	$(BIN)/python -m tools.coverage.opinfo
+
+.PHONY: coverage-architectures
+coverage-architectures: $(READY) build/timm ## run architectures that a seed draws, and write their table
+	$(BIN)/python -m tools.coverage.architectures $(ARGS)
 
 docs: $(READY) ## regenerate what derives from the operator definitions
 	$(BIN)/python tools/generate.py

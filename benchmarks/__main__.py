@@ -22,6 +22,7 @@ from benchmarks import (
     scheduling,
     small_models,
 )
+from benchmarks.architectures.suite import architectures
 from benchmarks.bench import Bench
 from benchmarks.language import against_pytorch, rates
 from benchmarks.language.divergence import divergence
@@ -33,6 +34,7 @@ SUITES = {
     "batch": floats.batch,
     "avx2": floats.avx2,
     "relaxed": floats.relaxed,
+    "architectures": architectures,
     "int8": int8.int8,
     "quantize": quantizing.defaults,
     "max_error": quantizing.max_error,
@@ -71,6 +73,7 @@ def main() -> None:
     parser.add_argument("--model", action="append", default=[], help="only this one; repeatable")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--rounds", type=int, default=20)
+    parser.add_argument("--seed", type=int, default=0, help="draws the architectures")
     parser.add_argument("--folder", type=Path, default=Path("build/benchmarks"), help="for files")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the tables here")
     args = parser.parse_args()
@@ -83,7 +86,7 @@ def main() -> None:
     processor = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())[:1]
     packages = (f"{package} {version(package)}" for package in _PACKAGES)
     print(", ".join([*processor, f"{args.threads} threads", *packages]))
-    bench = Bench(args.folder, args.threads, args.rounds, args.model)
+    bench = Bench(args.folder, args.threads, args.rounds, args.model, args.seed)
     for name in args.suites or SUITES:
         SUITES[name](bench)
         if args.json:

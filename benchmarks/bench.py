@@ -21,6 +21,7 @@ class Bench:
     threads: int
     rounds: int
     only: Sequence[str]
+    seed: int
     tables: dict[str, list[dict[str, Any]]] = field(default_factory=dict)
 
     def among(self, names: Iterable[str]) -> list[str]:

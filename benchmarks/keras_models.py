@@ -29,11 +29,7 @@ def pictures(count: int) -> npt.NDArray[np.float32]:
 
 
 def calibrated(name: str) -> Any:
-    """The Keras model `name`, one of `APPLICATIONS`. It takes `pictures` and gives logits.
-
-    With their initial statistics the batch-norm layers let the signal die out, so each gets the
-    mean and variance that it sees on `pictures`.
-    """
+    """The Keras model `name`, one of `APPLICATIONS`. It takes `pictures` and gives logits."""
     import keras
 
     keras.utils.set_random_seed(0)
@@ -41,12 +37,25 @@ def calibrated(name: str) -> Any:
         weights=None, input_shape=(SIDE, SIDE, 3), classifier_activation=None
     )
     for layer in model.layers:
+        if isinstance(layer, keras.layers.Rescaling):
+            # EfficientNet expects values up to 255, and would shrink ours to nearly nothing.
+            layer.scale = 2.0
+    calibrate(model, pictures(4))
+    return model
+
+
+def calibrate(model: Any, images: npt.NDArray[np.float32]) -> None:
+    """Gives each batch norm the statistics that it sees on `images`, and opens scaled branches.
+
+    With their initial values, these let the signal die out.
+    """
+    import keras
+
+    for layer in model.layers:
         if isinstance(layer, keras.layers.BatchNormalization):
             layer.momentum = 0.0
         elif isinstance(layer, keras.layers.Dropout):
             layer.rate = 0.0
-        elif isinstance(layer, keras.layers.Rescaling):
-            # EfficientNet expects values up to 255, and would shrink ours to nearly nothing.
-            layer.scale = 2.0
-    model(pictures(4), training=True)
-    return model
+        elif type(layer).__name__ == "LayerScale":
+            layer.gamma.assign(layer.gamma * 0 + 0.5)
+    model(images, training=True)

@@ -10,6 +10,7 @@ import tensorflow as tf
 from keras import layers
 
 import nnhal
+from benchmarks.keras_models import calibrate
 from tests.tensorflow_adapter.comparing import (
     assert_matches,
     check_on_cpu,
@@ -212,15 +213,7 @@ def test_applications_match(name):
     )
     brightness = np.linspace(0.3, 1, 8, dtype=np.float32).reshape(8, 1, 1, 1)
     pictures = floats(8, side, side, 3, low=0, high=255) * brightness
-    # With their initial statistics, the normalisations let the signal die out.
-    for layer in model.layers:
-        if isinstance(layer, layers.BatchNormalization):
-            layer.momentum = 0.0
-        elif isinstance(layer, layers.Dropout):
-            layer.rate = 0.0
-        elif type(layer).__name__ == "LayerScale":
-            layer.gamma.assign(layer.gamma * 0 + 0.5)
-    model(pictures, training=True)
+    calibrate(model, pictures)
     check_on_cpu(model, model, pictures[:1], pictures[6:])
 
 
