@@ -110,7 +110,7 @@ static void load_and_run(const Program *program, size_t size, const Constant *co
     if (device_count <= MOST_DEVICES &&
         !model_add(model, program->header, size, constants, program->header->constant_count,
                    devices, device_count, true, NULL)) {
-        Instance *instance = instance_new(model, NULL);
+        Instance *instance = instance_new(model, NULL, 0);
         run(instance, program, 3, false);
         run(instance, program, 3, true);
         run(instance, program, 0, true);

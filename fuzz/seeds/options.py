@@ -11,6 +11,7 @@ _SETTINGS = {
     "tuning_budget": ["0.5", "inf"],
     "threads": ["2", "0", "99999999999"],
     "prepared_bytes": ["1000"],
+    "seed": ["7"],
     "cache_dir": ["folder", ""],
 }
 

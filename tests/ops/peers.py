@@ -21,9 +21,10 @@ LANGUAGE = [
     "MixedLinear",
     "RotaryEmbedding",
 ]
-SHARED = sorted(set(NAMES) - {"Quantize", "Dequantize", "DynamicConv", "DynamicLinear", *LANGUAGE})
+_OWN = {"Quantize", "Dequantize", "DynamicConv", "DynamicLinear", "RandomBits", *LANGUAGE}
+SHARED = sorted(set(NAMES) - _OWN)
 _SPECS = [s for s in select(types=["float32", "float64", "int32", "bool"]) if not s.mode]
-_SPECS += [s for s in select(subjects=["BlockGather"]) if not s.mode]
+_SPECS += [s for s in select(subjects=["BlockGather", "RandomBits"]) if not s.mode]
 
 
 class Inexpressible(Exception):

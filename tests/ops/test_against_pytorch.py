@@ -14,7 +14,7 @@ PLAIN = {
     for name, function in (
         pair.split("=") if "=" in pair else (pair, pair.lower())
         for pair in """Add Sub Mul Maximum Minimum Neg Abs Floor Round Ceil Trunc Exp Expm1 Log
-        Log1p Sqrt Sin Cos Tanh Erf Atan2 Rsqrt Tan Asin Acos Atan Asinh Acosh Atanh Sigmoid
+        Log1p Sqrt Sin Cos Tanh Erf Atan2 Hypot Rsqrt Tan Asin Acos Atan Asinh Acosh Atanh Sigmoid
         Equal=eq Less LessEqual=le NotEqual=ne Select=where BitwiseAnd=bitwise_and
         BitwiseOr=bitwise_or BitwiseXor=bitwise_xor BitwiseNot=bitwise_not MatMul
         ShiftLeft=bitwise_left_shift ShiftRight=bitwise_right_shift""".split()  # noqa: SIM905
@@ -30,6 +30,12 @@ def widened(function):
         return function(*(x.double() for x in inputs)).to(inputs[0].dtype)
 
     return run
+
+
+def parts(transform, x, *length):
+    only_if(x.numel())
+    y = transform(x, *length)
+    return (y.real, y.imag) if y.is_complex() else y
 
 
 def dividing(real, integer):
@@ -284,6 +290,9 @@ OPERATORS = {
     "Resize": resize,
     "Lstm": lstm,
     "Gru": gru,
+    "Fft": lambda op, *z: parts(torch.fft.ifft if op.inverse else torch.fft.fft, torch.complex(*z)),
+    "RealFft": lambda op, x: parts(torch.fft.rfft, x),
+    "InverseRealFft": lambda op, *z: parts(torch.fft.irfft, torch.complex(*z), op.length),
 }
 
 

@@ -317,7 +317,15 @@ OPERATORS = {
     "Resize": resize,
     "Lstm": lstm,
     "Gru": gru,
+    "Hypot": lambda op, x, y: tf.abs(tf.complex(x, y)),
+    "Fft": lambda op, *z: parts((tf.signal.ifft if op.inverse else tf.signal.fft)(tf.complex(*z))),
+    "RealFft": lambda op, x: parts(tf.signal.rfft(x)),
+    "InverseRealFft": lambda op, *z: tf.signal.irfft(tf.complex(*z), [op.length]),
 }
+
+
+def parts(z):
+    return tf.math.real(z), tf.math.imag(z)
 
 
 def run(node, arrays):

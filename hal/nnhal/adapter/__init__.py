@@ -1,6 +1,8 @@
 """For the authors of adapters: the hooks to implement, and what lowerings have in common."""
 
+from nnhal.adapter import complex_numbers, spectra
 from nnhal.adapter.arguments import ConstantArgument
+from nnhal.adapter.complex_numbers import Complex
 from nnhal.adapter.contraction import einsum
 from nnhal.adapter.custom import NO_MAPPING, CustomLowering, custom_lowering, model_of
 from nnhal.adapter.hooks import Adapter, Request, SourceResults
@@ -27,7 +29,9 @@ from nnhal.graph.dims import (
     substitute,
 )
 from nnhal.graph.types import BFLOAT16, HALVES, Array, DType, float_info, is_float, kind_of
+from nnhal.model.generator import RANDOM_STATE
 from nnhal.model.packed import PackedMatrix
+from nnhal.model.sampler import Sampler
 from nnhal.model.structure import Caller, Slot
 from nnhal.ops.builder.emitter import Operand
 from nnhal.ops.checks import broadcast_shapes, normalize_axis
@@ -36,9 +40,11 @@ __all__ = [
     "BFLOAT16",
     "HALVES",
     "NO_MAPPING",
+    "RANDOM_STATE",
     "Adapter",
     "Array",
     "Caller",
+    "Complex",
     "ConstantArgument",
     "CustomLowering",
     "DType",
@@ -50,6 +56,7 @@ __all__ = [
     "PackingBuilder",
     "Refusals",
     "Request",
+    "Sampler",
     "Shape",
     "Slot",
     "Snapshot",
@@ -57,6 +64,7 @@ __all__ = [
     "bounds",
     "broadcast_shapes",
     "ceil_mode_padding",
+    "complex_numbers",
     "custom_definitions",
     "custom_lowering",
     "differ",
@@ -77,6 +85,7 @@ __all__ = [
     "product",
     "rounding_once",
     "same_padding",
+    "spectra",
     "strided_slice",
     "substitute",
     "transposed_padding",

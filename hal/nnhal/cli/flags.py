@@ -89,6 +89,9 @@ def add_options(parser: argparse.ArgumentParser, *, fallback: bool = True) -> No
     """A flag for each field of `Options`. A collection's is in the singular, and is repeated."""
     group = parser.add_argument_group("options")
     for name, field in Options.model_fields.items():
+        if name == "seed":
+            # It comes with the inputs, in the commands that run a model.
+            continue
         kind: Any = field.annotation
         while get_origin(kind) in (Union, UnionType, Annotated):
             kind = get_args(kind)[0]
@@ -123,7 +126,7 @@ def read_options(args: argparse.Namespace) -> Options:
         with suppress(ValueError):
             value = json.loads(value)
         driver_options.setdefault(driver, {})[name] = value
-    given: dict[str, Any] = {name: getattr(args, name) for name in Options.model_fields} | {
+    given: dict[str, Any] = {name: vars(args).get(name) for name in Options.model_fields} | {
         "devices": devices,
         "op_devices": dict(args.op_devices or ()),
         "targets": dict(args.targets or ()),

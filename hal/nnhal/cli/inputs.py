@@ -41,7 +41,7 @@ def add_inputs(parser: argparse.ArgumentParser) -> None:
         metavar="SYMBOL=N",
         help="a symbolic size of the random inputs; by default its example, or 1",
     )
-    add("--seed", type=flags.count, default=0, help="for the random inputs")
+    add("--seed", type=flags.count, default=0, help="for random inputs and random operators")
     media.add_media(parser)
 
 

@@ -82,7 +82,7 @@ def _verify(
         with compile(model, options=subject.options) as compiled:
             found = compiled.run(inputs)
         report, search = compiled.report, _Search(model, subject, inputs, args.tolerance)
-    judge = search.judge(lambda o: [*compile(model, options=o).run(inputs).values()])
+    judge = search.judge(partial(search.outputs, model))
 
     def compared(wanted: Sequence[Array]) -> dict[str, Difference]:
         outputs = zip(found.items(), wanted, network_of(model).graph.outputs, strict=False)
@@ -197,7 +197,12 @@ class _Search:
         )
         # Pins may name operators that the passes have removed.
         exposed.ops = self._model_ops
-        return list(compile(exposed, options=options).run(self._inputs).values())
+        return self.outputs(exposed, options)
+
+    def outputs(self, model: Model, options: Options) -> list[Array]:
+        """With the random numbers that the device had."""
+        seeded = options.model_copy(update={"seed": self._options.seed})
+        return list(compile(model, options=seeded).run(self._inputs).values())
 
     def first(self) -> tuple[Node, Difference] | None:
         nodes = self._graph.nodes

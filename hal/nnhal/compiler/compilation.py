@@ -1,5 +1,6 @@
 """Finds or makes the programs of one model: the first, and one more when a device fails."""
 
+import os
 import threading
 import warnings
 from collections.abc import Sequence
@@ -74,7 +75,7 @@ class Compilation(Host):
             options.device_timeout,
             options.prepared_bytes,
         )
-        instance = model.instance()
+        instance = self.instance(model)
         instance.prepare(None)
         program: Program = model.current().program
         # A stored partition brings its packed weights along, which then serve every other shape.
@@ -83,6 +84,10 @@ class Compilation(Host):
                 instance.prepare(shapes)
         self._started = True
         return instance
+
+    def instance(self, model: _nnhal.Model) -> _nnhal.Instance:
+        seed = self.selection.options.seed
+        return model.instance(int.from_bytes(os.urandom(8)) if seed is None else seed)
 
     def add(self, model: _nnhal.Model, loaded: Loaded, preferred: bool) -> None:
         super().add(model, loaded, preferred)

@@ -134,7 +134,8 @@ class CompiledModel:
 
         It shares the prepared weights.
         """
-        instance = self._open().copy() if copy_state else self._open().model.instance()
+        loaded = self._open().model
+        instance = self._open().copy() if copy_state else loaded.host.instance(loaded)
         return _compiled(self._model, instance)
 
     def set_state(self, values: Mapping[str, Any]) -> None:

@@ -109,6 +109,10 @@ class Options(BaseModel):
         default=PREPARED_BYTES,
         description="what a device may hold for the sets of shapes that it has prepared",
     )
+    seed: Annotated[int, Field(ge=0, lt=2**64)] | None = Field(
+        default=None,
+        description="for the model's random numbers; by default, each instance gets its own",
+    )
     profile: bool = Field(default=False, description="time each operator, for the report")
 
     @field_validator(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,13 +14,13 @@ from nnhal.graph.dims import Dim, Symbol
 from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.types import Array, Quantization, TensorType, as_dtype
 from nnhal.model import structure as structures
+from nnhal.model.generator import RANDOM_STATE, RandomMethods
 from nnhal.model.model import Model
 from nnhal.model.network import Network
 from nnhal.model.structure import Caller, Slot
-from nnhal.ops.builder import GraphBuilder
 
 
-class Builder(GraphBuilder):
+class Builder(RandomMethods):
     """Builds a model operator by operator. Each operator has a method, such as `conv` or `mat_mul`.
 
     >>> b = Builder()
@@ -61,6 +61,8 @@ class Builder(GraphBuilder):
         With a `shape` that has sizes of the inputs, it grows: a run first fills it up to that shape
         with zeros, at the end of each axis. A run whose shape is smaller is an invalid argument.
         """
+        if name == RANDOM_STATE:
+            raise InvalidModelError(f"the state '{name}' is kept for random numbers")
         if name in self._states:
             raise InvalidModelError(f"there are two states named '{name}'")
         self._states[name] = self._tensor(initial, f"state '{name}'")
@@ -84,6 +86,13 @@ class Builder(GraphBuilder):
             )
         return value
 
+    def _graph(self, updates: Mapping[Value, Value]) -> Graph:
+        return Graph(
+            (*(value for _, value in self._inputs), *updates),
+            tuple(self._nodes),
+            (*(value for _, value in self._outputs), *updates.values()),
+        ).pruned()
+
     def build(self, structure: Any = None, caller: Caller | None = None) -> Model:
         """The model, without the operators that nothing needs.
 
@@ -93,16 +102,16 @@ class Builder(GraphBuilder):
         if structure is None:
             slots = tuple(map(Slot, range(len(self._outputs))))
             structure = slots[0] if len(slots) == 1 else slots
-        graph = Graph(
-            (*(value for _, value in self._inputs), *self._updates),
-            tuple(self._nodes),
-            (*(value for _, value in self._outputs), *self._updates.values()),
-        ).pruned()
+        states, graph = dict(self._states), self._graph(self._updates)
+        if any(self._generator in node.inputs for node in graph.nodes):
+            with self.source(RANDOM_STATE):
+                graph = self._graph({**self._updates, self._generator: self._advanced()})
+            states[RANDOM_STATE] = self.constant(np.zeros(4, self._generator.dtype))
         network = Network(
             graph,
             tuple(name for name, _ in self._inputs),
             tuple(name for name, _ in self._outputs),
-            dict(self._states),
+            states,
             {name: self._sources[name] for node in graph.walk() for name in node.origins},
             # The round trip checks the structure and reduces it to plain containers.
             structures.decode(structures.encode(structure), len(self._outputs)),

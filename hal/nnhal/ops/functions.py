@@ -253,3 +253,20 @@ class Atanh(Unary, Composite):
 
     def decompose(self, b: GraphBuilder, x: Value) -> Value:
         return b.mul(b.sub(b.log1p(x), b.log1p(b.neg(x))), 0.5)
+
+
+@operator(number=40, since=2)
+class Hypot(Binary, Composite):
+    """`sqrt(x * x + y * y)`, with no overflow or underflow in between: a complex magnitude."""
+
+    dtypes = FLOATS
+    function = np.hypot
+    accuracy = Accuracy(6, relative=True)
+
+    def decompose(self, b: GraphBuilder, x: Value, y: Value) -> Value:
+        x, y = b.abs(x), b.abs(y)
+        large = b.maximum(x, y)
+        ratio = b.select(b.equal(large, 0), 0, b.div(b.minimum(x, y), large))
+        length = b.mul(large, b.sqrt(b.add(b.mul(ratio, ratio), 1)))
+        endless = b.bitwise_or(b.equal(x, math.inf), b.equal(y, math.inf))
+        return b.select(endless, math.inf, length)

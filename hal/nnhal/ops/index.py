@@ -36,6 +36,7 @@ from nnhal.ops.conversion import BitCast, Cast, Dequantize, Quantize
 from nnhal.ops.decoding import CacheAttention, CacheWrite, RotaryEmbedding
 from nnhal.ops.dynamic import Check, Iota, NonZero, ReadSizes, Sizes
 from nnhal.ops.dynamic_range import DynamicConv, DynamicLinear
+from nnhal.ops.fourier import Fft, InverseRealFft, RealFft
 from nnhal.ops.functions import (
     Acos,
     Acosh,
@@ -49,6 +50,7 @@ from nnhal.ops.functions import (
     Erf,
     Exp,
     Expm1,
+    Hypot,
     Log,
     Log1p,
     Rsqrt,
@@ -75,6 +77,7 @@ from nnhal.ops.logic import (
 from nnhal.ops.matrices import Attention, Linear, MatMul
 from nnhal.ops.movement import Broadcast, Concat, Pad, Reshape, Slice, Transpose
 from nnhal.ops.normalization import BatchNorm, GroupNorm, LayerNorm, LogSoftmax, RmsNorm, Softmax
+from nnhal.ops.random import RandomBits
 from nnhal.ops.recurrent import Gru, Lstm
 from nnhal.ops.reduction import (
     ArgMax,
@@ -136,6 +139,7 @@ __all__ = [
     "Erf",
     "Exp",
     "Expm1",
+    "Fft",
     "Floor",
     "FloorDiv",
     "Gather",
@@ -146,7 +150,9 @@ __all__ = [
     "Gru",
     "HardSigmoid",
     "HardSwish",
+    "Hypot",
     "If",
+    "InverseRealFft",
     "Iota",
     "LayerNorm",
     "LeakyRelu",
@@ -172,7 +178,9 @@ __all__ = [
     "Pow",
     "Prelu",
     "Quantize",
+    "RandomBits",
     "ReadSizes",
+    "RealFft",
     "ReduceMax",
     "ReduceMean",
     "ReduceMin",

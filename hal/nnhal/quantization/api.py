@@ -171,7 +171,8 @@ def _measured(
         notes.append(f"quantizing changes the outputs by {error:.0%}: set a `max_error`")
     fields: dict[str, Any] = {"error": error, "float_milliseconds": expected.milliseconds}
     if device:
-        with compile(Model(network), options=Options(devices=[device.info.name])) as compiled:
+        options = Options(devices=[device.info.name], seed=0)
+        with compile(Model(network), options=options) as compiled:
             found = results_of(compiled, quantizer.samples[:2])
             partitions = [entry.device for entry in compiled.report.partitions]
         fields |= {"device": device.info.name, "partitions": partitions}

@@ -21,7 +21,7 @@ _LEAST_ENERGY = 1e-20
 
 
 def on_cpu(network: Network) -> CompiledModel:
-    return compile(Model(network), options=Options(devices=["cpu"]))
+    return compile(Model(network), options=Options(devices=["cpu"], seed=0))
 
 
 @dataclass(frozen=True)

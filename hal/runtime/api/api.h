@@ -94,11 +94,11 @@ typedef struct Text {
 typedef struct Options {
     Text *devices, *driver_options;
     Certificate *certificates;
-    bool no_fallback, require_certificates, has_precision, profile;
+    bool no_fallback, require_certificates, has_precision, has_seed, profile;
     nnhal_precision precision;
     nnhal_tuning_mode tuning_mode;
     double tuning_seconds, device_timeout;
-    uint64_t prepared_bytes;
+    uint64_t prepared_bytes, seed;
     const char *tuning_cache_dir, *cache_dir;
     nnhal_priority priority;
     nnhal_preference preference;

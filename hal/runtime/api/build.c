@@ -129,7 +129,7 @@ nnhal_status prepare_sample(const nnhal_model *model, Instance *instance) {
 }
 
 static nnhal_status prepare_ahead(nnhal_model *model, Model *loaded) {
-    Instance *instance = instance_new(loaded, NULL);
+    Instance *instance = instance_new(loaded, NULL, 0);
     if (!instance)
         return refuse_memory();
     nnhal_status status = perform_unbound(instance, CALL_PREPARE);

@@ -32,7 +32,7 @@ nnhal_status contender_new(nnhal_model *model, Alternative *alternative, Contend
     contender->best_ns = INT64_MAX;
     model->references++;
     TRY(load_alternatives(model, &measuring, &alternative, 1, &contender->loaded));
-    contender->instance = instance_new(contender->loaded, NULL);
+    contender->instance = instance_new(contender->loaded, NULL, 0);
     return contender->instance ? NNHAL_OK : refuse_memory();
 }
 

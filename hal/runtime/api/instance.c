@@ -5,8 +5,9 @@
 static const CallOptions here = {.in_place = true};
 
 static nnhal_status create(nnhal_model *model, const Call *reading, nnhal_instance **created) {
+    const uint64_t seed = model->options.has_seed ? model->options.seed : os_entropy();
     nnhal_instance *instance = calloc(1, sizeof *instance);
-    if (!instance || !(instance->instance = instance_new(model->built, reading))) {
+    if (!instance || !(instance->instance = instance_new(model->built, reading, seed))) {
         free(instance);
         return refuse_memory();
     }

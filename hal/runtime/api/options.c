@@ -145,6 +145,13 @@ nnhal_status nnhal_model_set_prepared_bytes(nnhal_model *model, uint64_t bytes) 
     return NNHAL_OK;
 }
 
+nnhal_status nnhal_model_set_seed(nnhal_model *model, uint64_t seed) {
+    REQUIRE_UNBUILT(model);
+    model->options.seed = seed;
+    model->options.has_seed = true;
+    return NNHAL_OK;
+}
+
 nnhal_status nnhal_model_require_certificates(nnhal_model *model, int32_t on) {
     REQUIRE_UNBUILT(model);
     model->options.require_certificates = on;

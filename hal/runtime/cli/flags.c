@@ -15,7 +15,7 @@ static const struct Flag {
 } flags[] = {
     {"input", "[NAME=]FILE", LIST, FIELD(inputs), "a .npy file, or NAME=JSON such as rate=16000"},
     {"size", "SYMBOL=N", LIST, FIELD(sizes), "a symbolic size of the inputs that are not given"},
-    {"seed", "N", VALUE, FIELD(seed), "for those inputs, which are random"},
+    {"seed", "N", VALUE, FIELD(seed), "for those inputs, and the model's random numbers"},
     {"output", "FOLDER", VALUE, FIELD(output), "writes output i of the first run as FOLDER/i.npy"},
     {"runs", "N", VALUE, FIELD(runs), "how often to run; 1 by default"},
     {"json", "", SWITCH, FIELD(json), "prints the result as JSON"},

@@ -62,6 +62,7 @@ void set_options(const Command *command, nnhal_model *model) {
     set(model, "cache-dir", command->cache_dir);
     set(model, "device-timeout", command->device_timeout);
     set(model, "prepared-bytes", command->prepared_bytes);
+    set(model, "seed", command->seed ? command->seed : "0");
     set(model, "isolation", command->isolation);
     set(model, "tuning-mode", command->tuning_mode);
     set(model, "tuning-budget", command->tuning_budget);

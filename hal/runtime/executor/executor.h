@@ -108,8 +108,8 @@ double model_mean_ns(Model *model, void *program, uint32_t partition, uint32_t s
 uint64_t model_transfers(const Model *model);
 
 /* With the first state, or with that which a CALL_READ_STATE has found. The two share its memory
- * until one of them changes it. */
-Instance *instance_new(Model *model, const Call *reading);
+ * until one of them changes it, and have one seed. Otherwise `seed` starts its random numbers. */
+Instance *instance_new(Model *model, const Call *reading, uint64_t seed);
 void instance_free(Instance *instance);
 /* Gives the host a copy of the state that lies on devices, as far as it can, ahead of a fork. */
 void instance_mirror(Instance *instance);

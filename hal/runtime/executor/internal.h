@@ -109,6 +109,7 @@ struct Instance {
     Model *model;
     Scheduler queue; /* locked: the calls on its state */
     bool has_run;    /* locked */
+    Slot seeded;     /* the first value of its generator of random numbers, if it has one */
     Slot states[];   /* locked. Only the head of `queue` replaces or appends to them. */
 };
 

@@ -17,8 +17,34 @@ uint64_t model_state_size(const Model *model, uint32_t index) {
 
 size_t state_slot_count(const Model *model) { return 2 * (size_t)state_count(model); }
 
-static Slot initial_slot(const Model *model, size_t index) {
-    return index < state_count(model) ? initial_state(model, (uint32_t)index) : (Slot){0};
+/* Its words are the seed, then the count of runs. */
+static bool is_generator(const Model *model, uint32_t index) {
+    const Program *program = model_signature(model);
+    return !strcmp(program->text + program->states[index].name, "nnhal.random") &&
+           model_state_size(model, index) == sizeof(uint64_t[2]);
+}
+
+static Slot initial_slot(const Instance *instance, size_t index) {
+    if (index >= state_count(instance->model))
+        return (Slot){0};
+    return is_generator(instance->model, (uint32_t)index)
+               ? slot_share(instance->seeded)
+               : initial_state(instance->model, (uint32_t)index);
+}
+
+static bool seed_generator(Instance *instance, uint64_t seed) {
+    const uint64_t first[2] = {seed, 0};
+    for (uint32_t i = 0; i < state_count(instance->model); i++) {
+        if (!is_generator(instance->model, i))
+            continue;
+        Buffer *buffer = buffer_new(NULL, sizeof first);
+        if (buffer) {
+            memcpy(buffer->data, first, sizeof first);
+            instance->seeded = slot_of(buffer, sizeof first);
+        }
+        return buffer;
+    }
+    return true;
 }
 
 static const TensorRecord *state_tensor(const Model *model, uint32_t index) {
@@ -57,20 +83,27 @@ static nnhal_status keep_shape(Call *call, uint32_t index, const int64_t *shape)
     return stage(call, kept, layout_of(0, 0));
 }
 
-Instance *instance_new(Model *model, const Call *reading) {
+Instance *instance_new(Model *model, const Call *reading, uint64_t seed) {
     Instance *instance = calloc(1, sizeof *instance + state_slot_count(model) * sizeof(Slot));
     if (!instance)
         return NULL;
     instance->model = model;
+    if (reading) {
+        instance->seeded = slot_share(reading->instance->seeded);
+    } else if (!seed_generator(instance, seed)) {
+        free(instance);
+        return NULL;
+    }
     for (size_t i = 0; i < state_slot_count(model); i++)
         instance->states[i] =
-            reading ? slot_share(reading->workspace.states[i]) : initial_slot(model, i);
+            reading ? slot_share(reading->workspace.states[i]) : initial_slot(instance, i);
     return instance;
 }
 
 void instance_free(Instance *instance) {
     for (size_t i = 0; i < state_slot_count(instance->model); i++)
         slot_release(NULL, &instance->states[i]);
+    slot_release(NULL, &instance->seeded);
     free(instance);
 }
 
@@ -131,7 +164,7 @@ void load_states(Call *call) {
     call->is_first = !call->instance->has_run;
     for (size_t i = 0; i < state_slot_count(call->model); i++) {
         const uint32_t wanted = states[i].output;
-        states[i] = call->mode == CALL_RESET_STATE ? initial_slot(call->model, i)
+        states[i] = call->mode == CALL_RESET_STATE ? initial_slot(call->instance, i)
                                                    : slot_share(call->instance->states[i]);
         states[i].output = wanted;
     }

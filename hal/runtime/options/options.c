@@ -129,6 +129,7 @@ static const struct Option {
     {"device_timeout", "seconds above 0", .seconds = nnhal_model_set_device_timeout},
     {"threads", "a whole number from 1 to 4294967295", .count = set_threads},
     {"prepared_bytes", "a whole number", .count = nnhal_model_set_prepared_bytes},
+    {"seed", "a whole number", .count = nnhal_model_set_seed},
     {"tuning_cache_dir", .path = nnhal_model_set_tuning_cache_dir},
     {"cache_dir", .path = nnhal_model_set_cache_dir},
     {"certificates", .path = nnhal_model_add_certificate},

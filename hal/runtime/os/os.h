@@ -27,6 +27,9 @@ void os_wake_all(Condition *condition);
 /* Nanoseconds on the clock of a driver's deadlines. */
 int64_t os_now(void);
 
+/* Bits that differ from call to call and from process to process. They are fit for no secret. */
+uint64_t os_entropy(void);
+
 /* Memory of zeros that counts only once it is written, a small page at a time. Or NULL. */
 void *os_zeroed_pages(size_t size);
 void os_free_pages(void *pages, size_t size);

@@ -1,7 +1,9 @@
 #include "os/os.h"
 
 #include <sys/mman.h>
+#include <sys/random.h>
 #include <time.h>
+#include <unistd.h>
 
 enum { NS_PER_SECOND = 1000000000 };
 /* As with glibc. The default of musl is 128 KB, and that of macOS 512 KB. */
@@ -53,6 +55,11 @@ int64_t os_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+uint64_t os_entropy(void) {
+    uint64_t bits;
+    return getentropy(&bits, sizeof bits) ? (uint64_t)os_now() : bits;
 }
 
 void *os_zeroed_pages(size_t size) {

@@ -1,4 +1,6 @@
+#define _CRT_RAND_S
 #include <limits.h>
+#include <stdlib.h>
 #include <time.h>
 #include <windows.h>
 
@@ -41,6 +43,11 @@ int64_t os_now(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (int64_t)now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+uint64_t os_entropy(void) {
+    unsigned low, high;
+    return rand_s(&low) || rand_s(&high) ? (uint64_t)os_now() : (uint64_t)high << 32 | low;
 }
 
 void *os_zeroed_pages(size_t size) {

@@ -133,7 +133,7 @@ PyObject *import_device_array(PyObject *module, PyObject *arguments);
 /* model.c */
 
 /* See instance_new. */
-PyObject *wrap_instance(PyModel *model, const Call *reading);
+PyObject *wrap_instance(PyModel *model, const Call *reading, uint64_t seed);
 
 /* call.c */
 

@@ -288,7 +288,8 @@ static PyObject *write_state(PyInstance *instance, PyObject *arrays) {
 static PyObject *copy_instance(PyInstance *instance, PyObject *unused) {
     (void)unused;
     PyCall *self = begin(instance, CALL_READ_STATE);
-    return self ? finish(self, perform(self, 0) ? wrap_instance(instance->model, self->call) : NULL)
+    return self ? finish(self,
+                         perform(self, 0) ? wrap_instance(instance->model, self->call, 0) : NULL)
                 : NULL;
 }
 

@@ -124,20 +124,20 @@ static PyObject *mean_ns(PyModel *self, PyObject *arguments) {
     return PyFloat_FromDouble(model_mean_ns(self->model, program, partition, slot));
 }
 
-PyObject *wrap_instance(PyModel *model, const Call *reading) {
+PyObject *wrap_instance(PyModel *model, const Call *reading, uint64_t seed) {
     PyInstance *instance = (PyInstance *)PyType_GenericAlloc(instance_type, 0);
     if (!instance)
         return NULL;
     instance->model = (PyModel *)Py_NewRef((PyObject *)model);
-    if ((instance->instance = instance_new(model->model, reading)))
+    if ((instance->instance = instance_new(model->model, reading, seed)))
         return (PyObject *)instance;
     Py_DECREF((PyObject *)instance);
     return PyErr_NoMemory();
 }
 
-static PyObject *new_instance(PyModel *self, PyObject *unused) {
-    (void)unused;
-    return wrap_instance(self, NULL);
+static PyObject *new_instance(PyModel *self, PyObject *arguments) {
+    unsigned long long seed = 0;
+    return PyArg_ParseTuple(arguments, "|K", &seed) ? wrap_instance(self, NULL, seed) : NULL;
 }
 
 static PyObject *transfers(PyModel *self, PyObject *unused) {
@@ -154,7 +154,7 @@ static PyMethodDef methods[] = {{"add", METHOD(add), METH_VARARGS, NULL},
                                 {"current", METHOD(current), METH_NOARGS, NULL},
                                 {"mark_stored", METHOD(mark_stored), METH_VARARGS, NULL},
                                 {"mean_ns", METHOD(mean_ns), METH_VARARGS, NULL},
-                                {"instance", METHOD(new_instance), METH_NOARGS, NULL},
+                                {"instance", METHOD(new_instance), METH_VARARGS, NULL},
                                 {"transfers", METHOD(transfers), METH_NOARGS, NULL},
                                 {0}};
 static PyGetSetDef fields[] = {{"host", (getter)get_host, NULL, NULL, NULL}, {0}};

@@ -51,6 +51,7 @@ static nnhal_status plan_steps(Partition *partition, const nnhal_graph *source,
     Context *context = partition->context;
     Weights *weights = &context->weights;
     weights->log_count = 0;
+    context->region = &graph->region;
     const Node *previous = NULL;
     for (uint32_t step = 0; step < graph->step_count; step++) {
         Node *node = graph->steps[step];

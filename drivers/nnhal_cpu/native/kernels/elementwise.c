@@ -12,6 +12,14 @@ INLINE Vec unless_negative(Vec x, Vec otherwise) {
     return v_select(v_less(x, v_zero()), otherwise, x);
 }
 
+/* A NaN comes through as `large` or `small`, and an infinity overrides it. */
+INLINE Vec v_hypot(Vec x, Vec y) {
+    const Vec large = v_max(x, y), small = v_min(y, x), endless = v_set(__builtin_inff());
+    const Vec ratio = v_select(v_equal(large, v_zero()), small, small / large);
+    const Vec length = large * v_sqrt(v_fma(ratio, ratio, v_set(1)));
+    return v_select(v_equal(x, endless), x, v_select(v_equal(y, endless), y, length));
+}
+
 BINARY(add, x + y)
 BINARY(subtract, x - y)
 BINARY(multiply, (x * y))
@@ -19,6 +27,7 @@ BINARY(divide, x / y)
 BINARY(maximum, v_maximum(x, y))
 BINARY(minimum, v_minimum(x, y))
 BINARY(prelu, unless_negative(x, (x * y)))
+BINARY(hypotenuse, v_hypot(v_abs(x), v_abs(y)))
 
 void KERNEL(fill)(float *out, const float *value, int64_t count) {
     const Vec x = v_set(*value);

@@ -115,6 +115,27 @@ typedef struct WinogradTile {
     float low, high;
 } WinogradTile;
 
+/* Complex points of several transforms, at most as many as a vector has lanes. Those of one index
+ * lie side by side. Kernels read and write whole vectors, up to one past the end of a plane. */
+typedef struct Planes {
+    float *real, *imaginary;
+} Planes;
+
+typedef struct Phasor {
+    float real, imaginary;
+} Phasor;
+
+enum { MOST_RADIX = 61 };
+
+/* One of Stockham's passes, over `radix * groups` runs of `run` floats. */
+typedef struct FftPass {
+    Planes out, x;
+    const Phasor *roots; /* of the order `radix * groups`, and `step` apart */
+    int64_t step;
+    int radix; /* 2, 4, or odd */
+    int64_t groups, run;
+} FftPass;
+
 /* X(result, name, parameters) */
 #define EACH_KERNEL(X)                                                                             \
     X(void, add, (int64_t count, void *out, const void *const *in))                                \
@@ -124,6 +145,7 @@ typedef struct WinogradTile {
     X(void, maximum, (int64_t count, void *out, const void *const *in))                            \
     X(void, minimum, (int64_t count, void *out, const void *const *in))                            \
     X(void, prelu, (int64_t count, void *out, const void *const *in))                              \
+    X(void, hypotenuse, (int64_t count, void *out, const void *const *in))                         \
     X(void, float16_to_float32, (int64_t count, void *out, const void *const *in))                 \
     X(void, float32_to_float16, (int64_t count, void *out, const void *const *in))                 \
     X(void, widen, (float *out, const void *x, int64_t count, nnhal_dtype dtype))                  \
@@ -176,6 +198,14 @@ typedef struct WinogradTile {
     X(void, rotate,                                                                                \
       (float *out, const float *x, const float *cos, const float *sin, int64_t width,              \
        bool interleaved))                                                                          \
+    X(void, fft_pass, (const FftPass *pass))                                                       \
+    X(void, fft_multiply,                                                                          \
+      (Planes out, int64_t out_stride, Planes x, int64_t x_stride, const Phasor *factors,          \
+       int64_t step, int64_t count))                                                               \
+    /* From the transform of `half` pairs of real numbers, with its first point again at its end,  \
+     * to that of the numbers. The inverse goes back, and divides by `2 * half`. */                \
+    X(void, fft_fold,                                                                              \
+      (Planes out, Planes x, int64_t width, const Phasor *roots, int64_t half, bool inverse))      \
     /* These two take any way to combine but COMBINE_MUL. */                                       \
     X(double, reduce_row, (Combine combine, const float *x, int64_t count))                        \
     X(void, reduce_columns,                                                                        \

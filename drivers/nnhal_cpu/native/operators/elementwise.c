@@ -160,6 +160,7 @@ const Operator elementwise_operators[] = {
     BINARY(MINIMUM, NUMBERS, CHEAP(minimum), KERNEL(minimum)),
     CHAINED(PRELU, FLOATS, KERNEL(prelu)),
     BINARY(ATAN2, FLOATS, COSTLY(atan2)),
+    BINARY(HYPOT, FLOATS, KERNEL(hypotenuse)),
     ELEMENTWISE(POW, 2, NUMBERS, check_power, run_elementwise, COSTLY(pow)),
     DIVISION(DIV, COSTLY(div), KERNEL(divide)),
     DIVISION(REM, COSTLY(rem)),

@@ -21,6 +21,7 @@ typedef struct nnhal_context {
     Arenas arenas;
     Choices choices;
     Choices imported_choices; /* those of the partition that is being imported */
+    Region *region;           /* that of the partition that is being planned */
 } Context;
 
 /* One node being checked. See operators/checks.h. */

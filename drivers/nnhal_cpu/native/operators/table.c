@@ -10,7 +10,8 @@ static const Operator *const plain_families[] = {
     along_axis_operators,  softmax_operators,
     pooling_operators,     resizing_operators,
     recurrent_operators,   stored_linear_operators,
-    decoding_operators,    NULL};
+    decoding_operators,    fourier_operators,
+    random_operators,      NULL};
 
 /* For nodes that have a quantized input or output. */
 static const Operator *const quantized_families[] = {quantized_convolution_operators,

@@ -214,6 +214,9 @@ NNHAL_API nnhal_status nnhal_model_set_device_timeout(nnhal_model *model, double
 /* Since level 2. What a device may hold for the sets of shapes that it has prepared. The two that
  * were used last stay in any case. 256 MiB by default. */
 NNHAL_API nnhal_status nnhal_model_set_prepared_bytes(nnhal_model *model, uint64_t bytes);
+/* Since level 2. Each instance starts the model's random numbers from it, and again after a reset.
+ * By default, each gets a seed of its own from the system. */
+NNHAL_API nnhal_status nnhal_model_set_seed(nnhal_model *model, uint64_t seed);
 /* Times each partition and operation, for the report. */
 NNHAL_API nnhal_status nnhal_model_set_profile(nnhal_model *model, int32_t on);
 

@@ -60,8 +60,13 @@ class ControlMethods(QuantizingMethods):
                 break
             types = wider
         test = self._trace(lambda *values: [condition(*values)], carried)
-        captured, (test, traced) = _close([test, traced])
-        op = While(condition=test, body=traced, sizes=tuple(sizes))
+        return self._loop(test, traced, start, sizes)
+
+    def _loop(
+        self, test: Graph, body: Graph, start: Sequence[Value], sizes: Sequence[Symbol]
+    ) -> tuple[Value, ...]:
+        captured, (test, body) = _close([test, body])
+        op = While(condition=test, body=body, sizes=tuple(sizes))
         return self.apply(op, *start, *captured)
 
     def repeat(

@@ -162,6 +162,10 @@ class OperatorMethods(Emitter):
         """See `nnhal.ops.Atanh`."""
         return self._call("Atanh", x)[0]
 
+    def hypot(self, x: Operand, y: Operand) -> Value:
+        """See `nnhal.ops.Hypot`."""
+        return self._call("Hypot", x, y)[0]
+
     def clamp(self, x: Operand, *, low: float = -math.inf, high: float = math.inf) -> Value:
         """See `nnhal.ops.Clamp`."""
         return self._call("Clamp", x, low=low, high=high)[0]
@@ -739,6 +743,22 @@ class OperatorMethods(Emitter):
     ) -> Value:
         """See `nnhal.ops.RotaryEmbedding`."""
         return self._call("RotaryEmbedding", x, cos, sin, interleaved=interleaved)[0]
+
+    def fft(self, real: Operand, imaginary: Operand, *, inverse: bool = False) -> tuple[Value, ...]:
+        """See `nnhal.ops.Fft`."""
+        return self._call("Fft", real, imaginary, inverse=inverse)
+
+    def real_fft(self, x: Operand) -> tuple[Value, ...]:
+        """See `nnhal.ops.RealFft`."""
+        return self._call("RealFft", x)
+
+    def inverse_real_fft(self, real: Operand, imaginary: Operand, *, length: Dim) -> Value:
+        """See `nnhal.ops.InverseRealFft`."""
+        return self._call("InverseRealFft", real, imaginary, length=length)[0]
+
+    def random_bits(self, key: Operand, counter: Operand, *, count: Dim) -> Value:
+        """See `nnhal.ops.RandomBits`."""
+        return self._call("RandomBits", key, counter, count=count)[0]
 
     def sizes(self, *, values: Sequence[Dim]) -> Value:
         """See `nnhal.ops.Sizes`."""
