@@ -21,9 +21,6 @@ _WAYS_OUT = {
     "com.microsoft.nchwc": "ONNX Runtime laid its weights out for one processor, and the file does "
     "not say which. Use the original model, or save it at the level ORT_ENABLE_EXTENDED"
 }
-_RANDOM = {"Bernoulli", "Multinomial"} | {
-    f"Random{kind}{like}" for kind in ("Normal", "Uniform") for like in ("", "Like")
-}
 
 
 def domain_of(item: onnx.NodeProto | onnx.OperatorSetIdProto | onnx.FunctionProto) -> str:
@@ -93,8 +90,6 @@ def resolve(domain: str, operator: str, version: int) -> Meaning:
     lowering, schema = registry.find(domain, operator, version), _schema(domain, operator, version)
     if not domain:
         _check_version(operator, version, schema, early=bool(lowering and lowering.early))
-        if operator in _RANDOM:
-            raise UnsupportedError("random operators are not supported")
     inspected: Any = schema
     has_body = schema and (inspected.has_function or inspected.has_context_dependent_function)
     if not (lowering or has_body):

@@ -14,16 +14,19 @@ from nnhal_torch.capture.coverage import Path
 from nnhal_torch.capture.trace import Trace
 from nnhal_torch.lowerings import Site
 from nnhal_torch.storages import identity, storage_of
-from nnhal_torch.tensors import numpy_dtype, snapshot
+from nnhal_torch.tensors import port_type, snapshot
 from nnhal_torch.translation.dispatch import Dispatcher
 from nnhal_torch.translation.interpreter import ROOT, WAY_OUT, run, translation
 from nnhal_torch.translation.sizes import enforce, some
 
 
 def assemble(
-    arguments: Arguments, shapes: Sequence[Shape], paths: Sequence[Path]
+    arguments: Arguments, shapes: Sequence[Shape], paths: Sequence[Path], evaluating: bool = False
 ) -> tuple[Model, list[torch.Tensor]]:
-    """The model, and the tensors of the module that have become its state."""
+    """The model, and the tensors of the module that have become its state.
+
+    `evaluating` says that the module is in eval().
+    """
     results = paths[0].trace.results
     for end in trees.ends(results):
         if isinstance(end, trees.Constant) and not isinstance(end.value, int | float | str | None):
@@ -33,9 +36,9 @@ def assemble(
             )
     constants: dict[Hashable, Value] = {}
     # Only translating shows which weights are written to. They are then state from the start.
-    assembly = _Assembly(arguments, shapes, paths, constants, {})
+    assembly = _Assembly(arguments, shapes, paths, constants, {}, evaluating)
     if assembly.written:
-        assembly = _Assembly(arguments, shapes, paths, constants, assembly.written)
+        assembly = _Assembly(arguments, shapes, paths, constants, assembly.written, evaluating)
     model = assembly.b.build(trees.slots(results), ModuleCaller(arguments, results))
     return model, list(assembly.written.values())
 
@@ -48,12 +51,14 @@ class _Assembly:
         paths: Sequence[Path],
         constants: dict[Hashable, Value],
         states: dict[str, torch.Tensor],
+        evaluating: bool,
     ) -> None:
         b = self.b = Site()
+        b.dropout_is_meant = evaluating
         self.written: dict[str, torch.Tensor] = {}
         self._constants, self._refusals, self._shapes = constants, Refusals(), shapes
         self._inputs = {
-            name: b.input(name, numpy_dtype(example.dtype), shape)
+            name: b.input(name, *port_type(example.dtype, shape))
             for name, example, shape in zip(
                 arguments.names, arguments.examples, shapes, strict=True
             )
@@ -94,26 +99,26 @@ class _Assembly:
     def _translate(self, trace: Trace) -> list[Value]:
         """The trace's results, then the new value of each state."""
         with translation(self.b, self._refusals) as dispatcher:
-            memory = dispatcher.memory
             given = list(map(partial(self._input, dispatcher), self._inputs.values(), trace.inputs))
             held: dict[Hashable, torch.Tensor] = {}
             for weight in trace.weights.values():
                 if (key := identity(weight)) in self._states:
-                    held.setdefault(key, dispatcher.tensor(self._states[key]))
+                    held.setdefault(key, dispatcher.entering(self._states[key], weight.dtype))
                 else:
                     held.setdefault(key, dispatcher.weight(weight, self._constant))
             weights = {path: held[identity(weight)] for path, weight in trace.weights.items()}
             results = run(dispatcher, trace.program.graph_module, trace.arguments(given, weights))
             specs = trace.program.graph_signature.output_specs
             wanted = [
-                (spec, dispatcher.value(result))
+                (spec, dispatcher.leaving(result))
                 for spec, result in zip(specs, results, strict=True)
                 if not isinstance(spec.arg, ConstantArgument)
             ]
-            changed = [n for n, x in zip(self._inputs, given, strict=True) if memory.changed(x)]
+            changed = [n for n, x in zip(self._inputs, given, strict=True) if dispatcher.changed(x)]
             for spec, value in wanted:
                 if spec.kind in (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION):
-                    memory.write(weights[spec.target], value)
+                    target = weights[spec.target]
+                    dispatcher.write(target, dispatcher.entering(value, target.dtype))
                 elif spec.kind != OutputKind.USER_OUTPUT:
                     changed.append(spec.target)
             for name in changed:
@@ -121,17 +126,18 @@ class _Assembly:
                 self._refusals.add("a change in place", f"input '{name}'", reason)
             self._note_writes(trace, [p for p, x in weights.items() if dispatcher.changed(x)])
             states = [
-                dispatcher.value(held[k]) if k in held else x for k, x in self._states.items()
+                dispatcher.leaving(held[k]) if k in held else x for k, x in self._states.items()
             ]
             return [value for spec, value in wanted if spec.kind == OutputKind.USER_OUTPUT] + states
 
     def _input(self, dispatcher: Dispatcher, value: Value, example: torch.Tensor) -> torch.Tensor:
-        pairs = list(zip(value.shape, example.shape, strict=True))
+        pairs = list(zip(value.shape[: example.ndim], example.shape, strict=True))
         for dim, size in pairs:
             if isinstance(size, torch.SymInt):
                 dispatcher.fakes.declare(dim, 2 if size.node.hint is None else int(size.node.hint))
         shape = [size if isinstance(size, int) else dim for dim, size in pairs]
-        return dispatcher.tensor(self.b.shaped(value, shape))
+        value = self.b.shaped(value, port_type(example.dtype, shape)[1])
+        return dispatcher.entering(value, example.dtype)
 
     def _note_writes(self, trace: Trace, paths: Sequence[str]) -> None:
         for path in paths:

@@ -19,7 +19,7 @@ from nnhal_torch.capture.coverage import Path, cover
 from nnhal_torch.capture.declarations import declare
 from nnhal_torch.capture.verification import verify
 from nnhal_torch.internals import uncompiled
-from nnhal_torch.tensors import from_numpy, is_dense, numpy_dtype
+from nnhal_torch.tensors import from_numpy, is_dense, numpy_dtype, part_dtype
 
 # Exporting patches Python's built-ins and PyTorch's global settings while it runs.
 exporting = threading.RLock()
@@ -55,7 +55,7 @@ def _from_module(module: torch.nn.Module, request: Request) -> Model:
         dynamic_shapes = dynamic_shapes.dynamic_shapes(module, request.args, dict(request.kwargs))
     declared = declare(arguments, dynamic_shapes)
     shapes, paths = cover(module, arguments, declared)
-    model, states = assemble(arguments, shapes, paths)
+    model, states = assemble(arguments, shapes, paths, evaluating=not module.training)
     verify(model, module, arguments, declared, shapes, paths, states)
     return model
 
@@ -67,5 +67,5 @@ def _example(name: str, example: Any) -> torch.Tensor:
         raise InvalidArgumentError(f"the example for '{name}' is unusable: {error}") from None
     if tensor.layout != torch.strided or (not is_dense(tensor) and not tensor.is_meta):
         raise UnsupportedError(f"the input '{name}' is sparse or nested; pass a dense tensor")
-    numpy_dtype(tensor.dtype)
+    numpy_dtype(part_dtype(tensor.dtype))
     return tensor

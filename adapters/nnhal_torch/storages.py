@@ -19,4 +19,5 @@ def identity(tensor: torch.Tensor) -> Hashable:
     """Equal for tensors that are the same elements of the same memory, as tied weights are."""
     if not is_dense(tensor) or is_wrapper_subclass(tensor):
         return id(tensor)
-    return storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride(), tensor.dtype
+    place = storage_of(tensor), tensor.storage_offset(), tensor.shape, tensor.stride()
+    return *place, tensor.dtype, tensor.is_conj(), tensor.is_neg()

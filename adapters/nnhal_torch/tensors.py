@@ -1,10 +1,13 @@
 """PyTorch's tensors and element types as NumPy's."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import torch
 
 from nnhal import InvalidArgumentError, UnsupportedError
-from nnhal.adapter import BFLOAT16, Array, DType
+from nnhal.adapter import BFLOAT16, Array, Dim, DType
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 NUMPY_DTYPES: dict[torch.dtype, DType] = {
@@ -21,12 +24,36 @@ def numpy_dtype(dtype: torch.dtype) -> DType:
     return NUMPY_DTYPES[dtype]
 
 
+def is_complex(item: object) -> bool:
+    """Of a tensor, an element type or a number."""
+    dtype = item.dtype if isinstance(item, torch.Tensor) else item
+    return bool(dtype.is_complex) if isinstance(dtype, torch.dtype) else isinstance(item, complex)
+
+
+def part_dtype(dtype: torch.dtype) -> torch.dtype:
+    return dtype.to_real() if dtype.is_complex else dtype
+
+
+def port_type(dtype: torch.dtype, shape: Sequence[Dim]) -> tuple[DType, Sequence[Dim]]:
+    """How a tensor enters or leaves a model: a complex one has its parts along one more axis."""
+    return numpy_dtype(part_dtype(dtype)), (*shape, *[2] * dtype.is_complex)
+
+
+def from_pairs(pairs: Any) -> Any:
+    """A complex tensor or array, from one that has left a model."""
+    if isinstance(pairs, np.ndarray):
+        return pairs.view(np.result_type(pairs, np.complex64))[..., 0]
+    return torch.view_as_complex(pairs) if isinstance(pairs, torch.Tensor) else pairs
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether the tensor's elements lie in memory, at regular strides."""
     return bool(tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_meta))
 
 
 def to_numpy(tensor: torch.Tensor) -> Array:
+    if tensor.is_complex():
+        return to_numpy(torch.view_as_real(tensor.detach().resolve_conj()))
     if tensor.dtype == torch.bfloat16:
         return to_numpy(_bits(tensor.detach().resolve_neg())).view(BFLOAT16)
     try:
@@ -58,7 +85,7 @@ def _bits(tensor: torch.Tensor) -> torch.Tensor:
 
 def snapshot(tensor: torch.Tensor) -> Array:
     """A row-major copy. The original stays resizable, which `Tensor.numpy` would end."""
-    numpy_dtype(tensor.dtype)
+    numpy_dtype(part_dtype(tensor.dtype))
     if not is_dense(tensor):
         raise UnsupportedError("a weight is sparse, nested or on the meta device; make it dense")
     return to_numpy(tensor.detach().clone(memory_format=torch.contiguous_format))

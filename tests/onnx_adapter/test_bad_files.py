@@ -105,7 +105,7 @@ def test_all_unsupported_operators_are_listed_at_once():
             [first] a = local.Odd(x)
             [second] b = Relu<novel=1>(a)
             [dead] unused = local.Unused(x)
-            r = RandomUniformLike(x)
+            r = local.Strange(x)
             s = Cast<to=8>(x)
             i = If(c) <then_branch = t () => (p) { p = local.Inner(b) },
                        else_branch = e () => (q) { q = local.Wrapper(b) }>
@@ -118,7 +118,7 @@ def test_all_unsupported_operators_are_listed_at_once():
     for part in (
         "Odd (first)",
         "(second): the attribute 'novel'",
-        "random",
+        "Strange",
         "string",
         "Inner",
         "Hidden",
@@ -140,14 +140,6 @@ def test_all_unsupported_operators_are_listed_at_once():
 def test_what_is_not_understood_is_refused(operator, count, attributes, reason):
     with pytest.raises(nnhal.UnsupportedError, match=reason):
         nnhal.convert(single(operator, [X] * count, **attributes)[0])
-
-
-def test_dropout_in_training_mode_is_refused():
-    inputs = [X, np.float32(0.5), np.array(True)]
-    with pytest.raises(nnhal.UnsupportedError, match="evaluation mode"):
-        nnhal.convert(single("Dropout", inputs, stored=[1, 2])[0])
-    with pytest.raises(nnhal.InvalidArgumentError, match="evaluation mode"):
-        nnhal.compile(single("Dropout", inputs)[0])(*inputs)
 
 
 @pytest.mark.parametrize(

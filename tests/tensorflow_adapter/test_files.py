@@ -120,8 +120,7 @@ def test_a_frozen_graph_is_cut_where_asked(saved):
         nnhal.convert(path, outputs=["midle:0"])
     with pytest.raises(nnhal.InvalidArgumentError, match=r"also depend on \['x'\]"):
         nnhal.convert(path, inputs=["training"])
-    with pytest.raises(nnhal.UnsupportedError, match="RandomUniform"):
-        nnhal.convert(path, kwargs={"training": True})
+    assert "RandomBits" in {op.type for op in nnhal.convert(path, kwargs={"training": True}).ops}
 
 
 def test_a_frozen_function_is_cut_despite_its_control_edges():

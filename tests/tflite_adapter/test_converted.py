@@ -10,11 +10,13 @@ from tensorflow.python.framework.convert_to_constants import convert_variables_t
 import nnhal
 from benchmarks.keras_models import APPLICATIONS, pictures
 from benchmarks.quantized_models import int8_content
+from tests.distributions import assert_alike
 from tests.tflite_adapter.oracle import (
     assert_heavy_operators_on,
     assert_matches,
     assert_within_quantized_tolerance,
     compiled_on,
+    litert,
     results_of,
 )
 from tests.tflite_adapter.writing import floats
@@ -120,6 +122,26 @@ def test_shape_arithmetic_and_control_flow_follow_free_sizes():
 def test_spectrogram_matches_litert():
     content = converted(lambda x: tf.abs(tf.signal.stft(x, 60, 20, 64)), [tf.TensorSpec([400])])
     assert_matches(content, [[floats(400)]], "cpu")
+
+
+def test_a_long_transform_and_a_complex_product_match_litert():
+    def filtered(x):
+        z = tf.signal.rfft2d(x, [4, 16384])
+        return tf.math.imag(z * z * tf.cast(x[:1, :1], tf.complex64))
+
+    assert_matches(converted(filtered, [tf.TensorSpec([3, 9000])]), [[floats(3, 9000)]], "cpu")
+
+
+def test_random_operators_have_literts_distributions():
+    def draws(x):
+        classes = tf.random.categorical(x, 20_000)
+        return tf.random.uniform([20_000]), tf.random.normal([20_000], seed=1), classes
+
+    content, runs = converted(draws, [tf.TensorSpec([2, 5])]), [[floats(2, 5)]] * 2
+    first, second = results_of(compiled_on("cpu", content), runs)
+    for ours, again, theirs in zip(first, second, litert(content, runs)[0], strict=True):
+        assert_alike(ours, theirs)
+        assert (ours != again).any()
 
 
 @slow

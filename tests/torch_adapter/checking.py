@@ -41,6 +41,8 @@ def assert_same(actual, expected, tolerance=1e-5):
         if not isinstance(b, torch.Tensor):
             assert (type(a), a) == (type(b), b)
             continue
+        if b.is_complex():
+            a, b = (torch.view_as_real(z.resolve_conj()) for z in (a, b))
         finite = b.detach()[b.isfinite()].double().abs()
         limit = tolerance * float(finite.max()) if b.is_floating_point() and len(finite) else 0
         torch.testing.assert_close(a, b.detach(), rtol=0, atol=limit, equal_nan=True)

@@ -21,6 +21,7 @@ from nnhal_onnx.lowerings import (  # noqa: F401
     packed_blocks,
     pooling,
     quantization,
+    random,
     recurrent,
     reductions,
     resizing,

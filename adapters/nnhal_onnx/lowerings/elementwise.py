@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from nnhal import UnsupportedError, Value
+from nnhal import Value
 from nnhal.adapter import is_float
 from nnhal_onnx.builder import Builder, choose, require
 from nnhal_onnx.lowerings.narrow_types import widened
@@ -161,26 +161,6 @@ def bit_cast(b: Builder, x: Value, *, to: int) -> Value:
     # Among integers a cast keeps the bits, and stays on the device.
     same = dtype == x.dtype or not (is_float(dtype) or _real(x))
     return b.to(x, dtype) if same else b.bit_cast(x, dtype=dtype)
-
-
-@lowers("Dropout")
-def dropout(
-    b: Builder,
-    x: Value,
-    ratio: Value | None = None,
-    training: Value | None = None,
-    *,
-    seed: int = 0,
-) -> tuple[Value, Value]:
-    if training is not None:
-        drops = training if ratio is None else b.bitwise_and(training, b.not_equal(ratio, 0))
-        problem = "dropout in training mode is random; export the model in evaluation mode"
-        known = b.numbers(drops)
-        if known is None:
-            b.check(b.bitwise_not(drops), message=problem)
-        elif known.any():
-            raise UnsupportedError(problem)
-    return x, b.full(x.shape, 1, bool if b.site.version >= 10 else x.dtype)
 
 
 @lowers("Elu")

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol, TypeAlias
 
 from nnhal import Value
-from nnhal.adapter import Array, Dim
+from nnhal.adapter import Array, Complex, Dim
 
 
 @dataclass(eq=False, frozen=True)
@@ -56,12 +56,6 @@ class TensorList:
     @property
     def length(self) -> Dim:
         return self.items.shape[0]
-
-
-@dataclass(frozen=True)
-class Complex:
-    real: Value
-    imaginary: Value
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from nnhal_tensorflow.lowerings import (  # noqa: F401
     blocks,
+    complex_arithmetic,
     control,
     ctc,
     elementwise,
@@ -12,6 +13,7 @@ from nnhal_tensorflow.lowerings import (  # noqa: F401
     matrices,
     normalization,
     quantization,
+    random,
     rearranging,
     reduction,
     selection,

@@ -5,11 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import product
+from nnhal.adapter import Complex, product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import (
     ArrayHandle,
-    Complex,
     Decimals,
     Edge,
     Function,

@@ -6,12 +6,12 @@ from nnhal.adapter import product
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
-lowers("Transpose", moves=True)(shared.transpose)
-lowers("ReverseV2", moves=True)(shared.reverse)
-lowers("Slice", moves=True)(shared.slice_)
-lowers("StridedSlice", moves=True)(shared.index)
+lowers("Transpose")(shared.transpose)
+lowers("ReverseV2")(shared.reverse)
+lowers("Slice")(shared.slice_)
+lowers("StridedSlice")(shared.index)
 lowers("XlaDynamicUpdateSlice")(shared.update_block)
-lowers("Pad", moves=True)(shared.pad)
+lowers("Pad")(shared.pad)
 lowers("PadV2")(shared.pad)
 lowers("MirrorPad")(shared.mirror_pad)
 lowers("Tile")(shared.tile)

@@ -14,7 +14,6 @@ class Lowering:
     attributes: frozenset[str]
     ignored: frozenset[str]
     takes: tuple[type, ...]
-    moves: bool
 
 
 LOWERINGS: dict[str, Lowering] = {}
@@ -24,20 +23,19 @@ def lowers(
     *operators: str,
     ignores: Collection[str] = (),
     takes: tuple[type, ...] = (),
-    moves: bool = False,
 ) -> Callable[[_Function], _Function]:
     """Registers `function(b, *inputs, **attributes)`, whose results are cast to the node's types.
 
     Its keyword-only parameters are the attributes that it honours, and `ignores` are those that
     cannot change a result. A node with any other away from its default is refused. Inputs are
-    tensors, or of the kinds in `takes`; an argument that holds several comes as a list. One that
-    only `moves` the elements of its first input is applied to each part of a complex one.
+    tensors, or of the kinds in `takes`; an argument that holds several comes as a list. Complex
+    ones that it does not take go to `complex_arithmetic`.
     """
 
     def register(function: _Function) -> _Function:
         parameters = inspect.signature(function).parameters.values()
         attributes = frozenset(p.name for p in parameters if p.kind is p.KEYWORD_ONLY)
-        lowering = Lowering(function, attributes, frozenset(ignores), takes, moves)
+        lowering = Lowering(function, attributes, frozenset(ignores), takes)
         LOWERINGS.update(dict.fromkeys(operators, lowering))
         return function
 

@@ -6,15 +6,14 @@ import numpy as np
 import tensorflow as tf
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import differ, maximum, product
+from nnhal.adapter import Complex, differ, maximum, product
 from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
-from nnhal_tensorflow.graph.operands import Complex
 from nnhal_tensorflow.graph.protos import numpy_dtype
 from nnhal_tensorflow.lowerings.registry import lowers
 
-lowers("Reshape", moves=True)(shared.reshape)
-lowers("ExpandDims", moves=True)(shared.expand_dims)
+lowers("Reshape")(shared.reshape)
+lowers("ExpandDims")(shared.expand_dims)
 lowers("BroadcastTo")(shared.broadcast_to)
 lowers("BroadcastArgs")(shared.broadcast_args)
 lowers("Fill")(shared.fill)
@@ -24,14 +23,17 @@ lowers("OneHot")(shared.one_hot)
 
 
 @lowers("Const")
-def constant(b: GraphBuilder, *, value: Any) -> Value:
+def constant(b: GraphBuilder, *, value: Any) -> Value | Complex:
+    if tf.as_dtype(value.dtype).is_complex:
+        array = tf.make_ndarray(value)
+        return Complex(b.constant(array.real), b.constant(array.imag))
     numpy_dtype(value.dtype)
     return b.constant(tf.make_ndarray(value), copy=False)
 
 
-@lowers("Shape", takes=(Complex,))
-def shape(b: GraphBuilder, x: Value | Complex) -> Value:
-    return b.shape_tensor((x.real if isinstance(x, Complex) else x).shape)
+@lowers("Shape")
+def shape(b: GraphBuilder, x: Value) -> Value:
+    return b.shape_tensor(x.shape)
 
 
 @lowers("ShapeN")
@@ -60,7 +62,7 @@ def ensure_shape(b: GraphBuilder, x: Value, *, shape: tuple[int | None, ...] | N
     return b.as_shape(x, wanted)
 
 
-@lowers("Squeeze", moves=True)
+@lowers("Squeeze")
 def squeeze(b: GraphBuilder, x: Value, *, squeeze_dims: list[int]) -> Value:
     if not squeeze_dims and any(size != 1 and not differ(size, 1) for size in x.shape):
         raise UnsupportedError(

@@ -71,7 +71,7 @@ def _is_harmless(nodes: Sequence[Any]) -> bool:
     unlimited = {x.name for x in nodes if x.op == "Const" and -1 in x.attr["value"].tensor.int_val}
     return not any(
         "Print" in x.op
-        or "Random" in x.op
+        or any(word in x.op for word in ("Random", "Multinomial", "TruncatedNormal"))
         # The second input is the greatest number of rounds. `vectorized_map` counts its own.
         or ("While" in x.op and x.input[1].split(":")[0] in unlimited and "pfor/" not in x.name)
         for x in nodes

@@ -7,12 +7,11 @@ from typing import Any
 import tensorflow as tf
 
 from nnhal import Error, InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import NO_MAPPING
+from nnhal.adapter import NO_MAPPING, Complex, complex_numbers
 from nnhal_tensorflow import lowerings  # noqa: F401
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.graph.operands import (
     ArrayHandle,
-    Complex,
     Decimals,
     Edge,
     Function,
@@ -24,6 +23,7 @@ from nnhal_tensorflow.graph.operands import (
     refused_among,
 )
 from nnhal_tensorflow.graph.protos import Library, Node, numpy_dtype
+from nnhal_tensorflow.lowerings.complex_arithmetic import on_complex
 from nnhal_tensorflow.lowerings.registry import LOWERINGS, Lowering
 from nnhal_tensorflow.translation import custom
 
@@ -31,7 +31,7 @@ _OPEN_LOOP = "its loop is cut open, or is not as tf.while_loop builds one"
 # Why some operators have no lowering, by a part of their names.
 _REASONS = {
     "PyFunc": "it calls Python code, which nnhal never runs",
-    "Random": "random numbers are not supported; is a layer called with training=True?",
+    "Random": "this random operator is not supported; draw from another, or pass an input",
     "Table": "a table can only be read, and must be made outside the function",
     "NextIteration": _OPEN_LOOP,
     "LoopCond": _OPEN_LOOP,
@@ -48,7 +48,6 @@ _KINDS = {
     ArrayHandle: "a list",
     TensorList: "a list",
     Decimals: "text",
-    Complex: "a complex tensor",
 }
 
 
@@ -140,21 +139,29 @@ def _apply(
             for edge, kind in zip(islice(rest, len(types)), types, strict=True)
         ]
         inputs.append(edges if argument.number_attr or argument.type_list_attr else edges[0])
-    if lowering.moves and isinstance(inputs[0], Complex):
-        parts = inputs[0].real, inputs[0].imaginary
-        return [Complex(*(lowering.function(b, x, *inputs[1:], **attributes) for x in parts))]
-    result = lowering.function(b, *inputs, **attributes)
+    lower = lowering.function
+    if Complex not in lowering.takes and any(isinstance(edge, Complex) for edge in operands):
+        lower = on_complex(node.operator, lower)
+    result = lower(b, *inputs, **attributes)
     results = result if isinstance(result, list | tuple) else [result]
-    return [
-        b.to(edge, numpy_dtype(kind)) if isinstance(edge, Value) else edge
-        for edge, kind in zip(results, node.output_types, strict=False)
-    ]
+    return [_typed(b, *pair) for pair in zip(results, node.output_types, strict=False)]
+
+
+def _typed(b: GraphBuilder, edge: Edge, kind: Any) -> Edge:
+    if not isinstance(edge, Value | Complex):
+        return edge
+    if (dtype := tf.as_dtype(kind)).is_complex:
+        parts = numpy_dtype(dtype.real_dtype)
+        return complex_numbers.as_complex(b, edge).map(lambda part: b.to(part, parts))
+    if isinstance(edge, Complex):
+        edge = complex_numbers.magnitude(b, edge) if dtype.is_bool else edge.real
+    return b.to(edge, numpy_dtype(kind))
 
 
 def _admitted(b: GraphBuilder, edge: Edge, by_reference: bool, lowering: Lowering) -> Edge:
     if isinstance(edge, Variable) and not by_reference:
         # TensorFlow 1 reads a variable wherever it stands in for a tensor.
         return b.read(edge)
-    if not isinstance(edge, (Value, *lowering.takes, *[Complex] * lowering.moves)):
+    if not isinstance(edge, (Value, Complex, *lowering.takes)):
         raise UnsupportedError(f"it does not support {_KINDS[type(edge)]} as its input")
     return edge

@@ -142,6 +142,7 @@ OPTIONS = {
         "dilation_d_factor:i=1 dilation_w_factor:i=1 dilation_h_factor:i=1",
     ),
     (1, 111): ("VarHandle", "container:s shared_name:s"),
+    (1, 114): ("Random", "seed:q seed2:q"),
     (1, 115): ("Bucketize", "boundaries:[f"),
     (1, 116): ("Gelu", "approximate:?"),
     (2, 10): ("StablehloPad", "edge_padding_low:[q edge_padding_high:[q interior_padding:[q"),

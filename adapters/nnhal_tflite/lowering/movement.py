@@ -4,12 +4,13 @@ from collections.abc import Sequence
 
 from nnhal import Builder, UnsupportedError, Value
 from nnhal.adapter import (
+    Complex,
     if_negative,
     maximum,
     strided_slice,
 )
 from nnhal.adapter import lowerings as shared
-from nnhal_tflite.lowering.operation import Complex, Operation, choice, lowers, lowers_by
+from nnhal_tflite.lowering.operation import Operation, choice, lowers, lowers_by
 from nnhal_tflite.lowering.tensor_lists import replaced_row
 
 lowers_by(shared.broadcast_args, "BROADCAST_ARGS")

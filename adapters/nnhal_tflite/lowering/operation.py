@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias, TypeVar
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import DType, is_float
+from nnhal.adapter import Complex, DType, is_float
 from nnhal.adapter import lowerings as shared
 from nnhal_tflite.file import schema, tensors
 from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
@@ -24,12 +24,6 @@ class Resource:
     """The handle of a resource variable. It exists only while the model is converted."""
 
     name: str
-
-
-@dataclass(frozen=True)
-class Complex:
-    real: Value
-    imaginary: Value
 
 
 Item: TypeAlias = Value | Resource | Complex

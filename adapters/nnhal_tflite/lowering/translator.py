@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from nnhal import Builder, InvalidModelError, Quantization, UnsupportedError, Value
-from nnhal.adapter import NO_MAPPING, Refusals, limits, rounding_once
+from nnhal.adapter import NO_MAPPING, Complex, Refusals, limits, rounding_once
 from nnhal_tflite.file import tensors
 from nnhal_tflite.file.reader import option_fields
 from nnhal_tflite.file.records import File, Operator, Subgraph, Tensor
+from nnhal_tflite.lowering.complex_arithmetic import on_complex
 from nnhal_tflite.lowering.custom import mapped_lowering
-from nnhal_tflite.lowering.operation import LOWERINGS, Complex, Item, Lowering, Operation, require
+from nnhal_tflite.lowering.operation import LOWERINGS, Item, Lowering, Operation, require
 
 _MISFITS = (ArithmeticError, AttributeError, LookupError, MemoryError, TypeError, ValueError)
 _WAY_OUT = (
@@ -156,6 +157,8 @@ class Translator:
                 for part in ("real", "imaginary")
             )
             results: list[Item] = [Complex(*pair) for pair in zip(real, imaginary, strict=True)]
+        elif not operator.is_custom and (result := on_complex(op)):
+            results = [result]
         elif operator.is_custom or operator.subgraphs or any(variables):
             results = _invoke(op, lowering, inputs)
         else:

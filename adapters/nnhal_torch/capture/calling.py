@@ -9,6 +9,7 @@ import torch
 from nnhal import InvalidArgumentError, UnsupportedError
 from nnhal_torch.capture import trees
 from nnhal_torch.capture.trees import Branch, Constant, Leaf, Tree
+from nnhal_torch.tensors import from_pairs
 
 
 class Arguments:
@@ -81,9 +82,11 @@ class ModuleCaller:
         return self._arguments.tensors_of(args, kwargs)
 
     def unflatten(self, outputs: Sequence[Any]) -> Any:
-        return trees.fill(
-            self._results, lambda x: outputs[x.index].item() if x.number else outputs[x.index]
-        )
+        def restored(leaf: Leaf) -> Any:
+            y = outputs[leaf.index]
+            return y.item() if leaf.number else from_pairs(y) if leaf.complex else y
+
+        return trees.fill(self._results, restored)
 
 
 def refuse_autocast() -> None:

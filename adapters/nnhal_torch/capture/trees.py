@@ -13,6 +13,7 @@ import torch
 
 from nnhal.adapter import ConstantArgument, Slot
 from nnhal_torch.internals import node_type_of, pytree
+from nnhal_torch.tensors import is_complex
 
 Path: TypeAlias = tuple[Any, ...]
 Constant: TypeAlias = ConstantArgument
@@ -26,6 +27,7 @@ class Leaf:
     index: int
     path: Path
     number: bool
+    complex: bool = False
 
 
 @dataclass(frozen=True)
@@ -88,7 +90,7 @@ def flatten(item: Any) -> tuple[Tree, list[Any]]:
     def visit(item: Any, path: Path) -> Tree:
         if isinstance(item, (torch.Tensor, np.ndarray, *_NUMBERS)):
             tensors.append(item)
-            return Leaf(len(tensors) - 1, path, isinstance(item, _NUMBERS))
+            return Leaf(len(tensors) - 1, path, isinstance(item, _NUMBERS), is_complex(item))
         if (parts := split(item)) is None:
             return Constant(item)
         return Branch({key: visit(x, (*path, key)) for key, x in parts[0].items()}, *parts[1:])

@@ -141,6 +141,7 @@ class _Comparison:
             for table in () if hooks else hook_tables(self._module):
                 table.clear()
             before = surroundings.snapshot(self._module)
+            torch.default_generator.manual_seed(0)
             try:
                 results = call()
                 # What the call has changed in Python, the next one may read.
@@ -153,6 +154,7 @@ class _Comparison:
         trace, states = self._trace, set(map(identity, self._states))
         copies = {identity(x): x.clone() for x in trace.weights.values() if identity(x) in states}
         weights = {path: copies.get(identity(x), x) for path, x in trace.weights.items()}
+        torch.default_generator.manual_seed(0)
         try:
             for _ in range(self._calls):
                 interpreter = _Interpreter(trace.program.graph_module, disturb)

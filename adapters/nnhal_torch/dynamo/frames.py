@@ -9,13 +9,14 @@ from typing import Any
 import torch
 
 import nnhal
+from nnhal.adapter import RANDOM_STATE
 from nnhal_torch import internals
 from nnhal_torch.dynamo import graphs
 from nnhal_torch.dynamo.results import Results, without_gradient
 from nnhal_torch.dynamo.watching import content
 from nnhal_torch.internals import is_static_input
 from nnhal_torch.storages import storage_of
-from nnhal_torch.tensors import from_numpy, is_dense
+from nnhal_torch.tensors import from_numpy, from_pairs, is_dense
 
 # After this many changes, the weights that change are passed in on each call instead.
 _PATIENCE = 3
@@ -71,10 +72,15 @@ class Frame:
             _require_separate(arguments, converted.written)
         names = (tensor.name for tensor in converted.model.inputs)
         inputs = {name: arguments[i] for name, i in zip(names, converted.taken, strict=True)}
+        if self._options.seed is None and RANDOM_STATE in compiled.run.state:
+            # So that the numbers follow torch.manual_seed.
+            words = torch.randint(2**32, (4,), dtype=torch.uint32)
+            compiled.run.set_state({RANDOM_STATE: words})
         outputs = [from_numpy(array) for array in compiled.run.run(inputs).values()]
         count = len(outputs) - len(converted.written)
         for place, value in zip(converted.written, outputs[count:], strict=True):
             target, example = arguments[place], self._examples[place]
+            value = from_pairs(value) if target.is_complex() else value
             if value.shape != target.shape:
                 raise nnhal.UnsupportedError("an argument's shape is changed in place; clone it")
             tracked = example.requires_grad and not (target.is_leaf and target.requires_grad)

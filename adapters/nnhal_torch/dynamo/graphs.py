@@ -11,7 +11,7 @@ from nnhal import Model, Symbol, UnsupportedError
 from nnhal.adapter import Dim, Refusals
 from nnhal_torch.capture.trace import expression
 from nnhal_torch.dynamo.weights import Copy, SharingSite
-from nnhal_torch.tensors import numpy_dtype
+from nnhal_torch.tensors import port_type
 from nnhal_torch.translation.dispatch import Dispatcher
 from nnhal_torch.translation.interpreter import WAY_OUT, run, translation
 
@@ -51,7 +51,8 @@ def convert(
                 if example.ndim != real.ndim:
                     raise UnsupportedError(f"the shape of {name} is changed in place; clone it")
                 shape = list(map(partial(_dim, dispatcher, dims), example.shape, real.shape))
-                inputs[place] = dispatcher.tensor(b.input(name, numpy_dtype(real.dtype), shape))
+                value = b.input(name, *port_type(real.dtype, shape))
+                inputs[place] = dispatcher.entering(value, real.dtype)
                 taken.append(place)
             elif isinstance(example, torch.SymInt) and not expression(example).is_Integer:
                 if expression(example) not in dims:
@@ -63,7 +64,7 @@ def convert(
         refusals.check(WAY_OUT)
         written = [i for i, x in enumerate(inputs) if torch.is_tensor(x) and dispatcher.changed(x)]
         for number, result in enumerate([*results, *(inputs[place] for place in written)]):
-            b.output(f"output_{number}", dispatcher.value(result))
+            b.output(f"output_{number}", dispatcher.leaving(result))
     return Converted(b.build(), taken, written, [*b.copies.values()])
 
 

@@ -10,6 +10,7 @@ from torch.fx import Node
 from nnhal import UnsupportedError
 from nnhal_torch.internals import pytree
 from nnhal_torch.storages import storage_of
+from nnhal_torch.tensors import from_pairs, is_complex
 
 
 class Results:
@@ -47,6 +48,7 @@ class Results:
         found = dict(zip(self._arguments, arguments, strict=True))
         for node, value in zip(self._computed, computed, strict=True):
             example = node.meta.get("example_value")
+            value = from_pairs(value) if is_complex(example) else value
             if not isinstance(example, torch.Tensor):
                 value = value.item()
             elif example.requires_grad:

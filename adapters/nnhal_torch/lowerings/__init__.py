@@ -3,6 +3,7 @@
 from nnhal_torch.lowerings import (
     activations,
     arithmetic,
+    complex_arithmetic,
     creation,
     fused_layers,
     indexing,
@@ -12,19 +13,31 @@ from nnhal_torch.lowerings import (
     packed,
     pooling,
     quantized,
+    random,
     recurrent,
     reductions,
     resizing,
     shapes,
     special,
+    spectra,
     strided,
 )
-from nnhal_torch.lowerings.registry import Site, inverse_of, lowering_of, rewrite_of
+from nnhal_torch.lowerings.registry import (
+    Site,
+    complex_lowering_of,
+    complex_rewrite_of,
+    inverse_of,
+    lowering_of,
+    rewrite_of,
+)
 
 __all__ = [
     "Site",
     "activations",
     "arithmetic",
+    "complex_arithmetic",
+    "complex_lowering_of",
+    "complex_rewrite_of",
     "creation",
     "fused_layers",
     "indexing",
@@ -36,11 +49,13 @@ __all__ = [
     "packed",
     "pooling",
     "quantized",
+    "random",
     "recurrent",
     "reductions",
     "resizing",
     "rewrite_of",
     "shapes",
     "special",
+    "spectra",
     "strided",
 ]

@@ -50,20 +50,6 @@ def _softmax(method: str, b: Site, x: Value, dim: int, half_to_float: bool = Fal
 lowers(aten.softmax.int, aten._softmax)(partial(_softmax, "softmax"))
 lowers(aten.log_softmax.int, aten._log_softmax)(partial(_softmax, "log_softmax"))
 
-_DROPOUTS = ["dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout"]
-
-
-@rewrites(*(getattr(aten, name + suffix).default for name in _DROPOUTS for suffix in ("", "_")))
-def dropout(x: Any, p: float, train: bool) -> Any:
-    if train and p:
-        raise UnsupportedError(TRAINING)
-    return x
-
-
-@rewrites(aten.native_dropout)
-def native_dropout(x: Any, p: float, train: bool | None) -> Any:
-    return dropout(x, p, train is not False).clone(), x.new_ones(x.shape, dtype=bool)
-
 
 @rewrites(aten.rrelu.default)
 def rrelu(
@@ -73,4 +59,6 @@ def rrelu(
     training: bool = False,
     generator: Any = None,
 ) -> Any:
-    return aten.leaky_relu(dropout(x, 1, training), (lower + upper) / 2)
+    if training:
+        raise UnsupportedError(TRAINING)
+    return aten.leaky_relu(x, (lower + upper) / 2)

@@ -18,7 +18,7 @@ from nnhal_torch.tensors import NUMPY_DTYPES, TORCH_DTYPES
 _SAME_NAME = [
     *("neg", "abs", "sign", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "erf", "sigmoid"),
     *("sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh"),
-    *("atanh", "atan2", "mul", "maximum", "minimum"),
+    *("atanh", "atan2", "hypot", "mul", "maximum", "minimum"),
 ]
 _NUMERIC = {
     **{getattr(aten, name): name for name in _SAME_NAME},

@@ -21,12 +21,16 @@ _Table: TypeAlias = dict[Any, Callable[..., Any]]
 LOWERINGS: _Table = {}
 _REWRITES: _Table = {}
 _INVERSES: _Table = {}
+_COMPLEX_LOWERINGS: _Table = {}
+_COMPLEX_REWRITES: _Table = {}
 
 
 class Site(TorchPacking):
     """The builder, at a call whose results have the element types `dtypes`."""
 
     dtypes: Sequence[DType] = ()
+    # Whether the module is known to be in eval(), so that what it still drops is no oversight.
+    dropout_is_meant = False
 
     @property
     def dtype(self) -> DType:
@@ -99,14 +103,35 @@ def inverts(*ops: Any) -> Callable[[_Function], _Function]:
     return _registrar(_INVERSES, ops)
 
 
+def lowers_complex(*ops: Any) -> Callable[[_Function], _Function]:
+    """As `lowers`, for a call that takes or gives a `Complex`. `Site.dtype` is that of parts."""
+    return _registrar(_COMPLEX_LOWERINGS, ops)
+
+
+def rewrites_complex(*ops: Any) -> Callable[[_Function], _Function]:
+    """As `rewrites`, for `function(op, *arguments)`, to which a complex tensor is its `Parts`."""
+    return _registrar(_COMPLEX_REWRITES, ops)
+
+
+def complex_lowering_of(op: Any) -> Callable[..., Any] | None:
+    return _for_call(_COMPLEX_LOWERINGS, op)
+
+
+def complex_rewrite_of(op: Any) -> Callable[..., Any] | None:
+    return _for_call(_COMPLEX_REWRITES, op)
+
+
+def _for_call(table: _Table, op: Any) -> Callable[..., Any] | None:
+    return table.get(op, None if schema_of(op).is_mutable else table.get(op.overloadpacket))
+
+
 def lowering_of(op: Any) -> Callable[..., Any] | None:
     whole = op.overloadpacket
     return LOWERINGS.get(op) or LOWERINGS.get(whole) or LOWERINGS.get(str(whole))
 
 
 def rewrite_of(op: Any) -> Callable[..., Any] | None:
-    whole = None if schema_of(op).is_mutable else _REWRITES.get(op.overloadpacket)
-    return _REWRITES.get(op, whole)
+    return _for_call(_REWRITES, op)
 
 
 def inverse_of(op: Any) -> Callable[..., Any] | None:

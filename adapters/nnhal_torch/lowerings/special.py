@@ -13,13 +13,6 @@ def _floating(x: Any) -> Any:
     return x if x.is_floating_point() else x.to(torch.get_default_dtype())
 
 
-@rewrites(aten.hypot.default)
-def hypot(x: Any, y: Any) -> Any:
-    large, small = torch.maximum(x.abs(), y.abs()), torch.minimum(x.abs(), y.abs())
-    length = torch.where(large == 0, 0, large * (1 + (small / large).square()).sqrt())
-    return torch.where(x.isinf() | y.isinf(), math.inf, length)
-
-
 @rewrites(aten.fmax.default)
 def fmax(x: Any, y: Any) -> Any:
     return torch.where((y != y) | (y < x), x, y)

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import NO_MAPPING, Expr, Refusals, differ
+from nnhal.adapter import NO_MAPPING, Expr, Refusals, complex_numbers, differ
 from nnhal_torch import lowerings
 from nnhal_torch.internals import (
     TorchDispatchMode,
@@ -23,10 +23,12 @@ from nnhal_torch.internals import (
     schema_of,
 )
 from nnhal_torch.lowerings import Site, float16, quantized, strided
+from nnhal_torch.lowerings.complex_arithmetic import Parts
 from nnhal_torch.lowerings.custom import mapped_lowering
 from nnhal_torch.subclasses import plain_parts, with_parts
-from nnhal_torch.tensors import NUMPY_DTYPES, numpy_dtype, snapshot
+from nnhal_torch.tensors import NUMPY_DTYPES, is_complex, numpy_dtype, part_dtype, snapshot
 from nnhal_torch.translation import schemas
+from nnhal_torch.translation.complex_tensors import ComplexTensors, is_complex_call
 from nnhal_torch.translation.fakes import Fakes
 from nnhal_torch.translation.memory import Memory, View
 from nnhal_torch.translation.repeats import Repeats
@@ -56,6 +58,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         super().__init__()
         self.b, self.refusals = b, refusals
         self.fakes, self.memory = Fakes(b), Memory(b)
+        self.complex = ComplexTensors(self, self._operand)
         self.source, self._repeats = "", Repeats()
         self._active: list[Any] = []
         self._special: dict[Any, Callable[..., Any]] = {
@@ -70,6 +73,23 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         self.memory.own(tensor, value)
         return tensor
 
+    def entering(self, value: Value, dtype: torch.dtype) -> torch.Tensor:
+        """As `tensor`, for an input or a state, which holds complex numbers as pairs."""
+        if not dtype.is_complex:
+            return self.tensor(value)
+        z = complex_numbers.from_pairs(self.b, value)
+        return self._joined(self.tensor(z.real), self.tensor(z.imaginary))
+
+    def leaving(self, item: Any) -> Value:
+        """As `value`, for an output or a state."""
+        if isinstance(item, torch.Tensor) and item.is_complex():
+            return complex_numbers.to_pairs(self.b, self.complex.value(self._adopted(item)))
+        return self.value(item)
+
+    def _joined(self, real: torch.Tensor, imaginary: torch.Tensor) -> torch.Tensor:
+        with bypassed():
+            return self.complex.handle(Parts(real, imaginary))
+
     def weight(self, real: torch.Tensor, read: Callable[[torch.Tensor], Value]) -> torch.Tensor:
         """A stand-in for `real`. `read` gives the constant for it, or for a part of it."""
 
@@ -79,17 +99,22 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
             return tensor
 
         with bypassed():
+            if real.is_complex():
+                return self._joined(plain(real.real), plain(real.imag))
             return with_parts(real, plain)
 
     def changed(self, tensor: torch.Tensor) -> bool:
         """Whether an input or a weight was written to."""
-        changed = any(map(self.memory.changed, plain_parts(tensor)))
+        parts = self.complex.plain(tensor) if tensor.is_complex() else plain_parts(tensor)
+        changed = any(map(self.memory.changed, parts))
         if changed and is_wrapper_subclass(tensor):
             raise UnsupportedError(f"a {type(tensor).__name__} is changed in place; clone it")
         return changed
 
     def value(self, item: Any) -> Value:
         """What a tensor or a number holds now."""
+        if is_complex(item):
+            raise UnsupportedError("a complex tensor is not supported here; pass its view_as_real")
         if isinstance(item, torch.Tensor):
             return quantized.stored(self.b, self.memory.read(self._adopted(item)))
         kind = {torch.SymInt: int, torch.SymFloat: float, torch.SymBool: bool}.get(type(item))
@@ -116,7 +141,11 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         """Gives the results of a refused call made-up values, so that the rest can be tried."""
         b = self.b
         for result in pytree.tree_leaves(results):
-            if isinstance(result, torch.Tensor) and result not in self.memory:
+            if isinstance(result, torch.Tensor) and result.is_complex():
+                with bypassed():
+                    part = self.fakes.empty(result.shape, part_dtype(result.dtype))
+                self.complex.handle(Parts(self.stand_in(part), part), result)
+            elif isinstance(result, torch.Tensor) and result not in self.memory:
                 shape = [size if isinstance(size, int) else b.new_symbol() for size in result.shape]
                 dtype = NUMPY_DTYPES.get(result.dtype, "float32")
                 self._keep(result, b.input(b.new_symbol().name, dtype, shape))
@@ -127,22 +156,25 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _adopted(self, tensor: torch.Tensor) -> torch.Tensor:
         """`tensor`, or a stand-in if it has data, as those of `torch.tensor(...)` do."""
-        if tensor in self.memory:
+        if tensor in self.memory or tensor in self.complex:
             return tensor
         with bypassed():
-            return self.tensor(self.b.constant(snapshot(tensor), copy=False))
+            return self.entering(self.b.constant(snapshot(tensor), copy=False), tensor.dtype)
 
     def _call(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
+        ways = [self._widen, self._rewrite, self._lower]
+        if on_complex := is_complex_call(op, args, kwargs):
+            ways = [self.complex.rewrite, self.complex.lower]
         if self._active.count(op) < _MOST_REENTRIES:
             self._active.append(op)
             try:
-                for way in (self._widen, self._rewrite, self._lower, self._mutate, self._decompose):
+                for way in (*ways, self._mutate, self._decompose):
                     if (result := way(op, args, kwargs)) is not NotImplemented:
                         return result
             finally:
                 self._active.pop()
-        if torch.Tag.nondeterministic_seeded in op.tags:
-            raise UnsupportedError("random numbers are not supported; pass them as an input")
+        if on_complex:
+            raise UnsupportedError(f"{op} is not implemented for complex tensors; use their parts")
         if op.namespace not in ("aten", "prims"):
             raise UnsupportedError(f"not implemented, and {NO_MAPPING}")
         inner = self._active and op != self._active[0]
@@ -253,16 +285,21 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
         for target, result in zip(pytree.tree_leaves(targets), results, strict=True):
             if torch.Tag.inplace_view in op.tags:
                 self._trace(op, args, kwargs)
-                self.memory.redirect(target, result)
+                for pair in zip(*map(self.complex.plain, (target, result)), strict=True):
+                    self.memory.redirect(*pair)
             else:
-                self._write(target, result, resizable=written[0][0] >= len(args))
+                self.write(target, result, resizable=written[0][0] >= len(args))
         # PyTorch remembers how many elements of a tensor are not zero, until the epoch changes.
         self.fakes.mode.epoch += 1
         if not schema_of(op).returns:
             return None
         return targets[0] if len(targets) == 1 else tuple(targets)
 
-    def _write(self, target: torch.Tensor, result: torch.Tensor, resizable: bool) -> None:
+    def write(self, target: torch.Tensor, result: torch.Tensor, resizable: bool = False) -> None:
+        if target.is_complex():
+            for part, new in zip(*map(self.complex.plain, (target, result)), strict=True):
+                self.write(part, new)
+            return
         old, new = self.memory.read(target), self.value(result)
         new = self.b.typed(new, old.dtype)
         if resizable and (old.rank != new.rank or any(map(differ, old.shape, new.shape))):

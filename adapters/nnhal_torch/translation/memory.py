@@ -4,13 +4,13 @@ A view remembers how it was made from its parent. Writing to it computes the par
 and so on up to the tensor that owns the memory. Other views are made again when they are next read.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
-from nnhal import Builder, Value
+from nnhal import Builder, UnsupportedError, Value
 from nnhal.adapter import product
 
 
@@ -29,6 +29,9 @@ class Owner:
     value: Value | Callable[[], Value]
     strides: tuple[Any, ...]
     writes: int = 0
+    # Those that share memory with it in PyTorch, and not here. A write makes them `stale`.
+    linked: list["Owner"] = field(default_factory=list)
+    stale: bool = False
 
     @property
     def owner(self) -> "Owner":
@@ -59,7 +62,7 @@ class Memory:
     def changed(self, tensor: torch.Tensor) -> bool:
         """Whether a tensor that began as the owner of its memory was written to, or reshaped."""
         cell = self._cell(tensor)
-        return cell is not cell.owner or cell.writes > 0
+        return cell is not cell.owner or cell.writes > 0 or cell.owner.stale
 
     def own(self, tensor: torch.Tensor, value: Value | Callable[[], Value]) -> None:
         self._cells[id(tensor)] = tensor, Owner(value, tensor.stride())
@@ -77,6 +80,14 @@ class Memory:
         value = view.take(self._read(owner))
         self._cells[id(tensor)] = tensor, _Borrower(value, owner, view, owner, owner.writes)
 
+    def link(self, copies: Sequence[torch.Tensor], sources: Sequence[torch.Tensor]) -> None:
+        """For copies that stand for views."""
+        owners = [*map(self.owner, sources)]
+        for source in {*owners, *(other for owner in owners for other in owner.linked)}:
+            for copy in map(self.owner, copies):
+                source.linked.append(copy)
+                copy.linked.append(source)
+
     def redirect(self, tensor: torch.Tensor, target: torch.Tensor) -> None:
         self._cells[id(tensor)] = tensor, self._cell(target)
 
@@ -92,11 +103,17 @@ class Memory:
             cell = cell.parent
         cell.value = value
         cell.writes += 1
+        for other in cell.linked:
+            other.stale = True
 
     def _cell(self, tensor: torch.Tensor) -> Owner | _Borrower:
         return self._cells[id(tensor)][1]
 
     def _read(self, cell: Owner | _Borrower) -> Value:
+        if cell.owner.stale:
+            raise UnsupportedError(
+                "a tensor is changed in place across view_as_real or conj, and then read; clone it"
+            )
         if isinstance(cell, _Borrower) and cell.writes != cell.owner.writes:
             cell.value, cell.writes = cell.view.take(self._read(cell.parent)), cell.owner.writes
         elif isinstance(cell, Owner) and not isinstance(cell.value, Value):

@@ -14,7 +14,6 @@ from nnhal import Model, Symbol
 from nnhal.adapter import DType
 from nnhal_torch.tracing import Tracer, Weights, trace
 from nnhal_transformers.tracing import attention
-from nnhal_transformers.tracing.complex_pairs import ComplexPairs
 from nnhal_transformers.tracing.step import Step, attends, is_recurrent, layer_like
 from nnhal_transformers.tracing.twin import twin_of
 
@@ -66,7 +65,7 @@ class Decoder:
             if self.source is not None:
                 given, cache = self._with_source(tracer, given, cache)
             twin = twin_of(tracer, self.model, "eager" if exact else attention.NAME)
-            with attention.attending(step), ComplexPairs():
+            with attention.attending(step):
                 logits = _kept_logits(twin, accepted(self.model, given), cache, kept)
             step.finish()
             tracer.b.output("logits", tracer.value(logits))
