@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from benchmarks import (
+    audio,
     calls,
     decoding,
     floats,
@@ -47,6 +48,7 @@ SUITES = {
     "divergence": divergence,
     "compiling": against_pytorch.compiling,
     "speech": against_pytorch.speech,
+    "audio": audio.audio,
     "application": plugins.application,
     "calls": calls.calls,
     "scheduling": scheduling.scheduling,

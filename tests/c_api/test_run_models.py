@@ -46,7 +46,9 @@ def bits(outputs):
 
 def compare(model, feeds, folder):
     """Gives the size of the unprepared file. Each run starts from the first state."""
-    with nnhal.compile(model, options=nnhal.Options(devices=["cpu"], threads=2)) as compiled:
+    with nnhal.compile(
+        model, options=nnhal.Options(devices=["cpu"], threads=2, seed=0)
+    ) as compiled:
         expected = [bits(compiled.instance().run(feed)) for feed in feeds]
         assert expected[0] != expected[1]
         for prepared in (True, False):
@@ -89,6 +91,30 @@ def test_symbolic_sizes_state_control_flow_and_quantized_ports(index, tmp_path):
 def test_public_model(name, models, tmp_path):
     model = public_files.converted(models / name)
     compare(model, public_files.feeds(models / name, model)[:2], tmp_path)
+
+
+def test_random_numbers_and_transforms(tmp_path):
+    b = nnhal.Builder()
+    x = b.input("x", "float32", ["length"])
+    b.output("y", b.hypot(*b.real_fft(b.add(x, b.random().normal(x.shape)))))
+    compare(b.build(), [{"x": np.ones(length, np.float32)} for length in (12, 67)], tmp_path)
+
+
+@pytest.mark.slow
+def test_piper_speaks_as_on_onnx_runtime(tmp_path):
+    from benchmarks import audio, runtimes
+
+    path = audio.voice_file()
+    model, peer = nnhal.convert(path), runtimes.onnxruntime(path, 2)
+    quiet, noisy = (audio.piper_inputs(audio.SENTENCE, noisy) for noisy in (False, True))
+    compare(model, [quiet, noisy], tmp_path)
+    voice = nnhal.compile(model, options=nnhal.Options(devices=["cpu"], fallback=False))
+    (expected,) = peer(quiet)
+    assert expected.size > 3 * 22050 and expected.std() > 0.01
+    np.testing.assert_allclose(voice(**quiet), expected, atol=1e-4 * np.abs(expected).max())
+    first, second, (theirs,) = voice(**noisy), voice(**noisy), peer(noisy)
+    assert not np.array_equal(first, second)
+    assert 0.7 < first.std() / theirs.std() < 1.4 and 0.7 < first.size / theirs.size < 1.4
 
 
 @pytest.mark.slow
