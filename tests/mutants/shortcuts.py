@@ -1,117 +1,51 @@
-"""Shortcuts that are wrong for structured data or far-out attributes, and abused deviations."""
+"""Shortcuts whose condition is too weak, which only a coincidence shows."""
 
 import numpy as np
 
-from nnhal.driver import Deviation, evaluate
-from tests.mutants.base import Mutant, with_attributes
+from nnhal import ops
+from nnhal.driver import evaluate
+from tests.mutants.base import Mutant
 
 
-class _Patterned(Mutant):
-    check, types = "patterns", ("float32",)
+class ResizeToTheSameSizeIsACopy(Mutant):
+    """A scale such as 1.1 keeps a small size, but moves the positions."""
 
-
-class DilationInFourBits(_Patterned):
-    operators = ("Conv",)
-
-    def compute(self, node, y, *inputs):
-        dilations = [(gap - 1) % 16 + 1 for gap in node.op.dilations]
-        if dilations == list(node.op.dilations):
-            return y
-        wrong = evaluate(node, inputs, node.op.replace(dilations=dilations))[0]
-        return wrong[tuple(map(slice, y.shape))]
-
-
-class RangeKnownByItsEnds(_Patterned):
-    """Indices whose ends are as far apart as they are many become one copy."""
-
-    operators = ("Gather",)
-
-    def compute(self, node, y, x, indices):
-        run = indices.ravel()
-        if run.size < 8 or run[0] < 0 or run[-1] - run[0] != run.size - 1:
-            return y
-        return evaluate(node, [x, np.arange(run[0], run[-1] + 1).reshape(indices.shape)])[0]
-
-
-class NearlyOneIsOne(_Patterned):
-    operators = ("Mul",)
-
-    def compute(self, node, y, x, factor):
-        identity = node.inputs[1].data is not None and np.allclose(factor, 1)
-        return np.broadcast_to(x, y.shape) if identity else y
-
-
-class ScaleOfOnesByItsFirstElements(_Patterned):
-    operators = ("LayerNorm",)
-
-    def compute(self, node, y, x, scale, bias):
-        ones = scale.size > 4 and (scale[:4] == 1).all()
-        return evaluate(node, [x, np.ones_like(scale), bias])[0] if ones else y
-
-
-class SmallWeightsArePruned(_Patterned):
-    operators = ("Linear",)
-
-    def compute(self, node, y, x, weights, *bias):
-        if node.quantized or not 0 < np.abs(weights).max(initial=0) < 1e-5:
-            return y
-        return evaluate(node, [x, 0 * weights, *bias])[0]
-
-
-class HugeClampIsNone(_Patterned):
-    operators = ("Clamp",)
+    operators, types = ("Resize",), ("float32",)
+    check = "coincidences"
 
     def compute(self, node, y, x):
-        return with_attributes(node, [x], high=np.inf) if node.op.high > 65504 else y
+        return x if x.shape == y.shape else y
 
 
-class WinogradSpreadsOverTheImage(Mutant):
-    """Its transforms share one exponent for a whole channel."""
+class SelectTakesAVectorConditionForRows(Mutant):
+    """By TensorFlow 1's rule, a vector as long as the first axis selects rows."""
 
-    operators, subjects, deviations = ("Conv",), ("outlier",), Deviation.WINOGRAD
+    operators, types = ("Select",), ("float32",)
+    check = "coincidences"
 
-    def compute(self, node, y, x, weights, *bias):
-        tiled = weights.shape[1:-1] == (3, 3) and max(node.op.strides) == 1
-        if not tiled or node.quantized or not np.isfinite(x).all():
+    def compute(self, node, y, condition, a, b):
+        if a.ndim < 2 or not a.shape == b.shape == y.shape or condition.shape != a.shape[:1]:
             return y
-        step = np.abs(x).max((1, 2), keepdims=True, initial=1e-30) * 2.0**-23
-        return evaluate(node, [(np.rint(x / step) * step).astype(x.dtype), weights, *bias])[0]
+        return np.where(condition.reshape(len(a), *[1] * (a.ndim - 1)), a, b)
 
 
-class _Approximate(Mutant):
-    types, deviations = ("float32",), Deviation.APPROXIMATE_FUNCTIONS
-
-
-class TanhTableEndsInNan(_Approximate):
-    operators = ("Tanh",)
+class ArgMaxOrdersZerosByTheirBits(Mutant):
+    operators, types = ("ArgMax",), ("float32",)
+    check = "coincidences"
 
     def compute(self, node, y, x):
-        return np.where(np.abs(x) > 5000, np.nan, y)
+        return evaluate(node, [np.where((x == 0) & np.signbit(x), np.float32(-1e-45), x)])[0]
 
 
-class DivisionInFixedPoint(_Approximate):
-    operators = ("Div",)
+class ChannelSliceOfAPackedTensorStartsAtATexel(Mutant):
+    """Conv leaves channels in fours. A slice of whole fours is a view, whatever its start."""
 
-    def compute(self, node, y, *inputs):
-        return np.where(np.abs(y) < 1, np.round(y * 4096) / 4096, y)
-
-
-class SoftmaxDropsSmallShares(_Approximate):
-    operators = ("Softmax",)
-
-    def compute(self, node, y, x):
-        return np.where(y < 2**-11, 0, y)
-
-
-class HalfCopiesLoseABit(Mutant):
-    operators, types, deviations = ("Transpose",), ("float32",), Deviation.HALF_FLOATS
-    check = "relaxed"
+    operators, types = ("Slice",), ("float32",)
+    subjects, first, second = ("pairs",), ("Conv",), ("Slice",)
 
     def run_node(self, node, inputs, partition, arrays):
-        (y, *rest) = evaluate(node, inputs)
-        if self.applies(node) and partition.context["settings"].precision == "relaxed":
-            y = y * np.float32(1 - 2**-9)
-        return [y, *rest]
-
-    def compute(self, node, y, x):
-        return y
+        op, source = node.op, node.inputs and partition.producer(node.inputs[0])
+        packed = self.applies(node) and source and isinstance(source.op, ops.Conv)
+        if packed and set(op.steps) == {1} and op.shape[-1] % 4 == 0:
+            op = op.replace(starts=(*op.starts[:-1], op.starts[-1] & ~3))
+        return evaluate(node, inputs, op)

@@ -22,11 +22,11 @@ from nnhal_conformance.cases.recipes import Drawn, Recipe, first_valid
 GRAPH, PAIRS = "graph", "pairs"
 RELAXED, LIMITS, FORMS, PATTERNS = "relaxed", "limits", "forms", "patterns"
 CROSSED, SCALARS, TWINS, SEQUENCES = "crossed", "scalars", "twins", "sequences"
-ORDERED, SCALES = "ordered", "scales"
+ORDERED, SCALES, COINCIDENCES = "ordered", "scales", "coincidences"
 # The theme of each of the modes whose cases no profile demands.
 _STEERED = {LIMITS: "lean", FORMS: "small", PATTERNS: "patterned"}
 _STEERED |= {CROSSED: "lean", SCALARS: "small", TWINS: "small", SEQUENCES: "small"}
-_STEERED |= {ORDERED: "lean", SCALES: "small"}
+_STEERED |= {ORDERED: "lean", SCALES: "small", COINCIDENCES: "small"}
 _CONTRACT_CHECKS = (
     "concurrency",
     "export",
@@ -172,13 +172,15 @@ class Spec:
                 dice = random.Random(recipe.name)
                 sizes = {dice.randrange(6): dice.randint(1100, 2300)}
                 recipe = replace(recipe, manner="ordered").steered(sizes=sizes, most=2**15)
-            elif self.mode in (SCALARS, SCALES, TWINS, SEQUENCES):
+            elif self.mode in (SCALARS, SCALES, TWINS, SEQUENCES, COINCIDENCES):
                 recipe = self._in_manner(recipe)
             yield recipe.steered() if self.mode in (PATTERNS, CROSSED) else recipe
 
     def _in_manner(self, recipe: Recipe) -> Recipe:
         if self.mode == SCALARS:
             return replace(recipe, manner="scalars")
+        if self.mode == COINCIDENCES:
+            return replace(recipe, manner="coincidences")
         # Some have whole vectors and tiles, since only fast kernels pack and keep anything.
         recipe = recipe.steered(most=2**14)
         recipe = replace(recipe, theme="edge") if self.index % 4 > 1 else recipe
@@ -269,12 +271,14 @@ def _conjunctions(op: type[ops.Operator], type: str) -> dict[str, int]:
     # An operator that only moves data cannot tell one order from another.
     orders = 2 if op.moves_data else len(ordering.ORDERS)
     scales = {"qint8": min(op.effort, 8), "quint8": (effort + 1) // 2}.get(type, effort // 2)
+    crowds = 2 + 2 * min(op.effort, 4) if main else int(common and op.effort > 1)
     # These take floats, and quantized weights.
     dynamic = issubclass(op, ops.DynamicLinear | ops.DynamicConv)
     return {
         CROSSED: _crossed(op, type),
         ORDERED: along * (orders if main else orders // 2 * common * large or common),
         SCALES: effort if dynamic else scales * type.startswith("q"),
+        COINCIDENCES: crowds * (bool(op.schema()) or operands > 1 or not elementwise),
         SCALARS: scalars * (elementwise and operands == 2),
         TWINS: (4 * effort if main else 3 if common else 1) if varies else 2 * common,
         SEQUENCES: (4 * effort if main else effort * common) if operands > 1 else int(main),

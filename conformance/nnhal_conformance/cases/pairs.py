@@ -42,6 +42,8 @@ _FUSED = (
     ("Add Sub Mul BatchNorm", "Conv MaxPool AveragePool", 10),
     (_PRODUCTS, _EPILOGUES, 10),
     (_PRODUCTS, "Add Sub Mul", 20),
+    ("Conv", "Slice Concat Pad", 20),
+    ("Slice Concat", "Conv Slice Concat", 12),
     (f"{_PRODUCTS} ConvTranspose Add", _ACTIVATIONS, 3),
     (_PRODUCTS, f"{_PRODUCTS} {_REDUCTIONS} Softmax LayerNorm", 3),
     (f"{_REDUCTIONS} {_LAYERS} BatchNorm GroupNorm", _EPILOGUES, 4),
@@ -185,7 +187,9 @@ def _start(draw: Draw, pair: Pair) -> Operand:
         return draw.tensor(draw.shape(), "tame", constant=0)
     rank = len(pair.perm) or pair.rank or draw.pick(4, 4, 4, 4, 3, 3, 2)
     shape = [*draw.shuffled([2, 3, 5])[: rank - 1], draw.pick(4, 8, 7, 16)]
-    if draw.chance(0.7) if pair.equal is None else pair.equal:
+    # With channels as few as the pixels, no slice could hold a whole block of them.
+    equal = 0.3 if "Slice" in (pair.producer, pair.consumer) else 0.7
+    if draw.chance(equal) if pair.equal is None else pair.equal:
         draw.form = Form(rank, side=draw.pick(4, 3, 4 if rank > 3 else 8))
         shape = [draw.form.side] * rank
     if not (pair.perm or pair.rank) and (pair.producer == "Broadcast" or draw.chance(0.35)):
@@ -202,6 +206,11 @@ def _sample(net: Chain, name: str, perm: tuple[int, ...], right: bool | None) ->
     if name == "MatMul" and x.rank > 1 and (draw.chance(0.4) if right is None else right):
         shape = (*x.shape[:-2], draw.size(9), x.shape[-2])
         return Sample(ops.MatMul(), draw.tensor(shape, "tame", constant=0.1), x)
+    if name == "Slice" and x.rank and x.shape[-1] > 1 and draw.chance(0.5):
+        # Where channels lie in blocks, a run of them invites a view.
+        count = draw.pick(*(n for n in (4, 8, 16, x.shape[-1] // 2) if n < x.shape[-1]))
+        starts = (*[0] * (x.rank - 1), draw.integer(0, x.shape[-1] - count))
+        return Sample(ops.Slice(starts=starts, steps=[1] * x.rank, shape=(*x.shape[:-1], count)), x)
     definition = ops.OPERATORS[name]
     if name in _BY_CHANNEL and x.rank and draw.type in _FEWER and draw.chance(0.4):
         # A learnt scale or shift is what drivers fold most.

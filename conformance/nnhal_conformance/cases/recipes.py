@@ -15,6 +15,7 @@ from nnhal.ops import Draw, Steering
 from nnhal_conformance.cases.architectures import ARCHITECTURES, architecture
 from nnhal_conformance.cases.blocks import BLOCKS, block
 from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.coincidences import coincidences
 from nnhal_conformance.cases.graphs import random_graph
 from nnhal_conformance.cases.net import Net
 from nnhal_conformance.cases.ordering import ordered
@@ -23,7 +24,12 @@ from nnhal_conformance.cases.scales import extreme_scales
 from nnhal_conformance.cases.twins import scalars, with_twins, without_constants
 
 _GRAPHS = {"graph": random_graph, "pairs": paired}
-_MANY_NODES = {"scalars": scalars, "ordered": ordered, "scales": extreme_scales}
+_MANY_NODES = {
+    "scalars": scalars,
+    "ordered": ordered,
+    "scales": extreme_scales,
+    "coincidences": coincidences,
+}
 
 
 @dataclass(frozen=True)
@@ -36,7 +42,9 @@ class Recipe:
     name: str
     turn: int = 0
     steering: Steering | None = None
-    manner: Literal["plain", "scalars", "ordered", "scales", "twins", "inputs"] = "plain"
+    manner: Literal["plain", "scalars", "ordered", "scales", "coincidences", "twins", "inputs"] = (
+        "plain"
+    )
 
     def steered(self, **changes: Any) -> Recipe:
         return replace(self, steering=replace(self.steering or Steering(), **changes))

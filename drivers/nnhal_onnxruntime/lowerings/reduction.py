@@ -1,5 +1,7 @@
 """Reductions, running sums and ordering."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from nnhal import ops
@@ -34,11 +36,21 @@ def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> str | Graph:
 @lowers(ops.TopK)
 def top_k(emit: Emitter, op: ops.TopK, node: Node) -> list[str]:
     (x,) = node.inputs
-    keys: Operand = x
-    if x.dtype.kind == "f":
-        # NaN has no place in the order that ONNX Runtime sorts by.
-        keys = emit("Where", emit("IsNaN", x), emit.constant(np.inf, x.dtype), x)
-    _, indices = emit.several(
-        2, "TopK", keys, emit.ints([op.k]), axis=op.axis, largest=int(op.largest)
-    )
+
+    def top(keys: Operand) -> Sequence[str]:
+        k = emit.ints([op.k])
+        return emit.several(2, "TopK", keys, k, axis=op.axis, largest=int(op.largest))
+
+    if x.dtype.kind != "f":
+        _, indices = top(x)
+    else:
+        # NaN has no place in the order that ONNX Runtime sorts by. It first counts as infinity,
+        # and a second pass tells the two apart.
+        infinity, is_nan = emit.constant(np.inf, x.dtype), emit("IsNaN", x)
+        keys = emit("Where", is_nan, infinity, x)
+        values, indices = top(keys)
+        flags = (emit.cast(flag, np.float32) for flag in (is_nan, emit("Equal", keys, infinity)))
+        indices = emit(
+            "Where", emit("Equal", values, infinity), top(emit("Add", *flags))[1], indices
+        )
     return [emit("GatherElements", x, indices, axis=op.axis), indices]

@@ -170,5 +170,9 @@ class Resize(Composite):
         chosen = [shared if draw.chance(0.6) else draw.pick(*factors) for _ in x.shape[1:-1]]
         shape = [max(int(n * factor), 1) for n, factor in zip(x.shape[1:-1], chosen, strict=True)]
         steps = [1 / factor for factor in chosen] if all(chosen) and draw.chance(0.25) else []
+        if draw.steering and draw.chance(0.25):
+            # The steps need not follow from the sizes, which may not even change.
+            shape = draw.pick(list(x.shape[1:-1]), shape)
+            steps = [draw.pick(1 / 1.1, 0.75, 1.0, 1.25) for _ in shape]
         a = draw.pick(-0.75, -0.5)
         return Sample(draw.operator(cls, shape=shape, mode=mode, steps=steps, cubic_a=a), x)
