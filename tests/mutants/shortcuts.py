@@ -1,5 +1,7 @@
 """Shortcuts whose condition is too weak, which only a coincidence shows."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from nnhal import ops
@@ -49,3 +51,18 @@ class ChannelSliceOfAPackedTensorStartsAtATexel(Mutant):
         if packed and set(op.steps) == {1} and op.shape[-1] % 4 == 0:
             op = op.replace(starts=(*op.starts[:-1], op.starts[-1] & ~3))
         return evaluate(node, inputs, op)
+
+
+class ExportPrintsFloatsWithSixDigits(Mutant):
+    """The exported source of a kernel has its attributes as `%g`."""
+
+    operators, types = ("LeakyRelu",), ("float32",)
+    check = "export"
+
+    def import_partition(self, context, graph, data):
+        def printed(node):
+            if not self.applies(node):
+                return node
+            return replace(node, op=node.op.replace(alpha=float(f"{node.op.alpha:g}")))
+
+        return super().import_partition(context, graph.mapped(printed), data)

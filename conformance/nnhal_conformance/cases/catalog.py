@@ -17,6 +17,7 @@ from nnhal_conformance.cases.blocks import BLOCKS
 from nnhal_conformance.cases.case import Case, Decoy, Neighbours, Precision, Preference, RunSettings
 from nnhal_conformance.cases.device_checks import DEVICE_CHECKS, device_cases
 from nnhal_conformance.cases.graphs import driver_operators
+from nnhal_conformance.cases.neighbours import with_all_digits
 from nnhal_conformance.cases.recipes import Drawn, Recipe, first_valid
 
 GRAPH, PAIRS = "graph", "pairs"
@@ -197,7 +198,10 @@ class Spec:
     def case(self, drawn: Drawn, seed: int) -> Case:
         """With the way in which it is run."""
         usual = drawn.case.usual and not (self.searched or self.mode in _STEERED)
-        return replace(drawn.case, settings=self._settings(seed), usual=usual)
+        graph = drawn.case.graph
+        if (self.mode, self.type, self.index % 2) == ("export", "float32", 1) and self.single:
+            graph = graph.mapped(lambda node: replace(node, op=with_all_digits(node.op)))
+        return replace(drawn.case, graph=graph, settings=self._settings(seed), usual=usual)
 
     def _settings(self, seed: int) -> RunSettings:
         dice = random.Random(f"{self} {seed}")

@@ -20,6 +20,7 @@ from nnhal import ops
 from nnhal.driver import is_float
 from nnhal.ops import Draw, Form, Sample, Steering
 from nnhal_conformance.cases.case import Case
+from nnhal_conformance.cases.neighbours import with_all_digits
 from nnhal_conformance.cases.net import Net
 
 _DRAWN, _KEPT = 68, 20
@@ -40,6 +41,8 @@ def coincidences(definition: type[ops.Operator], draw: Draw) -> Case:
         with suppress(nnhal.InvalidModelError):
             own = Draw(draw.type, theme, f"{seed} {number}", 0, None, steering)
             sample = definition.cases(own)
+            if draw.type == "float32" and own.chance(0.3):
+                sample.op = with_all_digits(sample.op)
             ties, x = own.pick(*_TIES, *[()] * 8), sample.operands[0]
             if ties and is_float(x.data.dtype):
                 x.data = np.array(own.rng.choice(ties, x.shape), x.data.dtype)

@@ -187,6 +187,16 @@ def _requantized(tensor: TensorType, dice: random.Random) -> TensorType:
     return replace(tensor, quantization=new)
 
 
+def with_all_digits(op: ops.Operator) -> ops.Operator:
+    """With float attributes that no short text and no narrower type can hold."""
+
+    def changed(value: Any) -> Any:
+        return float(np.float32(value * math.pi / 3)) if abs(value) < 1e30 else value
+
+    floats = (a for a in op.schema() if a.kind == "float" and not a.many)
+    return op.replace(**{a.name: changed(op.attributes[a.name]) for a in floats})
+
+
 def other_operators(op: ops.Operator, name: str) -> Iterator[ops.Operator]:
     (attribute,) = (attribute for attribute in op.schema() if attribute.name == name)
     value = op.attributes[name]
