@@ -154,3 +154,12 @@ def test_only_a_true_lstm_loop_becomes_one_operator(change):
     model = compiled(function, x)
     assert_matches(model(x), function(x))
     assert operator_types(model) & {"Lstm", "While"} == {"While" if change else "Lstm"}
+
+
+def test_a_size_of_minus_one_may_be_data():
+    def function(x, sizes):
+        return tf.split(x, sizes, num=2), tf.reshape(x, sizes)
+
+    model = compiled(tf.function(function), X, np.int32([1, 3]))
+    for sizes in np.int32([[-1, 3], [2, -1]]):
+        assert_matches(model(X, sizes), function(X, sizes))

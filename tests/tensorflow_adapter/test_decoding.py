@@ -5,7 +5,8 @@ import pytest
 import tensorflow as tf
 
 import nnhal
-from tests.tensorflow_adapter.comparing import check_on_cpu, floats
+from tests.c_api.test_run_models import run_in_c
+from tests.tensorflow_adapter.comparing import assert_matches, check_on_cpu, floats
 
 
 def function_of(function, *shape):
@@ -64,3 +65,21 @@ def test_more_paths_than_there_are_fail_the_call():
     )
     with pytest.raises(nnhal.InvalidArgumentError, match="fewer sequences than top_paths"):
         nnhal.compile(function)(floats(1, 1, 3))
+
+
+def test_hashes_tables_and_decoders_run_from_c(tmp_path):
+    pairs = tf.lookup.KeyValueTensorInitializer(np.int64([0, 2]), np.int64([70, 90]))
+    table = tf.lookup.StaticHashTable(pairs, -1)
+
+    def function(x):
+        (path,), _ = tf.nn.ctc_beam_search_decoder(x[:, None], tf.shape(x)[:1], 5)
+        _, scores = tf.image.non_max_suppression_with_scores(x[:, :4], x[:, 4], 6, 1.0, 0.0, 0.5)
+        buckets = tf.strings.to_hash_bucket_fast(tf.as_string(path.values), 1000)
+        return {"buckets": buckets, "found": table[path.values], "scores": scores}
+
+    traced, x = function_of(function, None, 5), floats(14, 5)
+    nnhal.compile(traced, options=nnhal.Options(devices=["cpu"])).save(tmp_path / "model.nnhal")
+    outputs, report = run_in_c(tmp_path / "model.nnhal", {"x": x}, tmp_path)
+    assert_matches(outputs, traced(x))
+    assert all(np.ptp(y) for y in outputs.values())
+    assert {part["device"] for part in report["partitions"]} == {"cpu"}

@@ -78,6 +78,10 @@ CASES = {
     "integer activations": (on([tf.nn.relu, tf.nn.relu6, tf.round, tf.sign]), INTS),
     "bits": (each("BitwiseAnd BitwiseOr BitwiseXor LeftShift RightShift"), INTS, INTS[::-1] * 5),
     "bitcast": (lambda x: [tf.bitcast(x, tf.uint32), tf.bitwise.invert(x)], INTS),
+    "bitcast between widths": (
+        lambda x: [tf.bitcast(x, tf.uint8), tf.bitcast(x, tf.int64), tf.bitcast(x, tf.int32)],
+        floats(3, 2),
+    ),
     "comparisons": (each("Equal NotEqual Less LessEqual Greater GreaterEqual"), INTS, INTS[::-1]),
     "logic": (lambda x, y: [x & y, x | y, ~x, x ^ y], FLAGS, Y > 0),
     "casts": (lambda x: [tf.cast(x, t) for t in (tf.int32, tf.bool, tf.half, tf.double)], X),

@@ -202,3 +202,25 @@ def test_items_that_differ_cannot_be_stacked():
     assert_matches(model(x), function(x))
     with pytest.raises(nnhal.InvalidArgumentError, match="the items of a list differ in shape"):
         model(-x + 1.5)
+
+
+def test_a_graph_that_has_lost_its_version_keeps_its_scalars():
+    with old_session() as session:
+        v1.placeholder(tf.float32, [None, 3], "x") * v1.placeholder(tf.float32, [], "factor")
+        model = nnhal.convert(v1.GraphDef(node=session.graph_def.node))
+    assert [x.shape for x in model.inputs] == [("batch", 3), ()]
+
+
+@pytest.mark.parametrize("use_peephole", [False, True])
+def test_the_fused_lstm_operators_match(use_peephole):
+    @tf.function(input_signature=[tf.TensorSpec([None, 2, 3])], autograph=False)
+    def run(x):
+        vectors = ("cs_prev", 2, 4), ("h_prev", 2, 4), ("wci", 4), ("wcf", 4), ("wco", 4)
+        given = {name: floats(*shape, seed=i) for i, (name, *shape) in enumerate(vectors)}
+        given |= {"w": floats(7, 16), "b": floats(16), "use_peephole": use_peephole}
+        steps = tf.shape(x, tf.int64)[0]
+        old = tf.raw_ops.BlockLSTM(seq_len_max=steps - 1, x=x, cell_clip=0.8, **given)
+        new = tf.raw_ops.BlockLSTMV2(seq_len_max=steps, x=x, **given)
+        return [old.h, old.cs, *new, *tf.raw_ops.LSTMBlockCell(x=x[0], **given)]
+
+    check_on_cpu(run, run, floats(5, 2, 3), floats(2, 2, 3))

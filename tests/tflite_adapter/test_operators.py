@@ -86,6 +86,7 @@ ELEMENTWISE = [
     single("CAST", given(i32([300, -1, 0])), out=result(np.uint8)),
     single("CAST", given(np.int8([3, -1]), 0.5, 2)),
     single("BITCAST", given(i32([-1, 7])), out=result(np.uint32)),
+    single("BITCAST", given(np.float32([-0.0, 1.5])), out=result(np.int16)),
     single("FAKE_QUANT", x(50), options="FakeQuant", min=-0.93, max=1.4, numBits=5),
     single("SOFTMAX", x(2, 3, 5), options="Softmax", beta=0.6),
     single("SOFTMAX", given(f32([[1e4, -1e4]])), options="Softmax", beta=1.0),
@@ -422,3 +423,14 @@ def test_window_geometry_of_a_free_size_matches_litert(size, taps, stride, paddi
     content, feeds = single(name, image, options="Pool2D", padding=padding, **window).build()
     (expected,) = litert(content, [feeds])[0]
     np.testing.assert_allclose(compiled_on("cpu", content)(*feeds), expected, atol=1e-5)
+
+
+def test_a_convolution_between_batch_moves_becomes_a_dilated_one(device):
+    writer, blocks = Writer(), i32([2, 3])
+    graph = writer.subgraph()
+    x = graph.op("SPACE_TO_BATCH_ND", given(floats(1, 7, 8, 2)), blocks, i32([[2, 3], [3, 4]]))
+    settings = {"options": "Conv2D", "padding": 1, "strideH": 1, "strideW": 1}
+    x = graph.op("CONV_2D", x, floats(3, 3, 3, 2), floats(3), **settings)
+    graph.gives(graph.op("BATCH_TO_SPACE_ND", x, blocks, i32([[0, 1], [0, 1]])))
+    compiled = assert_matches(writer.content(), [graph.feeds], device)
+    assert [op.type for op in compiled.model.ops] == ["Conv"]

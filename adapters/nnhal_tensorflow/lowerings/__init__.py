@@ -1,7 +1,9 @@
 """TensorFlow's operators in nnhal's, one family to a module. Importing one registers it."""
 
 from nnhal_tensorflow.lowerings import (  # noqa: F401
+    block_lstm,
     blocks,
+    colours,
     complex_arithmetic,
     control,
     ctc,

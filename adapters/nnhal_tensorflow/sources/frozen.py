@@ -115,11 +115,20 @@ def _spec(graph: Any, nodes: Mapping[str, Node], port: Port) -> Any:
         return tf.TensorSpec(None, tf.float32)
     if node.operator.startswith("Placeholder"):
         shape = node.attributes.get("shape")
-        if shape == () and graph.versions.producer <= _LAST_VERSION_WITHOUT_SCALARS:
+        if shape == () and _has_no_scalars(graph, nodes):
             shape = None if node.operator in _PLACEHOLDERS else shape
     else:
         shape = _inferred_shape(graph, nodes, port)
     return stored.spec_of(shape, _output_types(node)[port.output], str(port))
+
+
+def _has_no_scalars(graph: Any, nodes: Mapping[str, Node]) -> bool:
+    """Freezing may drop the version, but only a newer graph has a shape that is partly known."""
+    shapes = (
+        node.attributes.get("shape") for node in nodes.values() if node.operator == "Placeholder"
+    )
+    partly_known = any(None in shape for shape in shapes if isinstance(shape, tuple))
+    return graph.versions.producer <= _LAST_VERSION_WITHOUT_SCALARS and not partly_known
 
 
 def _inferred_shape(graph: Any, nodes: Mapping[str, Node], port: Port) -> Any:

@@ -26,3 +26,18 @@ def test_a_projective_transform_matches(interpolation, dtype, rows, mode):
 
     images = (floats(2, *size, 3, low=0, high=255).astype(dtype) for size in ([5, 6], [1, 4]))
     check_on_cpu(warp, warp, *images)
+
+
+def test_colours_match():
+    @tf.function(input_signature=[tf.TensorSpec([None, 1, 3])], autograph=False)
+    def recolour(x):
+        return [
+            tf.image.rgb_to_hsv(x),
+            tf.image.hsv_to_rgb(x),
+            *(tf.image.adjust_hue(x, turn) for turn in (-0.4, 0.7)),
+            *(tf.image.adjust_saturation(x, factor) for factor in (0.5, 3.0)),
+        ]
+
+    # Black, greys, and every way in which channels can tie.
+    ties = np.indices([3] * 3, np.float32).reshape(3, -1, 1).transpose(1, 2, 0) / 2
+    check_on_cpu(recolour, recolour, floats(50, 1, 3, low=0, high=1), ties)
