@@ -5,6 +5,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 
+import nnhal
 from tests.onnx_adapter.oracle import assert_heavy_on_cpu, check, normal
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -71,3 +72,12 @@ def test_an_exported_module_runs_at_other_sizes(tmp_path, module, example, other
     path, args = tmp_path / "m.onnx", (torch.tensor(normal(*example)),)
     torch.onnx.export(module().eval(), args, path, input_names=["x"], dynamo=dynamo, **settings)
     assert_heavy_on_cpu(check(path, {"x": normal(*example)}, {"x": normal(*other)}))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("dynamo", "layer"), [(False, "/deep/deep.0/Conv"), (True, "deep.0/")])
+def test_operators_know_the_module_that_they_came_from(tmp_path, dynamo, layer):
+    args = (torch.zeros(1, 3, 8, 8),)
+    torch.onnx.export(Segmenter().eval(), args, tmp_path / "m.onnx", dynamo=dynamo)
+    sources = [op.source for op in nnhal.convert(tmp_path / "m.onnx").ops if op.type == "Conv"]
+    assert sources[1].startswith(layer)
