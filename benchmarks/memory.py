@@ -14,12 +14,14 @@ def memory(bench: Bench) -> None:
             key: footprint.measure(key, path, subject.inputs, bench.threads)
             for key, path in files.items()
         }
+        straight = footprint.measure("nnhal", subject.onnx, subject.inputs, bench.threads)
         rows.append(
             {
                 "model": name,
                 "nnhal / onnxruntime": costs["nnhal"].peak_mb / costs["onnxruntime"].peak_mb,
             }
             | {f"{key}, MB": cost.peak_mb for key, cost in costs.items()}
+            | {"nnhal from .onnx, MB": straight.peak_mb}
             | {f"{key}, ms": cost.ready_ms for key, cost in costs.items()}
         )
     bench.show("memory and compile time", rows)

@@ -99,6 +99,18 @@ def test_the_profile_names_the_layers_of_the_source(nnhal, capsys, tmp_path):
     assert '"head (Linear)"' in (tmp_path / "t.json").read_text()
     assert nnhal("run m.nnhal --profile")["report"]["profile"][0]["layers"] == ["head"]
 
+    def fused(b, x):
+        with b.source("turn"):
+            weights = b.transpose(b.constant(normal(3, 4)), perm=[1, 0])
+        with b.source("dense;dense/bias"):
+            y = b.linear(x, weights)
+        with b.source("gain"):
+            return b.mul(y, 2)
+
+    model_of(fused, x=[2, 3]).save("fused.nnhal")
+    assert main(["run", "fused.nnhal", "--profile"]) == 0
+    assert re.search(r"cpu +Linear +dense \+ gain\n", capsys.readouterr().out)
+
 
 @pytest.mark.parametrize("only_when_fused", [False, True])
 def test_verify_names_the_first_operator_that_diverges(nnhal, device, only_when_fused):

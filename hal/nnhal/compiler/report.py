@@ -40,13 +40,14 @@ class Timing(_Entry):
     device: str
     partition: int
     milliseconds: float
-    # The source model's layers or nodes that `ops` came from.
+    # The source model's layers or nodes that `ops` came from, the one that gave `type` first.
     layers: list[str] = []
 
     @property
     def label(self) -> str:
         """For a person: the layers, or for a model that names none, the operator."""
-        names = self.layers or self.ops[-1:]
+        # TFLite's converter joins the names of all that it has fused with semicolons.
+        names = [layer.partition(";")[0] for layer in self.layers] or self.ops[-1:]
         more = [f"{len(names) - _LAYERS_SHOWN} more"] * (len(names) > _LAYERS_SHOWN)
         return " + ".join([*names[:_LAYERS_SHOWN], *more])
 

@@ -8,6 +8,7 @@ from nnhal.compiler.options import TuningMode
 from nnhal.compiler.report import AppliedCertificate, PartitionEntry, Refusal, Report, Timing
 from nnhal.compiler.selection import Selection
 from nnhal.driver.access import OpenDevice
+from nnhal.graph.operator import snake_case
 from nnhal.runtime.host import Loaded
 
 
@@ -32,6 +33,7 @@ def report_of(model: _nnhal.Model) -> Report:
             for row, time in zip(graph.operations, times, strict=True):
                 names = sorted(set(graph.names(row.origins)), key=lambda op: order.get(op, 0))
                 kind = ".".join(filter(None, map(graph.string, (row.domain, row.name))))
+                leading = [op for op in names if op.rpartition("_")[0] == snake_case(kind)]
                 profile.append(
                     Timing(
                         ops=names,
@@ -39,7 +41,7 @@ def report_of(model: _nnhal.Model) -> Report:
                         device=name,
                         partition=len(partitions),
                         milliseconds=time,
-                        layers=compilation.layers_of(names),
+                        layers=compilation.layers_of([*leading, *names]),
                     )
                 )
         partitions.append(PartitionEntry(device=name, ops=ops, milliseconds=milliseconds))
