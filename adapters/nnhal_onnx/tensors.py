@@ -139,7 +139,7 @@ class TensorReader:
             data = self._files[path] = copy_of(path) if is_new else self._files[path]
         except OSError as error:
             raise InvalidModelError(f"cannot read {what}: {error.strerror}") from None
-        if data[:23] == b"version https://git-lfs":
+        if bytes(data[:23]) == b"version https://git-lfs":
             raise InvalidModelError(f"{what} is a Git LFS pointer. Fetch it with `git lfs pull`.")
         if min(offset, length) < 0 or offset + length > len(data):
             raise InvalidModelError(

@@ -31,8 +31,9 @@ def cases():
 def test_node_tests_pass_or_are_refused(cases):
     outcomes = [onnx_nodes.run(case, OPTIONS) for case in cases]
     assert [(o.name, o.detail) for o in outcomes if o.status == "failed"] == []
-    assert sum(o.status == "passed" for o in outcomes) >= len(cases) - 35
-    assert sum(o.on_cpu for o in outcomes) >= len(cases) - 40 > 1500
+    refused = {o.name.split("_")[1] for o in outcomes if o.status == "refused"}
+    assert refused <= {"image", "averagepool"}
+    assert sum(o.on_cpu for o in outcomes) >= len(cases) - 12 > 1500
 
 
 @pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])

@@ -15,7 +15,7 @@ from nnhal_onnx.tensors import Foreign
 # The `accuracy_level` that lets a runtime round the input to 8 bits.
 _INT8 = 4
 # What the codes of bitsandbytes stand for, by `quant_type`: its 4-bit float, and its normal float.
-_MAGNITUDES = np.float32([0, 0.0625, 8, 12, 4, 6, 2, 3]) / 12
+_MAGNITUDES = np.array([0, 0.0625, 8, 12, 4, 6, 2, 3], np.float32) / 12
 _QUANTILES = (
     *(-1, -0.6961928, -0.52507305, -0.39491749, -0.28444138, -0.18477343, -0.091050036, 0),
     *(0.0795803, 0.1609302, 0.2461123, 0.33791524, 0.44070983, 0.562617, 0.72295684, 1),

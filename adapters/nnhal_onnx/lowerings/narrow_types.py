@@ -8,6 +8,7 @@ import numpy as np
 from onnx import helper
 
 from nnhal import UnsupportedError, Value
+from nnhal.adapter import float_info
 from nnhal_onnx.builder import Builder
 from nnhal_onnx.tensors import Foreign, type_name
 
@@ -36,12 +37,13 @@ def narrowed(
         raise UnsupportedError(f"tensors of type {name} are not supported")
     dtype = helper.tensor_dtype_to_np_dtype(code)
     if not name.startswith("float"):
-        span, whole = ml_dtypes.iinfo(dtype), b.round(steps)
+        span = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
+        whole = b.round(steps)
         whole = whole if zero_point is None else b.add(whole, zero_point)
         return Foreign(code, b.to(b.clamp(whole, low=span.min, high=span.max), _wider(code)))
     if not saturate:
         raise UnsupportedError(f"{name} is supported only with saturate=1")
-    about = ml_dtypes.finfo(dtype)
+    about = float_info(dtype)
     held = b.clamp(steps, low=float(about.min), high=float(about.max))
     # Where the logarithm errs, the number is so near a power of two that both gaps round it alike.
     exponents = b.sub(b.div(b.log(b.abs(held)), math.log(2)), about.minexp)

@@ -56,15 +56,17 @@ def _matrix(b: Builder, decode: Callable[[Blocks], Decoded], stored: Array, dept
     parts = zip(*(_evaluated(decode, chunk) for chunk in chunks), strict=True)
     codes, scales, zero_points = map(np.concatenate, parts)
     rows, run = codes.size // depth, codes.size // scales.size
-    matrices = (array.reshape(rows, -1) for array in (codes, _narrowest(scales), zero_points))
-    return b.unpacked(b.packed(*matrices, block_size=run))
+    codes, scales, zero_points = (x.reshape(rows, -1) for x in (codes, scales, zero_points))
+    return b.unpacked(b.packed(codes, _narrowest(scales), zero_points, run))
 
 
 def _evaluated(decode: Callable[[Blocks], Decoded], stored: Array) -> tuple[Array, Array, Array]:
     """The codes, the scales, and zero points in place of the offsets."""
     b = Builder()
     parts = decode(Blocks(b, b.constant(stored, copy=False)))
-    codes, scales, offsets = (x and b.known(x) for x in (parts.codes, parts.scales, parts.offsets))
+    codes, scales, offsets = (
+        b.known(x) if x else None for x in (parts.codes, parts.scales, parts.offsets)
+    )
     assert codes is not None and scales is not None
     if offsets is None:
         return codes, scales, np.full(scales.shape, parts.zero, np.uint8)

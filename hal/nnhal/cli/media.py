@@ -86,7 +86,7 @@ def _stored(values: Array, tensor: TensorInfo) -> Array:
 
 def _picture(file: Medium, tensor: TensorInfo, args: argparse.Namespace) -> Fitted:
     try:
-        from PIL import Image, ImageOps
+        from PIL import Image, ImageOps, UnidentifiedImageError
     except ImportError:
         raise UnsupportedError("pictures need Pillow: pip install 'nnhal[pictures]'") from None
     shape = tensor.shape[-3:]
@@ -105,7 +105,7 @@ def _picture(file: Medium, tensor: TensorInfo, args: argparse.Namespace) -> Fitt
             own, sizes = image.size, zip((width, height), args.resize or image.size, strict=True)
             wanted = [free if isinstance(fixed, str) else fixed for fixed, free in sizes]
             image = ImageOps.fit(image.convert(_MODES[int(channels)]), (wanted[0], wanted[1]))
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         raise InvalidArgumentError(
             f"cannot read the picture {file.source}: it is damaged, or in an unknown format"
         ) from None
