@@ -74,7 +74,7 @@ def loop(
     same = all(isinstance(v, Value) and v.type == k.type for v, k in zip(start, kinds, strict=True))
     if endless and steady and same:
         rounds = b.size(b.maximum(limit, 0))
-        finals = b.repeat(rounds, lambda *values: step(*values)[1:], tensors, samples)
+        finals = [*b.repeat(rounds, lambda *values: step(*values)[1:], tensors, samples)]
     else:
         _, *finals = repeat_while(
             b, limit, lambda i, _, *values: step(i, *values), [condition, *tensors], samples, outer
