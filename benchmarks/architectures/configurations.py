@@ -7,8 +7,10 @@ from typing import Any
 VOCABULARY = 4096
 _MOST_WIDTH = 768
 _WIDTH = ("hidden_size", "d_model", "n_embd", "embed_dim", "emb_dim", "dim")
-_HEADS = ("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads")
-_HEADS += ("encoder_attention_heads", "decoder_attention_heads")
+_HEADS = (
+    *("num_attention_heads", "n_head", "n_heads", "num_heads", "attention_heads"),
+    *("encoder_attention_heads", "decoder_attention_heads"),
+)
 _LAYERS = re.compile(r"(num_|n_)?(hidden_|encoder_|decoder_)*(layers?|blocks)|depth")
 _OTHER_WIDTHS = re.compile(
     r"intermediate|ffn_(dim|hidden)|d_ff|dff|d_inner|n_inner|hidden_size$|d_ssm|lru_width|"

@@ -22,7 +22,8 @@ _PEER_TOLERANCE = 1e-2
 
 def architectures(bench: Bench) -> None:
     """40 architectures that --seed draws from timm and transformers; --model takes a family"""
-    rows, left_out = [], []
+    rows: list[dict[str, Any]] = []
+    left_out = []
     for library, count in COUNTS.items():
         folder = bench.folder / "architectures" / str(bench.seed) / library
         folder.mkdir(parents=True, exist_ok=True)
@@ -62,7 +63,8 @@ def _export(library: str, family: str, seed: int, stem: Path) -> dict[str, Any]:
         return {"left out": "PyTorch cannot export it to ONNX"}
     except nnhal.UnsupportedError:
         return {"left out": "nnhal refuses it" if drawn.exports() else "PyTorch cannot export it"}
-    np.savez(stem.with_suffix(".npz"), expected=drawn.truth.double[0], **subject.inputs)
+    arrays = {"expected": drawn.truth.double[0], **subject.inputs}
+    np.savez(stem.with_suffix(".npz"), allow_pickle=False, **arrays)
     shape = drawing.spell_shape(drawn.inputs)
     return {"model": drawn.name, "input": shape, "GFLOP": gflop, "tolerance": drawn.truth.tolerance}
 

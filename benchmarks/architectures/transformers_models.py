@@ -1,7 +1,7 @@
 """The families of `transformers`, by task: their default configurations, made small."""
 
 import inspect
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -126,7 +126,7 @@ def _inputs(
         images = samples.images(random, batch * frames, size, getattr(config, "num_channels", 3))
         return images.unflatten(0, (batch, frames)) if frames > 1 else images
 
-    makers = {
+    makers: dict[str, Callable[[], Any]] = {
         "input_ids": lambda: tokens(length),
         "decoder_input_ids": lambda: tokens(length // 2),
         "attention_mask": lambda: (

@@ -20,8 +20,10 @@ _LINEAR = """
 _PRODUCTS = {"Mul", "MatMul", "BatchMatMul", "BatchMatMulV2", "BatchMatMulV3", "Einsum"}
 _OF_SHAPE = {"Shape", "ShapeN", "Size", "Rank"}
 _FUNCTIONS: dict[str, Callable[..., Value | Complex]] = {
-    **dict.fromkeys(("Div", "RealDiv"), complex_numbers.divide),
-    **dict.fromkeys(("Inv", "Reciprocal"), complex_numbers.reciprocal),
+    "Div": complex_numbers.divide,
+    "RealDiv": complex_numbers.divide,
+    "Inv": complex_numbers.reciprocal,
+    "Reciprocal": complex_numbers.reciprocal,
     "Square": lambda b, z: complex_numbers.multiply(b, z, z),
     "Sign": complex_numbers.sign,
     "Exp": complex_numbers.exp,

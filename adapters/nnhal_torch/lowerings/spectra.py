@@ -154,6 +154,10 @@ def _cosines(turns: Any, *factors: float) -> Any:
     return sum((-1) ** k * a * torch.cos(math.tau * k * turns) for k, a in enumerate(factors))
 
 
+def _hamming(turns: Any, alpha: float = 0.54, beta: float = 0.46) -> Any:
+    return _cosines(turns, alpha, beta)
+
+
 def _kaiser(turns: Any, beta: float = 12.0) -> Any:
     return torch.i0(beta * (1 - (2 * turns - 1) ** 2).sqrt()) / torch.i0(turns.new_full((), beta))
 
@@ -161,7 +165,7 @@ def _kaiser(turns: Any, beta: float = 12.0) -> Any:
 # Of the place in the window, from 0 to 1.
 _WINDOWS: dict[Any, Callable[..., Any]] = {
     aten.hann_window: lambda turns: _cosines(turns, 0.5, 0.5),
-    aten.hamming_window: lambda turns, alpha=0.54, beta=0.46: _cosines(turns, alpha, beta),
+    aten.hamming_window: _hamming,
     aten.blackman_window: lambda turns: _cosines(turns, 0.42, 0.5, 0.08),
     aten.bartlett_window: lambda turns: 1 - (2 * turns - 1).abs(),
     aten.kaiser_window: _kaiser,

@@ -210,7 +210,8 @@ def _sample(net: Chain, name: str, perm: tuple[int, ...], right: bool | None) ->
         # Where channels lie in blocks, a run of them invites a view.
         count = draw.pick(*(n for n in (4, 8, 16, x.shape[-1] // 2) if n < x.shape[-1]))
         starts = (*[0] * (x.rank - 1), draw.integer(0, x.shape[-1] - count))
-        return Sample(ops.Slice(starts=starts, steps=[1] * x.rank, shape=(*x.shape[:-1], count)), x)
+        shape = (*x.shape[:-1], count)
+        return Sample(ops.Slice(starts=starts, steps=(1,) * x.rank, shape=shape), x)
     definition = ops.OPERATORS[name]
     if name in _BY_CHANNEL and x.rank and draw.type in _FEWER and draw.chance(0.4):
         # A learnt scale or shift is what drivers fold most.

@@ -54,7 +54,7 @@ def remapped(arrays: Sequence[Array]) -> list[Array]:
         for array in arrays:
             file.write(bytes(-file.tell() % _ALIGNMENT))
             offsets.append(file.tell())
-            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8))
+            file.write(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
             release(array)
         file.flush()
         mapping = _Rewritten(file.fileno(), 0, access=mmap.ACCESS_READ)
