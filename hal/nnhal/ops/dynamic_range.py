@@ -23,6 +23,7 @@ from nnhal.ops.windows import Conv, Convolution
 
 # Keeps the scale of a slice of zeros above 0.
 _LEAST_RANGE = 1e-30
+_LEAST_UINT7_SCALE = 6.1e-5
 # Adding a full half would round up what is just below one.
 _NEARLY_HALF = float(np.nextafter(np.float32(0.5), np.float32(0)))
 
@@ -43,7 +44,7 @@ class DynamicProduct(Composite):
     # The same product with no rounding.
     product: ClassVar[type[Linear | Conv]]
 
-    scheme: Literal["uint8", "int8", "symmetric"] = "uint8"
+    scheme: Literal["uint8", "int8", "symmetric", "uint7"] = "uint8"
     per_tensor: bool = False
 
     @property
@@ -80,8 +81,10 @@ class DynamicProduct(Composite):
             reach = np.maximum(np.maximum(high, -low), _LEAST_RANGE)
             return np.asarray(_away(x * (127 / reach)) * (reach / 127).astype(np.float64))
         width = np.maximum(high - low, _LEAST_RANGE)
-        scale = width / 255
-        if self.scheme == "uint8":
+        scale = (
+            np.maximum(width / 127, _LEAST_UINT7_SCALE) if self.scheme == "uint7" else width / 255
+        )
+        if self.scheme != "int8":
             zero, steps = np.rint(-low / scale), np.rint(x / scale)
         else:
             zero, steps = _away(127 - high / width * 255) + 128, _away(x * (1 / scale))
@@ -95,8 +98,10 @@ class DynamicProduct(Composite):
         high = b.clamp(b.reduce_max(x, axes=axes, keep_dims=True), low=0)
         low = b.clamp(b.reduce_min(x, axes=axes, keep_dims=True), high=0)
         width = b.maximum(b.sub(high, low), _LEAST_RANGE)
-        scale = b.div(width, 255.0)
-        if self.scheme == "uint8":
+        scale = b.div(width, 127.0 if self.scheme == "uint7" else 255.0)
+        if self.scheme == "uint7":
+            scale = b.maximum(scale, _LEAST_UINT7_SCALE)
+        if self.scheme != "int8":
             zero, steps = b.round(b.div(b.neg(low), scale)), b.round(b.div(x, scale))
         else:
             zero = b.add(_spell_away(b, b.sub(127.0, b.mul(b.div(high, width), 255.0))), 128.0)
@@ -134,10 +139,11 @@ class DynamicLinear(DynamicProduct):
     whose values must be finite. A range below 1e-30 counts as that.
 
     `uint8` is ONNX's scheme: `scale = (high - low) / 255`, the zero point is `-low / scale`, a step
-    is `x / scale`, and halves round to even. The other two are LiteRT's, where halves round away
-    from zero. `int8` has the same scale, the zero point `127 - high / (high - low) * 255`, and the
+    is `x / scale`, and halves round to even. `uint7`, which is PyTorch's, differs only in
+    `scale = max((high - low) / 127, 6.1e-5)`. The other two are LiteRT's, where halves round away
+    from zero. `int8` has `uint8`'s scale, the zero point `127 - high / (high - low) * 255`, and the
     step `x * (1 / scale)`. `symmetric` has `reach = max(high, -low)`, `scale = reach / 127`, and
-    the step `x * (127 / reach)`. Steps saturate to the scheme's type.
+    the step `x * (127 / reach)`. Steps saturate to 8 bits.
     """
 
     product = Linear

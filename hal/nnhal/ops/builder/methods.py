@@ -420,7 +420,7 @@ class OperatorMethods(Emitter):
         weights: Operand,
         bias: Operand | None = None,
         *,
-        scheme: Literal["uint8", "int8", "symmetric"] = "uint8",
+        scheme: Literal["uint8", "int8", "symmetric", "uint7"] = "uint8",
         per_tensor: bool = False,
     ) -> Value:
         """See `nnhal.ops.DynamicLinear`."""
@@ -570,7 +570,7 @@ class OperatorMethods(Emitter):
         before: Sequence[Dim] = (),
         after: Sequence[Dim] = (),
         groups: int = 1,
-        scheme: Literal["uint8", "int8", "symmetric"] = "uint8",
+        scheme: Literal["uint8", "int8", "symmetric", "uint7"] = "uint8",
         per_tensor: bool = False,
     ) -> Value:
         """See `nnhal.ops.DynamicConv`."""

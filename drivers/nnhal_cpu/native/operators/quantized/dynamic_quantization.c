@@ -6,10 +6,10 @@
 
 enum { CHUNK = 8192 };
 
-static const float LEAST_RANGE = 1e-30f;
+static const float LEAST_RANGE = 1e-30f, LEAST_UINT7_SCALE = 6.1e-5f;
 
 nnhal_status check_dynamic(Check *check, int64_t samples) {
-    static const char *const schemes[] = {"uint8", "int8", "symmetric", NULL};
+    static const char *const schemes[] = {"uint8", "int8", "symmetric", "uint7", NULL};
     const Node *node = check->node;
     DynamicInput *dynamic = &((GemmWeights *)node->state)->dynamic;
     int scheme;
@@ -42,10 +42,12 @@ static DynamicParams choose_params(Scheme scheme, MinMax extent) {
         scheme == SCHEME_SYMMETRIC ? fmaxf(extent.high, -extent.low) : extent.high - extent.low;
     if (!isfinite(reach) || isnan(extent.high))
         return (DynamicParams){.scale = NAN};
-    const float range = fmaxf(reach, LEAST_RANGE), scale = range / UINT8_MAX;
+    const float range = fmaxf(reach, LEAST_RANGE);
+    const float scale =
+        scheme == SCHEME_UINT7 ? fmaxf(range / INT8_MAX, LEAST_UINT7_SCALE) : range / UINT8_MAX;
     if (scheme == SCHEME_SYMMETRIC)
         return (DynamicParams){range / INT8_MAX, INT8_MAX / range, 0x80, false};
-    if (scheme == SCHEME_UINT8)
+    if (scheme != SCHEME_INT8)
         return (DynamicParams){scale, scale, (int32_t)rintf(-extent.low / scale), true};
     const float zero = rounded_away(INT8_MAX - extent.high / range * UINT8_MAX);
     return (DynamicParams){scale, 1 / scale, (int32_t)zero + 0x80, false};

@@ -20,7 +20,7 @@ typedef struct Source {
     int64_t offset, count;
 } Source;
 
-typedef enum Scheme { SCHEME_UINT8, SCHEME_INT8, SCHEME_SYMMETRIC } Scheme;
+typedef enum Scheme { SCHEME_UINT8, SCHEME_INT8, SCHEME_SYMMETRIC, SCHEME_UINT7 } Scheme;
 
 /* The float input of a dynamic product is `count` slices of `length`, each with its DynamicParams.
  */
