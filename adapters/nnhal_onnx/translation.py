@@ -16,7 +16,6 @@ from nnhal_onnx.builder import Body, Branch, Builder, Divergence, Site, require
 from nnhal_onnx.custom import mapped_lowering, plain_attributes
 from nnhal_onnx.divergence import Forks
 from nnhal_onnx.dynamic_patterns import with_dynamic_products
-from nnhal_onnx.lowerings.looping import probe
 from nnhal_onnx.ordering import needed, reads, subgraphs
 from nnhal_onnx.registry import Lowering
 from nnhal_onnx.rejoining import Region, find_region
@@ -180,7 +179,7 @@ class Translator:
             with self._trial():
                 return [find_region(self._b, resumed, nodes, start, scope, outputs)]
 
-        region: Region = probe(self._b, search, ())[0]
+        region: Region = self._b.probe(search, ())[0]
         return region
 
     def _rejoin(self, fork: Divergence, region: Region, scope: Scope) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from nnhal import InvalidModelError, Symbol, UnsupportedError, Value
 from nnhal.adapter import Dim, differ
 from nnhal_onnx.builder import Body, Builder, Divergence, require
-from nnhal_onnx.lowerings.looping import probe, repeat_while, settled
+from nnhal_onnx.lowerings.looping import repeat_while, settled
 from nnhal_onnx.lowerings.sequences import as_tensors, from_tensors
 from nnhal_onnx.registry import lowers
 
@@ -58,7 +58,7 @@ def loop(
         return [b.numbers(flag), *results]
 
     outer = body.outer_symbols()
-    flag, *results = probe(b, once, [first, *(v for v in start if isinstance(v, Value))])
+    flag, *results = b.probe(once, [first, *(v for v in start if isinstance(v, Value))])
     kinds, samples = results[:count], results[count:]
     tensors = as_tensors(b, start, kinds)
 
@@ -108,7 +108,7 @@ def _collect(
     outer: set[Symbol],
 ) -> Sequence[Value]:
     """As `b.repeat`, for rows whose types are still to be found."""
-    samples = probe(b, step, [b.constant(0, np.int64), *states])[len(states) :]
+    samples = b.probe(step, [b.constant(0, np.int64), *states])[len(states) :]
     if all(settled(size, outer) for sample in samples for size in sample.shape):
         return b.repeat(count, step, states, samples)
     limit, true = b.scalar(count, np.int64), b.constant(True)

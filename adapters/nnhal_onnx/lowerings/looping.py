@@ -1,30 +1,12 @@
 """Loops that collect a tensor from each round."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
 
 import numpy as np
 
 from nnhal import Symbol, Value
 from nnhal.adapter import Dim, Expr
 from nnhal_onnx.builder import Builder
-
-
-class _Probed(Exception):
-    pass
-
-
-def probe(b: Builder, body: Callable[..., Sequence[Any]], start: Sequence[Value]) -> Sequence[Any]:
-    """What a loop's body gives, for the sake of its types. Nothing stays in the model."""
-
-    def trace(*values: Value) -> NoReturn:
-        raise _Probed(body(*values))
-
-    try:
-        return b.while_loop(trace, trace, start)
-    except _Probed as probed:
-        results: Sequence[Any] = probed.args[0]
-        return results
 
 
 def settled(size: Dim, outer: set[Symbol]) -> bool:

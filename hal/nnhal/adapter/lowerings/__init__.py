@@ -59,6 +59,13 @@ from nnhal.adapter.lowerings.reduction import (
     top_k,
 )
 from nnhal.adapter.lowerings.resizing import Coordinates, resize_coordinates, resize_nearest
+from nnhal.adapter.lowerings.sampling import (
+    Taps,
+    deform_conv,
+    linear_taps,
+    roi_align,
+    weighted_neighbours,
+)
 from nnhal.adapter.lowerings.shapes import (
     broadcast_args,
     broadcast_to,
@@ -76,6 +83,7 @@ from nnhal.ops.recurrent import gru_step, lstm_step
 __all__ = [
     "Combine",
     "Coordinates",
+    "Taps",
     "arg_extreme",
     "batch_to_space",
     "bitcast",
@@ -84,6 +92,7 @@ __all__ = [
     "bucketize",
     "count_for",
     "cumulative",
+    "deform_conv",
     "depth_to_space",
     "diagonal_matrix",
     "diagonal_offsets",
@@ -95,6 +104,7 @@ __all__ = [
     "gru_step",
     "index",
     "limited",
+    "linear_taps",
     "local_response_norm",
     "lstm_step",
     "mean",
@@ -111,6 +121,7 @@ __all__ = [
     "resize_nearest",
     "reverse",
     "reverse_sequence",
+    "roi_align",
     "round_half_away",
     "row_condition",
     "scatter",
@@ -133,6 +144,7 @@ __all__ = [
     "unpack",
     "unsorted_segments",
     "update_block",
+    "weighted_neighbours",
     "where",
     "zeros_like",
 ]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
 
 from nnhal.errors import UnsupportedError
 from nnhal.graph import limits
@@ -11,6 +12,10 @@ from nnhal.graph.nodes import Graph, Value
 from nnhal.graph.types import INT32, INT64, DType, TensorType
 from nnhal.ops.builder.quantizing import QuantizingMethods
 from nnhal.ops.control import If, While
+
+
+class _Probed(Exception):
+    pass
 
 
 class ControlMethods(QuantizingMethods):
@@ -68,6 +73,18 @@ class ControlMethods(QuantizingMethods):
         captured, (test, body) = _close([test, body])
         op = While(condition=test, body=body, sizes=tuple(sizes))
         return self.apply(op, *start, *captured)
+
+    def probe(self, body: Callable[..., Sequence[Any]], start: Sequence[Value]) -> Sequence[Any]:
+        """What a loop's body gives, for the sake of its types. Nothing stays in the model."""
+
+        def trace(*values: Value) -> NoReturn:
+            raise _Probed(body(*values))
+
+        try:
+            return self.while_loop(trace, trace, start)
+        except _Probed as probed:
+            results: Sequence[Any] = probed.args[0]
+            return results
 
     def repeat(
         self,
