@@ -13,13 +13,14 @@ from nnhal_torch import archive
 
 
 class TorchAdapter(Adapter):
-    """Converts a `torch.nn.Module`, an `ExportedProgram` or a `.pt2` file."""
+    """Converts a `torch.nn.Module`, an `ExportedProgram`, TorchScript, or a file of those two."""
 
     def accepts(self, source: Any) -> bool:
         if isinstance(source, Path | bytes):
             return archive.recognizes(source)
         torch = sys.modules.get("torch")
-        return bool(torch and isinstance(source, torch.nn.Module | torch.export.ExportedProgram))
+        kinds = torch and (torch.nn.Module, torch.export.ExportedProgram, torch.jit.ScriptFunction)
+        return bool(kinds and isinstance(source, kinds))
 
     def convert(self, request: Request) -> Model:
         from nnhal_torch.conversion import convert

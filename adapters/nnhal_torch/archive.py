@@ -1,14 +1,16 @@
-"""`.pt2` files."""
+"""`.pt2` and TorchScript files."""
 
 import io
+import re
+import warnings
 import zipfile
 from pathlib import Path
 from typing import Any
 
-from nnhal import InvalidModelError
+from nnhal import InvalidModelError, UnsupportedError
 
 _EXPORTED = ("archive_format", "serialized_exported_program.json")
-_PICKLED = "data.pkl"
+_PICKLED, _SCRIPT = "data.pkl", "constants.pkl"
 
 
 def recognizes(source: Path | bytes) -> bool:
@@ -19,18 +21,20 @@ def recognizes(source: Path | bytes) -> bool:
 
 
 def load(source: Path | bytes) -> Any:
+    """An `ExportedProgram`, or a TorchScript module."""
     import torch
 
+    from nnhal_torch.internals import load_script
     from nnhal_torch.registration import register_mapped
 
     label = str(source) if isinstance(source, Path) else "the given data"
     members = _members(source)
     if not members:
         raise InvalidModelError(f"{label} is truncated, or is not a .pt2 file")
-    if members.isdisjoint(_EXPORTED):
+    if members.isdisjoint((*_EXPORTED, _SCRIPT)):
         raise InvalidModelError(
-            f"{label} was not written by `torch.export.save`. If it is a checkpoint, load it into "
-            "its module and convert the module."
+            f"{label} was not written by `torch.export.save` or `torch.jit.save`. If it is a "
+            "checkpoint, load it into its module and convert the module."
         )
     register_mapped()
     try:
@@ -39,8 +43,16 @@ def load(source: Path | bytes) -> Any:
             if damaged := zipfile.ZipFile(opened).testzip():
                 raise InvalidModelError(f"its member {damaged} is damaged")
             opened.seek(0)
-            return torch.export.load(opened)
+            if not members.isdisjoint(_EXPORTED):
+                return torch.export.load(opened)
+            with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+                return load_script(opened)
     except Exception as error:
+        if unknown := re.search(r"Unknown builtin op: (\w+)::(\w+)", str(error)):
+            raise UnsupportedError(
+                f"{label} needs the operator {unknown[1]}::{unknown[2]}. Import the package that "
+                "defines it before converting."
+            ) from error
         raise InvalidModelError(f"cannot load {label}: {error}") from error
 
 

@@ -1,7 +1,8 @@
 """Puts a model together from traces: inputs, weights, state, guards and outputs."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import partial
+from typing import Any
 
 import torch
 from torch.export.graph_signature import ConstantArgument, OutputKind
@@ -9,6 +10,7 @@ from torch.export.graph_signature import ConstantArgument, OutputKind
 from nnhal import Model, UnsupportedError, Value
 from nnhal.adapter import Refusals, Shape
 from nnhal_torch.capture import trees
+from nnhal_torch.capture.attributes import lost_assignment
 from nnhal_torch.capture.calling import Arguments, ModuleCaller
 from nnhal_torch.capture.coverage import Path
 from nnhal_torch.capture.trace import Trace
@@ -16,12 +18,16 @@ from nnhal_torch.lowerings import Site
 from nnhal_torch.storages import identity, storage_of
 from nnhal_torch.tensors import port_type, snapshot
 from nnhal_torch.translation.dispatch import Dispatcher
-from nnhal_torch.translation.interpreter import ROOT, WAY_OUT, run, translation
+from nnhal_torch.translation.interpreter import ROOT, report, run, translation
 from nnhal_torch.translation.sizes import enforce, some
 
 
 def assemble(
-    arguments: Arguments, shapes: Sequence[Shape], paths: Sequence[Path], evaluating: bool = False
+    arguments: Arguments,
+    shapes: Sequence[Shape],
+    paths: Sequence[Path],
+    settings: Mapping[str, Any],
+    evaluating: bool = False,
 ) -> tuple[Model, list[torch.Tensor]]:
     """The model, and the tensors of the module that have become its state.
 
@@ -39,7 +45,7 @@ def assemble(
     assembly = _Assembly(arguments, shapes, paths, constants, {}, evaluating)
     if assembly.written:
         assembly = _Assembly(arguments, shapes, paths, constants, assembly.written, evaluating)
-    model = assembly.b.build(trees.slots(results), ModuleCaller(arguments, results))
+    model = assembly.b.build(trees.slots(results), ModuleCaller(arguments, results, settings))
     return model, list(assembly.written.values())
 
 
@@ -69,7 +75,7 @@ class _Assembly:
             message = f"the model needs sizes with {words[0]}"
             enforce(b, some(b, conditions), message)
             values = self._choose(paths, conditions)
-        self._refusals.check(WAY_OUT)
+        report(self._refusals)
         names = trees.names(paths[0].trace.results, "output")
         for name, value in zip(names, values, strict=False):
             b.output(name, value)
@@ -128,7 +134,12 @@ class _Assembly:
             states = [
                 dispatcher.leaving(held[k]) if k in held else x for k, x in self._states.items()
             ]
-            return [value for spec, value in wanted if spec.kind == OutputKind.USER_OUTPUT] + states
+            outputs = [value for spec, value in wanted if spec.kind == OutputKind.USER_OUTPUT]
+            cached = {path: outputs.pop() for path in reversed(trace.cached)}
+            lost = [path for path in trace.cached if not self.b.is_independent(cached[path])]
+            if lost and not self._refusals:
+                raise lost_assignment(lost)
+            return outputs + states
 
     def _input(self, dispatcher: Dispatcher, value: Value, example: torch.Tensor) -> torch.Tensor:
         pairs = list(zip(value.shape[: example.ndim], example.shape, strict=True))

@@ -7,7 +7,8 @@ which it looks up in `aten` and `prims`.
 
 import operator
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 from unittest import mock
 
@@ -69,6 +70,9 @@ HigherOrderOperator = _find("torch._ops.HigherOrderOperator")
 decomposition_table = _find("torch._decomp.decomposition_table")
 schema_of = _member("OpOverload", "_schema")
 _can_decompose = _member("OpOverload", "_can_decompose")
+_has_kernel = _find("torch._C._dispatch_has_kernel")
+pack_padded_sequence = _find("torch._pack_padded_sequence")
+pad_packed_sequence = _find("torch._pad_packed_sequence")
 check = _find("torch._check")
 set_grad_enabled = _find("torch._C._set_grad_enabled")
 
@@ -83,6 +87,7 @@ FakeTensorMode = _find("torch._subclasses.fake_tensor.FakeTensorMode")
 _FakeTensor = _find("torch._subclasses.fake_tensor.FakeTensor")
 _as_meta = _find("torch._subclasses.fake_tensor.in_kernel_invocation_manager")
 as_if_exporting = _find("torch._export.utils._compiling_state_context")
+_DisableTorchFunction = _find("torch._C.DisableTorchFunction")
 
 # Symbolic sizes.
 symbolic_shapes = _Namespace("torch.fx.experimental.symbolic_shapes")
@@ -104,6 +109,7 @@ _storage_use_count = _find("torch._C._storage_Use_Count")
 
 # Modules.
 tensor_tables = _member("Module", "_buffers"), _member("Module", "_parameters")
+child_table = _member("Module", "_modules")
 _hook_tables = _member("Module", "_forward_pre_hooks"), _member("Module", "_forward_hooks")
 GLOBAL_HOOK_TABLES = (
     _find("torch.nn.modules.module._global_forward_pre_hooks"),
@@ -114,6 +120,44 @@ _find(_DETECT_CAUSAL_MASK)
 # What a module keeps for PyTorch. A recurrent layer's list of its own parameters changes when
 # export swaps those.
 MODULE_BOOKKEEPING = frozenset([*vars(torch.nn.Module()), "_flat_weights", "_flat_weight_refs"])
+
+# TorchScript.
+_script_of = _member("ScriptModule", "_c")
+_script_iterators = _find("torch._C._jit_debug_module_iterators")
+_method_names = _member("ScriptObject", "_method_names")
+_method_of = _member("ScriptObject", "_get_method")
+_class_of = _member("ScriptObject", "_type")
+
+
+def script_attributes(script: torch.jit.ScriptModule) -> list[tuple[str, Any]]:
+    """All that the module holds: parameters, buffers, children and the rest."""
+    return list(_script_iterators(_script_of(script))["named_attributes"])
+
+
+def script_methods(script: torch.jit.ScriptModule) -> dict[str, Any]:
+    compiled = _script_of(script)
+    return {name: _method_of(compiled)(name) for name in _method_names(compiled)()}
+
+
+def script_class_of(item: torch.ScriptObject) -> str:
+    return str(_class_of(item)().name())
+
+
+def load_script(file: Any) -> torch.jit.ScriptModule:
+    """The inputs of a traced module's graph get the types and shapes that it was traced with."""
+    return torch.jit.load(file, map_location="cpu", _restore_shapes=True)
+
+
+def has_kernel(name: str, overload: str) -> bool:
+    """Whether the operator is the dispatcher's, and not one that only TorchScript has."""
+    return bool(_has_kernel(f"{name}.{overload}".removesuffix(".default")))
+
+
+@contextmanager
+def without_modes() -> Iterator[None]:
+    """Lets calls reach PyTorch itself, also while it traces."""
+    with disable_current_modes(), _DisableTorchFunction():
+        yield
 
 
 def is_composite(op: Any) -> bool:

@@ -24,7 +24,7 @@ from nnhal_torch.lowerings import Site
 from nnhal_torch.storages import identity
 from nnhal_torch.tensors import numpy_dtype, snapshot, to_numpy
 from nnhal_torch.translation.dispatch import Dispatcher, bypassed
-from nnhal_torch.translation.interpreter import WAY_OUT, translation
+from nnhal_torch.translation.interpreter import report, translation
 
 __all__ = ["Tracer", "Weights", "to_numpy", "trace"]
 
@@ -143,14 +143,14 @@ def trace(weights: Weights, narrow: bool = False) -> Iterator[Tracer]:
             with Substitutes(), dispatcher:
                 yield tracer
         except Exception as error:
-            refusals.check(WAY_OUT)
+            report(refusals)
             if isinstance(error, Error | MemoryError):
                 raise
             cause = str(error).strip().partition("\n")[0]
             raise UnsupportedError(f"cannot trace it: {type(error).__name__}: {cause}") from error
         for name in tracer.changed():
             refusals.add("a change in place", name, "a parameter or a buffer must stay as it is")
-        refusals.check(WAY_OUT)
+        report(refusals)
         guards = dispatcher.fakes.env.guards
         guards[:] = [guard for guard in guards if not _only_rules_out_one(guard.expr)]
 

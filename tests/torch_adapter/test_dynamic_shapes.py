@@ -106,7 +106,7 @@ def test_arithmetic_on_sizes_matches():
         (({0: Dim("n"), 1: Dim("n")},), "n = 3"),
         (({1: Dim("n")},), "fixes it at 4"),
         (({1: Dim.DYNAMIC},), "fixes it at 4"),
-        (({0: 2.5},), "use torch.export.Dim"),
+        (({0: 2.5},), "or a torch.export.Dim"),
         ((None, None), "an entry for each"),
     ],
 )

@@ -1,7 +1,7 @@
 """Notices what `forward` assigns to, which an exported graph leaves out."""
 
 from collections import Counter, deque
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from types import ModuleType
 from typing import Any
 
@@ -48,38 +48,45 @@ def _is_record(item: Any) -> bool:
     return hasattr(item, "__dict__") and not (callable(item) or isinstance(item, ModuleType))
 
 
+def lost_assignment(paths: Sequence[str]) -> UnsupportedError:
+    return UnsupportedError(
+        f"forward assigns to {', '.join(paths)}, which a converted model would not do. Make it a "
+        "buffer with `register_buffer`, and it becomes the model's state; if it is only filled in "
+        "once, call the module before converting it."
+    )
+
+
+def plain_attributes(module: torch.nn.Module) -> dict[str, Any]:
+    return {
+        f"{path}.{name}".lstrip("."): item
+        for path, child in module.named_modules()
+        for name, item in vars(child).items()
+        if name not in MODULE_BOOKKEEPING
+    }
+
+
 class Attributes:
     """The plain attributes of a module and its children, as they were before it was traced."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self._module = module
-        self._before = self._contents()
-        self._assigned: list[str] = []
+        self._before = Contents(plain_attributes(module))
+        self._replaced: list[str] = []
 
-    def _contents(self) -> Contents:
-        return Contents(
-            {
-                f"{path}.{name}".lstrip("."): item
-                for path, child in self._module.named_modules()
-                for name, item in vars(child).items()
-                if name not in MODULE_BOOKKEEPING
-            }
-        )
+    def observe(self) -> dict[str, Any]:
+        """What is assigned where no tensor was, which may be a cache.
 
-    def observe(self) -> None:
-        """Call this right after `forward`, before export puts some of the attributes back."""
-        self._assigned = self._before.changed_in(self._contents())
+        Call this right after `forward`, before export puts some of the attributes back.
+        """
+        now = Contents(plain_attributes(self._module))
+        paths = self._before.changed_in(now)
+        self._replaced = [path for path in paths if torch.is_tensor(self._before.items.get(path))]
+        return {path: now.items.get(path) for path in paths if path not in self._replaced}
 
     def check(self, read: set[Hashable]) -> None:
-        """Refuses assignments, unless they replace a tensor that is not among those `read`."""
-        old = {path: self._before.items.get(path) for path in self._assigned}
-        lost = [p for p, x in old.items() if not isinstance(x, torch.Tensor) or identity(x) in read]
-        if lost:
-            raise UnsupportedError(
-                f"forward assigns to {', '.join(lost)}, which a converted model would not do. "
-                "Make it a buffer with `register_buffer`, and it becomes the model's state; if "
-                "it is only filled in once, call the module before converting it."
-            )
+        """Refuses to replace a tensor that is among those `read`."""
+        if lost := [path for path in self._replaced if identity(self._before.items[path]) in read]:
+            raise lost_assignment(lost)
 
 
 class Buffers:
@@ -93,6 +100,14 @@ class Buffers:
         for path, child in self._module.named_modules():
             for table in (read(child) for read in tensor_tables):
                 yield from ((f"{path}.{name}".lstrip("."), table, name) for name in list(table))
+
+    def take_filled(self) -> dict[str, Any]:
+        """Empties the buffers that were None or absent, and gives what they have held."""
+        filled = {}
+        for path, table, name in self._entries():
+            if self._before.get(path) is None and table[name] is not None:
+                filled[path], table[name] = table[name], None
+        return filled
 
     def write_back(self, outputs: list[Any]) -> list[Any]:
         """Gives `outputs`, or copies of them, since one may be a buffer's old content."""

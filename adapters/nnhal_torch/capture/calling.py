@@ -9,6 +9,7 @@ import torch
 from nnhal import InvalidArgumentError, UnsupportedError
 from nnhal_torch.capture import trees
 from nnhal_torch.capture.trees import Branch, Constant, Leaf, Tree
+from nnhal_torch.compiled_module import CompiledModule
 from nnhal_torch.tensors import from_pairs
 
 
@@ -58,6 +59,17 @@ class Arguments:
         items = list(trees.fill(self.tree, lambda leaf: tensors[leaf.index]).items())
         return [item for _, item in items[: self._positional]], dict(items[self._positional :])
 
+    def by_argument(self, entries: Sequence[Any]) -> dict[str, Any]:
+        """An entry for each tensor, nested as `dynamic_shapes` takes them. None is left out."""
+
+        def nested(tree: Tree) -> Any:
+            if not isinstance(tree, Branch):
+                return entries[tree.index] if isinstance(tree, Leaf) else None
+            found = {key: x for key, child in tree.children.items() if (x := nested(child))}
+            return found if tree.plain is dict or not found else [*map(found.get, tree.children)]
+
+        return dict(nested(self.tree))
+
     def tensors_of(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         if self._flat and not kwargs and len(args) == len(self.names):
             return args
@@ -74,12 +86,14 @@ class Arguments:
 
 
 class ModuleCaller:
-    def __init__(self, arguments: Arguments, results: Tree) -> None:
-        self._arguments, self._results = arguments, results
+    compiled_class = CompiledModule
+
+    def __init__(self, arguments: Arguments, results: Tree, settings: Mapping[str, Any]) -> None:
+        self.arguments, self._results, self.settings = arguments, results, settings
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         refuse_autocast()
-        return self._arguments.tensors_of(args, kwargs)
+        return self.arguments.tensors_of(args, kwargs)
 
     def unflatten(self, outputs: Sequence[Any]) -> Any:
         def restored(leaf: Leaf) -> Any:

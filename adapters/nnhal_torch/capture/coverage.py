@@ -16,7 +16,7 @@ from nnhal_torch.capture import trees
 from nnhal_torch.capture.calling import Arguments
 from nnhal_torch.capture.declarations import Declaration, evaluate, finite
 from nnhal_torch.capture.equivalence import agree
-from nnhal_torch.capture.export import ExportError, blame, export
+from nnhal_torch.capture.export import ExportError, export
 from nnhal_torch.capture.trace import Trace, holds
 from nnhal_torch.translation.sizes import Sizes
 
@@ -52,7 +52,7 @@ def cover(
         if covered(sizes) or any(cause <= small.items() for cause in failed):
             continue
         try:
-            trace = export(module, arguments, _at(shapes, sizes), _dynamic(shapes, small))
+            trace = export(module, arguments, _at(shapes, sizes), dynamic_axes(shapes, small))
         except UnsupportedError:
             failed.append(set(small.items()))
             continue
@@ -77,7 +77,7 @@ def _general_trace(
     found = []
     for sizes, fixed in _attempts(declared):
         try:
-            dynamic = _dynamic(declared.shapes, fixed)
+            dynamic = dynamic_axes(declared.shapes, fixed)
             trace = export(module, arguments, _at(declared.shapes, sizes), dynamic)
             found.append((trace, sizes, _settled(trace, arguments, declared)))
         except (ExportError, InvalidArgumentError) as error:
@@ -87,10 +87,7 @@ def _general_trace(
                 return found[-1]
     if found:
         return found[0]
-    failure = next((x for x in failures if isinstance(x, InvalidArgumentError)), failures[-1])
-    if isinstance(failure, ExportError):
-        raise blame(failure, module, arguments) from failure.__cause__
-    raise failure
+    raise next((x for x in failures if isinstance(x, InvalidArgumentError)), failures[-1])
 
 
 def _relates_sizes_as_the_example(trace: Trace, arguments: Arguments) -> bool:
@@ -209,7 +206,7 @@ def _slice_length(guard: sympy.Basic, symbol: sympy.Basic) -> int | None:
 
 def _is_empty(trace: Trace) -> bool:
     """Whether no result has any element, which is not worth a condition in the model."""
-    results = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
+    results = trace.example_results
     return all(any(isinstance(n, int) and n == 0 for n in getattr(x, "shape", ())) for x in results)
 
 
@@ -217,7 +214,7 @@ def _joinable(general: Trace, other: Trace) -> bool:
     """Whether one model can give the results of both."""
 
     def kinds(trace: Trace) -> list[object]:
-        results = [node.meta["val"] for node in trace.program.graph.output_node().args[0]]
+        results = trace.example_results
         return [(x.dtype, x.ndim) if isinstance(x, torch.Tensor) else type(x) for x in results]
 
     # As text, since a constant 1 is neither 1.0 nor True.
@@ -233,7 +230,7 @@ def _at(shapes: Sequence[Shape], sizes: Mapping[str, int]) -> list[tuple[int, ..
     return [tuple(evaluate(dim, sizes) for dim in shape) for shape in shapes]
 
 
-def _dynamic(shapes: Sequence[Shape], fixed: Container[str]) -> list[list[bool]]:
+def dynamic_axes(shapes: Sequence[Shape], fixed: Container[str]) -> list[list[bool]]:
     return [
         [any(s.name not in fixed for s in getattr(dim, "symbols", ())) for dim in shape]
         for shape in shapes

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from inspect import Parameter
 from typing import Any
@@ -52,6 +52,9 @@ def _by_argument(arguments: Arguments, spec: Any) -> Any:
     """`spec` by the names of the arguments, with `*args` and `**kwargs` spread out."""
     if not isinstance(spec, Mapping | tuple | list):
         return spec
+    if isinstance(spec, Mapping) and len(arguments.names) == 1 and set(map(type, spec)) == {int}:
+        # The axes of the only tensor.
+        return arguments.by_argument([spec])
     names, parameters = list(arguments.tree.children), arguments.parameters
     rest = {p.kind: name for name, p in parameters.items()}
     star, stars = rest.get(Parameter.VAR_POSITIONAL), rest.get(Parameter.VAR_KEYWORD)
@@ -97,7 +100,7 @@ def _fits(tree: Tree, spec: Any, arguments: Arguments) -> bool:
         wishes = [_by_axis(x, "", arguments.examples[i].ndim) for i, x in specs.items()]
     except InvalidArgumentError:
         return False
-    return not any(isinstance(x, Mapping | Sequence) for axes in wishes for x in axes.values())
+    return not any(isinstance(x, Mapping | tuple | list) for axes in wishes for x in axes.values())
 
 
 def _assign(tree: Tree, spec: Any, where: str, specs: dict[int, Any]) -> None:
@@ -122,7 +125,7 @@ def _assign(tree: Tree, spec: Any, where: str, specs: dict[int, Any]) -> None:
 def _by_axis(spec: Any, name: str, rank: int) -> dict[int, Any]:
     if spec is None:
         return {}
-    if isinstance(spec, Sequence) and len(spec) == rank:
+    if isinstance(spec, tuple | list) and len(spec) == rank:
         return dict(enumerate(spec))
     if isinstance(spec, Mapping) and all(axis in range(-rank, rank) for axis in spec):
         return {axis % rank: wish for axis, wish in spec.items()}
@@ -147,8 +150,13 @@ def _dim(declared: Declaration, wish: Any, name: str, axis: int, size: int) -> D
         dim = root * factor + offset
     elif isinstance(wish, torch.export.Dim):
         dim = _symbol(declared, wish.__name__, wish, size)
+    elif isinstance(wish, str) and wish.isidentifier():
+        dim = declared.symbols.setdefault(wish, Symbol(wish, 0, None, size))
     else:
-        raise InvalidArgumentError(f"dynamic_shapes has {wish!r} for {where}; use torch.export.Dim")
+        raise InvalidArgumentError(
+            f'dynamic_shapes has {wish!r} for {where}; use a name such as "batch", or a '
+            "torch.export.Dim"
+        )
     low, high = bounds(dim)
     if evaluate(dim, declared.example) != size or not low <= size <= high:
         limits = f", from {low} to {high}" * (not low <= size <= high and low != high)

@@ -10,8 +10,9 @@ import torch
 
 from nnhal import Error, InvalidArgumentError, UnsupportedError
 from nnhal_torch.capture import trees
-from nnhal_torch.capture.attributes import Attributes, Buffers, Contents
+from nnhal_torch.capture.attributes import Attributes, Buffers, Contents, lost_assignment
 from nnhal_torch.capture.calling import Arguments
+from nnhal_torch.capture.recurrent_layers import traceable_recurrent_layers
 from nnhal_torch.capture.substitutes import Substitutes
 from nnhal_torch.capture.surroundings import Surroundings
 from nnhal_torch.capture.trace import Trace, expression, guards_of
@@ -19,6 +20,8 @@ from nnhal_torch.capture.transformers import traceable_transformers
 from nnhal_torch.internals import guarding_size_one, symbolic_shapes
 from nnhal_torch.storages import identity
 from nnhal_torch.translation.interpreter import ROOT
+
+_TRACED = (torch.Tensor, torch.SymInt, torch.SymFloat, torch.SymBool)
 
 
 class ExportError(UnsupportedError):
@@ -33,7 +36,7 @@ def export(
 ) -> Trace:
     """Traces the example call on inputs of these shapes, whose `dynamic` axes stay symbolic."""
     attributes = Attributes(module)
-    results: list[trees.Tree] = []
+    found: list[tuple[trees.Tree, list[str], list[str]]] = []
 
     class Flat(torch.nn.Module):  # type: ignore[misc]
         def forward(self, inputs: list[torch.Tensor]) -> list[Any]:
@@ -41,14 +44,18 @@ def export(
             buffers, given = Buffers(module), Contents({"args": args, "kwargs": kwargs})
             with Substitutes():
                 tree, outputs = trees.flatten(getattr(self, ROOT)(*args, **kwargs))
-            attributes.observe()
+            filled = attributes.observe() | buffers.take_filled()
             if changed := given.changed_in(Contents({"args": args, "kwargs": kwargs})):
                 raise UnsupportedError(
                     f"forward assigns to {changed[0]}, but the caller's arguments are only read. "
                     "Wrap the module to take tensors and to return the new ones."
                 )
-            results.append(tree)
-            return buffers.write_back(outputs)
+            traced = {path: x for path, x in filled.items() if isinstance(x, _TRACED)}
+            if lost := [p for p, x in traced.items() if symbolic_shapes.free_unbacked_symbols(x)]:
+                raise lost_assignment(lost)
+            cached = {path: x for path, x in traced.items() if torch.is_tensor(x)}
+            found.append((tree, list(filled), list(cached)))
+            return buffers.write_back([*outputs, *cached.values()])
 
     flat = Flat()
     flat.add_module(ROOT, module)
@@ -60,6 +67,7 @@ def export(
         with (
             Surroundings(module),
             traceable_transformers(),
+            traceable_recurrent_layers(),
             warnings.catch_warnings(),
             torch.inference_mode(any(x.is_inference() for x in module.parameters())),
             torch.no_grad(),
@@ -73,7 +81,8 @@ def export(
         raise
     except Exception as error:
         raise ExportError(_explanation(error)) from error
-    trace = Trace(program, results[-1], ())
+    results, assigned, cached = found[-1]
+    trace = Trace(program, results, (), assigned, cached)
     # SymPy knows the symbols as positive, so comparing one with 0 leaves no guard of its own.
     symbols = {s: None for x in trace.inputs for n in x.shape for s in expression(n).free_symbols}
     trace.guards = [*guards_of(trace.inputs), *(sympy.Gt(s, 0, evaluate=False) for s in symbols)]

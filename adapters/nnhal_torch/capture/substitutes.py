@@ -1,24 +1,41 @@
 """Calls that `torch.export` would trace badly, and what is traced in their place."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import torch
 from torch.nn import functional
 
 from nnhal import UnsupportedError
-from nnhal_torch.lowerings import indexing, recurrent
+from nnhal_torch.capture import packed_weights
+from nnhal_torch.internals import aten, pack_padded_sequence, pad_packed_sequence
+from nnhal_torch.lowerings import indexing, recurrent, sequences
 
-_RECURRENT = {getattr(torch, kind): kind for kind in recurrent.KINDS}
-# Export bounds the result by the size that the input has before it is broadcast.
-_MASKED_SELECT = {torch.masked_select, torch.Tensor.masked_select}
+# TorchScript calls ATen's operators, where Python calls the functions of the same names.
+_SPACES = (torch, aten)
+_BY_POSITION: dict[Any, Callable[..., Any]] = {
+    **{
+        getattr(x, kind): partial(recurrent.layers, kind)
+        for x in _SPACES
+        for kind in recurrent.KINDS
+    },
+    **dict.fromkeys([pack_padded_sequence, aten._pack_padded_sequence], sequences.pack),
+    **dict.fromkeys([pad_packed_sequence, aten._pad_packed_sequence], sequences.pad),
+    # Export bounds the result by the size that the input has before it is broadcast.
+    **{x.masked_select: indexing.masked_select for x in (*_SPACES, torch.Tensor)},
+}
 # Tracing these asks about sizes and strides only to choose a kernel and a layout, or to check what
 # nnhal checks on each call. The answers would become guards that refuse valid sizes.
 _UNGUARDED = {
-    *(getattr(torch, f"conv{kind}{n}d") for kind in ("", "_transpose") for n in (1, 2, 3)),
-    *(getattr(functional, f"{kind}_norm") for kind in ("batch", "group", "layer", "instance")),
-    functional.prelu,
+    *(getattr(x, f"conv{k}{n}d") for x in _SPACES for k in ("", "_transpose") for n in (1, 2, 3)),
+    *(
+        getattr(x, name)
+        for x in (functional, aten)
+        for name in ("batch_norm", "group_norm", "layer_norm", "instance_norm", "prelu")
+    ),
+    aten.convolution,
 }
 
 
@@ -26,20 +43,23 @@ class Substitutes(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, function: Any, types: Any, args: Any = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
-        # The overload for packed sequences has the flag for biases one place later.
-        if function in _RECURRENT and not kwargs and isinstance(args[3], bool):
-            return recurrent.whole_sequence(_RECURRENT[function], *args)
-        if function in _MASKED_SELECT and not kwargs:
-            return indexing.masked_select(*args)
+        # Dynamo reads the functions of `cond` and its kin. The graph that it makes comes by again.
+        if torch.compiler.is_dynamo_compiling():
+            return function(*args, **kwargs or {})
+        family = getattr(function, "overloadpacket", function)
+        if family in _BY_POSITION and not kwargs:
+            return _BY_POSITION[family](*args)
+        if family in packed_weights.OPERATORS:
+            return packed_weights.OPERATORS[family](*args, **kwargs or {})
         # Export loses track of what passes through `.data`.
         if function == torch.Tensor.data.__get__:
             return args[0].detach()
         if function == torch.Tensor.data.__set__:
             raise UnsupportedError("forward assigns to a tensor's `.data`; use `copy_` instead")
         # PyTorch's own reads the length as a Python number.
-        if function is functional.max_pool1d:
+        if family in (functional.max_pool1d, aten.max_pool1d):
             return _max_pool1d(*args, **kwargs or {})
-        if function in _UNGUARDED and args:
+        if family in _UNGUARDED and args:
             with _without_guards(args[0]):
                 return function(*args, **kwargs or {})
         return function(*args, **kwargs or {})

@@ -6,7 +6,7 @@ from typing import Any, Self
 import torch
 
 from nnhal.adapter import Snapshot
-from nnhal_torch.internals import GLOBAL_HOOK_TABLES
+from nnhal_torch.internals import GLOBAL_HOOK_TABLES, script_attributes
 from nnhal_torch.tensors import is_dense
 
 
@@ -21,12 +21,22 @@ class Surroundings:
         registered = {id(x) for x in (*module.parameters(), *module.buffers())}
         plain = (x for x in self._snapshot.leaves if id(x) not in registered)
         self._contents = [(x, x.detach().clone()) for x in (*plain, *written) if _has_elements(x)]
+        # A TorchScript module keeps its attributes where the snapshot does not see them.
+        self._scripted = [
+            (script, name, item)
+            for script in module.modules()
+            if isinstance(script, torch.jit.ScriptModule)
+            for name, item in script_attributes(script)
+            if isinstance(item, torch.Tensor | int | float | None)
+        ]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *error: object) -> None:
         self._snapshot.restore()
+        for script, name, item in self._scripted:
+            setattr(script, name, item)
         for tensor, content in self._contents:
             # A version counter would miss a write through `.data`.
             if not torch.equal(_bytes(tensor), _bytes(content)):

@@ -21,11 +21,17 @@ def expression(size: Any) -> sympy.Expr:
 
 @dataclass(eq=False)
 class Trace:
-    """`guards` are what tracing assumed of the sizes, beyond the shapes of `inputs`."""
+    """`guards` are what tracing assumed of the sizes, beyond the shapes of `inputs`.
+
+    `assigned` are the paths of the attributes that the call has filled. Those that are tensors are
+    also `cached`, and are the graph's last results.
+    """
 
     program: torch.export.ExportedProgram
     results: Tree
     guards: Sequence[sympy.Basic]
+    assigned: Sequence[str] = ()
+    cached: Sequence[str] = ()
 
     @cached_property
     def placeholders(self) -> list[tuple[torch.fx.Node, Any]]:
@@ -68,7 +74,13 @@ class Trace:
     def user_results(self, results: Sequence[Any]) -> list[Any]:
         """Those of the graph's results that the module returns."""
         pairs = zip(self.program.graph_signature.output_specs, results, strict=True)
-        return [result for spec, result in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        given = [result for spec, result in pairs if spec.kind == OutputKind.USER_OUTPUT]
+        return given[: len(given) - len(self.cached)]
+
+    @property
+    def example_results(self) -> list[Any]:
+        nodes = self.user_results(self.program.graph.output_node().args[0])
+        return [node.meta["val"] for node in nodes]
 
     def axes(self, shapes: Sequence[Sequence[Any]]) -> Iterator[tuple[sympy.Expr, Any]]:
         """Each size of each input, paired with its counterpart in `shapes`."""

@@ -6,6 +6,7 @@ global variable or NumPy's random numbers.
 
 import warnings
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,19 @@ def verify(
             return
 
 
+@contextmanager
+def undisturbed(module: torch.nn.Module) -> Iterator[None]:
+    """A context to call the module in, which leaves no warning and uses up no random numbers."""
+    with (
+        warnings.catch_warnings(action="ignore"),
+        keeping_random_state(),
+        torch.random.fork_rng(devices=[]),
+        torch.inference_mode(any(x.is_inference() for x in module.parameters())),
+        torch.no_grad(),
+    ):
+        yield
+
+
 def _sizes(declared: Declaration) -> Iterator[dict[str, int]]:
     yield declared.example
     for most in _SMALLER:
@@ -84,14 +98,7 @@ class _Comparison:
         self._calls = 1
 
     def require_agreement(self) -> None:
-        inference = any(x.is_inference() for x in self._module.parameters())
-        with (
-            warnings.catch_warnings(action="ignore"),
-            keeping_random_state(),
-            torch.random.fork_rng(devices=[]),
-            torch.inference_mode(inference),
-            torch.no_grad(),
-        ):
+        with undisturbed(self._module):
             # Most hooks only watch, and need not see this call.
             if any(hook_tables(self._module)) and self._difference(hooks=False) is None:
                 return

@@ -13,7 +13,7 @@ from nnhal_torch.capture.trace import expression
 from nnhal_torch.dynamo.weights import Copy, SharingSite
 from nnhal_torch.tensors import port_type
 from nnhal_torch.translation.dispatch import Dispatcher
-from nnhal_torch.translation.interpreter import WAY_OUT, run, translation
+from nnhal_torch.translation.interpreter import report, run, translation
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,7 @@ def convert(
                     taken.append(place)
                 inputs[place] = dispatcher.fakes.size(dims[expression(example)])
         results = run(dispatcher, graph, inputs)
-        refusals.check(WAY_OUT)
+        report(refusals)
         written = [i for i, x in enumerate(inputs) if torch.is_tensor(x) and dispatcher.changed(x)]
         for number, result in enumerate([*results, *(inputs[place] for place in written)]):
             b.output(f"output_{number}", dispatcher.leaving(result))

@@ -89,6 +89,12 @@ def lift_fresh(x: Any) -> Any:
     return x.clone()
 
 
+@rewrites(aten.to.dtype)
+def number_to(x: Any, dtype: Any, *options: Any, **more: Any) -> Any:
+    """`torch.vmap` casts the numbers beside a tensor."""
+    return aten.scalar_tensor(x, dtype=dtype) if isinstance(x, int | float) else NotImplemented
+
+
 @lowers(aten.copy)
 def copy(b: Site, x: Value, source: Operand) -> Value:
     value = b.typed(source)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from itertools import accumulate
 from typing import Any
+
+import torch
 
 from nnhal import UnsupportedError, Value
 from nnhal.adapter import (
@@ -240,8 +243,24 @@ def pad_circular(b: Site, x: Value, pads: Sequence[Dim]) -> Value:
     return _pad("wrap", b, cropped, [amount - minimum(amount, 0) for amount in pads])
 
 
-@rewrites(aten.view.dtype)
-def view_dtype(x: Any, dtype: Any) -> Any:
-    if dtype != x.dtype:
-        raise UnsupportedError("reading the bits of one element type as another is not supported")
-    return aten.alias(x)
+@lowers(aten.view.dtype)
+def view_dtype(b: Site, x: Value) -> Value:
+    return x if x.dtype == b.dtype else b.bit_cast(x, dtype=b.dtype)
+
+
+@inverts(aten.view.dtype)
+def view_dtype_back(b: Site, parent: Value, x: Value) -> Value:
+    return x if x.dtype == parent.dtype else b.bit_cast(x, dtype=parent.dtype)
+
+
+@rewrites(aten.resize.default)
+def resize(x: Any, size: Sequence[Any], *, memory_format: Any = None) -> Any:
+    """The first elements of the tensor's memory. What is new there may be anything."""
+    if memory_format not in (None, torch.contiguous_format) or not x.is_contiguous():
+        raise UnsupportedError("only a row-major tensor can be resized; use reshape")
+    count, flat = math.prod(size), x.reshape(-1)
+    if count > flat.shape[0]:
+        if x.untyped_storage().nbytes() > flat.shape[0] * x.element_size():
+            raise UnsupportedError("a view cannot grow into the memory behind it; clone it")
+        flat = aten.constant_pad_nd(flat, [0, count - flat.shape[0]])
+    return flat[:count].reshape(size)

@@ -1,9 +1,11 @@
 """Functions of floats that are built from the elementary ones."""
 
 import math
+from functools import reduce
 from typing import Any
 
 import torch
+from numpy.polynomial import Polynomial
 
 from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.registry import rewrites
@@ -99,3 +101,50 @@ def i0(x: Any) -> Any:
     steps = 128
     angles = (torch.arange(steps, dtype=torch.float64) + 0.5) * (math.pi / steps)
     return (x.double().unsqueeze(-1) * angles.cos()).exp().mean(-1).to(_floating(x).dtype)
+
+
+@rewrites(aten.polygamma.default)
+def polygamma(n: int, x: Any) -> Any:
+    """The series of `digamma`, differentiated `n` times."""
+    if n == 0:
+        return digamma(x)
+    wide, shift = x.double(), _SHIFT + n
+    z = torch.where(wide < 0, 1 - wide, wide)
+    far = z + shift
+    y = far**-n / n + far ** (-n - 1) / 2 + sum((z + k) ** (-n - 1) for k in range(shift))
+    for k, number in enumerate(_BERNOULLI, 1):
+        y = y + number * math.comb(2 * k + n - 1, n) / (2 * k) * far ** (-2 * k - n)
+    y = y * ((-1) ** (n + 1) * float(math.factorial(n)))
+    # Each derivative of the cotangent is a polynomial in it.
+    derivative = Polynomial([0, 1])
+    for _ in range(n):
+        derivative = derivative.deriv() * Polynomial([-math.pi, 0, -math.pi])
+    cotangent = 1 / _half_turns(wide).tan()
+    value = reduce(lambda total, c: total * cotangent + float(c), derivative.coef[::-1], 0.0)
+    reflected = (-1) ** n * y - math.pi * value
+    reflected = torch.where(wide == wide.round(), (-1) ** (n + 1) * math.inf, reflected)
+    return torch.where(wide < 0, reflected, y).to(_floating(x).dtype)
+
+
+@rewrites(aten.frexp.Tensor)
+def frexp(x: Any) -> Any:
+    ordinary = x.isfinite() & (x != 0)
+    wide = torch.where(ordinary, x.double(), 0.5)
+    exponent = wide.abs().log2().floor()
+    # In two steps, since the whole power may be beyond float64. The logarithm may be one off.
+    half = (exponent / 2).floor()
+    fraction = wide * (-half).exp2() * (half - exponent).exp2()
+    more = (fraction.abs() >= 1).double() + (fraction.abs() >= 2).double()
+    return torch.where(ordinary, (fraction / more.exp2()).to(x.dtype), x), (exponent + more).int()
+
+
+@rewrites(aten.nextafter.default)
+def nextafter(x: Any, y: Any) -> Any:
+    """The bits of floats with one sign are in the order of their magnitudes."""
+    dtype = torch.result_type(x, y)
+    x, y = torch.broadcast_tensors(x.to(dtype), y.to(dtype))
+    whole = {2: torch.int16, 4: torch.int32, 8: torch.int64}[dtype.itemsize]
+    start = torch.where(x == 0, torch.zeros_like(y).copysign(y), x).view(whole)
+    grows = (x == 0) | ((x < y) == (x > 0))
+    moved = torch.where(grows, start + 1, start - 1).view(dtype)
+    return torch.where((x != x) | (y != y), math.nan, torch.where(x == y, y, moved))

@@ -51,6 +51,7 @@ _QUERIES = {
 }
 # PyTorch's decompositions of an operator that nothing lowers often lead back to it.
 _MOST_REENTRIES = 3
+_PYTORCH = ("aten", "prims")
 
 
 class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
@@ -175,7 +176,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
                 self._active.pop()
         if on_complex:
             raise UnsupportedError(f"{op} is not implemented for complex tensors; use their parts")
-        if op.namespace not in ("aten", "prims"):
+        if op.namespace not in _PYTORCH:
             raise UnsupportedError(f"not implemented, and {NO_MAPPING}")
         inner = self._active and op != self._active[0]
         raise UnsupportedError(
@@ -206,7 +207,8 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
 
     def _lower(self, op: Any, args: _Args, kwargs: _Kwargs) -> Any:
         own = lowerings.lowering_of(op)
-        lowering = own or mapped_lowering(op)
+        mapped = None if own and op.namespace in _PYTORCH else mapped_lowering(op)
+        lowering = mapped or own
         if lowering is None or schemas.written_arguments(op):
             return NotImplemented
         results = self._repeats.call(partial(self._trace, op, args, kwargs), op, args, kwargs)
@@ -215,7 +217,7 @@ class Dispatcher(TorchDispatchMode):  # type: ignore[misc]
             raise UnsupportedError("sparse tensors are not supported")
         dtypes = [numpy_dtype(x.dtype) for x in tensors]
         given, named = pytree.tree_map(
-            self._operand, schemas.spelled_out(op, args, kwargs, not own)
+            self._operand, schemas.spelled_out(op, args, kwargs, bool(mapped))
         )
         if op.overloadpacket not in quantized.READERS:
             given = pytree.tree_map_only(Value, partial(quantized.stored, self.b), given)

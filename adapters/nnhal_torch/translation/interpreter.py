@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -16,14 +17,23 @@ from nnhal_torch.internals import (
     enable_python_dispatcher,
     guarding_size_one,
     pytree,
+    symbolic_shapes,
 )
 from nnhal_torch.lowerings import Site
 from nnhal_torch.translation.dispatch import Dispatcher, bypassed
+from nnhal_torch.translation.flex_attention import captured_index, flex_attention
 from nnhal_torch.translation.sizes import enforce
 
 # The attribute under which `capture` holds the user's module.
 ROOT = "nnhal_root"
-WAY_OUT = "Rewrite these with other operators, or move them out of the module."
+# The annotation with the path, below the module that made a call, of a TorchScript submodule.
+INLINED_FROM = "nnhal_inlined_from"
+_WAY_OUT = "Rewrite these with other operators, or move them out of the module."
+
+
+def report(refusals: Refusals) -> None:
+    """Raises them, if there are any. A reason may give its own way out, after a semicolon."""
+    refusals.check("" if all("; " in reason for reason in refusals.reasons) else _WAY_OUT)
 
 
 @contextmanager
@@ -53,6 +63,10 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         self._special: dict[str, Callable[..., Any]] = {
             "cond": self._cond,
             "while_loop": self._while_loop,
+            "scan": self._scan,
+            "map_impl": lambda body, xs, captured: self._scan(body, (), xs, captured),
+            "flex_attention": partial(flex_attention, self._inline),
+            "flat_apply": captured_index,
             "wrap_with_set_grad_enabled": lambda _, body, *inputs: self._inline(body, *inputs),
             "wrap_with_autocast": self._autocast,
             "tag_activation_checkpoint": lambda body, *inputs, **_: self._inline(body, *inputs),
@@ -75,7 +89,7 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
                     reason = str(error).strip().partition("\n")[0]
                     dispatcher.refusals.add(str(node.target), _source(node), reason)
                 if "val" not in node.meta:
-                    dispatcher.refusals.check(WAY_OUT)
+                    report(dispatcher.refusals)
                 with bypassed():
                     return dispatcher.stand_in(pytree.tree_map(self._like, node.meta["val"]))
 
@@ -107,7 +121,8 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         # The symbols that stand for nothing here are strides and offsets of views.
         if expr.free_symbols <= {*sizes.dims, *sizes.floats}:
             enforce(b, sizes.truth(expr), f"the model needs sizes with {sizes.spell(expr)}")
-        with self._dispatcher.fakes.env.suppress_guards():
+        # Shape rules need to know what is asserted of a size that has no example.
+        if symbolic_shapes.free_unbacked_symbols(condition):
             internals.check(condition)
 
     def _inline(self, body: torch.fx.GraphModule, *inputs: Any) -> Any:
@@ -172,6 +187,23 @@ class _Interpreter(torch.fx.Interpreter):  # type: ignore[misc]
         )
         return self._restored(values, start)
 
+    def _scan(
+        self, body: Any, start: Sequence[Any], xs: Sequence[Any], captured: Sequence[Any]
+    ) -> Any:
+        """`*carried, *rows = body(*carried, *rows of xs)`. Gives what is carried, and all rows."""
+        dispatcher, b, step = self._dispatcher, self._dispatcher.b, self._function(body, captured)
+        first, sequences = ([dispatcher.value(x) for x in tensors] for tensors in (start, xs))
+
+        def advance(index: Value, *carried: Value) -> list[Value]:
+            results = step(*carried, *(b.gather(x, index, axis=0) for x in sequences))
+            kept = (b.shaped(new, old.shape) for new, old in zip(results, carried, strict=False))
+            return [*kept, *results[len(carried) :]]
+
+        samples = b.probe(advance, [b.typed(0, "int64"), *first])[len(first) :]
+        return tuple(
+            map(dispatcher.tensor, b.repeat(sequences[0].shape[0], advance, first, samples))
+        )
+
 
 def _source(node: torch.fx.Node) -> str:
     """The path of the innermost module that made the call, or else the node's name."""
@@ -179,4 +211,5 @@ def _source(node: torch.fx.Node) -> str:
     # Dynamo spells paths as Python expressions.
     path = re.sub(r"^L\['\w+'\]|\._modules", "", path)
     path = re.sub(r"\['?([^]']*)'?\]", r".\1", path).removeprefix(ROOT).lstrip(".")
-    return path or str(node.name)
+    inner = node.meta.get("custom", {}).get(INLINED_FROM, "")
+    return f"{path}.{inner}".strip(".") or str(node.name)

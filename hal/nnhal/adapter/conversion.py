@@ -15,7 +15,10 @@ from nnhal.model import file, orders
 from nnhal.model.model import Model, checked, network_of
 
 _LARGE_BYTES = 32 << 20
-_FORMATS = ".nnhal, .onnx, .tflite, .pt2, .keras, .h5 and frozen .pb files, and SavedModel folders"
+_FORMATS = (
+    ".nnhal, .onnx, .tflite, .pt2, TorchScript, .keras, .h5 and frozen .pb files, and SavedModel "
+    "folders"
+)
 
 
 def convert(

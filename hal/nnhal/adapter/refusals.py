@@ -41,6 +41,10 @@ class Refusals:
     def __bool__(self) -> bool:
         return bool(self._refusals)
 
+    @property
+    def reasons(self) -> list[str]:
+        return [refusal.reason for refusal in self._refusals]
+
     def add(self, operator: str, source: str, reason: str) -> None:
         self._refusals[Refusal(operator, source, reason, f"{operator} ({source})")] = None
 
@@ -48,7 +52,8 @@ class Refusals:
         """Raises an `UnsupportedError` that ends with the sentence `way_out`, if any was added."""
         if count := len(self._refusals):
             headline = f"cannot convert {count} operator{'s' * (count > 1)}:"
-            error = UnsupportedError("\n".join([headline, *by_cause(self._refusals), way_out]))
+            lines = [headline, *by_cause(self._refusals), way_out]
+            error = UnsupportedError("\n".join(filter(None, lines)))
             vars(error)["_refusals"] = [*self._refusals]
             raise error
 

@@ -190,7 +190,8 @@ class _ForTargets(CompiledModel):
 
 def _compiled(model: Model, instance: _nnhal.Instance) -> CompiledModel:
     targets = instance.model.host.selection.options.targets
-    return (_ForTargets if targets else CompiledModel)(model, instance)
+    native: type[CompiledModel] = getattr(caller_of(model), "compiled_class", CompiledModel)
+    return (_ForTargets if targets else native)(model, instance)
 
 
 def program_of(compiled: CompiledModel) -> Program:

@@ -19,7 +19,10 @@ class Slot:
 
 
 class Caller(Protocol):
-    """The source framework's way of calling. It is not saved with the model."""
+    """The source framework's way of calling. It is not saved with the model.
+
+    It may have a `compiled_class`: a subclass of `CompiledModel` for `nnhal.compile` to give.
+    """
 
     def flatten(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Sequence[Any]:
         """The tensors of a call, in the order of the model's inputs."""

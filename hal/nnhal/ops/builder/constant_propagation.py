@@ -53,9 +53,13 @@ class ConstantPropagation(OperatorMethods):
 
     def _append(self, node: Node) -> None:
         super()._append(node)
-        given = all(x.data is not None or x in self._independent for x in node.inputs)
+        given = all(map(self.is_independent, node.inputs))
         if given and not (node.op.binds or node.op.subgraphs):
             self._independent.update(node.outputs)
+
+    def is_independent(self, value: Value) -> bool:
+        """Whether `value` follows from constants and sizes, and from no input's content."""
+        return value.data is not None or value in self._independent
 
     def known(self, value: Value) -> Array | None:
         """The content of `value`, if it follows from constants and shapes alone.

@@ -1,0 +1,1 @@
+"""TorchScript, which `torch.export` refuses: its graphs are interpreted while export traces."""
