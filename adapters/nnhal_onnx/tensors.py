@@ -1,7 +1,6 @@
 """Element types, and the content of stored tensors."""
 
 import math
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,8 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from nnhal import InvalidModelError, UnsupportedError, Value
-from nnhal.adapter import Array, DType, limits
-from nnhal.files import snapshot, track_input
+from nnhal.adapter import Array, DType, ExternalData, limits
+from nnhal.files import snapshot
 
 DTYPES: dict[int, DType] = {
     TensorProto.BOOL: np.dtype("bool"),
@@ -67,11 +66,9 @@ class TensorReader:
     """Decodes the tensors of the model at `path`, which is None for a model in memory."""
 
     def __init__(self, path: Path | None) -> None:
-        self._path = path
-        self._files: dict[Path, memoryview] = {}
+        self._files = ExternalData(path)
         # By identity, with the message so that its identity lasts.
         self._contents: dict[int, tuple[onnx.TensorProto, memoryview]] = {}
-        self._unpacked = self._spare = 0
 
     def attach(
         self, tensors: Iterable[onnx.TensorProto], contents: Iterable[memoryview | None]
@@ -98,14 +95,8 @@ class TensorReader:
             raise InvalidModelError(f"the tensor '{values.name}' is damaged: {error}") from None
         return array if code in DTYPES else Foreign(code, array)
 
-    def _unpack(self, elements: int, stored: int) -> None:
-        """Counts what takes more memory than it takes in the files."""
-        self._unpacked += elements
-        self._spare += stored * limits.FOLDING_PER_STORED
-        limits.FOLDING.check(self._unpacked, "the model", self._spare)
-
     def _spread(self, values: Array, tensor: onnx.SparseTensorProto) -> Array:
-        self._unpack(math.prod(tensor.dims), values.size)
+        self._files.unpack(math.prod(tensor.dims), values.size)
         indices, dense = self._dense(tensor.indices), np.zeros(tuple(tensor.dims), values.dtype)
         if indices.ndim > 1:
             indices = np.asarray(np.ravel_multi_index(tuple(indices.T), dense.shape))
@@ -128,40 +119,8 @@ class TensorReader:
     def _external(self, tensor: onnx.TensorProto) -> memoryview:
         entries = {entry.key: entry.value for entry in tensor.external_data}
         location = entries.get("location", "")
-        what = f"the external data '{location}' of the tensor '{tensor.name}'"
         offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0))
         if not length and tensor.data_type in DTYPES:
             length = math.prod(tensor.dims) * DTYPES[tensor.data_type].itemsize
-        path = self._locate(location, what)
-        track_input(path)
-        is_new = path not in self._files
-        try:
-            data = self._files[path] = copy_of(path) if is_new else self._files[path]
-        except OSError as error:
-            raise InvalidModelError(f"cannot read {what}: {error.strerror}") from None
-        if bytes(data[:23]) == b"version https://git-lfs":
-            raise InvalidModelError(f"{what} is a Git LFS pointer. Fetch it with `git lfs pull`.")
-        if min(offset, length) < 0 or offset + length > len(data):
-            raise InvalidModelError(
-                f"{what} is truncated: it has {len(data)} bytes, and needs {offset + length}"
-            )
-        length = length if length or 0 in tensor.dims else len(data) - offset
-        # Any number of tensors may name the same bytes.
-        self._unpack(length, len(data) * is_new)
-        return data[offset : offset + length]
-
-    def _locate(self, location: str, what: str) -> Path:
-        if self._path is None:
-            raise InvalidModelError(
-                f"{what} is missing, since the model came without a folder. Pass the file's path."
-            )
-        folder = Path(os.path.realpath(self._path.parent))
-        path = Path(os.path.realpath(folder / location))
-        # In a Hugging Face cache the model and its data are both links into one other folder.
-        homes = (folder, Path(os.path.realpath(self._path)).parent)
-        named_inside = Path(os.path.normpath(folder / location)).is_relative_to(folder)
-        if not (named_inside and any(map(path.is_relative_to, homes))):
-            raise InvalidModelError(f"{what} lies outside the model's folder, {folder}")
-        if not os.path.isfile(path):
-            raise InvalidModelError(f"{what} is missing from the model's folder, {folder}")
-        return path
+        known = length or 0 in tensor.dims
+        return self._files.read(tensor.name, location, offset, length if known else None)

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from nnhal import Model
-from nnhal.adapter import Array, Request, SourceResults
+from nnhal.adapter import Array, Request, SourceResults, trees
 from nnhal_tensorflow import formats
 from nnhal_tensorflow.graph.protos import Port
-from nnhal_tensorflow.sources import saved_model, stored, trees
+from nnhal_tensorflow.sources import saved_model, stored
 
 
 def run(request: Request, model: Model, inputs: Mapping[str, Array]) -> SourceResults:

@@ -70,9 +70,5 @@ def update_slice(
 
 @lowers("Roll")
 def roll(b: GraphBuilder, x: Value, shifts: Value, axes: Value) -> Value:
-    for shift, axis in zip(b.dims(shifts), shared.numbers(b, axes, "axes"), strict=True):
-        size = x.shape[axis]
-        moved = 0 if size == 0 else shift % size
-        front, back = b.split(x, axis, [size - moved, moved])
-        x = b.as_shape(b.concat(back, front, axis=axis), x.shape)
-    return x
+    along = shared.numbers(b, axes, "axes")
+    return shared.roll(b, x, b.dims(shifts), along) if along else x

@@ -9,8 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from nnhal import Model, UnsupportedError
-from nnhal.adapter import Request
-from nnhal_tensorflow.sources import tracing, trees
+from nnhal.adapter import Request, trees
+from nnhal_tensorflow.sources import tracing
 from nnhal_tensorflow.sources.saved_model import pick_signature
 from nnhal_tensorflow.sources.tracing import Traceable
 

@@ -1,6 +1,5 @@
 """Settles each input's shape from what the source declares, its example and `dynamic_shapes`."""
 
-import math
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -9,8 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from nnhal import InvalidArgumentError, Symbol
-from nnhal.adapter import Dim, Expr, Shape, Slot
-from nnhal_tensorflow.sources.trees import distinct
+from nnhal.adapter import Shape, trees, wished_dim, wished_sizes
 
 
 @dataclass(frozen=True)
@@ -30,15 +28,14 @@ def shapes_of(
     `arguments` tells how the source nests its inputs, if it does.
     """
     names = [clues.name for clues in inputs]
-    wishes = _wishes(dynamic_shapes, names, arguments or {})
     known = [_known_sizes(clues, exact=dynamic_shapes is not None) for clues in inputs]
     # Nothing says that two inputs agree in their first size, so each has a symbol of its own.
-    by_axis = [_by_axis(names[i], wishes.get(i), len(sizes)) for i, sizes in enumerate(known)]
+    by_axis = wished_sizes(dynamic_shapes, names, list(map(len, known)), arguments or {})
     firsts = zip(known, by_axis, strict=True)
     one_batch = (
         sum(sizes[:1] == [None] or wished.get(0) is not None for sizes, wished in firsts) < 2
     )
-    stems = distinct([re.sub(r"\W", "_", name) for name in names])
+    stems = trees.distinct([re.sub(r"\W", "_", name) for name in names])
     shapes = []
     for clues, sizes, wished, stem in zip(inputs, known, by_axis, stems, strict=True):
         declared, example = _listed(clues.declared), _listed(clues.example)
@@ -46,7 +43,7 @@ def shapes_of(
         for axis, size in enumerate(sizes):
             name = f"{stem}_dim{axis}" if axis else "batch" if one_batch else f"{stem}_batch"
             typical = example[axis] if example else None
-            dim = _wished_dim(wished.get(axis), size, Symbol(name, example=typical))
+            dim = wished_dim(wished.get(axis), size, Symbol(name, example=typical))
             if declared and declared[axis] not in (None, dim):
                 raise InvalidArgumentError(
                     f"input '{clues.name}': axis {axis} has the fixed size {declared[axis]}, "
@@ -79,60 +76,3 @@ def _known_sizes(clues: Clues, exact: bool) -> list[int | None]:
     if exact or isinstance(clues.example, tf.TensorSpec):
         return [b if a is None else a for a, b in zip(declared, example, strict=True)]
     return declared
-
-
-def _wishes(given: Any, names: Sequence[str], arguments: Mapping[str, Any]) -> dict[int, Any]:
-    """The entry of `dynamic_shapes` for each input that has one."""
-    wishes: dict[int, Any] = {}
-    flat = {name: Slot(index) for index, name in enumerate(names)}
-
-    def walk(nest: Any, wish: Any) -> None:
-        listed = isinstance(wish, tuple | list)
-        if isinstance(nest, Slot):
-            wishes[nest.index] = wish
-        elif isinstance(nest, Mapping) and isinstance(wish, Mapping) and {*wish} <= {*nest}:
-            for key, item in wish.items():
-                walk(nest[key], item)
-        elif isinstance(nest, tuple | list) and listed and len(nest) == len(wish):
-            for pair in zip(nest, wish, strict=True):
-                walk(*pair)
-        elif wish is not None:
-            raise InvalidArgumentError(
-                f"dynamic_shapes must follow the model's inputs {list(names)}, but has {wish!r:.80}"
-            )
-
-    if isinstance(given, tuple | list):
-        nests = [*arguments.values()]
-        walk(nests[: len(given)] if len(given) <= len(nests) else [*flat.values()], given)
-    else:
-        walk({**arguments, **flat}, given)
-    return wishes
-
-
-def _by_axis(name: str, wish: Any, rank: int) -> dict[int, Any]:
-    if wish is None or (isinstance(wish, tuple | list) and len(wish) == rank):
-        return dict(enumerate(wish or ()))
-    if isinstance(wish, Mapping) and all(axis in range(-rank, rank) for axis in wish):
-        return {axis % rank: dim for axis, dim in wish.items()}
-    raise InvalidArgumentError(
-        f"dynamic_shapes: input '{name}' has {rank} axes, which {wish!r:.80} does not fit"
-    )
-
-
-def _wished_dim(wish: Any, size: int | None, unnamed: Symbol) -> Dim:
-    """`torch.export.Dim` and its relatives are read by their attributes, without PyTorch."""
-    hint = getattr(getattr(wish, "type", None), "name", None)
-    if wish is None or hint == "STATIC":
-        return unnamed if size is None else size
-    if isinstance(wish, int | Expr):
-        return wish
-    if isinstance(wish, str):
-        return Symbol(wish, example=unnamed.example)
-    if hasattr(wish, "root"):
-        offset = int(wish.fn(0))
-        return _wished_dim(wish.root, None, Symbol("")) * (int(wish.fn(1)) - offset) + offset
-    if not (hint or hasattr(wish, "min")):
-        raise InvalidArgumentError(f"dynamic_shapes: {wish!r:.80} is not a size or the name of one")
-    bounded = wish.max is not None and float(wish.max) < math.inf
-    name = unnamed.name if hint else wish.__name__
-    return Symbol(name, int(wish.min or 0), int(wish.max) if bounded else None, unnamed.example)

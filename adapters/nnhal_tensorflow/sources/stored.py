@@ -10,13 +10,11 @@ from google.protobuf import text_format
 from google.protobuf.message import DecodeError
 
 from nnhal import InvalidArgumentError, InvalidModelError, UnsupportedError
-from nnhal.adapter import Array, Request
+from nnhal.adapter import Array, Request, by_name, trees
 from nnhal_tensorflow.formats import label
 from nnhal_tensorflow.graph.operands import Refusal, Refused
 from nnhal_tensorflow.graph.protos import Port, numpy_dtype
-from nnhal_tensorflow.sources.calling import by_name
 from nnhal_tensorflow.sources.sizes import Clues, shapes_of
-from nnhal_tensorflow.sources.trees import is_tensor
 from nnhal_tensorflow.translation.assembly import Input
 
 
@@ -63,7 +61,7 @@ def feed(
     for name, (port, spec) in declared.items():
         try:
             dtype = numpy_dtype(spec.dtype)
-            if examples[name] is None or is_tensor(examples[name]):
+            if examples[name] is None or trees.is_tensor(examples[name]):
                 clues.append(Clues(name, spec, examples[name]))
             else:
                 constants[port] = np.asarray(examples[name], dtype)

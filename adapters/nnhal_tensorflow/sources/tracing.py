@@ -10,11 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from nnhal import Error, InvalidArgumentError, Model, UnsupportedError
-from nnhal.adapter import Array, Request, Slot
+from nnhal.adapter import Array, Call, Request, Slot, trees
 from nnhal_tensorflow.graph.operands import Refusal, Refused, Table, Variable
 from nnhal_tensorflow.graph.protos import Library, Port, graph_nodes, numpy_dtype
-from nnhal_tensorflow.sources import trees
-from nnhal_tensorflow.sources.calling import Call
 from nnhal_tensorflow.sources.sizes import Clues, shapes_of
 from nnhal_tensorflow.sources.tables import live_table
 from nnhal_tensorflow.sources.time_distributed import counting_steps

@@ -5,7 +5,8 @@ from functools import partial
 from typing import Any
 
 from nnhal import Value
-from nnhal.adapter import Dim, Expr, Shape, ceil_mode_padding, minimum, product
+from nnhal.adapter import Dim, Shape, ceil_mode_padding, minimum, product
+from nnhal.adapter import lowerings as shared
 from nnhal_torch.internals import aten
 from nnhal_torch.lowerings.matrices import per_axis
 from nnhal_torch.lowerings.registry import Site, lowers
@@ -92,47 +93,16 @@ def _max_pool_with_indices(count: int, b: Site, x: Value, *attributes: Any) -> l
     return [y, _first_maximum(b, x, taps)[1]]
 
 
-def _adaptive_taps(b: Site, size: Dim, outputs: Dim) -> tuple[Value, Value]:
-    """The indices `[outputs, longest window]`, which repeat a window's last, and its length."""
-    numbers = b.unsqueeze(b.iota(count=outputs), 1)
-    start = b.div(b.mul(numbers, size), outputs)
-    stop = b.div(b.add(b.mul(numbers, size), size + outputs - 1), outputs)
-    longest = minimum((size + outputs - 1) // outputs + 1, size)
-    return b.minimum(b.add(start, b.iota(count=longest)), b.sub(stop, 1)), b.sub(stop, start)
-
-
-def _even_windows(sizes: Shape, outputs: Sequence[Dim]) -> dict[str, Any] | None:
-    """The pool with windows all alike that an adaptive one is, if there is one."""
-    pairs = list(zip(sizes, outputs, strict=True))
-    if any(n != 1 and (isinstance(size * n, Expr) or n == 0 or size % n) for size, n in pairs):
-        return None
-    window = [size // n for size, n in pairs]
-    return {"window": window, "strides": [1 if n == 1 else size // n for size, n in pairs]}
-
-
 def _adaptive_average(count: int, b: Site, x: Value, output_size: Sequence[Dim]) -> Value:
     outputs = per_axis(output_size, count)
-    if all(n == 1 for n in outputs):
-        mean = partial(b.reduce_mean, axes=range(1, count + 1), keep_dims=True)
-        return _channels_last(b, x, count, mean)
-    if even := _even_windows(x.shape[-count:], outputs):
-        return _channels_last(b, x, count, partial(b.average_pool, **even))
-    for axis, n in enumerate(outputs, x.rank - count):
-        taps, length = _adaptive_taps(b, x.shape[axis], n)
-        windows = b.gather(b.move_axis(x, axis, -1), taps, axis=-1)
-        inside = b.select(b.less(b.iota(count=taps.shape[1]), length), windows, 0)
-        mean_of_axis = b.div(b.reduce_sum(inside, axes=[-1]), b.typed(b.squeeze(length, 1)))
-        x = b.move_axis(mean_of_axis, -1, axis)
-    return x
+    return _channels_last(b, x, count, lambda x: shared.adaptive_average_pool(b, x, outputs))
 
 
 def _adaptive_max(count: int, b: Site, x: Value, output_size: Sequence[Dim]) -> list[Value]:
     sizes, outputs = x.shape[-count:], per_axis(output_size, count)
-    taps = [_adaptive_taps(b, size, n)[0] for size, n in zip(sizes, outputs, strict=True)]
-    y, places = _first_maximum(b, x, taps)
-    if even := _even_windows(sizes, outputs):
-        y = _channels_last(b, x, count, partial(b.max_pool, **even))
-    return [y, places]
+    taps = [shared.adaptive_taps(b, size, n)[0] for size, n in zip(sizes, outputs, strict=True)]
+    y = _channels_last(b, x, count, lambda x: shared.adaptive_max_pool(b, x, outputs))
+    return [y, _first_maximum(b, x, taps)[1]]
 
 
 for _name, _lowering in {

@@ -19,9 +19,9 @@ from nnhal.adapter import (
     if_negative,
     is_float,
     minimum,
-    normalize_axis,
     product,
 )
+from nnhal.adapter import lowerings as shared
 from nnhal_torch.internals import aten, prims
 from nnhal_torch.lowerings.registry import Site, axis_of, inverts, lowers, rewrites
 from nnhal_torch.translation.sizes import compare, enforce
@@ -198,15 +198,7 @@ def flip(b: Site, x: Value, dims: Sequence[int]) -> Value:
     return x
 
 
-@lowers(aten.roll)
-def roll(b: Site, x: Value, shifts: Sequence[Dim], dims: Sequence[int]) -> Value:
-    if not dims:
-        return b.shaped(roll(b, flatten(b, x, 0, -1), shifts, [0]), x.shape)
-    for shift, dim in zip(shifts, dims, strict=True) if x.rank else ():
-        size = x.shape[normalize_axis(dim, x.rank)]
-        cut = -shift % size if size != 0 else 0
-        x = _joined(b, [b.narrow(x, dim, cut, size - cut), b.narrow(x, dim, 0, cut)], dim)
-    return x
+lowers(aten.roll)(shared.roll)
 
 
 def _pad(mode: Any, b: Site, x: Value, pads: Sequence[Dim], value: Operand = 0) -> Value:

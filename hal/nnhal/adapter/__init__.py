@@ -1,10 +1,13 @@
 """For the authors of adapters: the hooks to implement, and what lowerings have in common."""
 
-from nnhal.adapter import complex_numbers, spectra
+from nnhal.adapter import complex_numbers, spectra, trees
 from nnhal.adapter.arguments import ConstantArgument
+from nnhal.adapter.calling import Call, by_name
 from nnhal.adapter.complex_numbers import Complex
 from nnhal.adapter.contraction import einsum
 from nnhal.adapter.custom import NO_MAPPING, CustomLowering, custom_lowering, model_of
+from nnhal.adapter.dynamic_shapes import wished_dim, wished_sizes
+from nnhal.adapter.external_data import ExternalData
 from nnhal.adapter.hooks import Adapter, Request, SourceResults
 from nnhal.adapter.lowerings.slicing import strided_slice
 from nnhal.adapter.packing import PackingBuilder
@@ -43,6 +46,7 @@ __all__ = [
     "RANDOM_STATE",
     "Adapter",
     "Array",
+    "Call",
     "Caller",
     "Complex",
     "ConstantArgument",
@@ -51,6 +55,7 @@ __all__ = [
     "Dim",
     "Disturbance",
     "Expr",
+    "ExternalData",
     "Operand",
     "PackedMatrix",
     "PackingBuilder",
@@ -63,6 +68,7 @@ __all__ = [
     "SourceResults",
     "bounds",
     "broadcast_shapes",
+    "by_name",
     "ceil_mode_padding",
     "complex_numbers",
     "custom_definitions",
@@ -89,4 +95,7 @@ __all__ = [
     "strided_slice",
     "substitute",
     "transposed_padding",
+    "trees",
+    "wished_dim",
+    "wished_sizes",
 ]

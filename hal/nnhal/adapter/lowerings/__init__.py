@@ -39,11 +39,13 @@ from nnhal.adapter.lowerings.indexing import (
     where,
 )
 from nnhal.adapter.lowerings.operands import number, numbers
+from nnhal.adapter.lowerings.pooling import adaptive_average_pool, adaptive_max_pool, adaptive_taps
 from nnhal.adapter.lowerings.rearranging import (
     mirror_pad,
     pad,
     padded,
     reverse,
+    roll,
     split,
     split_sizes,
     tile,
@@ -58,6 +60,7 @@ from nnhal.adapter.lowerings.reduction import (
     reduce,
     top_k,
 )
+from nnhal.adapter.lowerings.resampling import resize_area, resize_bicubic, scale_and_translate
 from nnhal.adapter.lowerings.resizing import Coordinates, resize_coordinates, resize_nearest
 from nnhal.adapter.lowerings.sampling import (
     Taps,
@@ -84,6 +87,9 @@ __all__ = [
     "Combine",
     "Coordinates",
     "Taps",
+    "adaptive_average_pool",
+    "adaptive_max_pool",
+    "adaptive_taps",
     "arg_extreme",
     "batch_to_space",
     "bitcast",
@@ -117,13 +123,17 @@ __all__ = [
     "range_",
     "reduce",
     "reshape",
+    "resize_area",
+    "resize_bicubic",
     "resize_coordinates",
     "resize_nearest",
     "reverse",
     "reverse_sequence",
     "roi_align",
+    "roll",
     "round_half_away",
     "row_condition",
+    "scale_and_translate",
     "scatter",
     "scatter_into_zeros",
     "set_diagonal",

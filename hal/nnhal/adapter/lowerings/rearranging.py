@@ -21,6 +21,17 @@ def reverse(b: Builder, x: Value, axes: Value) -> Value:
     return x
 
 
+def roll(b: Builder, x: Value, shifts: Sequence[Dim], axes: Sequence[int]) -> Value:
+    """As NumPy's. With no axes, the elements move in row-major order."""
+    if not axes:
+        return b.as_shape(roll(b, b.as_shape(x, [x.type.size]), shifts, [0]), x.shape)
+    for shift, axis in zip(shifts, axes, strict=True) if x.rank else ():
+        size = x.shape[normalize_axis(axis, x.rank)]
+        if size != 0 and (cut := -shift % size) != 0:
+            x = b.concat(b.narrow(x, axis, cut, size - cut), b.narrow(x, axis, 0, cut), axis=axis)
+    return x
+
+
 def unpack(b: Builder, x: Value, *, num: int, axis: int) -> list[Value]:
     return [b.squeeze(part, axis) for part in b.split(x, axis, [1] * num)]
 

@@ -1,10 +1,10 @@
-"""Nests of tuples, lists and mappings. Unlike `tf.nest`, these keep a mapping's order."""
+"""Nests of tuples, lists and mappings. These keep a mapping's order."""
 
 from collections import OrderedDict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from nnhal.adapter import Slot
+from nnhal.model.structure import Slot
 
 Path: TypeAlias = tuple[Any, ...]
 

@@ -1,4 +1,4 @@
-"""Lets a compiled model be called like the function or the Keras model that it came from."""
+"""Lets a compiled model be called like the Python callable that it came from."""
 
 import inspect
 from collections.abc import Mapping, Sequence
@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
-from nnhal import InvalidArgumentError
-from nnhal.adapter import ConstantArgument, Slot
-from nnhal_tensorflow.sources import trees
+import nnhal.adapter.trees as trees
+from nnhal.adapter.arguments import ConstantArgument
+from nnhal.errors import InvalidArgumentError
+from nnhal.model.structure import Slot
 
 
 def by_name(names: Sequence[str], args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[Any]:
