@@ -6,8 +6,8 @@ READY := $(VENV)/.nnhal-installed
 DEMO_READY := $(VENV)/.nnhal-installed-for-demo
 FLOORS := build/floors
 # The others exercise C, or PyTorch, which `make test` has at its oldest already.
-FLOOR_TESTS := $(addprefix tests/,abi conformance custom hal isolation onnx_adapter recording \
-	tensorflow_adapter tflite_adapter vendor_drivers)
+FLOOR_TESTS := $(addprefix tests/,abi conformance custom hal isolation mindspore_adapter onnx_adapter \
+	recording tensorflow_adapter tflite_adapter vendor_drivers)
 C_SOURCES := $(shell find hal adapters drivers tests benchmarks examples fuzz -name '*.[ch]' -o -name '*.cpp')
 KERNELS := $(wildcard drivers/nnhal_opencl/native/kernels/*.cl)
 BUILD_FILES := pyproject.toml CMakeLists.txt hal/runtime/CMakeLists.txt hal/runtime/install.cmake \
@@ -64,6 +64,20 @@ test-newest: ## test the PyTorch adapter with the newest PyTorch, in a venv of i
 	$(NEWEST)/bin/python -m pip install --quiet --no-compile --upgrade \
 		'.[conformance]' torch transformers expecttest hypothesis
 	$(NEWEST)/bin/python -m pytest tests/torch_adapter $(ARGS)
+
+# MindSpore's wheel is 800 MB.
+MINDSPORE ?= build/mindspore
+.PHONY: test-mindspore record-mindspore mindspore-environment
+mindspore-environment:
+	test -x $(MINDSPORE)/bin/python || $(PYTHON) -m venv $(MINDSPORE)
+	$(MINDSPORE)/bin/python -m pip install --quiet --no-compile \
+		'.[conformance]' ./examples/deform_conv mindspore==2.10.0 hypothesis
+
+test-mindspore: mindspore-environment ## test the adapter against MindSpore itself, in a venv of its own
+	$(MINDSPORE)/bin/python -m pytest -m slow tests/mindspore_adapter/test_cells.py $(ARGS)
+
+record-mindspore: mindspore-environment ## export and run the MindSpore cases that the tests' archive lacks
+	$(MINDSPORE)/bin/python -m tests.mindspore_adapter.record $(ARGS)
 
 test-avx512: $(READY) ## check the cpu driver's AVX-512 kernels in emulation; needs libsimde-dev
 	cmake -S . -B build/avx512 -DNNHAL_EMULATE_AVX512=ON

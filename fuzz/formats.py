@@ -1,4 +1,4 @@
-"""Mutators for ONNX and TFLite. Most mutations keep the encoding sound, to reach the lowerings."""
+"""Mutators for frameworks' files. Most mutations keep the encoding sound, to reach lowerings."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -18,16 +18,27 @@ _LISTED = range(4, 65, 4)
 
 
 def onnx(data: bytes, dice: Random, scramble: Scramble) -> bytes:
-    from google.protobuf import json_format
     from onnx import ModelProto
+
+    return _protobuf(ModelProto, data, dice, scramble)
+
+
+def mindir(data: bytes, dice: Random, scramble: Scramble) -> bytes:
+    from nnhal_mindspore.file.schema import ModelProto
+
+    return _protobuf(ModelProto, data, dice, scramble)
+
+
+def _protobuf(message: Any, data: bytes, dice: Random, scramble: Scramble) -> bytes:
+    from google.protobuf import json_format
 
     if dice.random() > SCRAMBLED:
         # What cannot be parsed or written back is left to `scramble`.
         with suppress(Exception):
-            model = ModelProto.FromString(data)
+            model = message.FromString(data)
             tree = json_format.MessageToDict(model, use_integers_for_enums=True)
             trees.mutate(tree, dice)
-            return bytes(json_format.ParseDict(tree, ModelProto()).SerializeToString())
+            return bytes(json_format.ParseDict(tree, message()).SerializeToString())
     return scramble(data)
 
 

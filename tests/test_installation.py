@@ -12,7 +12,7 @@ import pytest
 import nnhal
 
 ROOT = Path(__file__).parent.parent
-FRAMEWORKS = ["keras", "onnx", "onnxruntime", "openvino", "tensorflow", "torch"]
+FRAMEWORKS = ["keras", "mindspore", "onnx", "onnxruntime", "openvino", "tensorflow", "torch"]
 
 
 def run(*command, cwd):

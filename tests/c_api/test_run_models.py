@@ -1,8 +1,6 @@
 """Whole models give through `nnhal-run`, bit for bit, what they give in Python."""
 
-import json
 import os
-import subprocess
 import warnings
 from pathlib import Path
 
@@ -13,7 +11,7 @@ import nnhal
 from benchmarks import keras_models, public_files, quantized_models
 from fuzz.seeds.models import models as small_models
 from nnhal.model.model import network_of
-from tests.c_api.toolchain import nnhal_run
+from tests.c_api.toolchain import run_in_c
 
 # TensorFlow's own formats take long to read.
 PUBLIC = [
@@ -27,17 +25,6 @@ FLOAT_MODELS = (
 )
 # `make bench` leaves its models there.
 EXPORTED = Path(os.environ.get("NNHAL_TEST_BENCHMARKS", "build/benchmarks"))
-
-
-def run_in_c(path, feed, folder):
-    flags = []
-    for index, (name, array) in enumerate(feed.items()):
-        np.save(folder / f"input{index}.npy", array)
-        flags += ["--input", f"{name}={folder}/input{index}.npy"]
-    command = [nnhal_run(), path, *flags, "--output", folder, "--threads=2", "--runs=2", "--json"]
-    result = json.loads(subprocess.check_output(command))
-    arrays = {name: np.load(folder / f"{i}.npy") for i, name in enumerate(result["outputs"])}
-    return arrays, result["report"]
 
 
 def bits(outputs):

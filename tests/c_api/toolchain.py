@@ -1,8 +1,11 @@
-"""Builds programs against the C API of the installed package."""
+"""Builds and runs programs on the C API of the installed package."""
 
+import json
 import subprocess
 import sysconfig
 from pathlib import Path
+
+import numpy as np
 
 import nnhal
 
@@ -23,3 +26,14 @@ def compile_program(sources, output, static=False, flags=()):
 
 def nnhal_run():
     return Path(sysconfig.get_path("scripts"), "nnhal-run")
+
+
+def run_in_c(path, feed, folder):
+    flags = []
+    for index, (name, array) in enumerate(feed.items()):
+        np.save(folder / f"input{index}.npy", array)
+        flags += ["--input", f"{name}={folder}/input{index}.npy"]
+    command = [nnhal_run(), path, *flags, "--output", folder, "--threads=2", "--runs=2", "--json"]
+    result = json.loads(subprocess.check_output(command))
+    arrays = {name: np.load(folder / f"{i}.npy") for i, name in enumerate(result["outputs"])}
+    return arrays, result["report"]

@@ -16,8 +16,8 @@ from nnhal.model.model import Model, checked, network_of
 
 _LARGE_BYTES = 32 << 20
 _FORMATS = (
-    ".nnhal, .onnx, .tflite, .pt2, TorchScript, .keras, .h5 and frozen .pb files, and SavedModel "
-    "folders"
+    ".nnhal, .onnx, .tflite, .mindir, .pt2, TorchScript, .keras, .h5 and frozen .pb files, "
+    "and SavedModel folders"
 )
 
 
@@ -93,8 +93,8 @@ def open_source(
     if stored:
         raise InvalidModelError(f"{_label(source)} is not a model: nnhal reads {_FORMATS}")
     raise InvalidArgumentError(
-        f"cannot convert a {type(source).__name__}: pass a model of PyTorch, TensorFlow, Keras or "
-        f"ONNX, or a path. nnhal reads {_FORMATS}"
+        f"cannot convert a {type(source).__name__}: pass a model of PyTorch, TensorFlow, Keras, "
+        f"MindSpore or ONNX, or a path. nnhal reads {_FORMATS}"
     )
 
 

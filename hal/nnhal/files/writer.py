@@ -15,7 +15,7 @@ from nnhal.files.inputs import is_input
 
 PARTIAL = ".nnhal-partial"
 _MODELS = {".onnx", ".tflite", ".lite", ".pt2", ".pt", ".pth", ".safetensors", ".nnhal"}
-_MODELS |= {".keras", ".h5", ".hdf5", ".pb", ".pbtxt"}
+_MODELS |= {".keras", ".h5", ".hdf5", ".pb", ".pbtxt", ".mindir"}
 # Why a file that may be written cannot be renamed over: it is mounted, or its folder is another's.
 _FIXED = (errno.EBUSY, errno.EXDEV, errno.EACCES, errno.EPERM)
 

@@ -1,0 +1,1 @@
+"""Reads `.mindir` files, without MindSpore."""

@@ -1,0 +1,24 @@
+"""MindSpore's element types."""
+
+from typing import Any
+
+import mindspore
+import numpy as np
+
+from nnhal import UnsupportedError
+from nnhal.adapter import DType
+from nnhal_mindspore.file.schema import DTYPES
+
+_TO_MINDSPORE = {dtype: getattr(mindspore, dtype.name) for dtype in DTYPES.values()}
+
+
+def mindspore_dtype(dtype: DType) -> Any:
+    return _TO_MINDSPORE[dtype]
+
+
+def numpy_dtype(dtype: Any) -> DType:
+    """From one of NumPy's or MindSpore's."""
+    for ours, theirs in _TO_MINDSPORE.items():
+        if dtype == (ours if isinstance(dtype, np.dtype) else theirs):
+            return ours
+    raise UnsupportedError(f"tensors of type {dtype} are not supported")
