@@ -205,7 +205,7 @@ def test_a_saved_model_runs_without_the_package(tmp_path, monkeypatch):
 
 def test_the_tutorials_program_runs(capsys):
     page = (ROOT / "docs/custom-operator-tutorial.md").read_text()
-    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[-1], {"__name__": "tutorial"})
+    exec(re.findall(r"```python\n(.*?)```", page, re.DOTALL)[0], {"__name__": "tutorial"})
     assert re.search(r"(?s)cpu +3 .*deform_conv.*True", capsys.readouterr().out)
 
 

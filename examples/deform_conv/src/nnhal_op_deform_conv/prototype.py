@@ -58,6 +58,7 @@ class DeformConv(ops.Composite):
         ops.Mapping("tensorflow", "DeformConv"),
         ops.Mapping("onnx", "example::DeformConv"),
         ops.Mapping("tflite", "DeformConv"),
+        ops.Mapping("mindspore", "DeformConv"),
     )
 
     def output_size(self, axis: int, size: Any, window: Any) -> Any:
