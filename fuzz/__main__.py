@@ -17,6 +17,7 @@ TARGETS = {
     "cache": "entries",
     "onnx": "onnx_files",
     "tflite": "tflite_files",
+    "mindir": "mindir_files",
     "arrays": "arrays",
     "cpu": "flat",
     "program": "programs",
@@ -37,6 +38,7 @@ _QUICK_RUNS = {
     "program": 10_000,
     "requests": 5000,
     "cache": 200,
+    "mindir": 150,
 }
 _USUAL_QUICK_RUNS = 500
 _LEAST_EDGES = 100

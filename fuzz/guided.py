@@ -19,7 +19,11 @@ import atheris
 
 _MOST_SECONDS = 10
 _MOST_BYTES = 6 << 30
-_ADAPTERS = {"onnx": "nnhal_onnx.conversion", "tflite": "nnhal_tflite"}
+_ADAPTERS = {
+    "onnx": "nnhal_onnx.conversion",
+    "tflite": "nnhal_tflite",
+    "mindir": "nnhal_mindspore.stored",
+}
 # What a target's input does not reach, and so need not be instrumented.
 _BESIDE_FILES = ["nnhal.ops.cases", "nnhal.driver", "nnhal.runtime", "nnhal.compiler.tuning"]
 _BESIDE_REPLIES = [

@@ -111,5 +111,10 @@ def target(name: str, folder: Path) -> tuple[Callable[[bytes], None], Mutator]:
         return _replies, lambda data, dice, mutate: mutate(data)
     if name == "cache":
         return _cache(folder), lambda data, *tools: data[:1] + containers.mutate(data[1:], *tools)
-    mutators = {"nnhal": containers.mutate, "onnx": formats.onnx, "tflite": formats.tflite}
+    mutators = {
+        "nnhal": containers.mutate,
+        "onnx": formats.onnx,
+        "tflite": formats.tflite,
+        "mindir": formats.mindir,
+    }
     return _model_file(folder, f".{name}"), mutators[name]
