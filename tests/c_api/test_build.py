@@ -47,7 +47,7 @@ def prefix(tmp_path):
     return tmp_path / "moved"
 
 
-@pytest.mark.parametrize(("name", "limit"), [("nnhal_runtime", 200_000), ("nnhal", 2_000_000)])
+@pytest.mark.parametrize(("name", "limit"), [("nnhal_runtime", 200_000), ("nnhal", 2_200_000)])
 def test_stripped_size(name, limit, tmp_path):
     run("strip", LIBRARIES / f"lib{name}.so", "-o", tmp_path / "stripped")
     assert (tmp_path / "stripped").stat().st_size <= limit

@@ -21,6 +21,22 @@ def test_linear_with_its_epilogue(bench, isa, rows, columns, depth, constant, ge
     bench.agrees(build, x, weights, bias, skip, tolerance=5e-6)
 
 
+@pytest.mark.parametrize("columns", [24, 41, 150])
+@pytest.mark.parametrize("depth", [19, 1100])
+def test_a_row_has_the_same_bits_alone_and_among_others(bench, isa, columns, depth):
+    weights, bias = bench.normal(columns, depth), bench.normal(columns)
+
+    def layer(x, skip):
+        def build(b, x, skip):
+            return b.add(b.linear(x, b.constant(weights), b.constant(bias)), skip)
+
+        bench.agrees(build, x, skip, tolerance=5e-6)
+        return bench.run(bench.graph(build, x, skip), [x, skip], threads=1)[0]
+
+    x, skip = bench.normal(11, depth), bench.normal(11, columns)
+    np.testing.assert_array_equal(layer(x[2:3], skip[2:3]), layer(x, skip)[2:3])
+
+
 @given(
     mutually_broadcastable_shapes(num_shapes=2, max_dims=2, max_side=3),
     st.tuples(sizes, sizes, sizes),
@@ -44,6 +60,8 @@ def test_attention(bench, isa, data, queries, keys, causal, zero_masked_rows):
     groups = data.draw(st.sampled_from([1, 2, 4]))
     mask_shape = [data.draw(st.sampled_from([1, size])) for size in (2, 4, queries, keys)]
     allowed = bench.random.random(mask_shape) < 0.7
+    if data.draw(st.booleans()):
+        allowed[:, :, :-1] = allowed[:, :, :1]
     additive = np.where(allowed, bench.normal(*mask_shape), -np.inf).astype(np.float32)
     masks = data.draw(st.sampled_from([[], [allowed], [additive]]))
 
@@ -67,7 +85,10 @@ def test_attention_of_many_queries_to_interleaved_heads(bench, isa, keys, depth,
     bench.agrees(build, query, key, bench.normal(2, keys, 2, width), tolerance=5e-6)
 
 
-@pytest.mark.parametrize("shape", [(0, 2, 3, 4), (5, 1, 7, 17), (9, 3, 20, 130)])
+@pytest.mark.parametrize(
+    "shape",
+    [(0, 2, 3, 4), (5, 1, 7, 17), (9, 3, 20, 130), (4, 1, 9, 200), (30, 3, 5, 9), (2, 53, 3, 70)],
+)
 @pytest.mark.parametrize("flag", [False, True])
 def test_recurrent_layers(bench, isa, shape, flag):
     steps, batch, features, units = shape
@@ -80,7 +101,7 @@ def test_recurrent_layers(bench, isa, shape, flag):
                 *[(gates * units,)] * biases,
             ]
             values = [b.constant(bench.normal(*shape) / np.float32(units**0.5)) for shape in shapes]
-            return [b.neg(value) for value in values] if batch == 1 else values
+            return [b.neg(value) for value in values] if steps == 5 else values
 
         return [
             *b.lstm(x, *parameters(4, 1), hidden, cell, reverse=flag, cell_clip=0.5 + 9 * flag),

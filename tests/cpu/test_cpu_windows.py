@@ -24,7 +24,21 @@ def geometries(draw):
 
 # Groups, and the input and output channels of each.
 channels = st.sampled_from(
-    [(1, 1, 5), (1, 3, 32), (1, 20, 70), (1, 90, 17), (3, 4, 6), (19, 1, 1), (32, 1, 1), (5, 1, 2)]
+    [
+        (1, 1, 5),
+        (1, 3, 32),
+        (1, 20, 70),
+        (1, 90, 17),
+        (3, 4, 6),
+        (19, 1, 1),
+        (32, 1, 1),
+        (5, 1, 2),
+        (70, 1, 1),
+        (8, 2, 2),
+        (4, 4, 4),
+        (4, 8, 8),
+        (2, 17, 19),
+    ]
 )
 
 
@@ -123,6 +137,59 @@ def test_winograd_spreads_no_infinity_or_nan(bench, isa, shape, padding, outlier
     x = bench.normal(*shape)
     x[0, 4, 5, 6] = outlier
     bench.agrees(build, x, bench.normal(70), tolerance=5e-6)
+
+
+@pytest.mark.parametrize("channels", [(3, 16, 16), (2, 35, 70), (12, 4, 4)])
+@pytest.mark.parametrize("outlier", [np.inf, 1e20])
+def test_groups_keep_to_their_own_channels(bench, isa, channels, outlier):
+    groups, inputs, outputs = channels
+    weights, x = (
+        bench.normal(groups * outputs, 3, 3, inputs),
+        bench.normal(1, 20, 23, groups * inputs),
+    )
+    x[0, 4, 5, inputs + 1] = outlier
+    graph = bench.graph(
+        lambda b, x: b.conv(x, b.constant(weights), groups=groups, before=[1, 1], after=[1, 1]), x
+    )
+    found, expected = bench.run(graph, [x])[0], bench.expected(graph, [x])[0]
+    reached = abs(expected) > 1e10
+    assert reached.sum() == 9 * outputs
+    np.testing.assert_allclose(found[~reached], expected[~reached], rtol=0, atol=4e-4)
+    np.testing.assert_allclose(found[reached], expected[reached], rtol=0, atol=1e15)
+
+
+@settings(max_examples=40)
+@given(st.data(), st.sampled_from([(2, 9, 11), (1, 21, 24), (1, 1, 1), (1, 90, 70)]))
+def test_layers_read_and_write_parts_of_the_channels_in_place(bench, isa, data, image):
+    def pick(*choices):
+        return data.draw(st.sampled_from(choices))
+
+    def layer(b, x):
+        channels, size = x.shape[-1], pick(1, 3)
+        pads = {"before": [size // 2] * 2, "after": [size // 2] * 2}
+        kind = pick("conv", "conv", "depthwise", "transposed", "pool", "mean", "part", "residual")
+        if kind in ("pool", "mean"):
+            return (b.max_pool if kind == "pool" else b.average_pool)(x, window=[size] * 2, **pads)
+        if kind == "part":
+            return b.narrow(x, 3, channels // 2, channels - channels // 2)
+        groups = channels if kind == "depthwise" else 1
+        outputs = {"depthwise": channels * pick(1, 2), "residual": channels}.get(kind) or pick(
+            5, 24
+        )
+        shape = (outputs, size, size, channels // groups)
+        weights = b.constant(bench.normal(*shape) / np.float32(size * shape[-1] ** 0.5))
+        apply = b.conv_transpose if kind == "transposed" and channels > 1 else b.conv
+        y = apply(x, weights, groups=groups, **pads)
+        return b.add(y, x) if kind == "residual" else b.tanh(y)
+
+    def build(b, x):
+        values = [b.neg(x)]
+        for _ in range(pick(1, 2)):
+            parts = [layer(b, pick(*values[-3:])) for _ in range(2)]
+            values += [*parts, b.concat(*parts, pick(*parts, *values), axis=3)]
+        return list(dict.fromkeys([layer(b, values[-1]), layer(b, pick(*values)), pick(*values)]))
+
+    bench.agrees(build, bench.normal(*image, pick(3, 16)), tolerance=1e-5)
 
 
 @pytest.mark.parametrize("seed", range(8))

@@ -95,6 +95,7 @@ static nnhal_status build(Partition *partition, const nnhal_graph *source, nnhal
     TRY(convert_int8_to_uint8(graph, error));
     TRY(form_views(graph, error));
     remove_dead_steps(graph);
+    TRY(concatenate_in_place(graph, error));
     const int threads = partition->context->threads;
     TRY(plan_steps(partition, source, error));
     TRY(form_chains(graph, threads, error));

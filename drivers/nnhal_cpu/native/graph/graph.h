@@ -7,9 +7,10 @@
 
 /* What a reader can cope with, from the least demanding to the most. */
 typedef enum Layout {
-    LAYOUT_ANY,  /* any strides */
-    LAYOUT_RUNS, /* the last axis is contiguous or repeats one element */
-    LAYOUT_ROWS, /* the last axis is contiguous */
+    LAYOUT_ANY,     /* any strides */
+    LAYOUT_RUNS,    /* the last axis is contiguous or repeats one element */
+    LAYOUT_ROWS,    /* the last axis is contiguous */
+    LAYOUT_PITCHED, /* so it is, and all rows are equally far apart */
     LAYOUT_DENSE
 } Layout;
 
@@ -72,6 +73,14 @@ static inline int64_t tensor_bytes(const Tensor *tensor) {
 }
 
 static inline int64_t last_size(const Tensor *tensor) { return tensor->shape[tensor->rank - 1]; }
+
+/* The elements from one row to the next, with LAYOUT_PITCHED or more. */
+static inline int64_t pitch_of(const Tensor *tensor, int64_t if_dense) {
+    for (int axis = tensor->rank - 2; tensor->strides && axis >= 0; axis--)
+        if (tensor->shape[axis] > 1)
+            return tensor->strides[axis];
+    return if_dense;
+}
 
 static inline uint32_t read_count(const Node *node) {
     return node->input_count + node->has_residual;

@@ -129,8 +129,18 @@ static void add_boolean_mask(const Head *head, float *scores, int64_t first, int
     }
 }
 
+/* As they are in a mask for padding, even if the model has spread it over the queries. */
+static bool rows_are_alike(const Head *head, int64_t first, int64_t keys) {
+    const int64_t size = head->boolean_mask ? 1 : FLOAT_BYTES, stride = head->mask_query_stride;
+    const char *mask = (const char *)head->mask + first * size;
+    for (int64_t query = head->queries - 1; stride && query > 0; query--)
+        if (head->mask_key_stride != 1 || memcmp(mask, mask + query * stride * size, keys * size))
+            return false;
+    return true;
+}
+
 static void add_mask(const Head *head, float *scores, int64_t first, int64_t keys, int64_t width) {
-    if (head->mask_query_stride == 0) {
+    if (rows_are_alike(head, first, keys)) {
         for (int64_t key = 0; key < keys; key++, scores += width) {
             const float term = mask_term(head, head->mask, (first + key) * head->mask_key_stride);
             for (int64_t i = 0; term != 0 && i < width; i += LANES)

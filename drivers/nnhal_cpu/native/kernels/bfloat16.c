@@ -27,7 +27,7 @@ static void convert_rows(float *out, int64_t out_stride, const Gemm *gemm) {
     }
     for (int64_t row = 0; row < rows; row++, out += out_stride)
         for (int64_t s = 0; s < segments; s++)
-            round_run((uint16_t *)out + s * run, a_rows[s * rows + row], run);
+            round_run((uint16_t *)out + s * run, a_rows[s * rows + row] + gemm->a_offset, run);
 }
 
 INLINE Vec zip_to_bf16(Vec even, Vec odd) {

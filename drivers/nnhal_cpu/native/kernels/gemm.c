@@ -78,7 +78,8 @@ INLINE void multiply_tile(Block *block, int64_t row, int rows, int vectors, Form
         if (form == FORM_SEGMENTS) {
             const float *const *starts =
                 gemm->a_rows + (block->first_segment + s) * gemm->rows + row;
-            UNROLL for (int r = 0; r < rows; r++) a[r] = starts[r] + block->skipped;
+            const int64_t skipped = block->skipped + gemm->a_offset;
+            UNROLL for (int r = 0; r < rows; r++) a[r] = starts[r] + skipped;
         } else {
             const float *line = gemm->a + row * gemm->a_stride + block->skipped;
             UNROLL for (int r = 0; r < rows; r++, line += gemm->a_stride) {
@@ -218,6 +219,93 @@ __attribute__((noinline)) static void multiply_long(const Gemm *gemm, int64_t ru
     }
 }
 
+/* One row by `panels` whole panels. Each sum has the order of a tile's, and so its very value. */
+static void multiply_row(const Gemm *gemm, int64_t column, int64_t panels, int64_t run_block) {
+    enum { PANELS = ROW_VECTORS / TILE_VECTORS };
+    const int64_t depth = gemm->b.depth, vectors = panels * TILE_VECTORS;
+    const float *weights[PANELS], *bias = gemm->bias, *addend = gemm->addend, *a = gemm->a;
+    float *c = gemm->c + column;
+    UNROLL for (int p = 0; p < PANELS; p++) {
+        weights[p] = gemm->packed + (column + lesser(p, panels - 1) * PANEL) * depth;
+    }
+    for (int64_t k = 0; k < depth; bias = NULL, addend = gemm->c) {
+        Vec sums[ROW_VECTORS];
+        UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+            sums[v] = bias && v < vectors ? v_load(bias + column + v * LANES) : v_zero();
+        }
+        for (const int64_t end = lesser(k + run_block, depth); k < end; k++) {
+            const Vec x = v_set(a[k]);
+            UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+                const float *row = weights[v / TILE_VECTORS] + k * PANEL;
+                sums[v] = v_fma(x, v_load(row + v % TILE_VECTORS * LANES), sums[v]);
+            }
+        }
+        UNROLL for (int v = 0; v < ROW_VECTORS; v++) {
+            if (v < vectors)
+                v_store(c + v * LANES,
+                        addend ? sums[v] + v_load(addend + column + v * LANES) : sums[v]);
+        }
+    }
+}
+
+/* Gives the number of columns that it has done. */
+static int64_t multiply_wide_row(const Gemm *gemm, int64_t run_block) {
+    int64_t column = 0;
+    for (int64_t panels; (panels = (gemm->b.columns - column) / PANEL) > 1;
+         column += panels * PANEL) {
+        panels = lesser(panels, ROW_VECTORS / TILE_VECTORS);
+        multiply_row(gemm, column, panels, run_block);
+    }
+    KERNEL(activate)(&gemm->activation, gemm->c, gemm->c, 1, column, 0);
+    return column;
+}
+
+/* Where a panel has two vectors, a last one of a single vector would leave its tiles half idle. It
+ * joins the one before, in tiles of four rows. */
+enum { JOINED_ROWS = 4, JOINED_VECTORS = 3 };
+
+static bool joins_last_panel(const Gemm *gemm) {
+    return TILE_VECTORS == 2 && gemm->b.columns > PANEL && (gemm->b.columns - 1) % PANEL < LANES &&
+           gemm->rows >= 2 * JOINED_ROWS && gemm->packed && !gemm->a_rows &&
+           gemm->b.depth <= DEPTH_BLOCK;
+}
+
+/* Gives the number of rows that it has done. */
+static int64_t multiply_joined(const Gemm *gemm, int64_t column) {
+    enum { rows = JOINED_ROWS, vectors = JOINED_VECTORS };
+    const int64_t depth = gemm->b.depth, stride = gemm->c_stride, done = gemm->rows / rows * rows;
+    const int last_lanes = (int)(gemm->b.columns - column - PANEL);
+    const float *first = gemm->packed + column * depth, *second = first + PANEL * depth;
+    const bool clamps = gemm->activation.function == FUNCTION_CLAMP;
+    Vec bias[vectors];
+    UNROLL for (int v = 0; v < vectors; v++) {
+        bias[v] = gemm->bias ? v_load_part(gemm->bias + column + v * LANES, COLUMNS(v)) : v_zero();
+    }
+    for (int64_t row = 0; row < done; row += rows) {
+        Vec sums[rows][vectors];
+        const float *a[rows];
+        EACH_CELL sums[r][v] = bias[v];
+        UNROLL for (int r = 0; r < rows; r++) a[r] = gemm->a + (row + r) * gemm->a_stride;
+        _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++) {
+            const Vec b[] = {v_kept(v_load(first + k * PANEL)),
+                             v_kept(v_load(first + k * PANEL + LANES)),
+                             v_kept(v_load(second + k * LANES))};
+            EACH_CELL sums[r][v] = v_accumulate(v_set(a[r][k]), b[v], sums[r][v]);
+        }
+        if (gemm->addend)
+            EACH_PLACE(gemm->addend + row * stride + column,
+                       sums[r][v] += v_load_part(p, COLUMNS(v)));
+        if (clamps)
+            EACH_CELL sums[r][v] =
+                v_clamp(sums[r][v], v_set(gemm->activation.a), v_set(gemm->activation.b));
+        EACH_PLACE(gemm->c + row * stride + column, v_store_part(p, sums[r][v], COLUMNS(v)));
+    }
+    if (gemm->activation.function > FUNCTION_CLAMP)
+        KERNEL(activate)(&gemm->activation, gemm->c + column, gemm->c + column, done,
+                         PANEL + last_lanes, stride);
+    return done;
+}
+
 void KERNEL(gemm)(const Gemm *gemm) {
     if (gemm->rows == 0)
         return;
@@ -228,7 +316,16 @@ void KERNEL(gemm)(const Gemm *gemm) {
         multiply_long(gemm, run_block, segment_block);
         return;
     }
-    const Tiling tiles = tiling(gemm->rows);
-    for (int64_t column = 0; column < gemm->b.columns; column += PANEL)
-        multiply_panel(gemm, column, 0, gemm->rows, &tiles, run_block, segment_block, NULL);
+    Tiling tiles = tiling(gemm->rows);
+    const bool one_row = gemm->rows == 1 && gemm->packed && gemm->b.depth && !gemm->a_rows;
+    int64_t column = one_row && !gemm->in_bf16 ? multiply_wide_row(gemm, run_block) : 0;
+    const int64_t joined = joins_last_panel(gemm) ? (gemm->b.columns / PANEL - 1) * PANEL : -1;
+    for (int64_t row = 0; column < gemm->b.columns; column += PANEL) {
+        if (column == joined) {
+            if ((row = multiply_joined(gemm, column)) == gemm->rows)
+                return;
+            tiles = tiling(gemm->rows - row);
+        }
+        multiply_panel(gemm, column, row, gemm->rows - row, &tiles, run_block, segment_block, NULL);
+    }
 }

@@ -34,6 +34,10 @@ static inline __attribute__((always_inline)) void prefetch_span(uintptr_t start,
 /* Sums run in blocks of this depth, which bounds both their error and the cache that they need. */
 enum { DEPTH_BLOCK = 512 };
 
+/* A product with one row goes through so many vectors of packed columns at once, as one panel's
+ * sums would wait for each other. */
+enum { ROW_VECTORS = 8 };
+
 /* c = activation(a * b + bias + addend). Each row of `a` is `segments` runs of equal length. */
 typedef struct Gemm {
     int64_t rows, segments;
@@ -49,25 +53,41 @@ typedef struct Gemm {
     Activation activation;
     bool in_bf16;          /* each element of `a` and `packed` is a pair: see Bf16Kernels */
     const float *upcoming; /* optional: packed weights to prefetch at the end */
+    int64_t a_offset;      /* is added to each of `a_rows` */
 } Gemm;
 
-/* The outputs from `begin` to before `end` of one row of a depthwise convolution. */
-typedef struct Depthwise {
+/* The outputs from `begin` to before `end` of one row of a convolution that slides. */
+typedef struct SlidingRow {
     int64_t row_count;
     const float *const *rows;    /* the input rows that the window meets */
-    const float *const *weights; /* for each, [window][channels rounded up to whole vectors] */
+    const float *const *weights; /* for each, [window][weight_pitch], in whole vectors */
     int64_t width, channels, window, stride, dilation, before;
+    int64_t pitch, out_pitch, weight_pitch;
     int64_t begin, end;
     float *out; /* the whole row, like the optional residual */
     const float *bias, *residual;
     Activation activation;
-} Depthwise;
+} SlidingRow;
+
+/* The groups from `begin` to before `end`, each of `depth` inputs and `columns` outputs. The
+ * weights of a row are [window][depth][lanes] for each vector of a group's outputs, `vector_stride`
+ * apart. If it `permutes`, several groups fill a vector, and count as one. */
+typedef struct Groups {
+    int64_t begin, end, depth, columns, vector_stride;
+    bool permutes;
+} Groups;
 
 /* The taps of one pooling window that lie on the input. */
 typedef struct Taps {
     const void *first;
     int64_t counts[3], strides[3], channels;
 } Taps;
+
+/* Neighbouring outputs, whose taps are those of the first, moved on by `hop` each. */
+typedef struct Pooled {
+    float *out;
+    int64_t count, hop, out_pitch;
+} Pooled;
 
 /* At most one panel of the queries of one attention head. */
 typedef struct Head {
@@ -171,7 +191,7 @@ typedef struct FftPass {
     /* out[STREAMS][columns], from the dense columns of `b` and those `apart` columns further on.  \
      */                                                                                            \
     X(void, gemv, (float *out, const Matrix *b, int64_t apart, const float *x))                    \
-    X(void, depthwise, (const Depthwise *row))                                                     \
+    X(void, depthwise, (const SlidingRow *row))                                                    \
     /* From weights[columns, 3, 3, channels], one panel for each point. */                         \
     X(void, winograd_weights,                                                                      \
       (int side, float *panels, const float *weights, int64_t columns, int64_t channels))          \
@@ -187,8 +207,8 @@ typedef struct FftPass {
     X(float, raise_gains, (float *gains, int64_t *used, const float *filter, int64_t channels))    \
     /* Whether all sums were finite. */                                                            \
     X(bool, winograd_output, (int side, const WinogradTile *tile))                                 \
-    X(void, max_pool, (float *out, const Taps *taps))                                              \
-    X(void, average_pool, (float *out, const Taps *taps, double divisor))                          \
+    X(void, max_pool, (const Pooled *row, const Taps *taps))                                       \
+    X(void, average_pool, (const Pooled *row, const Taps *taps, double divisor))                   \
     X(void, attend, (const Head *head))                                                            \
     X(void, attend_span, (const Head *head, const Query *queries))                                 \
     /* From the sums of one query over each span, `stride` apart, which it spoils. */              \
@@ -229,7 +249,9 @@ typedef struct FftPass {
     /* Each of `count` pixels is the weighted sum of the `taps` pixels at its offsets in `x`. */   \
     X(void, interpolate,                                                                           \
       (float *out, const float *x, const int64_t *offsets, const float *weights, int taps,         \
-       int64_t count, int64_t channels))
+       int64_t count, int64_t channels))                                                           \
+    /* For a window of 3 or 5, the latter only unless it permutes, and a stride of 1 or 2. */      \
+    X(void, grouped, (const SlidingRow *row, const Groups *groups))
 
 /* For products in bfloat16. Two neighbours along the depth take the place of one float, with a zero
  * after an odd one out, so that all else is as in a float32 product of half the depth. */

@@ -80,6 +80,12 @@ void KERNEL(normalize_row)(float *out, const float *x, const float *scale, const
             squares[j] += offset * offset;
         }
     }
+    for (; k + LANES / 2 <= count; k += LANES / 2) {
+        const Wide offset = v_load_wide(x + k) - origin;
+        sums[0] += offset;
+        squares[0] += offset * offset;
+    }
+    const double share = 1.0 / count;
     double sum = wide_total((sums[0] + sums[1]) + (sums[2] + sums[3]));
     double square = wide_total((squares[0] + squares[1]) + (squares[2] + squares[3]));
     for (; k < count; k++) {
@@ -87,7 +93,7 @@ void KERNEL(normalize_row)(float *out, const float *x, const float *scale, const
         square += (x[k] - origin) * (x[k] - origin);
     }
     const double shift = bias ? sum / count : 0, mean = origin + shift;
-    const float factor = (float)(1 / sqrt(square / count - shift * shift + epsilon));
+    const float factor = (float)(1 / sqrt(square * share - shift * shift + epsilon));
     if (!bias) {
         EACH_VECTOR(count, Vec normal = v_load_part(x + i, n) * factor;
                     v_store_part(out + i, normal * v_load_part(scale + i, n), n));

@@ -15,26 +15,40 @@
 
 enum { GROUP = 4, SHORT_SUM = 32 };
 
-INLINE void greatest(float *out, const Taps *taps, int64_t channel, int vectors, int n) {
-    Vec best[GROUP];
-    UNROLL for (int v = 0; v < vectors; v++) best[v] = v_set(-INFINITY);
-    EACH_TAP(UNROLL for (int v = 0; v < vectors;
-                         v++) { best[v] = v_maximum(best[v], v_load_part(tap + v * LANES, n)); })
-    UNROLL for (int v = 0; v < vectors; v++) v_store_part(out + channel + v * LANES, best[v], n);
+/* So many vectors, which are `step` apart in the input, and `out_step` in the output. */
+INLINE void pool_vectors(float *out, int64_t out_step, const Taps *taps, int64_t channel,
+                         int64_t step, int vectors, int n, bool averages, float divisor) {
+    Vec results[GROUP];
+    UNROLL for (int v = 0; v < vectors; v++) results[v] = v_set(averages ? 0 : -INFINITY);
+    EACH_TAP(UNROLL for (int v = 0; v < vectors; v++) {
+        const Vec value = v_load_part(tap + v * step, n);
+        results[v] = averages ? results[v] + value : v_maximum(results[v], value);
+    })
+    UNROLL for (int v = 0; v < vectors; v++)
+        v_store_part(out + v * out_step, averages ? results[v] / divisor : results[v], n);
 }
 
-void KERNEL(max_pool)(float *out, const Taps *taps) {
-    int64_t channel = 0;
-    for (; channel + GROUP * LANES <= taps->channels; channel += GROUP * LANES)
-        greatest(out, taps, channel, GROUP, LANES);
-    EACH_VECTOR(taps->channels - channel, greatest(out, taps, channel + i, 1, n));
+/* The loops over the taps serve several pixels at once, or else several vectors of one. */
+INLINE void pool_row(Pooled row, Taps taps, bool averages, float divisor) {
+    int64_t at = 0;
+    for (; row.count >= GROUP; row.count -= GROUP) {
+        EACH_VECTOR(taps.channels, pool_vectors(row.out + i, row.out_pitch, &taps, at + i, row.hop,
+                                                GROUP, n, averages, divisor));
+        at += GROUP * row.hop;
+        row.out += GROUP * row.out_pitch;
+    }
+    for (; row.count > 0; row.count--, at += row.hop, row.out += row.out_pitch) {
+        int64_t first = 0;
+        for (; first + GROUP * LANES <= taps.channels; first += GROUP * LANES)
+            pool_vectors(row.out + first, LANES, &taps, at + first, LANES, GROUP, LANES, averages,
+                         divisor);
+        EACH_VECTOR(taps.channels - first,
+                    pool_vectors(row.out + first + i, 0, &taps, at + first + i, 0, 1, n, averages,
+                                 divisor));
+    }
 }
 
-INLINE Vec short_average(const Taps *taps, float divisor, int64_t channel, int n) {
-    Vec sum = v_zero();
-    EACH_TAP(sum += v_load_part(tap, n))
-    return sum / divisor;
-}
+void KERNEL(max_pool)(const Pooled *row, const Taps *taps) { pool_row(*row, *taps, false, 0); }
 
 INLINE Vec long_average(const Taps *taps, double divisor, int64_t channel, int n) {
     LongSum sum = {0};
@@ -42,12 +56,15 @@ INLINE Vec long_average(const Taps *taps, double divisor, int64_t channel, int n
     return long_sum_value(&sum, divisor);
 }
 
-void KERNEL(average_pool)(float *out, const Taps *taps, double divisor) {
-    if (product(taps->counts, 3) <= SHORT_SUM)
+void KERNEL(average_pool)(const Pooled *row, const Taps *taps, double divisor) {
+    if (product(taps->counts, 3) <= SHORT_SUM) {
+        pool_row(*row, *taps, true, (float)divisor);
+        return;
+    }
+    for (int64_t pixel = 0; pixel < row->count; pixel++)
         EACH_VECTOR(taps->channels,
-                    v_store_part(out + i, short_average(taps, (float)divisor, i, n), n));
-    else
-        EACH_VECTOR(taps->channels, v_store_part(out + i, long_average(taps, divisor, i, n), n));
+                    v_store_part(row->out + pixel * row->out_pitch + i,
+                                 long_average(taps, divisor, pixel * row->hop + i, n), n));
 }
 
 void KERNEL(interpolate)(float *out, const float *x, const int64_t *offsets, const float *weights,

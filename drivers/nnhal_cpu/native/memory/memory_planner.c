@@ -24,7 +24,7 @@ static void find_last_uses(Graph *graph) {
         for (uint32_t i = 0; i < read_count(node); i++)
             node->inputs[i]->owner->last_use = step;
         for (uint32_t i = 0; i < node->output_count; i++)
-            node->outputs[i]->last_use = step;
+            node->outputs[i]->owner->last_use = step;
     }
 }
 
@@ -116,10 +116,11 @@ nnhal_status plan_memory(Graph *graph, int64_t *size, nnhal_error *error) {
     for (uint32_t step = 0; step < graph->step_count; step++) {
         const Node *node = graph->steps[step];
         for (uint32_t i = 0; i < node->output_count; i++) {
-            Tensor *output = node->outputs[i];
-            if (output->slot != SLOT_ARENA || !output->count)
+            /* A concatenation gets its memory with the first part that is computed in place. */
+            Tensor *output = node->outputs[i]->owner;
+            if (output->slot != SLOT_ARENA || !output->count || holds[output - graph->tensors])
                 continue;
-            const Tensor *old = i == 0 ? overwritten(node, step) : NULL;
+            const Tensor *old = output == node->outputs[0] ? overwritten(node, step) : NULL;
             output->offset = old ? (int64_t)old->offset : take(&space, block_bytes(output));
             holds[output - graph->tensors] = true;
             if (old)
@@ -127,7 +128,8 @@ nnhal_status plan_memory(Graph *graph, int64_t *size, nnhal_error *error) {
         }
         for (uint32_t i = 0; i < read_count(node) + node->output_count; i++) {
             Tensor *tensor =
-                i < read_count(node) ? node->inputs[i]->owner : node->outputs[i - read_count(node)];
+                (i < read_count(node) ? node->inputs[i] : node->outputs[i - read_count(node)])
+                    ->owner;
             release_if_spent(&space, tensor, step, &holds[tensor - graph->tensors]);
         }
     }

@@ -149,8 +149,8 @@ nnhal_status plan_image_elementwise(Node *node, Context *context, nnhal_error *e
                          shape[3],
                          shape[3],
                          shape[3],
-                         {1, shape[1], shape[2]},
-                         {1, shape[1], shape[2]},
+                         .sizes = {1, shape[1], shape[2]},
+                         .out_sizes = {1, shape[1], shape[2]},
                          .taps = {1, 1, 1},
                          .strides = {1, 1, 1},
                          .dilations = {1, 1, 1}};

@@ -4,7 +4,7 @@
 
 enum {
     /* What a chain may keep in a core's cache. */
-    MOST_BYTES = 512 << 10,
+    MOST_BYTES = 384 << 10,
     /* Rows on the border of two threads' shares are computed twice: at most one in so many. */
     LEAST_ROWS_PER_REPEAT = 8,
     BANDS_PER_THREAD = 7
@@ -111,7 +111,7 @@ static void run_member(const Call *call, int member, Range rows, char *scratch) 
     own.node->bands->run(&own, rows);
 }
 
-static void run_integer_depthwise(const void *argument, int64_t begin, int64_t end, int worker) {
+static void run_bands(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
     const Chain *chain = call->node->state;
     const int64_t height = window_of(chain, chain->count - 1)->out_sizes[HEIGHT];
@@ -140,8 +140,7 @@ static nnhal_status run_chain(const Call *call) {
     for (int worker = 0; worker < call->threads; worker++)
         memset(worker_scratch(call, worker), 0, sizeof(Range[LONGEST_CHAIN]));
     const int64_t bands = last->batch * ceil_div(last->out_sizes[HEIGHT], chain->band);
-    parallel_for(call->threads, bands, 1 + total_cycles(chain) / bands, run_integer_depthwise,
-                 call);
+    parallel_for(call->threads, bands, 1 + total_cycles(chain) / bands, run_bands, call);
     return NNHAL_OK;
 }
 

@@ -11,7 +11,8 @@
 static nnhal_status check_concat(Check *check) {
     const Node *node = check->node;
     const int rank = node->inputs[0]->rank;
-    int *axis = node->state;
+    Concat *concat = node->state;
+    int *axis = &concat->axis;
     TRY(read_axis(check, axis));
     TRY(require_same_dtype(check, 0));
     int64_t shape[MAX_RANK], total = 0;
@@ -23,21 +24,35 @@ static nnhal_status check_concat(Check *check) {
         total = times(total + shape[*axis], 1);
     }
     shape[*axis] = total;
-    return require_result(check, rank, shape);
+    TRY(require_result(check, rank, shape));
+    concat->sizes = split_at_axis(node->outputs[0], *axis);
+    return NNHAL_OK;
+}
+
+void copy_part(const Call *call, uint32_t index, char *place) {
+    const Tensor *part = call->node->inputs[index], *y = call->node->outputs[0];
+    const Concat *concat = call->node->state;
+    const void *from = input(call, index);
+    if (!part->count || (part->owner == y && from == place))
+        return;
+    if (concat->sizes.outer == 1 && !part->strides && tensor_bytes(part) <= SHORT_COPY) {
+        memcpy(place, from, tensor_bytes(part));
+        return;
+    }
+    int64_t strides[MAX_RANK];
+    dense_strides(y->rank, y->shape, strides);
+    copy_strided(call, dtype_size(y->dtype), y->rank, part->shape, place, strides, from,
+                 part->strides);
 }
 
 static nnhal_status run_concat(const Call *call) {
     const Node *node = call->node;
-    const Tensor *y = node->outputs[0];
-    const int axis = *(const int *)node->state;
-    const int64_t size = dtype_size(y->dtype);
-    int64_t strides[MAX_RANK];
-    dense_strides(y->rank, y->shape, strides);
+    const Concat *concat = node->state;
+    const int64_t size = dtype_size(node->outputs[0]->dtype);
     char *to = output(call, 0);
     for (uint32_t i = 0; i < node->input_count; i++) {
-        const Tensor *part = node->inputs[i];
-        copy_strided(call, size, y->rank, part->shape, to, strides, input(call, i), part->strides);
-        to += part->shape[axis] * strides[axis] * size;
+        copy_part(call, i, to);
+        to += node->inputs[i]->shape[concat->axis] * concat->sizes.inner * size;
     }
     return NNHAL_OK;
 }
@@ -140,7 +155,7 @@ static Layout required_layout(const Node *node, uint32_t input) {
 }
 
 const Operator concat_pad_operators[] = {
-    {NNHAL_OP_CONCAT, 1, MANY, 1, ALL_DTYPES, .state_size = sizeof(int), .check = check_concat,
+    {NNHAL_OP_CONCAT, 1, MANY, 1, ALL_DTYPES, .state_size = sizeof(Concat), .check = check_concat,
      .run = run_concat, .required_layout = required_layout},
     {NNHAL_OP_PAD, 1, 1, 1, ALL_DTYPES, .state_size = sizeof(Padding), .check = check_pad,
      .run = run_pad, .required_layout = required_layout},

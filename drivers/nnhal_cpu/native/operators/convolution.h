@@ -16,6 +16,8 @@ typedef struct Convolution {
     int64_t spare;                    /* the offset in scratch of what else a method needs */
     int64_t side, tiles, tile_blocks; /* for Winograd's method, like... */
     const float *gains;               /* ...these: see operators/winograd_guard.h */
+    Groups groups;                    /* for sliding; of no depth if it is depthwise */
+    int64_t group_blocks;
 } Convolution;
 
 typedef struct Method {
@@ -24,4 +26,4 @@ typedef struct Method {
     void (*run)(const Call *call);
 } Method;
 
-extern const Method depthwise_method, winograd_method, indirect_method;
+extern const Method depthwise_method, winograd_method, grouped_method, indirect_method;

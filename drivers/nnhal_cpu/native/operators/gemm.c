@@ -4,9 +4,12 @@ enum {
     /* Weights up to this many floats stay in a core's cache while short blocks of rows pass by. */
     RESIDENT_WEIGHTS = 96 << 10,
     SHORT_BLOCK = 96,
+    /* A block of narrow rows has so many floats, to hide the cost of starting it. */
+    SHORT_FLOATS = 4 << 10,
     LIGHT_WEIGHTS = 256 << 10,
     /* Others are streamed once for each block, so blocks are as tall as the cache allows. */
     TALL_BLOCK = 264,
+    TALL_FLOATS_PER_LANE = 8 << 10,
     SHORTEST_BLOCK = 24,
     PIECES_PER_THREAD = 4,
     /* The multiplications that make a piece long enough to hide the cost of starting it. */
@@ -97,16 +100,27 @@ static bool shares_rows(const GemmPlan *p, Node *node, int threads) {
     return decide(node, DECIDE_SHARED_ROWS, light || p->rows >= 2 * SHORTEST_BLOCK * threads);
 }
 
+static int64_t column_unit(const GemmPlan *p, const Kernels *kernels) {
+    return p->rows == 1 && p->packed ? ROW_VECTORS * kernels->lanes : kernels->panel;
+}
+
+/* Processors with wider vectors also have larger caches. */
+static int64_t block_height(const Matrix *b, bool resident, const Kernels *kernels) {
+    const int64_t fitting = resident ? SHORT_FLOATS / (b->depth + b->columns)
+                                     : TALL_FLOATS_PER_LANE * kernels->lanes / greater(b->depth, 1);
+    return clamped(fitting, SHORT_BLOCK, TALL_BLOCK);
+}
+
 static void divide(GemmPlan *p, Node *node, const Context *context) {
     const Matrix packed = packed_shape(&p->rhs), *b = &packed;
-    const int64_t panels = ceil_div(b->columns, context->kernels->panel),
+    const int64_t panels = ceil_div(b->columns, column_unit(p, context->kernels)),
                   threads = context->threads;
     const bool resident =
         p->packed && p->rows > SHORT_BLOCK &&
         decide(node, DECIDE_SHORT_BLOCKS, b->depth * b->columns <= RESIDENT_WEIGHTS);
     const int64_t wanted = threads > 1 ? PIECES_PER_THREAD * threads : 1;
     p->columns_first = !shares_rows(p, node, context->threads);
-    p->row_blocks = ceil_div(p->rows, resident ? SHORT_BLOCK : TALL_BLOCK);
+    p->row_blocks = ceil_div(p->rows, block_height(b, resident, context->kernels));
     if (!p->columns_first)
         p->row_blocks = round_up(p->row_blocks, threads);
     const int64_t work = times(ceil_div(p->rows, p->row_blocks), b->depth * b->columns);
@@ -152,15 +166,17 @@ static int64_t bound(int64_t i, int64_t blocks, int64_t total, int64_t unit) {
 }
 
 static Piece piece_at(const GemmPlan *p, const Kernels *kernels, int64_t index) {
-    const int64_t blocks = p->row_blocks * p->column_blocks, block = index % blocks;
+    const int64_t blocks = p->row_blocks * p->column_blocks;
+    const bool batches_inside = p->batches_share_rows && !p->columns_first;
+    const int64_t block = batches_inside ? index / p->batches : index % blocks;
     const int64_t down = p->columns_first ? block % p->row_blocks : block / p->column_blocks;
     const int64_t across = p->columns_first ? block / p->row_blocks : block % p->column_blocks;
-    const int64_t columns = p->rhs.shape.columns;
-    Piece piece = {.batch = index / blocks};
+    const int64_t columns = p->rhs.shape.columns, unit = column_unit(p, kernels);
+    Piece piece = {.batch = batches_inside ? index % p->batches : index / blocks};
     piece.row = p->rows * down / p->row_blocks;
     piece.rows = p->rows * (down + 1) / p->row_blocks - piece.row;
-    piece.column = bound(across, p->column_blocks, columns, kernels->panel);
-    piece.columns = bound(across + 1, p->column_blocks, columns, kernels->panel) - piece.column;
+    piece.column = bound(across, p->column_blocks, columns, unit);
+    piece.columns = bound(across + 1, p->column_blocks, columns, unit) - piece.column;
     return piece;
 }
 

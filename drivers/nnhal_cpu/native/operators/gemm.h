@@ -47,8 +47,9 @@ typedef struct GemmPlan {
     const float *packed;
     int64_t batches, rows;
     int64_t row_blocks, column_blocks, block_rows;
-    int64_t scratch;    /* the bytes at the start of a worker's that are the product's own */
-    bool columns_first; /* a thread's share is some of the weights, and not some of the rows */
+    int64_t scratch;         /* the bytes at the start of a worker's that are the product's own */
+    bool batches_share_rows; /* so they are taken together, for one block of rows after another */
+    bool columns_first;      /* a thread's share is some of the weights, and not some of the rows */
 } GemmPlan;
 
 typedef struct Piece {

@@ -18,23 +18,30 @@ static int64_t run_length(const Convolution *conv) {
     return conv->gemm_plan.rhs.shape.depth / conv->segments;
 }
 
-/* A worker's scratch has a pointer for each row and segment, a run of zeros, then copied runs. */
+static int64_t zero_count(const Convolution *conv) {
+    return greater(run_length(conv), conv->window.channels);
+}
+
+/* A worker's scratch has the rows that it points at, which serve for all groups, a pointer for each
+ * of them and each segment, zeros, then copied runs. */
 static nnhal_status plan_pieces(Node *node, Context *context, nnhal_error *error) {
     Convolution *conv = node->state;
     const Window *w = &conv->window;
     const int64_t taps = product(w->taps, SPATIAL), depth = taps * (w->channels / w->groups);
     const bool padded = w->before[WIDTH] || w->after[WIDTH];
-    conv->merged =
-        w->groups == 1 && w->dilations[WIDTH] == 1 && (!padded || w->channels < FEW_CHANNELS);
+    conv->merged = w->groups == 1 && w->dilations[WIDTH] == 1 && w->pitch == w->channels &&
+                   (!padded || w->channels < FEW_CHANNELS);
     conv->segments = conv->merged ? taps / w->taps[WIDTH] : taps;
     GemmPlan *p = &conv->gemm_plan;
     p->rhs = transposed_weights(w->groups, w->out_channels / w->groups, depth);
     p->batches = w->groups;
+    p->batches_share_rows = true;
     p->rows = out_pixels(w);
     TRY(plan_gemm(p, node, node->inputs[1], context, error));
     const int64_t runs = times(conv->segments, p->block_rows);
-    node->worker_scratch += runs * sizeof(float *) + times(1 + (conv->merged && padded ? runs : 0),
-                                                           run_length(conv) * FLOAT_BYTES);
+    node->worker_scratch +=
+        sizeof(Range) + runs * sizeof(float *) + zero_count(conv) * FLOAT_BYTES +
+        times(conv->merged && padded ? runs : 0, run_length(conv) * FLOAT_BYTES);
     return NNHAL_OK;
 }
 
@@ -76,26 +83,26 @@ static void point_run(Source *source, const Pixel *pixel, const Pixel *tap, cons
             pointers[i] = source->zeros;
         return;
     }
-    const int64_t stride = w->strides[WIDTH], channels = w->channels;
+    const int64_t stride = w->strides[WIDTH], pitch = w->pitch;
     const int64_t last = w->sizes[WIDTH] - (source->conv->merged ? w->taps[WIDTH] : 1);
-    const float *row = source->x + line * w->sizes[WIDTH] * channels;
+    const float *row = source->x + line * w->sizes[WIDTH] * pitch;
     int64_t column =
         window_start(w, WIDTH, pixel->at[WIDTH]) + tap->at[WIDTH] * w->dilations[WIDTH];
     for (; count && column < 0; count--, column += stride)
         *pointers++ = padded_run(source, row, column);
     for (; count && column + (count - 1) * stride > last; count--)
         pointers[count - 1] = padded_run(source, row, column + (count - 1) * stride);
-    for (int64_t i = 0, at = column * channels; i < count; i++, at += stride * channels)
+    for (int64_t i = 0, at = column * pitch; i < count; i++, at += stride * pitch)
         pointers[i] = row + at;
 }
 
-static void point_rows(const Convolution *conv, const Piece *piece, const float *x) {
+static void point_rows(const Convolution *conv, const Piece *piece, const float *x,
+                       const float **table) {
     const Window *w = &conv->window;
     const int64_t segments[SPATIAL] = {w->taps[DEPTH], w->taps[HEIGHT],
                                        conv->merged ? 1 : w->taps[WIDTH]};
-    const float **table = piece->scratch;
-    float *zeros = memset(table + conv->segments * piece->rows, 0, run_length(conv) * FLOAT_BYTES);
-    Source source = {conv, x, zeros, zeros + run_length(conv)};
+    float *zeros = memset(table + conv->segments * piece->rows, 0, zero_count(conv) * FLOAT_BYTES);
+    Source source = {conv, x, zeros, zeros + zero_count(conv)};
     Pixel pixel = pixel_at(w->out_sizes, piece->row);
     for (int64_t row = 0, count; row < piece->rows; row += count) {
         count = lesser(piece->rows - row, w->out_sizes[WIDTH] - pixel.at[WIDTH]);
@@ -110,26 +117,37 @@ static void point_rows(const Convolution *conv, const Piece *piece, const float 
 static void locate(const Call *call, const Piece *piece, Gemm *gemm) {
     const Convolution *conv = call->node->state;
     const Window *w = &conv->window;
-    const float *x = offset_optional(input(call, 0), piece->batch * (w->channels / w->groups));
+    const int64_t first_input = piece->batch * (w->channels / w->groups);
     const int64_t first_result = piece->batch * (w->out_channels / w->groups);
     gemm->c += first_result;
     gemm->bias = offset_optional(gemm->bias, first_result);
     gemm->addend = offset_optional(gemm->addend, first_result);
     if (is_pointwise(w)) {
-        gemm->a = offset_optional(x, piece->row * w->channels);
+        gemm->a = offset_optional(input(call, 0), piece->row * w->pitch + first_input);
         return;
     }
-    point_rows(conv, piece, x);
-    gemm->a_rows = piece->scratch;
+    Range *held = piece->scratch;
+    const float **table = (const float **)(held + 1);
+    if (held->begin != piece->row || held->end != piece->row + piece->rows)
+        point_rows(conv, piece, input(call, 0), table);
+    *held = (Range){piece->row, piece->row + piece->rows};
+    gemm->a_rows = table;
+    gemm->a_offset = first_input;
+}
+
+static void forget_rows(const Call *call, int workers) {
+    const GemmPlan *p = &((const Convolution *)call->node->state)->gemm_plan;
+    for (int worker = 0; worker < workers; worker++)
+        *(Range *)((char *)worker_scratch(call, worker) + p->scratch) = (Range){0};
 }
 
 static Gemm whole_gemm(const Call *call) {
     const Convolution *conv = call->node->state;
     return (Gemm){.segments = conv->segments,
-                  .a_stride = conv->window.channels,
+                  .a_stride = conv->window.pitch,
                   .b.data = input(call, 1),
                   .c = output(call, 0),
-                  .c_stride = conv->window.out_channels,
+                  .c_stride = conv->window.out_pitch,
                   .bias = input(call, 2),
                   .addend = residual(call),
                   .activation = call->node->activation};
@@ -137,6 +155,8 @@ static Gemm whole_gemm(const Call *call) {
 
 static void run(const Call *call) {
     const Gemm whole = whole_gemm(call);
+    if (!is_pointwise(&((const Convolution *)call->node->state)->window))
+        forget_rows(call, call->threads);
     run_gemm(call, &((const Convolution *)call->node->state)->gemm_plan, &whole, locate);
 }
 
@@ -144,6 +164,7 @@ static void run_band(const Call *call, Range rows) {
     const Convolution *conv = call->node->state;
     const Gemm whole = whole_gemm(call);
     const int64_t width = conv->window.out_sizes[WIDTH];
+    forget_rows(call, 1);
     run_gemm_rows(call, &conv->gemm_plan, &whole, locate, rows.begin * width, rows.end * width);
 }
 

@@ -31,6 +31,9 @@ static inline int64_t column_stride(const Iterator *iterator, int operand) {
     return iterator->strides[operand][iterator->rank - 1];
 }
 
+/* Up to so many bytes, a dense copy takes less time than planning its tiles. */
+enum { SHORT_COPY = 4096 };
+
 /* Copies elements of `size` bytes. NULL strides are dense. */
 void copy_strided(const Call *call, int64_t size, int rank, const int64_t *shape, void *to,
                   const int64_t *to_strides, const void *from, const int64_t *from_strides);

@@ -51,7 +51,8 @@ static void normalize_rows(const void *argument, int64_t begin, int64_t end, int
         float *out = (float *)output(call, 0) + row * norm->channels;
         call->kernels->normalize_row(out, (const float *)input(call, 0) + row * norm->channels,
                                      input(call, 1), input(call, 2), norm->channels, norm->epsilon);
-        call->kernels->activate(&call->node->activation, out, out, 1, norm->channels, 0);
+        if (call->node->activation.function != FUNCTION_NONE)
+            call->kernels->activate(&call->node->activation, out, out, 1, norm->channels, 0);
     }
 }
 

@@ -58,7 +58,9 @@ enum {
     /* Its plan calls decide. Its inputs are dense, and may be all zeros. */
     TUNED = 16,
     /* Its output may be the very buffer of its first input, of which it then writes only a part. */
-    WRITES_IN_PLACE = 32
+    WRITES_IN_PLACE = 32,
+    /* Its state starts with a Window. Without a residual, its output may have LAYOUT_PITCHED. */
+    WRITES_PITCHED = 64
 };
 
 typedef struct Operator {
@@ -116,8 +118,9 @@ static inline const float *residual(const Call *call) {
 enum {
     DECIDE_WINOGRAD = 1,
     DECIDE_LARGE_TILES = 2,
-    DECIDE_SHARED_ROWS = 4,
-    DECIDE_SHORT_BLOCKS = 8
+    DECIDE_SLIDING = 4,
+    DECIDE_SHARED_ROWS = 8,
+    DECIDE_SHORT_BLOCKS = 16
 };
 
 static inline bool decide(Node *node, uint32_t decision, bool usual) {

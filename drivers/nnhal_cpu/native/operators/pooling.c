@@ -21,7 +21,7 @@ nnhal_status check_average_pool(Check *check) {
 
 static Taps pool_taps(const Window *w, const Pixel *pixel, const void *x, int64_t size) {
     Taps taps = {.channels = w->channels};
-    int64_t first = 0, pitch = w->channels;
+    int64_t first = 0, pitch = w->pitch;
     for (int axis = WIDTH; axis >= DEPTH; pitch *= w->sizes[axis--]) {
         const Range inside = taps_inside(w, axis, pixel->at[axis]);
         if (inside.begin == inside.end)
@@ -39,7 +39,7 @@ void move_taps(Taps *taps, const Window *w, const Pixel *pixel, const void *x, i
     const int64_t start = window_start(w, WIDTH, pixel->at[WIDTH]), stride = w->strides[WIDTH];
     const int64_t last = start + (w->taps[WIDTH] - 1) * w->dilations[WIDTH];
     if (taps->first && pixel->at[WIDTH] && start >= stride && last < w->sizes[WIDTH])
-        taps->first = (const char *)taps->first + stride * w->channels * size;
+        taps->first = (const char *)taps->first + stride * w->pitch * size;
     else
         *taps = pool_taps(w, pixel, x, size);
 }
@@ -68,6 +68,13 @@ static void max_pool_any(nnhal_dtype dtype, void *out, const Taps *taps) {
     }
 }
 
+/* How many outputs from `column` on, at most, have the same taps along the row. */
+static int64_t alike_windows(const Window *w, int64_t column) {
+    const int64_t start = window_start(w, WIDTH, column);
+    const int64_t room = w->sizes[WIDTH] - 1 - start - (w->taps[WIDTH] - 1) * w->dilations[WIDTH];
+    return start < 0 || room < 0 ? 1 : 1 + room / w->strides[WIDTH];
+}
+
 static void pool_pixels(const void *argument, int64_t begin, int64_t end, int worker) {
     const Call *call = argument;
     const Pool *pool = call->node->state;
@@ -77,22 +84,26 @@ static void pool_pixels(const void *argument, int64_t begin, int64_t end, int wo
     const void *x = input(call, 0);
     (void)worker;
     Pixel pixel = pixel_at(w->out_sizes, begin);
-    for (Taps taps = {0}; begin < end; begin++, next_pixel(w->out_sizes, &pixel)) {
-        move_taps(&taps, w, &pixel, x, size);
-        void *out = (char *)output(call, 0) + begin * w->channels * size;
+    for (int64_t count; begin < end; begin += count) {
+        const Taps taps = pool_taps(w, &pixel, x, size);
+        count = dtype == NNHAL_FLOAT32 ? lesser(end - begin, alike_windows(w, pixel.at[WIDTH])) : 1;
+        void *out = (char *)output(call, 0) + begin * w->out_pitch * size;
+        const Pooled row = {out, count, w->strides[WIDTH] * w->pitch, w->out_pitch};
         if (call->node->number == NNHAL_OP_AVERAGE_POOL)
-            call->kernels->average_pool(out, &taps, counted_taps(pool, &pixel));
+            call->kernels->average_pool(&row, &taps, counted_taps(pool, &pixel));
         else if (dtype == NNHAL_FLOAT32)
-            call->kernels->max_pool(out, &taps);
+            call->kernels->max_pool(&row, &taps);
         else
             max_pool_any(dtype, out, &taps);
+        pixel.at[WIDTH] += count - 1;
+        next_pixel(w->out_sizes, &pixel);
     }
 }
 
 static nnhal_status run_pool(const Call *call) {
     const Window *w = &((const Pool *)call->node->state)->window;
     const int64_t taps = times(w->taps[DEPTH] * w->taps[HEIGHT], w->taps[WIDTH]);
-    parallel_for(call->threads, out_pixels(w), 40 + times(taps, 1 + w->channels / 8), pool_pixels,
+    parallel_for(call->threads, out_pixels(w), 8 + times(taps, 1 + w->channels / 8), pool_pixels,
                  call);
     return NNHAL_OK;
 }
@@ -105,14 +116,16 @@ static void run_band(const Call *call, Range rows) {
 static nnhal_status plan_pool(Node *node, Context *context, nnhal_error *error) {
     Pool *pool = node->state;
     (void)context, (void)error;
+    read_pitches(&pool->window, node);
     pool->bands = (Bands){&pool->window, run_band};
     node->bands = &pool->bands;
     return NNHAL_OK;
 }
 
 const Operator pooling_operators[] = {
-    {NNHAL_OP_MAX_POOL, 1, 1, 1, NUMBERS, HALVES, .state_size = sizeof(Pool),
-     .check = check_max_pool, .plan = plan_pool, .run = run_pool},
-    {NNHAL_OP_AVERAGE_POOL, 1, 1, 1, FLOATS, HALVES | DOUBLES, .state_size = sizeof(Pool),
-     .check = check_average_pool, .plan = plan_pool, .run = run_pool},
+    {NNHAL_OP_MAX_POOL, 1, 1, 1, NUMBERS, HALVES, WRITES_PITCHED, .state_size = sizeof(Pool),
+     .check = check_max_pool, .plan = plan_pool, .run = run_pool, .required_layout = pitched_input},
+    {NNHAL_OP_AVERAGE_POOL, 1, 1, 1, FLOATS, HALVES | DOUBLES, WRITES_PITCHED,
+     .state_size = sizeof(Pool), .check = check_average_pool, .plan = plan_pool, .run = run_pool,
+     .required_layout = pitched_input},
     {0}};

@@ -32,6 +32,7 @@ static nnhal_status check_transposed(Check *check) {
 static nnhal_status plan_transposed(Node *node, Context *context, nnhal_error *error) {
     Transposed *t = node->state;
     const Window *w = &t->window;
+    read_pitches(&t->window, node);
     const int64_t taps = product(w->taps, SPATIAL), depth = w->channels / w->groups;
     const int64_t columns = w->out_channels / w->groups;
     t->rhs = (GemmWeights){{NULL, depth, columns, 1, taps * depth, 0},
@@ -82,9 +83,9 @@ static void add_taps(const Call *call, const Gemm *whole, const Pixel *run, Rang
         if (z < 0 || y < 0 || gemm.rows <= 0)
             continue;
         const int64_t pixel = (z * w->sizes[HEIGHT] + y) * w->sizes[WIDTH] + first;
-        gemm.a = offset_optional(whole->a, pixel * w->channels);
+        gemm.a = offset_optional(whole->a, pixel * w->pitch);
         gemm.packed = packed;
-        gemm.c = whole->c + (first * stride + shift) * w->out_channels;
+        gemm.c = whole->c + (first * stride + shift) * w->out_pitch;
         gemm.addend = t->overlaps ? gemm.c : NULL;
         if (t->rhs.in_bf16) {
             convert_lhs_to_bf16(call->kernels, &gemm, bf16_scratch,
@@ -113,28 +114,28 @@ static void convolve_runs(const void *argument, int64_t begin, int64_t end, int 
                                lesser(w->out_sizes[WIDTH], (run.at[WIDTH] + 1) * span)};
         Gemm whole = {
             .segments = 1,
-            .a = offset_optional(input(call, 0),
-                                 run.sample * product(w->sizes, SPATIAL) * w->channels +
-                                     group * b->depth),
-            .a_stride = w->channels,
+            .a =
+                offset_optional(input(call, 0), run.sample * product(w->sizes, SPATIAL) * w->pitch +
+                                                    group * b->depth),
+            .a_stride = w->pitch,
             .b = {.depth = b->depth, .columns = lesser(block, b->columns - column)},
             .packed = packed + group * t->rhs.taps * packed_matrix_size(call->kernels, &t->rhs) +
                       column * packed_shape(&t->rhs).depth,
-            .c = (float *)output(call, 0) + row * w->out_sizes[WIDTH] * w->out_channels + channel,
-            .c_stride = w->strides[WIDTH] * w->out_channels};
+            .c = (float *)output(call, 0) + row * w->out_sizes[WIDTH] * w->out_pitch + channel,
+            .c_stride = w->strides[WIDTH] * w->out_pitch};
         if (!t->overlaps) {
             whole.bias = offset_optional(bias, channel);
             whole.activation = call->node->activation;
             add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
             continue;
         }
-        float *out = whole.c + outputs.begin * w->out_channels;
+        float *out = whole.c + outputs.begin * w->out_pitch;
         const int64_t count = outputs.end - outputs.begin;
-        copy_2d(FLOAT_BYTES, count, whole.b.columns, out, w->out_channels, 1,
+        copy_2d(FLOAT_BYTES, count, whole.b.columns, out, w->out_pitch, 1,
                 bias ? bias + channel : &(float){0}, 0, bias != NULL);
         add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
         call->kernels->activate(&call->node->activation, out, out, count, whole.b.columns,
-                                w->out_channels);
+                                w->out_pitch);
     }
 }
 
@@ -151,6 +152,7 @@ static nnhal_status run_transposed(const Call *call) {
 }
 
 const Operator transposed_convolution_operators[] = {
-    {NNHAL_OP_CONV_TRANSPOSE, 2, 3, 1, FLOATS, HALVES | DOUBLES, FUSES_ACTIVATION,
-     sizeof(Transposed), .check = check_transposed, .plan = plan_transposed, .run = run_transposed},
+    {NNHAL_OP_CONV_TRANSPOSE, 2, 3, 1, FLOATS, HALVES | DOUBLES, FUSES_ACTIVATION | WRITES_PITCHED,
+     sizeof(Transposed), .check = check_transposed, .plan = plan_transposed, .run = run_transposed,
+     .required_layout = pitched_input},
     {0}};

@@ -1,5 +1,7 @@
 /* The operators whose output is their input under other strides. They run, as a copy, only where
  * their readers cannot take a view. */
+#include <string.h>
+
 #include "operators/checks.h"
 #include "operators/families.h"
 #include "operators/iterator.h"
@@ -117,7 +119,9 @@ static nnhal_status run_copy(const Call *call) {
     const Tensor *x = node->inputs[0], *y = node->outputs[0];
     const int64_t size = dtype_size(x->dtype);
     int64_t strides[MAX_RANK], start = 0;
-    if (node->op->view(node, strides, &start))
+    if (node->number == NNHAL_OP_RESHAPE && !x->strides && x->count * size <= SHORT_COPY)
+        memcpy(output(call, 0), input(call, 0), x->count * size);
+    else if (node->op->view(node, strides, &start))
         copy_strided(call, size, y->rank, y->shape, output(call, 0), NULL,
                      (const char *)input(call, 0) + start * size, strides);
     else

@@ -56,8 +56,19 @@ static nnhal_status check_output(Check *check, Window *w, bool transposed) {
         if (axis >= missing_axes(check))
             shape[rank++] = w->out_sizes[axis];
     }
-    shape[rank++] = w->out_channels;
+    shape[rank++] = w->out_pitch = w->out_channels;
+    w->pitch = w->channels;
     return require_result(check, rank, shape);
+}
+
+Layout pitched_input(const Node *node, uint32_t input) {
+    (void)node;
+    return input == 0 ? LAYOUT_PITCHED : LAYOUT_DENSE;
+}
+
+void read_pitches(Window *w, const Node *node) {
+    w->pitch = pitch_of(node->inputs[0], w->channels);
+    w->out_pitch = pitch_of(node->outputs[0], w->out_channels);
 }
 
 nnhal_status check_pool_window(Check *check, Window *w) {

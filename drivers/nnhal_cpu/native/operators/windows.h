@@ -8,6 +8,7 @@ enum { DEPTH, HEIGHT, WIDTH, SPATIAL };
 
 typedef struct Window {
     int64_t batch, channels, out_channels, groups;
+    int64_t pitch, out_pitch; /* the elements from one pixel to the next */
     int64_t sizes[SPATIAL], out_sizes[SPATIAL], taps[SPATIAL];
     int64_t strides[SPATIAL], dilations[SPATIAL], before[SPATIAL], after[SPATIAL];
 } Window;
@@ -18,6 +19,10 @@ nnhal_status read_spatial(Check *check, const char *name, int64_t least, int64_t
 /* Each reads the attributes of its family, and checks all operands and the output. */
 nnhal_status check_pool_window(Check *check, Window *window);
 nnhal_status check_convolution_window(Check *check, Window *window, bool transposed);
+
+/* For an operator that takes LAYOUT_PITCHED for its first input, and writes it. */
+Layout pitched_input(const Node *node, uint32_t input);
+void read_pitches(Window *window, const Node *node);
 
 /* The input index that the first tap meets at output index `at`. */
 static inline int64_t window_start(const Window *w, int axis, int64_t at) {
@@ -47,8 +52,8 @@ typedef struct Pixel {
 } Pixel;
 
 static inline Pixel pixel_at(const int64_t *sizes, int64_t index) {
-    Pixel pixel;
-    for (int axis = WIDTH; axis >= DEPTH; index /= sizes[axis--])
+    Pixel pixel = {0};
+    for (int axis = WIDTH; index && axis >= DEPTH; index /= sizes[axis--])
         pixel.at[axis] = index % sizes[axis];
     pixel.sample = index;
     return pixel;

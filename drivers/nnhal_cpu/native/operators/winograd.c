@@ -14,6 +14,9 @@ enum {
     LEAST_TILES = 9,
     LEAST_HEAVY_TILES = 16,
     LIGHT_FILTERS = 128 * 128,
+    /* Nor do narrow layers repay small tiles, or starting a product for each point. */
+    LEAST_SMALL_TILE_FILTERS = 32 * 32,
+    LEAST_PRODUCTS = 24 * 16 * 16,
     BLOCK_FLOATS = 112 << 10,
     MOST_BLOCK_TILES = 96,
     /* Keeps the points' matrices out of each other's cache sets. */
@@ -25,9 +28,15 @@ static int64_t tile_count(const Window *w, int64_t side) {
 }
 
 static bool is_profitable(const Window *w, int64_t side) {
+    /* Groups gain too little from large tiles to be worth their larger error. */
+    if (side == 4 && w->groups > 1)
+        return false;
     const int64_t tiles = tile_count(w, side);
-    const bool light = w->channels * w->out_channels <= LIGHT_FILTERS;
-    return tiles >= (light ? LEAST_TILES : LEAST_HEAVY_TILES * side / 2) &&
+    const bool light = group_depth(w) * w->out_channels <= LIGHT_FILTERS;
+    const int64_t filters = group_depth(w) * group_columns(w);
+    return times(tiles, filters) >= LEAST_PRODUCTS &&
+           (side == 4 || filters >= LEAST_SMALL_TILE_FILTERS) &&
+           tiles >= (light ? LEAST_TILES : LEAST_HEAVY_TILES * side / 2) &&
            3 * out_pixels(w) >= 2 * tiles * side * side;
 }
 
@@ -38,12 +47,32 @@ static bool is_applicable(Node *node, const Context *context) {
     for (int axis = HEIGHT; axis <= WIDTH; axis++)
         if (w->taps[axis] != 3 || w->strides[axis] != 1 || w->dilations[axis] != 1)
             return false;
-    if (node->inputs[0]->rank != 4 || !node->inputs[1]->constant_id || w->groups != 1 ||
-        lesser(w->channels, w->out_channels) < LEAST_CHANNELS)
+    if (node->inputs[0]->rank != 4 || !node->inputs[1]->constant_id ||
+        lesser(group_depth(w), group_columns(w)) < LEAST_CHANNELS)
         return false;
     /* Small tiles save no more than bfloat16 does, and read over three times its weights. */
     return decide(node, DECIDE_WINOGRAD,
                   is_profitable(w, 4) || (!context->bf16 && is_profitable(w, 2)));
+}
+
+/* Panels are counted through the groups, each of which starts a new one. */
+static int64_t group_panels(const Window *w, const Kernels *kernels) {
+    return ceil_div(group_columns(w), kernels->panel);
+}
+
+typedef struct Panel {
+    int64_t group, start; /* the latter among the packed weights */
+    Range columns;
+} Panel;
+
+static Panel panel_at(const Convolution *conv, const Kernels *kernels, int64_t index) {
+    const Window *w = &conv->window;
+    const int64_t each = group_panels(w, kernels), columns = group_columns(w);
+    const int64_t group = index / each, column = index % each * kernels->panel;
+    return (Panel){
+        group,
+        (group * round_up(columns, kernels->lanes) + column) * points(conv) * group_depth(w),
+        {group * columns + column, group * columns + lesser(column + kernels->panel, columns)}};
 }
 
 typedef struct Packing {
@@ -56,14 +85,14 @@ typedef struct Packing {
 /* For each panel of output channels, its matrices, in the order in which they are read. */
 static void pack_panels(const void *argument, int64_t begin, int64_t end, int worker) {
     const Packing *job = argument;
-    const Window *w = &job->conv->window;
-    const int64_t panel = job->kernels->panel;
+    const int64_t depth = group_depth(&job->conv->window);
     (void)worker;
-    for (int64_t column = begin * panel; column < end * panel; column += panel)
-        job->kernels->winograd_weights(job->conv->side,
-                                       job->packed + column * points(job->conv) * w->channels,
-                                       job->weights + column * 9 * w->channels,
-                                       lesser(panel, w->out_channels - column), w->channels);
+    for (int64_t i = begin; i < end; i++) {
+        const Panel panel = panel_at(job->conv, job->kernels, i);
+        job->kernels->winograd_weights(job->conv->side, job->packed + panel.start,
+                                       job->weights + panel.columns.begin * 9 * depth,
+                                       panel.columns.end - panel.columns.begin, depth);
+    }
 }
 
 /* A worker's scratch has this, the block's transformed inputs, its products, then DirectOutputs. */
@@ -77,7 +106,7 @@ typedef struct ScratchLayout {
 } ScratchLayout;
 
 static ScratchLayout scratch_layout(const Convolution *conv, const Kernels *kernels) {
-    const int64_t depth = round_up(conv->window.channels, kernels->lanes);
+    const int64_t depth = round_up(group_depth(&conv->window), kernels->lanes);
     const int64_t tiles = ceil_div(conv->tiles, conv->tile_blocks);
     return (ScratchLayout){depth, tiles * depth + SKEW, tiles * kernels->panel + SKEW};
 }
@@ -87,8 +116,8 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     const Window *w = &conv->window;
     const Kernels *kernels = context->kernels;
     const Tensor *weights = node->inputs[1];
-    const int64_t panels = ceil_div(w->out_channels, kernels->panel);
-    const int64_t columns = round_up(w->out_channels, kernels->lanes);
+    const int64_t panels = w->groups * group_panels(w, kernels), depth = group_depth(w);
+    const int64_t columns = w->groups * round_up(group_columns(w), kernels->lanes);
     TRY(find_channel_gains(node, context, &conv->gains, error));
     if (!conv->gains) {
         conv->method = &indirect_method;
@@ -96,23 +125,28 @@ static nnhal_status plan(Node *node, Context *context, nnhal_error *error) {
     }
     conv->side = decide(node, DECIDE_LARGE_TILES, is_profitable(w, 4)) ? 4 : 2;
     conv->tiles = tile_count(w, conv->side);
-    const WeightKey key = {weights->constant_id, (uintptr_t)pack_panels,
-                           .bytes = points(conv) * w->channels * columns * FLOAT_BYTES};
+    const WeightKey key = {weights->constant_id,
+                           (uintptr_t)pack_panels,
+                           {w->groups},
+                           .bytes = points(conv) * depth * columns * FLOAT_BYTES};
     bool fresh;
     float *packed = weights_reserve(&context->weights, key, &fresh);
     if (!packed)
         return out_of_memory(error, "packed weights");
     if (fresh)
-        parallel_for(context->threads, panels, points(conv) * w->channels * kernels->panel,
-                     pack_panels, &(Packing){kernels, conv, weights->constant, packed});
+        parallel_for(context->threads, panels, points(conv) * depth * kernels->panel, pack_panels,
+                     &(Packing){kernels, conv, weights->constant, packed});
     conv->packed = packed;
-    const int64_t fitting = BLOCK_FLOATS / (points(conv) * (w->channels + kernels->panel));
+    const int64_t fitting = BLOCK_FLOATS / (points(conv) * (depth + kernels->panel));
     conv->tile_blocks =
         ceil_div(conv->tiles, clamped(fitting, (conv->side == 2 ? 9 : 5) * kernels->tile_rows,
                                       MOST_BLOCK_TILES));
     if (conv->tile_blocks * panels % context->threads &&
         conv->tiles / round_up(conv->tile_blocks, context->threads) >= kernels->tile_rows)
         conv->tile_blocks = round_up(conv->tile_blocks, context->threads);
+    while (conv->tile_blocks * panels < context->threads &&
+           conv->tiles / (conv->tile_blocks + 1) >= 2 * kernels->tile_rows)
+        conv->tile_blocks++;
     /* An output may be computed twice, so the residual must survive the first time. */
     node->overwrites = 0;
     conv->spare = reserve_scratch(node, w->channels * FLOAT_BYTES);
@@ -131,37 +165,48 @@ typedef struct Job {
     int64_t grid[SPATIAL], panels;
 } Job;
 
-static void transform_inputs(const Job *job, Range tiles, float *inputs, uint16_t *faint) {
+static void transform_inputs(const Job *job, Range tiles, int64_t group, float *inputs,
+                             uint16_t *faint) {
     const Window *w = job->window;
     const int64_t side = job->conv->side;
-    const float *x = input(job->call, 0),
+    const int64_t depth = group_depth(w), span = side + 2, line = w->sizes[WIDTH] * w->pitch;
+    const float *gains = job->conv->gains + group * job->layout.depth;
+    const float *x = offset_optional(input(job->call, 0), group * depth),
                 *zeros = (const float *)(job->call->scratch + job->conv->spare);
     Pixel tile = pixel_at(job->grid, tiles.begin);
     for (int64_t i = tiles.begin; i < tiles.end; i++, next_pixel(job->grid, &tile)) {
         const int64_t top = tile.at[HEIGHT] * side - w->before[HEIGHT];
         const int64_t left = tile.at[WIDTH] * side - w->before[WIDTH];
         const float *pixels[WINOGRAD_MOST_SPAN * WINOGRAD_MOST_SPAN], **pixel = pixels;
-        for (int64_t row = top; row < top + side + 2; row++)
-            for (int64_t column = left; column < left + side + 2; column++)
-                *pixel++ = padded_pixel(w, x, zeros, tile.sample, row, column);
-        const bool even = job->call->kernels->winograd_input(
-            side, inputs + (i - tiles.begin) * job->layout.depth, job->layout.input_stride, pixels,
-            job->conv->gains, w->channels);
-        faint[i - tiles.begin] = even ? 0 : faint_windows(job->call, pixels);
+        if (top >= 0 && left >= 0 && top + span <= w->sizes[HEIGHT] &&
+            left + span <= w->sizes[WIDTH]) {
+            const float *corner = padded_pixel(w, x, zeros, tile.sample, top, left);
+            for (int64_t row = 0, pitch = w->pitch; row < span; row++, pixel += span)
+                for (int64_t column = 0; column < span; column++)
+                    pixel[column] = corner + row * line + column * pitch;
+        } else {
+            for (int64_t row = top; row < top + span; row++)
+                for (int64_t column = left; column < left + span; column++)
+                    *pixel++ = padded_pixel(w, x, zeros, tile.sample, row, column);
+        }
+        const bool even =
+            job->call->kernels->winograd_input(side, inputs + (i - tiles.begin) * job->layout.depth,
+                                               job->layout.input_stride, pixels, gains, depth);
+        faint[i - tiles.begin] = even ? 0 : faint_windows(job->call, pixels, gains);
     }
 }
 
-static void multiply(const Job *job, Range tiles, Range columns, const float *inputs,
+static void multiply(const Job *job, Range tiles, const Panel *panel, const float *inputs,
                      float *products) {
     const Kernels *kernels = job->call->kernels;
-    const float *packed = job->conv->packed;
-    const int64_t channels = job->window->channels;
+    const Range columns = panel->columns;
+    const int64_t channels = group_depth(job->window);
     Gemm gemm = {
         .rows = tiles.end - tiles.begin,
         .segments = 1,
         .a_stride = job->layout.depth,
         .b = {.depth = channels, .columns = round_up(columns.end - columns.begin, kernels->lanes)},
-        .packed = packed + columns.begin * points(job->conv) * channels,
+        .packed = job->conv->packed + panel->start,
         .c_stride = kernels->panel};
     for (int point = 0; point < points(job->conv); point++, gemm.packed = gemm.upcoming) {
         gemm.a = inputs + point * job->layout.input_stride;
@@ -194,8 +239,8 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
     const int64_t side = job->conv->side;
     const bool clamps = activation->function == FUNCTION_CLAMP;
     WinogradTile out = {.product_stride = job->layout.product_stride,
-                        .row_stride = w->out_sizes[WIDTH] * w->out_channels,
-                        .pixel_stride = w->out_channels,
+                        .row_stride = w->out_sizes[WIDTH] * w->out_pitch,
+                        .pixel_stride = w->out_pitch,
                         .columns = columns.end - columns.begin,
                         .bias = offset_optional(input(call, 2), columns.begin),
                         .low = clamps ? activation->a : -INFINITY,
@@ -227,7 +272,7 @@ static void transform_outputs(const Job *job, Range tiles, Range columns, const 
 static void convolve_blocks(const void *argument, int64_t begin, int64_t end, int worker) {
     const Job *job = argument;
     const int64_t blocks = job->conv->tile_blocks;
-    const int64_t count = job->conv->tiles, panel = job->call->kernels->panel;
+    const int64_t count = job->conv->tiles;
     Block *held = worker_scratch(job->call, worker);
     float *inputs = (float *)(held + 1);
     float *products = inputs + points(job->conv) * job->layout.input_stride;
@@ -235,14 +280,15 @@ static void convolve_blocks(const void *argument, int64_t begin, int64_t end, in
         (DirectOutputs *)(products + points(job->conv) * job->layout.product_stride);
     direct->count = 0;
     for (int64_t i = begin; i < end; i++) {
-        const int64_t block = i / job->panels, column = i % job->panels * panel;
+        const int64_t block = i / job->panels;
         const Range tiles = {count * block / blocks, count * (block + 1) / blocks};
-        const Range columns = {column, lesser(column + panel, job->window->out_channels)};
-        if (held->index != block)
-            transform_inputs(job, tiles, inputs, held->faint);
-        held->index = block;
-        multiply(job, tiles, columns, inputs, products);
-        transform_outputs(job, tiles, columns, products, held->faint, direct);
+        const Panel panel = panel_at(job->conv, job->call->kernels, i % job->panels);
+        const int64_t index = block * job->window->groups + panel.group;
+        if (held->index != index)
+            transform_inputs(job, tiles, panel.group, inputs, held->faint);
+        held->index = index;
+        multiply(job, tiles, &panel, inputs, products);
+        transform_outputs(job, tiles, panel.columns, products, held->faint, direct);
     }
 }
 
@@ -255,7 +301,7 @@ static void run(const Call *call) {
         w,
         scratch_layout(conv, call->kernels),
         {1, ceil_div(w->out_sizes[HEIGHT], conv->side), ceil_div(w->out_sizes[WIDTH], conv->side)},
-        ceil_div(w->out_channels, call->kernels->panel)};
+        w->groups * group_panels(w, call->kernels)};
     memset(call->scratch + conv->spare, 0, w->channels * FLOAT_BYTES);
     for (int worker = 0; worker < call->threads; worker++)
         ((Block *)worker_scratch(call, worker))->index = -1;

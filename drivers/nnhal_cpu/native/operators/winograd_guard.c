@@ -21,19 +21,19 @@ static bool has_exact_sums(const float *filter, int64_t count, float greatest) {
 /* False if any filter has exact sums, or so many zeros that it reads only a part of its window. */
 static bool measure_filters(const Window *w, const Kernels *kernels, const float *weights,
                             float *gains) {
-    const int64_t count = 9 * w->channels;
+    const int64_t depth = group_depth(w), count = 9 * depth;
     int64_t fewest_used = count, used_channels = 0;
-    for (int64_t i = 0; i < w->out_channels; i++) {
+    for (int64_t i = 0; i < group_columns(w); i++) {
         const float *filter = weights + i * count;
         int64_t used;
-        const float greatest = kernels->raise_gains(gains, &used, filter, w->channels);
+        const float greatest = kernels->raise_gains(gains, &used, filter, depth);
         if (greatest < DEAD_FILTER)
             continue;
         if (!isfinite(greatest) || has_exact_sums(filter, count, greatest))
             return false;
         fewest_used = lesser(fewest_used, used);
     }
-    for (int64_t i = 0; i < w->channels; i++)
+    for (int64_t i = 0; i < depth; i++)
         used_channels += gains[i] > 0;
     return 4 * fewest_used >= 3 * 9 * used_channels;
 }
@@ -42,8 +42,11 @@ static bool measure_filters(const Window *w, const Kernels *kernels, const float
 nnhal_status find_channel_gains(const Node *node, Context *context, const float **gains,
                                 nnhal_error *error) {
     const Window *w = &((const Convolution *)node->state)->window;
-    const int64_t count = round_up(w->channels, context->kernels->lanes);
-    const WeightKey key = {node->inputs[1]->constant_id, (uintptr_t)find_channel_gains,
+    const int64_t each = round_up(group_depth(w), context->kernels->lanes),
+                  count = w->groups * each;
+    const WeightKey key = {node->inputs[1]->constant_id,
+                           (uintptr_t)find_channel_gains,
+                           {w->groups},
                            .bytes = (count + 1) * FLOAT_BYTES};
     bool fresh;
     float *stored = weights_reserve(&context->weights, key, &fresh);
@@ -51,18 +54,23 @@ nnhal_status find_channel_gains(const Node *node, Context *context, const float 
         return out_of_memory(error, "packed weights");
     if (fresh) {
         memset(stored, 0, key.bytes);
-        stored[count] = measure_filters(w, context->kernels, node->inputs[1]->constant, stored);
+        const float *weights = node->inputs[1]->constant;
+        bool fit = true;
+        for (int64_t i = 0; fit && i < w->groups;
+             i++, weights += group_columns(w) * 9 * group_depth(w))
+            fit = measure_filters(w, context->kernels, weights, stored + i * each);
+        stored[count] = fit;
     }
     *gains = stored[count] ? stored : NULL;
     return NNHAL_OK;
 }
 
-uint32_t faint_windows(const Call *call, const float *const *pixels) {
+uint32_t faint_windows(const Call *call, const float *const *pixels, const float *gains) {
     const Convolution *conv = call->node->state;
     const int side = (int)conv->side, span = side + 2;
     float sizes[WINOGRAD_MOST_SPAN * WINOGRAD_MOST_SPAN], greatest = 0;
     for (int i = 0; i < span * span; i++) {
-        sizes[i] = call->kernels->greatest_scaled(pixels[i], conv->gains, conv->window.channels);
+        sizes[i] = call->kernels->greatest_scaled(pixels[i], gains, group_depth(&conv->window));
         greatest = sizes[i] > greatest ? sizes[i] : greatest;
     }
     uint32_t faint = 0;
@@ -80,7 +88,7 @@ uint32_t faint_windows(const Call *call, const float *const *pixels) {
 void convolve_directly(const Call *call, DirectOutputs *outputs, Range columns) {
     const Convolution *conv = call->node->state;
     const Window *w = &conv->window;
-    const int64_t count = outputs->count, panel = call->kernels->panel, depth = 9 * w->channels;
+    const int64_t count = outputs->count, panel = call->kernels->panel, depth = 9 * group_depth(w);
     const int64_t width = columns.end - columns.begin;
     const float *addend = offset_optional(residual(call), columns.begin);
     const float *zeros = (const float *)(call->scratch + conv->spare);
@@ -106,9 +114,10 @@ void convolve_directly(const Call *call, DirectOutputs *outputs, Range columns) 
         .c_stride = panel,
         .bias = offset_optional(input(call, 2), columns.begin),
         .addend = addend ? results : NULL,
-        .activation = call->node->activation});
+        .activation = call->node->activation,
+        .a_offset = columns.begin / group_columns(w) * group_depth(w)});
     for (int64_t i = 0; i < count; i++)
-        memcpy((float *)output(call, 0) + outputs->pixels[i] * w->out_channels + columns.begin,
+        memcpy((float *)output(call, 0) + outputs->pixels[i] * w->out_pitch + columns.begin,
                results + i * panel, width * FLOAT_BYTES);
     outputs->count = 0;
 }

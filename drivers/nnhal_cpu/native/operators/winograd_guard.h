@@ -5,14 +5,17 @@
 
 #include "operators/convolution.h"
 
-/* Sets `gains`, which says how much each input channel can weigh in a result, in whole vectors. It
- * is NULL if the node's weights call for the direct method. */
+static inline int64_t group_depth(const Window *w) { return w->channels / w->groups; }
+static inline int64_t group_columns(const Window *w) { return w->out_channels / w->groups; }
+
+/* Sets `gains`, which says how much each input channel can weigh in a result, in whole vectors for
+ * each group. It is NULL if the node's weights call for the direct method. */
 nnhal_status find_channel_gains(const Node *node, Context *context, const float **gains,
                                 nnhal_error *error);
 
 /* A bit for each output of a tile, row by row, whose window is faint beside the rest of the tile.
  */
-uint32_t faint_windows(const Call *call, const float *const *pixels);
+uint32_t faint_windows(const Call *call, const float *const *pixels, const float *gains);
 
 enum { DIRECT_PIXELS = 96 };
 
@@ -35,6 +38,6 @@ static inline const float *padded_pixel(const Window *w, const float *x, const f
                                         int64_t sample, int64_t row, int64_t column) {
     const int64_t height = w->sizes[HEIGHT], width = w->sizes[WIDTH];
     return (uint64_t)row < (uint64_t)height && (uint64_t)column < (uint64_t)width
-               ? x + ((sample * height + row) * width + column) * w->channels
+               ? x + ((sample * height + row) * width + column) * w->pitch
                : zeros;
 }

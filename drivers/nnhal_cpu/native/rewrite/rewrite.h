@@ -19,5 +19,8 @@ nnhal_status form_views(Graph *graph, nnhal_error *error);
 /* Closes the gaps that the others leave, and drops the nodes that have nothing to compute. */
 void remove_dead_steps(Graph *graph);
 
+/* Has the parts of each Concat computed where they belong, if their writers and readers allow. */
+nnhal_status concatenate_in_place(Graph *graph, nnhal_error *error);
+
 /* After planning: joins operators on large images into chains. See operators/chain.h. */
 nnhal_status form_chains(Graph *graph, int threads, nnhal_error *error);

@@ -15,16 +15,27 @@ static void gather_layout(Graph *graph) {
     }
 }
 
+/* Whether the axes before the last follow each other as in a dense tensor whose rows have `pitch`.
+ */
+static bool has_pitch(const Tensor *tensor, const int64_t *strides, int64_t pitch) {
+    for (int axis = tensor->rank - 2; axis >= 0; pitch *= tensor->shape[axis--])
+        if (tensor->shape[axis] != 1 && strides[axis] != pitch)
+            return false;
+    return true;
+}
+
 static Layout layout_of(const Tensor *tensor, const int64_t *strides) {
-    bool dense = true;
-    for (int64_t axis = tensor->rank - 1, expected = 1; axis >= 0; axis--) {
-        dense &= tensor->shape[axis] == 1 || strides[axis] == expected;
-        expected *= tensor->shape[axis];
-    }
-    if (dense)
+    if (!tensor->rank)
         return LAYOUT_DENSE;
-    const int64_t step = last_size(tensor) == 1 ? 1 : strides[tensor->rank - 1];
-    return step == 1 ? LAYOUT_ROWS : step == 0 ? LAYOUT_RUNS : LAYOUT_ANY;
+    const int64_t row = last_size(tensor), step = row == 1 ? 1 : strides[tensor->rank - 1];
+    if (step != 1)
+        return step == 0 ? LAYOUT_RUNS : LAYOUT_ANY;
+    Tensor view = *tensor;
+    view.strides = strides;
+    const int64_t pitch = pitch_of(&view, row);
+    if (pitch < row || !has_pitch(tensor, strides, pitch))
+        return LAYOUT_ROWS;
+    return pitch == row ? LAYOUT_DENSE : LAYOUT_PITCHED;
 }
 
 /* Has the producer of a Transpose's input write it in the transposed order, if it can. */

@@ -70,6 +70,8 @@ INLINE Vec v_pack_bf16(Vec first, Vec second) {
 #define HAS_V_SCALE
 INLINE Vec v_scale(Vec x, Vec exponent) { return _mm512_scalef_ps(x, exponent); }
 
+#define v_permute(x, indices) (Vec) _mm512_permutexvar_ps((__m512i)(indices), x)
+
 INLINE Vec zip_from(Vec a, Vec b, int first) {
     __m512i order = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
     return _mm512_permutex2var_ps(a, _mm512_add_epi32(order, _mm512_set1_epi32(first)), b);

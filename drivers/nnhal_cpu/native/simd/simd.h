@@ -48,6 +48,13 @@ typedef int32_t Ints __attribute__((vector_size(sizeof(Vec))));
 #define v_accumulate v_fma
 #endif
 
+/* Each lane takes the one that its index names. */
+#ifndef v_permute
+INLINE Vec v_permute(Vec x, Ints indices) {
+    return (Vec){x[indices[0]], x[indices[1]], x[indices[2]], x[indices[3]]};
+}
+#endif
+
 INLINE Vec v_zero(void) { return v_set(0); }
 INLINE Vec v_abs(Vec x) { return (Vec)((Bits)x & 0x7fffffffu); }
 /* For a `magnitude` that is not negative. */
@@ -86,6 +93,7 @@ INLINE double wide_total(Wide x) {
     return total;
 }
 
+#ifndef HAS_V_TRANSPOSE
 INLINE void v_transpose(Vec rows[LANES]) {
     UNROLL for (int round = 1; round < LANES; round *= 2) {
         Vec zipped[LANES];
@@ -96,6 +104,7 @@ INLINE void v_transpose(Vec rows[LANES]) {
         UNROLL for (int i = 0; i < LANES; i++) rows[i] = zipped[i];
     }
 }
+#endif
 
 /* Runs the statement for each vector of `length` elements, with `i` at its first element and `n`
  * the number that it holds. Whole vectors get a copy of their own, in which `n` is a constant. */

@@ -23,6 +23,7 @@ static Tensor **dummy_tensors(Trial *trial, Tensor *const *tensors, uint32_t cou
             return NULL;
         if (!tensors[i]->constant_id) {
             copies[i]->slot = SLOT_ARENA;
+            copies[i]->strides = NULL;
             copies[i]->offset = trial->arena_size;
             trial->arena_size += round_up(tensor_bytes(tensors[i]), CACHE_LINE);
         }

@@ -1,6 +1,5 @@
 /* Operators that move elements. Only Concat can also give them another quantization. */
 #include "operators/concat_pad.h"
-#include "operators/iterator.h"
 #include "operators/quantized/families.h"
 
 static nnhal_status check_unchanged(Check *check) {
@@ -34,16 +33,15 @@ static nnhal_status check_concat(Check *check) {
 static nnhal_status run_concat(const Call *call) {
     const Node *node = call->node;
     const Tensor *y = node->outputs[0];
-    const int axis = *(const int *)node->state;
-    const AxisSplit sizes = split_at_axis(y, axis);
+    const int axis = ((const Concat *)node->state)->axis;
+    const AxisSplit sizes = ((const Concat *)node->state)->sizes;
     const int64_t size = dtype_size(y->dtype), stride = sizes.length * sizes.inner;
     char *to = output(call, 0);
     for (uint32_t i = 0; i < node->input_count; i++) {
         const Tensor *part = node->inputs[i];
         const int64_t columns = part->shape[axis] * sizes.inner;
         if (same_quant_params(part, y))
-            copy_strided(call, size, 2, (int64_t[]){sizes.outer, columns}, to,
-                         (int64_t[]){stride, 1}, input(call, i), NULL);
+            copy_part(call, i, to);
         else if (columns)
             requantize_rows(call, plane_of(y, to, stride), plane_of(part, input(call, i), columns),
                             sizes.outer, columns);
@@ -67,7 +65,7 @@ static nnhal_status plan_pad(Node *node, Context *context, nnhal_error *error) {
 static nnhal_status run_pad(const Call *call) { return plain_operator(NNHAL_OP_PAD)->run(call); }
 
 const Operator quantized_concat_operators[] = {
-    {NNHAL_OP_CONCAT, 1, MANY, 1, FLOATS, .flags = MIXES_SIGNS, .state_size = sizeof(int),
+    {NNHAL_OP_CONCAT, 1, MANY, 1, FLOATS, .flags = MIXES_SIGNS, .state_size = sizeof(Concat),
      .check = check_concat, .run = run_concat},
     {NNHAL_OP_PAD, 1, 1, 1, FLOATS, .state_size = sizeof(Padding), .check = check_pad,
      .plan = plan_pad, .run = run_pad},
