@@ -52,8 +52,9 @@ set_source_files_properties(${kernels} ${loops} PROPERTIES COMPILE_OPTIONS -ftre
 if(CMAKE_C_COMPILER_ID STREQUAL GNU)
   # Interleaves the vectors that go through a function side by side, as Clang does unasked. In a
   # file with matrix tiles, it would spill their sums.
-  set_property(SOURCE ${native}/kernels/elementwise.c ${native}/kernels/online_softmax.c APPEND
-               PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
+  set_property(SOURCE ${native}/kernels/elementwise.c ${native}/kernels/online_softmax.c
+                      ${native}/kernels/recurrent.c
+               APPEND PROPERTY COMPILE_OPTIONS -fschedule-insns -fsched-pressure)
 endif()
 
 # The object libraries of `cpu`, which its own library and libnnhal share.

@@ -77,6 +77,16 @@ typedef struct Groups {
     bool permutes;
 } Groups;
 
+/* One step of `count` units of a recurrent layer, in `rows` samples. A row of the states has
+ * `units` elements. A row of the gates' terms has `width`: those of all units for one gate, then
+ * the next. */
+typedef struct Cells {
+    int64_t rows, count, units, width;
+    const float *driven, *fed; /* the terms from the input, and from the hidden state */
+    const float *before;
+    float *after;
+} Cells;
+
 /* The taps of one pooling window that lie on the input. */
 typedef struct Taps {
     const void *first;
@@ -250,6 +260,9 @@ typedef struct FftPass {
     X(void, interpolate,                                                                           \
       (float *out, const float *x, const int64_t *offsets, const float *weights, int taps,         \
        int64_t count, int64_t channels))                                                           \
+    X(void, lstm_cells, (const Cells *cells, float *state, float clip))                            \
+    /* Unless it `resets`, the candidate's recurrent term is that of a state already reset. */     \
+    X(void, gru_cells, (const Cells *cells, bool resets))                                          \
     /* For a window of 3 or 5, the latter only unless it permutes, and a stride of 1 or 2. */      \
     X(void, grouped, (const SlidingRow *row, const Groups *groups))
 
