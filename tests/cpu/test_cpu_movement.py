@@ -4,6 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nnhal
+from nnhal.driver import Execution, TensorType
 
 dtypes = st.sampled_from(["uint8", "float16", "float32", "int64"])
 shapes = st.lists(st.integers(1, 5), min_size=1, max_size=4)
@@ -105,3 +106,30 @@ def test_an_index_out_of_range_is_an_error(bench, index, wraps, width):
     graph = bench.graph(lambda b, x, i: b.gather(x, i, axis=0, wrap_negative=wraps), x, indices)
     with pytest.raises(nnhal.InvalidArgumentError, match=f"index {index} is out of range"):
         bench.run(graph, [x, indices])
+
+
+@pytest.mark.parametrize(("dtype", "zero"), [("int8", -128), ("int8", 7), ("uint8", 131)])
+def test_bytes_change_their_quantization_without_arithmetic(bench, dtype, zero):
+    """As the state of a streaming model does, twice in each call."""
+    steps = nnhal.Quantization((0.037,), (zero,))
+
+    def build(b, x):
+        typed = b.reinterpret(b.bitwise_not(x), steps)
+        moved = TensorType(typed.dtype, (16, 16), steps)
+        (square,) = b.apply(nnhal.ops.Reshape(shape=(16, 16)), typed, quantized=moved)
+        return [b.bitwise_not(b.reinterpret(square, None)), b.dequantize(typed)]
+
+    x = counting([256], dtype)
+    graph = bench.graph(build, x)
+    timings = np.zeros(len(graph.nodes), np.uint64)
+    same, real = bench.prepare(graph).run([x], Execution(timings_ns=timings))
+    np.testing.assert_array_equal(same.ravel(), x)
+    np.testing.assert_allclose(real, ((~x).astype(float) - zero) * 0.037, rtol=1e-6)
+    assert np.count_nonzero(timings) == 3
+
+
+def test_arithmetic_that_changes_a_byte_is_kept(bench):
+    def build(b, x):
+        return b.cast(b.mul(b.round(b.div(b.cast(x, dtype="float32"), 2.0)), 2.0), dtype="int8")
+
+    bench.agrees(build, counting([256], "int8"))

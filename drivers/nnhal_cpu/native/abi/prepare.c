@@ -89,6 +89,7 @@ static nnhal_status build(Partition *partition, const nnhal_graph *source, nnhal
     for (uint32_t i = 0; i < graph->node_count; i++)
         TRY(tag_error(error, i, check_node(graph, &graph->nodes[i], source->operations[i], error)));
     partition->digest = graph_digest(source);
+    shorten_reinterpretations(graph);
     fuse_epilogues(graph);
     fuse_quantized_epilogues(graph);
     TRY(fuse_siblings(graph, error));

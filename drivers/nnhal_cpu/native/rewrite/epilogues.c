@@ -58,7 +58,7 @@ static void fuse_activation(Graph *graph, Node *function) {
 void fuse_epilogues(Graph *graph) {
     for (uint32_t step = 0; step < graph->step_count; step++) {
         Node *node = graph->steps[step];
-        if (node->outputs[0]->dtype != NNHAL_FLOAT32)
+        if (!node || node->outputs[0]->dtype != NNHAL_FLOAT32)
             continue;
         if (node->number == NNHAL_OP_ADD && node->inputs[0]->dtype == node->inputs[1]->dtype)
             fuse_addition(graph, node);

@@ -3,6 +3,9 @@
 
 #include "graph/graph.h"
 
+/* Turns conversions through float32 that give every byte back into Reshapes. */
+void shorten_reinterpretations(Graph *graph);
+
 /* Moves additions and activations into the operators that produce their operands. */
 void fuse_epilogues(Graph *graph);
 void fuse_quantized_epilogues(Graph *graph);
