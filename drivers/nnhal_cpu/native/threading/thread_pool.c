@@ -62,6 +62,20 @@ static int64_t chunk_start(const Loop *loop, int64_t chunk) {
     return loop->first + each * chunk + rest * chunk / loop->chunks;
 }
 
+static int64_t most_chunks(int64_t count, int64_t cost) {
+    const int64_t cycles = times(count, cost);
+    return cycles < SHARED_CYCLES ? 1 : lesser(count, cycles / CHUNK_CYCLES);
+}
+
+/* Of the most that the loop may have, as many for each thread, unless each is one item. */
+static int64_t even_chunks(const Loop *loop, int threads, int64_t cost) {
+    const int64_t each = clamped(times(loop->count, cost) / threads / LONGEST_CYCLES,
+                                 CHUNKS_PER_THREAD, UINT16_MAX / threads);
+    return loop->chunks < loop->count || loop->chunks > each * threads
+               ? lesser(loop->chunks / threads, each) * threads
+               : loop->chunks;
+}
+
 static int claim(int owner, int worker) {
     _Atomic Share *left = &pool.shares[owner].left;
     Share share = atomic_load_explicit(left, memory_order_relaxed);
@@ -205,10 +219,7 @@ static void run_loop(Loop loop, int threads, int64_t cost, RunControl *control);
  * takes back the chunks that nobody has begun, so that more urgent work finds the workers free. */
 static void run_on_pool(Loop loop, int threads, int64_t cost, RunControl *control) {
     const int64_t cycles = times(loop.count, cost);
-    const int64_t each =
-        clamped(cycles / threads / LONGEST_CYCLES, CHUNKS_PER_THREAD, UINT16_MAX / threads);
-    if (loop.chunks < loop.count || loop.chunks > each * threads)
-        loop.chunks = lesser(loop.chunks / threads, each) * threads;
+    loop.chunks = even_chunks(&loop, threads, cost);
     const bool spins = !control || control->preference != NNHAL_PREFERENCE_LOW_POWER;
     publish(&loop, threads, spins);
     /* A loop inside a task must not pause while this one has the pool. */
@@ -248,7 +259,7 @@ static bool take_pool(void) {
 static void run_loop(Loop loop, int threads, int64_t cost, RunControl *control) {
     while (loop.count > 0 && yield_point(control)) {
         const int64_t cycles = times(loop.count, cost);
-        loop.chunks = cycles < SHARED_CYCLES ? 1 : lesser(loop.count, cycles / CHUNK_CYCLES);
+        loop.chunks = most_chunks(loop.count, cost);
         const int wanted = (int)lesser(fair_threads(threads, control), loop.chunks);
         if (wanted > 1 && take_pool()) {
             const int started = start_workers(wanted);
