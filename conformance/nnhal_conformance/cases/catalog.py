@@ -348,7 +348,7 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
             yield from run(name, type, _RELAXED.get(type, (0, 0)), effort, RELAXED)
             if type in _CHECKED_TYPES:
                 yield from checks(name, type, 1)
-    for type in pairs.TYPES:
+    for type in () if quick else pairs.TYPES:
         yield from run(PAIRS, type, (0, pairs.count(type)), 1)
     for name, (_, counts_by_type) in ARCHITECTURES.items():
         for type, count in counts_by_type.items():
@@ -383,6 +383,8 @@ def select(
     """The cases that match each of the lists that is not empty. A subject may also be a check."""
     named = (*subjects, *(name.partition("/")[0] for name in names))
     custom = list(dict.fromkeys(filter(_is_custom, named)))
+    if not (subjects or types or names):
+        return list(catalog(quick))
     everything = list(catalog(custom=custom))
     everything += _searched(names, everything)
     wanted = [{item.lower() for item in items} for items in (subjects, types, names)]
@@ -399,6 +401,4 @@ def select(
                 f"there is no {kind} named {', '.join(unknown)}; `nnhal conform --list` shows all"
             )
     specs = list(catalog(True, custom)) if quick and not names else everything
-    if not any(wanted):
-        return specs
     return [s for s in specs if all(w & k or not w for w, k in zip(wanted, keys(s), strict=True))]

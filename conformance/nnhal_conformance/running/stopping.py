@@ -146,6 +146,8 @@ def _require_promptness(trial: Trial, stopper: _Stopper, copies: int) -> None:
         return
     inputs, wanted = trial.case.inputs, trial.outputs * copies
     partition = trial.device.context().prepare(_repeated(trial.case, copies))
+    if _attempt(partition, inputs, stopper(_EARLY_SECONDS), wanted)[1] < _SLACK_SECONDS:
+        return
     whole = max(_seconds_of(partition, inputs) for _ in range(2))
     for _ in range(_TRIES):
         _, lag = _attempt(partition, inputs, stopper(_EARLY_SECONDS), wanted)
