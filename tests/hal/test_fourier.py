@@ -45,6 +45,15 @@ def test_a_row_keeps_its_nan_to_itself():
         assert np.isnan(y).any(1).tolist() == [row == 4 for row in range(9)]
 
 
+@pytest.mark.parametrize("length", [10, 24, 400])
+def test_the_middle_term_of_real_numbers_is_real(length):
+    x = np.random.default_rng(0).standard_normal((3, length), np.float32)
+    b = nnhal.Builder()
+    b.output("y", b.fft(b.input("x", "float32", x.shape), np.zeros_like(x))[1])
+    y = nnhal.compile(b.build(), options=nnhal.Options(devices=["cpu"], fallback=False))(x)
+    assert y[:, 1].all() and not y[:, :: length // 2].any()
+
+
 def test_no_points_is_an_invalid_argument():
     with pytest.raises(nnhal.InvalidArgumentError, match="at least one point"):
         transforms("float32", "length")(np.ones((2, 0), np.float32))

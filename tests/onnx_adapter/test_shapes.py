@@ -147,7 +147,7 @@ def test_long_fourier_transforms(length, inverse):
     x = normal(2, length, 2)
     actual = nnhal.compile(single("DFT", [x], inverse=inverse)[0])(x)
     wanted = (np.fft.ifft if inverse else np.fft.fft)(x.astype("f8").view("c16"), axis=1)
-    np.testing.assert_allclose(actual, wanted.view("f8"), rtol=1e-5, atol=1e-7)
+    np.testing.assert_allclose(actual, wanted.view("f8"), rtol=0, atol=5e-7 * np.abs(wanted).max())
 
 
 def test_suppression_of_many_boxes_in_several_images_and_classes():

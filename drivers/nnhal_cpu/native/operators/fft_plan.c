@@ -23,11 +23,12 @@ Phasor *roots_of_unity(Region *region, int64_t order, int64_t count) {
     return roots;
 }
 
-/* For the next pass over `length` points, or 0 if none fits. */
+/* For the next pass over `length` points, or 0 if none fits. With the odd factors first, the middle
+ * term meets no rotation, so that of real numbers is exactly real. */
 static int radix_of(int64_t length) {
-    if (length % 4 == 0)
-        return 4;
-    for (int radix = 2; radix <= MOST_RADIX; radix++)
+    if ((length & (length - 1)) == 0)
+        return length > 2 ? 4 : length == 2 ? 2 : 0;
+    for (int radix = 3; radix <= MOST_RADIX; radix += 2)
         if (length % radix == 0)
             return radix;
     return 0;
