@@ -10,6 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import nnhal
+from tests.c_api.test_run_models import run_in_c
 from tests.tensorflow_adapter.comparing import (
     assert_matches,
     check_on_cpu,
@@ -205,8 +206,20 @@ def test_the_public_frozen_graph_matches(models):
             lambda x: session.run("labels_softmax:0", {"Mfcc:0": x}),
             *(floats(1, 49, 10, seed=seed) * 5 * seed for seed in (1, 2)),
         )
-    with pytest.raises(nnhal.UnsupportedError, match=r"(?s)AudioSpectrogram.*Mfcc.*`inputs`"):
-        nnhal.convert(path)
+
+
+def test_the_public_frozen_graph_takes_sound_from_c(models, tmp_path):
+    path, time = models / "kws_ds_cnn.pb", np.arange(16000, dtype=np.float32)[:, None] / 16000
+    names = "decoded_sample_data:0", "decoded_sample_data:1"
+    compiled(path, device="cpu").save(tmp_path / "model.nnhal")
+    with tf.Graph().as_default(), v1.Session() as session:
+        tf.import_graph_def(v1.GraphDef.FromString(path.read_bytes()), name="")
+        # A chirp leaves most bands next to empty, where float32 would give other logarithms.
+        for sound in (np.sin(4000 * time**2) / 2, floats(16000, 1) * time / 2):
+            feed = dict(zip(names, (sound, np.int32(16000)), strict=True))
+            outputs, report = run_in_c(tmp_path / "model.nnhal", feed, tmp_path)
+            assert_matches([*outputs.values()], session.run(["labels_softmax:0"], feed))
+    assert {part["device"] for part in report["partitions"]} == {"cpu"}
 
 
 def test_the_public_saved_model_matches(models):

@@ -3,6 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import nnhal
 from tests.distributions import assert_alike
 from tests.tensorflow_adapter.comparing import assert_matches, check, compiled, floats
 
@@ -20,6 +21,26 @@ def test_transforms(symbolic):
         return parts(*plain, half, signal.rfft(x)), signal.irfft2d(half), signal.irfft(z, [7])
 
     check(transforms, floats(2, 5, 12), symbolic=symbolic)
+
+
+@pytest.mark.parametrize(("window", "stride", "rate"), [(100, 30, 8000), (64, 80, 22050)])
+def test_the_front_end_of_speech_models(window, stride, rate):
+    def features(x, rate):
+        plain, squared = (
+            tf.raw_ops.AudioSpectrogram(
+                input=x, window_size=window, stride=stride, magnitude_squared=squared
+            )
+            for squared in (False, True)
+        )
+        bands = {"filterbank_channel_count": 12, "dct_coefficient_count": 7}
+        return plain, tf.raw_ops.Mfcc(spectrogram=squared, sample_rate=rate, **bands)
+
+    specs = tf.TensorSpec([None, None]), tf.TensorSpec([], tf.int32)
+    model = compiled(tf.function(features, input_signature=specs), device="cpu")
+    for x in (floats(500, 2), floats(window, 1), floats(window - 1, 1), np.zeros((200, 1), "f")):
+        assert_matches(model(x, np.int32(rate)), features(x, rate))
+    with pytest.raises(nnhal.InvalidArgumentError, match="sample rate is too low"):
+        model(x, np.int32(4000))
 
 
 def test_stft_and_back():

@@ -4,6 +4,7 @@ import struct
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 from hypothesis import given as generated
 from hypothesis import strategies as st
 
@@ -434,3 +435,15 @@ def test_a_convolution_between_batch_moves_becomes_a_dilated_one(device):
     graph.gives(graph.op("BATCH_TO_SPACE_ND", x, blocks, i32([[0, 1], [0, 1]])))
     compiled = assert_matches(writer.content(), [graph.feeds], device)
     assert [op.type for op in compiled.model.ops] == ["Conv"]
+
+
+def test_the_front_end_of_speech_models(device):
+    frames = {"window_size": 100, "stride": 30, "magnitude_squared": True}
+    bands = {"filterbank_channel_count": 12, "dct_coefficient_count": 7}
+    bands |= {"upper_frequency_limit": 3900.5, "lower_frequency_limit": 20}
+    writer = Writer()
+    graph = writer.subgraph()
+    x = given(floats(500, 2))
+    power = graph.op("AudioSpectrogram", x, custom=bytes(flexbuffers.Dumps(frames)))
+    graph.gives(graph.op("Mfcc", power, i32([8000]), custom=bytes(flexbuffers.Dumps(bands))), power)
+    assert_matches(writer.content(), [graph.feeds], device)

@@ -1,10 +1,11 @@
-"""Fourier transforms over the last one, two or three axes."""
+"""Fourier transforms over the last one, two or three axes, and the front end of speech models."""
 
 from collections.abc import Sequence
 from functools import partial
 
 from nnhal import Value
 from nnhal.adapter import Complex, Dim, spectra
+from nnhal.adapter import lowerings as shared
 from nnhal_tensorflow.graph.builder import GraphBuilder
 from nnhal_tensorflow.lowerings.registry import lowers
 
@@ -30,3 +31,7 @@ def real_transform(b: GraphBuilder, x: Value, lengths: Value) -> Complex:
 @lowers("IRFFT", "IRFFT2D", "IRFFT3D", takes=(Complex,))
 def inverse_real_transform(b: GraphBuilder, z: Complex, lengths: Value) -> Value:
     return spectra.irfft(b, z, _last_axes(b.dims(lengths, min=1)))
+
+
+lowers("AudioSpectrogram")(shared.audio_spectrogram)
+lowers("Mfcc")(shared.mfcc)

@@ -1,15 +1,41 @@
-"""Custom codes that an operator package maps to its own operators."""
+"""The options of custom operators, and those that an operator package maps to its own."""
 
 import struct
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import MISSING, fields
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from nnhal import InvalidModelError, Value
+from nnhal import InvalidModelError, UnsupportedError, Value
 from nnhal.adapter import custom_lowering
-from nnhal_tflite.lowering.operation import Lowering, Operation
+from nnhal_tflite.lowering.operation import Lowering, Operation, require
+
+if TYPE_CHECKING:
+    from _typeshed import DataclassInstance
+
+_Settings = TypeVar("_Settings", bound="DataclassInstance")
 
 # What TensorFlow's converter leaves among the options, for its own use.
 _IMPLIED = ("T", "tfl_fusable_op")
+
+
+def settings_of(op: Operation, kind: type[_Settings]) -> _Settings:
+    """The options of one of LiteRT's own custom operators, as a dataclass with a field for each."""
+    from flatbuffers import flexbuffers
+
+    types = {field.name: field.type for field in fields(kind)}
+    readers: dict[object, str] = {int: "AsInt", float: "AsFloat", bool: "AsBool"}
+    try:
+        stored = flexbuffers.GetRoot(op.operator.custom_options).AsMap
+        # Names that start with an underscore are notes for TensorFlow's own tools.
+        names = [name for key in stored.Keys if not (name := key.AsKey).startswith("_")]
+        found = {n: getattr(stored[n], readers[types[n]]) for n in names if n in types}
+    except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
+        raise InvalidModelError("its options are damaged") from None
+    if unknown := [name for name in names if name not in types and name != "T"]:
+        raise UnsupportedError(f"the options {', '.join(unknown)} are not known")
+    missing = [f.name for f in fields(kind) if f.default is MISSING and f.name not in found]
+    require(not missing, f"it lacks the options {', '.join(missing)}")
+    return kind(**found)
 
 
 def mapped_lowering(code: str) -> Lowering | None:

@@ -1,14 +1,14 @@
 """Non-maximum suppression, and the post-processing that SSD detectors end in."""
 
-import struct
 from collections.abc import Sequence
-from dataclasses import MISSING, dataclass, fields
+from dataclasses import dataclass
 
 import numpy as np
 
-from nnhal import Builder, InvalidModelError, UnsupportedError, Value
+from nnhal import Builder, Value
 from nnhal.adapter import Dim, limits, minimum
 from nnhal.adapter import lowerings as shared
+from nnhal_tflite.lowering.custom import settings_of
 from nnhal_tflite.lowering.operation import Operation, lowers, require
 
 
@@ -25,25 +25,6 @@ class _Settings:
     w_scale: float
     detections_per_class: int = 100
     use_regular_nms: bool = False
-
-
-def _settings(data: bytes) -> _Settings:
-    from flatbuffers import flexbuffers
-
-    types = {field.name: field.type for field in fields(_Settings)}
-    readers: dict[object, str] = {int: "AsInt", float: "AsFloat", bool: "AsBool"}
-    try:
-        stored = flexbuffers.GetRoot(data).AsMap
-        # Names that start with an underscore are notes for TensorFlow's own tools.
-        names = [name for key in stored.Keys if not (name := key.AsKey).startswith("_")]
-        found = {n: getattr(stored[n], readers[types[n]]) for n in names if n in types}
-    except (ArithmeticError, LookupError, TypeError, ValueError, struct.error):
-        raise InvalidModelError("its options are damaged") from None
-    if unknown := [name for name in names if name not in types and name != "T"]:
-        raise UnsupportedError(f"the options {', '.join(unknown)} are not known")
-    missing = [f.name for f in fields(_Settings) if f.default is MISSING and f.name not in found]
-    require(not missing, f"it lacks the options {', '.join(missing)}")
-    return _Settings(**found)
 
 
 def _padded(b: Builder, x: Value, rows: Dim) -> Value:
@@ -100,7 +81,7 @@ def _regular(b: Builder, boxes: Value, scores: Value, settings: _Settings) -> Se
 def detection_post_process(
     op: Operation, offsets: Value, scores: Value, anchors: Value
 ) -> Sequence[Value]:
-    b, settings = op.b, _settings(op.operator.custom_options)
+    b, settings = op.b, settings_of(op, _Settings)
     require(offsets.rank == scores.rank == 3 and anchors.rank == 2, "its inputs have wrong ranks")
     background = scores.shape[2] - settings.num_classes
     require(background in (0, 1), f"it has {settings.num_classes} classes, but gets {scores.type}")

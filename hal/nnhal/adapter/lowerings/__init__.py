@@ -5,6 +5,7 @@ builder, the operator's inputs in its order, and its attributes by their names. 
 shares a function, what tells its members apart comes first, for `functools.partial`.
 """
 
+from nnhal.adapter.lowerings.audio import audio_spectrogram, mfcc
 from nnhal.adapter.lowerings.blocks import (
     batch_to_space,
     depth_to_space,
@@ -91,6 +92,7 @@ __all__ = [
     "adaptive_max_pool",
     "adaptive_taps",
     "arg_extreme",
+    "audio_spectrogram",
     "batch_to_space",
     "bitcast",
     "broadcast_args",
@@ -114,6 +116,7 @@ __all__ = [
     "local_response_norm",
     "lstm_step",
     "mean",
+    "mfcc",
     "mirror_pad",
     "number",
     "numbers",
