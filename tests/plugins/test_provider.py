@@ -85,6 +85,18 @@ def test_the_host_keeps_what_nnhal_lacks_and_the_report_says_why(tmp_path):
     assert "Cast (number): 'tag' is of type string" in session.report
 
 
+@pytest.mark.parametrize("training", [False, True])
+def test_the_host_keeps_dropout_that_draws(tmp_path, training):
+    text = """g (float[n, 64] x) => (float[n, 64] y) {
+        a = MatMul(x, w)
+        y = Dropout<seed = 3>(a, ratio, training)
+    }"""
+    model = parse(text, w=W, ratio=np.float32(0.5), training=np.bool_(training))
+    session = Session(model, tmp_path, min_operations=0)
+    assert_as_alone(session, model, {"x": normal(3, 64)})
+    assert ("its random numbers are the host's" in session.report) == training
+
+
 def test_a_small_piece_stays_with_the_host_unless_asked_for(tmp_path):
     text = """g (float[4] x, string[1] s) => (float[4] y, string[1] t) {
         y = Sin(x)

@@ -52,7 +52,7 @@ class OnnxGraph(HostGraph[str]):
         fields, obstacle = self._fields[index], None
         if fields["provider"]:
             obstacle = f"{decoded(fields['provider'])} has it"
-        elif any(inner.op_type.startswith(_RANDOM) for inner in _walk(node)):
+        elif any(map(self._draws, _walk(node))):
             obstacle = "its random numbers are the host's"
         else:
             try:
@@ -62,6 +62,15 @@ class OnnxGraph(HostGraph[str]):
         sources = [inner.name or next(filter(None, inner.output), "") for inner in _walk(node)]
         read, written = sorted(reads(node)), [*filter(None, node.output)]
         return HostNode(fields["id"], node.op_type, sources, read, written, obstacle)
+
+    def _draws(self, node: onnx.NodeProto) -> bool:
+        if node.op_type != "Dropout" or not any(node.input[2:]):
+            return bool(node.op_type.startswith(_RANDOM))
+        flag = self._initializers.get(node.input[2])
+        if not (flag and flag["is_constant"] and flag.get("content")):
+            return True
+        fill_tensor(tensor := onnx.TensorProto(), node.input[2], flag["content"])
+        return any(tensor.raw_data)
 
     def groups(self, wanted: Sequence[int]) -> list[Group]:
         """A node's stage counts how often a path to it goes from a piece to the host."""
