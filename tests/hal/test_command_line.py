@@ -104,12 +104,16 @@ def test_the_profile_names_the_layers_of_the_source(nnhal, capsys, tmp_path):
             weights = b.transpose(b.constant(normal(3, 4)), perm=[1, 0])
         with b.source("dense;dense/bias"):
             y = b.linear(x, weights)
+        with b.source("gate"):
+            gate = b.sigmoid(y)
         with b.source("gain"):
-            return b.mul(y, 2)
+            return b.mul(y, gate)
 
     model_of(fused, x=[2, 3]).save("fused.nnhal")
     assert main(["run", "fused.nnhal", "--profile"]) == 0
-    assert re.search(r"cpu +Linear +dense \+ gain\n", capsys.readouterr().out)
+    shown = capsys.readouterr().out
+    assert re.search(r"cpu +Linear +dense\n", shown)
+    assert re.search(r"cpu +Silu +gate \+ gain\n", shown)
 
 
 @pytest.mark.parametrize("only_when_fused", [False, True])
