@@ -28,6 +28,17 @@ DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: np.dtype("float32"),
     TensorProto.DOUBLE: np.dtype("float64"),
 }
+# For each type of numbers that nnhal lacks, one that holds them all.
+NARROW: dict[int, int] = {
+    code: wide
+    for name, code in TensorProto.DataType.items()
+    for start, wide in {
+        "INT": TensorProto.INT8,
+        "UINT": TensorProto.UINT8,
+        "FLOAT": TensorProto.FLOAT,
+    }.items()
+    if name.startswith(start) and code not in DTYPES
+}
 # A view keeps the whole of its file.
 _LEAST_VIEWED_BYTES = 1 << 16
 _NOT_REAL = (TensorProto.STRING, TensorProto.COMPLEX64, TensorProto.COMPLEX128)

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from tools.coverage.onnx_nodes import eligible_cases
+from tools.coverage.onnx_nodes import eligible_cases, is_plain
 
 _MOST_BYTES = 8192
 _MOST_STORED = 64
@@ -31,7 +31,9 @@ def _variant(case: Any, kind: int) -> onnx.ModelProto:
 
 
 def seeds(most: int) -> Iterator[bytes]:
-    cases = [case for case in eligible_cases() if case.model.ByteSize() <= _MOST_BYTES]
+    cases = [
+        case for case in filter(is_plain, eligible_cases()) if case.model.ByteSize() <= _MOST_BYTES
+    ]
     dice = random.Random(0)
     for case in dice.sample(cases, min(most, len(cases))):
         yield _variant(case, dice.randrange(5)).SerializeToString()

@@ -1,8 +1,10 @@
 """ONNX's own node tests, and the backend interface."""
 
+import re
 import subprocess
 import sys
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -25,21 +27,25 @@ CORRECTED_IN_1_24 = (
 @pytest.fixture(scope="module")
 def cases():
     outdated = CORRECTED_IN_1_24 if onnx.__version__.startswith("1.23.") else ()
-    return [case for case in onnx_nodes.eligible_cases() if case.name not in outdated]
+    cases = [case for case in onnx_nodes.eligible_cases() if case.name not in outdated]
+    # A float beyond a narrow integer's range is undefined, and an older ml_dtypes wraps it.
+    wraps = np.float32([9]).astype(ml_dtypes.int4)[0] != 0
+    return [case for case in cases if not (wraps and re.search("_to_U?INT[24]", case.name))]
 
 
 def test_node_tests_pass_or_are_refused(cases):
     outcomes = [onnx_nodes.run(case, OPTIONS) for case in cases]
     assert [(o.name, o.detail) for o in outcomes if o.status == "failed"] == []
     refused = {o.name.split("_")[1] for o in outcomes if o.status == "refused"}
-    assert refused <= {"image", "averagepool"}
-    assert sum(o.on_cpu for o in outcomes) >= len(cases) - 12 > 1500
+    assert refused <= {"image", "averagepool", "loop16"}
+    assert sum(o.on_cpu for o in outcomes) >= len(cases) - 13 > 1500
 
 
 @pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("variant", [with_constants, with_symbols])
 def test_node_tests_with_weights_and_symbolic_sizes(cases, variant, stride):
-    chosen = [variant(case) for case in cases[::stride] if case.model.graph.input]
+    plain = [*filter(onnx_nodes.is_plain, cases)]
+    chosen = [variant(case) for case in plain[::stride] if case.model.graph.input]
     outcomes = [onnx_nodes.run(case, OPTIONS) for case in chosen]
     assert [(o.name, o.detail) for o in outcomes if o.status == "failed"] == []
     assert sum(o.status == "passed" for o in outcomes) >= 0.97 * len(chosen)
@@ -63,6 +69,15 @@ def test_the_backend_takes_lists_and_dicts_and_gives_names():
         np.testing.assert_array_equal(results["a"], x + y)
     with pytest.raises(nnhal.InvalidArgumentError, match="expected the inputs"):
         prepared.run([x])
+
+
+def test_the_backend_follows_the_length_of_a_sequence():
+    text = "g (seq(float[n]) s) => (seq(float[m]) t) { x = ConcatFromSequence<axis=0>(s)"
+    prepared = backend.prepare(parse(text + " t = SequenceInsert(s, x) }"))
+    for items in ([normal(2)], [normal(3), normal(0), normal(1)]):
+        np.testing.assert_equal(prepared.run([items])["t"], [*items, np.concatenate(items)])
+    with pytest.raises(nnhal.InvalidArgumentError, match="'s' must be a list of arrays"):
+        prepared.run([normal(2)])
 
 
 def test_the_backend_runs_a_node_in_a_chosen_opset():

@@ -128,6 +128,24 @@ def test_activations_round_to_types_that_nnhal_lacks(kind, zero):
     assert {partition.device for partition in compiled.report.partitions} == {"cpu"}
 
 
+@pytest.mark.parametrize(
+    ("kind", "how"),
+    [
+        *(("FLOAT8E4M3FN", "saturate=0"), ("FLOAT8E5M2", "saturate=0")),
+        *(("FLOAT8E8M0", f'round_mode="{mode}"') for mode in ("up", "down", "nearest")),
+    ],
+)
+def test_casts_round_to_types_that_nnhal_lacks(kind, how):
+    casts = f"q = Cast<to={getattr(TensorProto, kind)}, {how}>(x) y = Cast<to=1>(q)"
+    model = parse(f"g (float[n] x) => (y) {{ {casts} }}", opset=25)
+    ties = np.outer(np.arange(33) / 16, np.exp2(np.arange(-130, 127))).astype(np.float32).ravel()
+    x = np.concatenate(
+        [ties, np.nextafter(ties, np.inf), np.nextafter(ties, 0), [np.nan]], dtype="f"
+    )
+    (wanted,) = ReferenceEvaluator(model).run(None, {"x": x})
+    np.testing.assert_array_equal(nnhal.compile(model, options=OPTIONS)(x), wanted)
+
+
 def test_quantized_layers_with_channels_last():
     inputs = [integers(2, 6, 5, 4), scale(0.02), np.uint8(100), integers(3, 4, 3, 2)]
     inputs += [scale(0.002), np.uint8(128), scale(0.05), np.uint8(120), np.int32([-300, 0, 500])]

@@ -23,13 +23,17 @@ from nnhal_onnx import backend
 from nnhal_onnx.tensors import DTYPES
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage-onnx.md"
-LEAST_PASSED = 1650
+LEAST_PASSED = 1850
 # Four steps of each type.
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2}
 # How far rounding in float32 may move a stored result, relative to its largest magnitude.
 _NOISE = 1e-6
 
 _RANDOM = ("Bernoulli", "Multinomial", "Random")
+_OTHER_DOMAINS = {
+    "ai.onnx.ml": "are of `ai.onnx.ml`, which has no neural networks",
+    "ai.onnx.preview.training": "are for training",
+}
 
 
 @dataclass(frozen=True)
@@ -70,20 +74,26 @@ def _all_cases() -> list[Any]:
         return list(load_model_tests(kind="node"))
 
 
+def _types(case: Any) -> set[int]:
+    """Of the inputs and outputs, with 0 for what is not a tensor."""
+    graph = case.model.graph
+    return {info.type.tensor_type.elem_type for info in (*graph.input, *graph.output)}
+
+
 def _why_left_out(case: Any) -> str | None:
-    if any(opset.domain not in ("", "ai.onnx") for opset in case.model.opset_import):
-        return "are in another domain"
-    types = [info.type for info in (*case.model.graph.input, *case.model.graph.output)]
-    if not all(kind.HasField("tensor_type") for kind in types):
-        return "take or give sequences or optionals"
-    if others := {kind.tensor_type.elem_type for kind in types} - DTYPES.keys():
-        return "take or give " + ("strings" if TensorProto.STRING in others else "other types")
-    return "are random" if _is_random(case) else None
+    if TensorProto.STRING in _types(case):
+        return "take or give strings"
+    domains = (_OTHER_DOMAINS.get(opset.domain) for opset in case.model.opset_import)
+    return next(filter(None, domains), "expect NumPy's random numbers" * _is_random(case) or None)
 
 
 def eligible_cases() -> list[Any]:
-    """The tests in the default domain that are not random, and take and give only plain tensors."""
     return [case for case in _all_cases() if not _why_left_out(case)]
+
+
+def is_plain(case: Any) -> bool:
+    """Whether it takes and gives only tensors of nnhal's types, and so needs no backend."""
+    return _types(case) <= DTYPES.keys()
 
 
 def _array(tensor: Any) -> Any:
@@ -91,10 +101,16 @@ def _array(tensor: Any) -> Any:
 
 
 def _compare(actual: Any, expected: Any, case: Any) -> None:
+    if isinstance(expected, list):
+        _agrees(actual, expected, case)
+        return
+    expected = _array(expected)
     assert (actual.dtype, actual.shape) == (expected.dtype, expected.shape), (
         f"gives {actual.dtype}{actual.shape}, not {expected.dtype}{expected.shape}"
     )
-    if not is_float(expected.dtype):
+    if expected.dtype not in DTYPES.values():
+        np.testing.assert_array_equal(actual.astype("f"), expected.astype("f"))
+    elif not is_float(expected.dtype):
         np.testing.assert_array_equal(actual, expected)
     elif allowed := TOLERANCES.get(expected.dtype.name):
         np.testing.assert_allclose(actual.astype("f"), expected.astype("f"), allowed, allowed)
@@ -104,7 +120,7 @@ def _compare(actual: Any, expected: Any, case: Any) -> None:
 
 def _agrees(actual: Sequence[Any], expected: Sequence[Any], case: Any) -> None:
     for ours, theirs in zip(actual, expected, strict=True):
-        _compare(ours, _array(theirs), case)
+        _compare(ours, theirs, case)
 
 
 def _in_float64(case: Any, inputs: Sequence[Any]) -> list[Any]:
@@ -118,20 +134,17 @@ def _in_float64(case: Any, inputs: Sequence[Any]) -> list[Any]:
 def run(case: Any, options: nnhal.Options) -> Outcome:
     try:
         prepared = backend.prepare(case.model, options=options)
+        for inputs, outputs in case.data_sets:
+            actual = prepared.run(inputs)
+            try:
+                _agrees(actual, outputs, case)
+            except AssertionError:
+                exact = _in_float64(case, inputs)
+                for stored, truth in zip(map(_array, outputs), exact, strict=True):
+                    np.testing.assert_allclose(stored, truth, atol=_NOISE * np.abs(truth).max())
+                _agrees(actual, exact, case)
+                return Outcome(case.name, "inexact")
         with prepared.compiled as compiled:
-            for inputs, outputs in case.data_sets:
-                actual = prepared.run(inputs)
-                try:
-                    _agrees(actual, outputs, case)
-                except AssertionError:
-                    exact = _in_float64(case, inputs)
-                    for stored, truth in zip(map(_array, outputs), exact, strict=True):
-                        np.testing.assert_allclose(stored, truth, atol=_NOISE * np.abs(truth).max())
-                    _agrees(actual, exact, case)
-                    return Outcome(
-                        case.name,
-                        "inexact",
-                    )
             devices = {partition.device for partition in compiled.report.partitions}
     except nnhal.UnsupportedError as error:
         lines = str(error).splitlines()
@@ -166,10 +179,11 @@ def page(cases: Sequence[Any], outcomes: Sequence[Outcome]) -> str:
     method = (
         f"These are the node tests of onnx {onnx.__version__}, but for "
         + "; ".join(f"{count} that {reason}" for reason, count in left_out.most_common())
-        + ". Other types are those that a model's inputs and outputs cannot have, such as float8 "
-        "and int4. Each test is compiled as it is, with default options, and compared at its own "
-        "tolerance; float16 gets {float16}, and bfloat16 {bfloat16}. An operator's row includes "
-        "the tests of its expanded form.".format(**TOLERANCES)
+        + ". Each runs through [the backend](onnx.md#the-backend), with default options, and is "
+        "compared at its own tolerance; float16 gets {float16}, bfloat16 {bfloat16}, and narrower "
+        "types none. An operator's row includes the tests of its expanded form.".format(
+            **TOLERANCES
+        )
     )
     return "\n".join(
         [

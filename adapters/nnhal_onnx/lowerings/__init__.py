@@ -15,6 +15,7 @@ from nnhal_onnx.lowerings import (  # noqa: F401
     microsoft_fused,
     microsoft_quantized,
     microsoft_transformers,
+    narrow_types,
     ngrams,
     normalization,
     old_opsets,

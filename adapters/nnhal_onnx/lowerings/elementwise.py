@@ -3,14 +3,12 @@
 import math
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import Any
 
 import numpy as np
 
 from nnhal import Value
 from nnhal.adapter import is_float
 from nnhal_onnx.builder import Builder, choose, require
-from nnhal_onnx.lowerings.narrow_types import widened
 from nnhal_onnx.registry import lowers
 from nnhal_onnx.tensors import dtype_of
 
@@ -137,21 +135,6 @@ def clip(b: Builder, x: Value, min: Value | None = None, max: Value | None = Non
     for limit, end in zip((b.maximum, b.minimum), given, strict=True):
         x = x if end is None else limit(x, end)
     return x
-
-
-# `saturate` and `round_mode` concern only the 8-bit floats, which are refused as targets.
-@lowers("Cast", any_input=True)
-def cast(b: Builder, x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
-    x = widened(b, x)
-    require(isinstance(x, Value), "its input is not a tensor")
-    return b.to(x, dtype_of(to))
-
-
-@lowers("CastLike")
-def cast_like(
-    b: Builder, x: Value, like: Value, *, saturate: int = 1, round_mode: str = "up"
-) -> Value:
-    return b.to(x, like.dtype)
 
 
 @lowers("BitCast")

@@ -75,8 +75,9 @@ def selu(b: Builder, x: Value, *, alpha: float = 1.6732, gamma: float = 1.0507) 
 
 
 @lowers("Cast", until=6)
-def cast(b: Builder, x: Value, *, to: str) -> Value:
-    return elementwise.cast(b, x, to=choose("to", to.upper(), dict(TensorProto.DataType.items())))
+def cast(b: Builder, x: Value, *, to: str) -> Any:
+    code = choose("to", to.upper(), dict(TensorProto.DataType.items()))
+    return function_of("Cast")(b, x, to=code)
 
 
 @lowers("Concat", until=4)

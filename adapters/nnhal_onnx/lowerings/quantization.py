@@ -15,7 +15,7 @@ from nnhal.adapter import DType, is_float, normalize_axis, product
 from nnhal_onnx.builder import Builder, require
 from nnhal_onnx.lowerings.narrow_types import narrowed, widened
 from nnhal_onnx.registry import MICROSOFT, lowers
-from nnhal_onnx.tensors import DTYPES, Foreign, dtype_of, type_name
+from nnhal_onnx.tensors import DTYPES, Foreign, dtype_of
 
 # The quantization whose real values are the integers themselves.
 UNIT = Quantization((1.0,), (0,))
@@ -155,20 +155,19 @@ def quantize_linear(
     precision: int = 0,
     saturate: int = 1,
 ) -> Value | Foreign:
-    if isinstance(scale, Foreign):
-        raise UnsupportedError(f"a scale of type {type_name(scale.code)} is not supported")
-    if not is_float(scale.dtype) and not precision:
-        raise UnsupportedError(f"a scale of type {scale.dtype} is not supported")
+    scales = widened(b, scale)
+    if not is_float(scales.dtype) and not precision:
+        raise UnsupportedError(f"a scale of type {scales.dtype} is not supported")
     # ONNX Runtime divides in float32 whatever the scale's type, unless it is told otherwise.
     x = b.to(x, dtype_of(precision) if precision else np.float32)
     code = zero_point.code if isinstance(zero_point, Foreign) else output_dtype
     points = widened(b, zero_point)
     if code and code not in DTYPES:
-        steps = b.to(b.div(x, _aligned(b, b.to(scale, x.dtype), x, axis, block_size)), np.float32)
+        steps = b.to(b.div(x, _aligned(b, b.to(scales, x.dtype), x, axis, block_size)), np.float32)
         offsets = points and _aligned(b, b.to(points, np.float32), x, axis, block_size)
         return narrowed(b, steps, offsets, code, bool(saturate))
     dtype = points.dtype if points else dtype_of(code) if code else np.dtype(np.uint8)
-    return quantized(b, x, scale, points, dtype, axis, block_size)
+    return quantized(b, x, scales, points, dtype, axis, block_size)
 
 
 @lowers("DynamicQuantizeLinear")

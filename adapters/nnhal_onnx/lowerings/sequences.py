@@ -14,8 +14,10 @@ from nnhal import UnsupportedError, Value
 from nnhal.adapter import Dim, DType, Expr, limits, normalize_axis, product
 from nnhal_onnx.builder import Body, Builder, require
 from nnhal_onnx.lowerings.slicing import cut
-from nnhal_onnx.registry import lowers
+from nnhal_onnx.registry import INTERNAL, lowers
 from nnhal_onnx.tensors import dtype_of
+
+_MIXED_RANKS = "a sequence that a run changes or gives must hold tensors of one known rank"
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ def _rank(sequence: Listed | Ragged) -> Dim:
         return sequence.shapes.shape[1]
     ranks = {item.rank for item in sequence.items}
     if len(ranks) != 1:
-        raise UnsupportedError("a sequence that a run changes must hold tensors of one known rank")
+        raise UnsupportedError(_MIXED_RANKS)
     return ranks.pop()
 
 
@@ -113,6 +115,11 @@ def _index(b: Builder, sequence: Listed | Ragged, position: Value, extra: int = 
     return known[0] + length * (known[0] < 0)
 
 
+@lowers("SequenceParts", domain=INTERNAL, any_input=True)
+def parts(b: Builder, sequence: Any) -> list[Value]:
+    return as_tensors(b, [sequence], [sequence])
+
+
 @lowers("SequenceEmpty")
 def empty(b: Builder, *, dtype: int = 1) -> Listed:
     return Listed((), dtype_of(dtype))
@@ -150,6 +157,8 @@ def insert(
             return Listed((*sequence.items[:index], item, *sequence.items[index:]), item.dtype)
     single = construct(b, item)
     old, new = _ragged(b, sequence, single), _ragged(b, single)
+    if _rank(old) != _rank(new):
+        raise UnsupportedError(_MIXED_RANKS)
     if position is None:
         return Ragged(
             b.concat(old.elements, new.elements, axis=0), b.concat(old.shapes, new.shapes, axis=0)
