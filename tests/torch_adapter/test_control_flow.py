@@ -64,6 +64,16 @@ def test_an_assertion_on_the_data_is_enforced():
         model(x, torch.tensor(4))
 
 
+def test_an_assertion_on_all_elements_is_enforced():
+    def function(x):
+        torch._check_tensor_all(x > 0)
+        return x.log(), (x > 2)._is_any_true()
+
+    model = check(function, torch.tensor([1.0, 2.0]), also=[(torch.tensor([3.0, 1.0]),)])
+    with pytest.raises(nnhal.InvalidArgumentError):
+        model(torch.tensor([1.0, -2.0]))
+
+
 @pytest.mark.filterwarnings("ignore:LSTM with projections")
 @pytest.mark.parametrize(
     ("layer", "operator"),

@@ -82,6 +82,7 @@ def check_model(model, *calls, dynamic=None):
         ("bert", TEXT),
         ("gpt2", TEXT | {"use_cache": False}),
         ("llama", DECODER),
+        pytest.param("mixtral", DECODER | {"num_local_experts": 4}, marks=slow),
         *(
             pytest.param(kind, TEXT, marks=slow)
             for kind in (

@@ -72,8 +72,8 @@ for _kind in ("max", "min"):
     lowers(getattr(aten, f"arg{_kind}"))(partial(_position, f"arg_{_kind}"))
     lowers(_op.dim)(partial(_extreme, _kind))
     lowers(getattr(aten, f"cum{_kind}").default)(partial(_running_extreme, _kind))
-lowers(aten.any)(partial(_test, "reduce_max"))
-lowers(aten.all)(partial(_test, "reduce_min"))
+lowers(aten.any, aten._is_any_true)(partial(_test, "reduce_max"))
+lowers(aten.all, aten._is_all_true)(partial(_test, "reduce_min"))
 lowers(aten.cumsum.default)(partial(_running, "add"))
 lowers(aten.cumprod.default)(partial(_running, "mul"))
 
