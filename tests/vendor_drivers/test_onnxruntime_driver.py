@@ -2,7 +2,20 @@ import numpy as np
 import pytest
 
 import nnhal
-from nnhal.driver import Deviation, OpenDevice, Settings, evaluate, graph_of, register, unregister
+from nnhal import ops
+from nnhal.driver import (
+    Deviation,
+    Graph,
+    Node,
+    OpenDevice,
+    Settings,
+    TensorType,
+    Value,
+    evaluate,
+    graph_of,
+    register,
+    unregister,
+)
 from nnhal_onnxruntime import OnnxRuntimeDriver
 from nnhal_onnxruntime.library import runtime
 from tests.vendor_drivers.subjects import (
@@ -140,3 +153,23 @@ def test_the_answer_for_one_mode_does_not_stand_for_another():
         graph = graph_of(model_of(lambda b, x, a=approximate: b.gelu(x, approximate=a), x=x))
         if device.support(graph) == [None]:
             assert_close(*device.context().prepare(graph).run([x]), *evaluate(*graph.nodes, [x]))
+
+
+@pytest.mark.parametrize(
+    "op", [ops.AveragePool(window=(2, 2)), ops.ReduceMean(axes=(1, 2), keep_dims=True)]
+)
+def test_an_integer_mean_is_claimed_only_for_scales_that_its_kernel_takes(op):
+    def tensor(side, scale):
+        quantization = nnhal.Quantization((scale,), (0,))
+        return Value(TensorType(np.dtype("int8"), (1, side, side, 3), quantization))
+
+    def graph(scale):
+        x, y = tensor(2, 1.0), tensor(1, scale)
+        return Graph((x,), (Node(op.canonical(x.type), (x,), (y,)),), (y,))
+
+    device = OpenDevice(require("onnxruntime:CPU"))
+    data = np.tile(np.array([-20, 0, 30], np.int8), (1, 2, 2, 1))
+    assert device.support(graph(0.5)) == [None]
+    assert device.context().prepare(graph(0.5)).run([data])[0].ravel().tolist() == [-40, 0, 60]
+    for scale in (2.0**-12, 2.0**34):
+        assert "range" in device.support(graph(scale))[0]

@@ -3,7 +3,10 @@
 That is the form which providers turn into their integer kernels.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -14,6 +17,7 @@ from nnhal_onnxruntime.emitter import Emitter, Operand, lowers
 _INT32 = np.iinfo(np.int32)
 # So many products of two bytes fit an int32.
 _LONGEST_SUM = _INT32.max // 255**2
+_LONGEST_MEAN = _INT32.max // 255
 # How far fitting a bias to the accumulator may move a result, in the result's steps.
 _BIAS_ERROR = 0.1
 
@@ -33,11 +37,27 @@ def _computed(emit: Emitter, op: ops.Operator, node: Node, *operands: Value) -> 
 
 
 @lowers.quantized(ops.Reshape, ops.Transpose, ops.Slice, ops.Concat, ops.Gather, ops.Resize)
-@lowers.quantized(ops.Add, ops.Mul, ops.Clamp, ops.Sigmoid, ops.LeakyRelu)
-@lowers.quantized(ops.MaxPool, ops.AveragePool)
+@lowers.quantized(ops.Add, ops.Mul, ops.Clamp, ops.Sigmoid, ops.LeakyRelu, ops.MaxPool)
 def plain(emit: Emitter, op: ops.Operator, node: Node) -> Operand:
-    if isinstance(op, ops.AveragePool) and not averages_natively(op):
+    return _computed(emit, op, node)
+
+
+def _require_mean_in_range(node: Node, window: Sequence[Any]) -> None:
+    """The kernel for whole images throws if its factor is outside 2⁻³² to 256."""
+    x, y = node.inputs[0].quantization, node.output.quantization
+    assert x and y
+    count = math.prod(window)
+    fewest, most = (count, count) if isinstance(count, int) else (1, _LONGEST_MEAN)
+    ratio = x.scales[0] / y.scales[0]
+    if most > _LONGEST_MEAN or not 2.0**-31 * most <= ratio <= 255 * fewest:
+        raise UnsupportedError("the scales or the window are beyond the integer mean's range")
+
+
+@lowers.quantized(ops.AveragePool)
+def average_pool(emit: Emitter, op: ops.AveragePool, node: Node) -> Operand:
+    if not averages_natively(op):
         raise UnsupportedError("only dense windows with plain padding are averaged as integers")
+    _require_mean_in_range(node, op.window)
     return _computed(emit, op, node)
 
 
@@ -46,6 +66,7 @@ def mean(emit: Emitter, op: ops.ReduceMean, node: Node) -> Operand:
     (x,), y = node.inputs, node.output
     if x.rank != 4 or op.axes != (1, 2):
         raise UnsupportedError("only the mean over an image's rows and columns runs as integers")
+    _require_mean_in_range(node, x.shape[1:3])
     image = emit.transpose(_real(emit, x, emit.held(x)), (0, 3, 1, 2))
     pooled = emit.transpose(emit("GlobalAveragePool", image), (0, 2, 3, 1))
     return emit.quantize(emit.reshape(pooled, y.shape), emit.held(y))
