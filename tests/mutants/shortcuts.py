@@ -66,3 +66,44 @@ class ExportPrintsFloatsWithSixDigits(Mutant):
             return replace(node, op=node.op.replace(alpha=float(f"{node.op.alpha:g}")))
 
         return super().import_partition(context, graph.mapped(printed), data)
+
+
+class PixelShuffleHasTensorFlowsOrder(Mutant):
+    """Reshape, Transpose and Reshape become a depth-to-space, whichever factor comes first."""
+
+    operators, types = ("Reshape", "Transpose"), ("float32",)
+    subjects = ("rearrangements",)
+
+    def run_node(self, node, inputs, partition, arrays):
+        split = isinstance(node.op, ops.Transpose) and partition.producer(node.inputs[0])
+        if split and split.inputs[0].rank == 4 and node.op.perm == (0, 1, 4, 2, 5, 3):
+            n, c, p, q, h, w = inputs[0].shape
+            return [inputs[0].reshape(n, p, q, c, h, w).transpose(0, 3, 4, 1, 5, 2)]
+        return evaluate(node, inputs)
+
+
+class ConvAccumulatesIntoALiveResidual(Mutant):
+    operators, types = ("Conv", "Add"), ("float32",)
+    subjects = ("still_read",)
+
+    def run_node(self, node, inputs, partition, arrays):
+        results = evaluate(node, inputs)
+        makers = [partition.producer(value) for value in node.inputs]
+        if isinstance(node.op, ops.Add) and all(makers) and isinstance(makers[0].op, ops.Conv):
+            residual = node.inputs[1]
+            if residual.type == node.output.type and residual not in partition.graph.outputs:
+                arrays[residual] = results[0]
+        return results
+
+
+class MergedConvolutionsShareAClamp(Mutant):
+    operators, types = ("Conv", "Clamp"), ("float32",)
+    subjects = ("abreast",)
+
+    def run_node(self, node, inputs, partition, arrays):
+        def layer(clamp):
+            conv = isinstance(clamp.op, ops.Clamp) and partition.producer(clamp.inputs[0])
+            return conv and (conv.op, conv.inputs[0])
+
+        alike = (other for other in partition.graph.nodes if layer(other) == layer(node))
+        return evaluate(node, inputs, next(alike).op if layer(node) else node.op)

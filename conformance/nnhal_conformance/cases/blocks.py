@@ -9,7 +9,8 @@ from nnhal import ops
 from nnhal.ops import Draw, Operand
 from nnhal_conformance.cases import rewrites
 from nnhal_conformance.cases.case import Case
-from nnhal_conformance.cases.chains import chains
+from nnhal_conformance.cases.chains import abreast, chains, still_read
+from nnhal_conformance.cases.idioms import rearrangements
 from nnhal_conformance.cases.layers import Layers
 
 
@@ -191,6 +192,9 @@ BLOCKS: dict[str, tuple[Callable[[Layers], None], tuple[str, ...], int]] = {
         (padded_window, _ALL, 2),
         (epilogue, _ALL, 6),
         (chains, (*_ALL[:2], "qint8", "quint8"), 7),
+        (still_read, (*_ALL[:2], "qint8"), 2),
+        (abreast, (*_ALL[:2], "qint8"), 2),
+        (rearrangements, (*_ALL[:2], "qint8", "quint8"), 2),
         (attention, _ALL[:2], 2),
         (feed_forward, _ALL[:3], 1),
         (spelled_out, _ALL[:1], 1),

@@ -76,6 +76,10 @@ _COMMON_TYPES = ("float32", "float16", "qint8", "quint8", "int32", "int64")
 _RELAXED = {"float32": (2, 9), "float16": (1, 3)}
 _PER_BLOCK = {"float32": (5, 36), "qint8": (2, 12)}
 _PER_OTHER_BLOCK = (1, 4)
+_ONLY_IN_FULL = (
+    *("outlier", "crowded", "shared_weights"),
+    *("chains", "still_read", "abreast", "rearrangements"),
+)
 _GRAPHS = {
     "float32": (36, 1000),
     "qint8": (10, 150),
@@ -342,7 +346,7 @@ def catalog(quick: bool = False, custom: Sequence[str] = ()) -> Iterator[Spec]:
             yield from run(op.name, str(op.dtypes[0]), (1, 2), 1, check)
     for name, (_, types, effort) in BLOCKS.items():
         for type in types:
-            if quick and name in ("outlier", "crowded", "shared_weights", "chains"):
+            if quick and name in _ONLY_IN_FULL:
                 break
             yield from run(name, type, _PER_BLOCK.get(type, _PER_OTHER_BLOCK), effort)
             yield from run(name, type, _RELAXED.get(type, (0, 0)), effort, RELAXED)

@@ -1,6 +1,7 @@
-"""Each kind of layer before each two steps that an epilogue may have, in either order."""
+"""Each kind of layer before the steps that an epilogue may have."""
 
 import itertools
+import math
 from collections.abc import Callable
 
 from nnhal import ops
@@ -54,7 +55,7 @@ _LONG_SHAPES = (1, 1, 2, 1100), (1, 9, 15, 8)
 
 
 def chains(n: Layers) -> None:
-    """Successive cases take all layers and orders in turn."""
+    """Two steps in either order. Successive cases take all layers and orders in turn."""
     draw = n.draw
     rounds, head = divmod(draw.turn, len(_HEADS))
     shape = draw.shape(4, 4) if draw.form else draw.pick(*_SHAPES, *_LONG_SHAPES)
@@ -64,3 +65,76 @@ def chains(n: Layers) -> None:
         steps = _ORDERS[(rounds * _PER_CASE + place) * 19 % len(_ORDERS)]
         for step in (*steps, *[draw.pick(*_STEPS)] * draw.chance(0.4)):
             y = step(n, y)
+
+
+def _added(n: Layers, x: Operand) -> Operand:
+    return n(ops.Add(), x, n.data(*x.shape))
+
+
+_IN_PLACE: tuple[_Step, ...] = (
+    *_HEADS,
+    Layers.activate,
+    _added,
+    lambda n, x: n(ops.Softmax(axis=3), x),
+    lambda n, x: n(ops.Concat(axis=n.draw.pick(3, 1)), x, _added(n, x)),
+)
+
+
+def still_read(n: Layers) -> None:
+    """A layer and a residual step. A tensor that a driver would overwrite or drop is read again."""
+    draw = n.draw
+    layer = _IN_PLACE[draw.turn % len(_IN_PLACE)]
+    shape = draw.shape(4, 4) if draw.form else draw.pick(*_SHAPES)
+    for kept in range(4):
+        x = _added(n, n.data(*shape))
+        y = layer(n, x)
+        other = x if x.shape == y.shape and draw.chance(0.3) else _added(n, n.data(*y.shape))
+        joined = n.either_way(draw.pick(ops.Add, ops.Add, ops.Add, ops.Mul)(), y, other)
+        last = n(ops.Clamp(low=0), joined) if draw.chance(0.5) else joined
+        again = (other, x, y, joined)[kept]
+        n.either_way(ops.Add(), again, last if last.shape == again.shape else n.data(*again.shape))
+
+
+def _layer_like(n: Layers, x: Operand, kind: int, traits: dict[str, bool]) -> Operand:
+    if kind < 3:
+        size = (1, 3, 3)[kind] + 2 * traits["size"]
+        groups = x.shape[-1] if kind == 2 else 1
+        outputs = x.shape[-1] if kind == 2 else 8 + 4 * traits["width"]
+        shape = (outputs, size, size, x.shape[-1] // groups)
+        gap, stride = 1 + traits["gap"], 1 + traits["stride"]
+        pads = (size // 2 * gap,) * 2
+        op: ops.Operator = ops.Conv(
+            strides=(stride,) * 2, dilations=(gap,) * 2, before=pads, after=pads, groups=groups
+        )
+    else:
+        op, shape = ops.Linear(), (8 + 4 * traits["width"], x.shape[-1])
+    weights = n.draw.weights(shape, math.prod(shape[1:]), constant=True)
+    return n(op, x, weights, None if traits["bias"] else n.draw.bias(x, weights))
+
+
+# What follows the others, and what follows the odd one.
+_ENDINGS: tuple[tuple[_Step, _Step], ...] = (
+    (_STEPS[0], lambda n, y: n(ops.Clamp(low=0, high=0.75), y)),
+    (_STEPS[0], lambda n, y: n(ops.Clamp(low=-0.5), y)),
+    (_STEPS[0], lambda n, y: y),
+    (lambda n, y: n(ops.LeakyRelu(alpha=0.1), y), lambda n, y: n(ops.LeakyRelu(alpha=0.3), y)),
+    (lambda n, y: n(ops.Gelu(), y), lambda n, y: n(ops.Gelu(approximate=True), y)),
+    *((step, step) for step in _STEPS[2:]),
+)
+_TRAITS = ("width", "size", "gap", "stride", "bias")
+
+
+def abreast(n: Layers) -> None:
+    """Layers on one input, which a driver may merge into a wider one. One differs in one thing."""
+    draw = n.draw
+    rounds, kind = divmod(draw.turn, 4)
+    shape = draw.shape(4, 4) if draw.form else draw.pick(*_SHAPES)
+    for place in range(_PER_CASE):
+        x = n.data(*shape)
+        difference = (rounds * _PER_CASE + place) % (len(_ENDINGS) + len(_TRAITS))
+        ending = _ENDINGS[difference] if difference < len(_ENDINGS) else (_STEPS[0],) * 2
+        for odd in draw.shuffled([False, True, *[False] * draw.chance(0.5)]):
+            traits = {
+                name: odd and difference == i for i, name in enumerate(_TRAITS, len(_ENDINGS))
+            }
+            ending[odd](n, _layer_like(n, x, kind, traits))
