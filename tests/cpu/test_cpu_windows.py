@@ -61,6 +61,22 @@ def test_convolution_with_its_epilogue(bench, isa, geometry, channels, constant)
     bench.agrees(build, x, weights, bench.normal(groups * outputs), tolerance=5e-6)
 
 
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation"),
+    [(1, 1, 1), (11, 1, 1), (9, 2, 1), (7, 2, 1), (4, 3, 1), (3, 1, 4)],
+)
+@pytest.mark.parametrize("multiplier", [1, 3, 4])
+def test_depthwise_windows_of_any_width(bench, isa, taps, stride, dilation, multiplier):
+    weights, reach = bench.normal(19 * multiplier, 3, taps, 1), taps // 2 * dilation
+    steps = {"strides": [stride] * 2, "dilations": [1, dilation]}
+
+    def build(b, x):
+        pads = {"before": [1, reach], "after": [1, reach]}
+        return b.tanh(b.conv(x, b.constant(weights), groups=19, **steps, **pads))
+
+    bench.agrees(build, bench.normal(2, 4, 61, 19) / 4, tolerance=5e-6)
+
+
 @given(geometries(), channels.filter(lambda c: c[0] == 1 or c[1] > 1), st.integers(0, 2))
 def test_transposed_convolution(bench, isa, geometry, channels, extension):
     (sizes, window, attributes), (groups, inputs, outputs) = geometry, channels
@@ -80,14 +96,16 @@ def test_transposed_convolution(bench, isa, geometry, channels, extension):
 
 
 @pytest.mark.parametrize("window", [(2, 2), (1, 3), (4, 4)])
-@pytest.mark.parametrize("channels", [(1, 140, 19), (2, 3, 16)])
+@pytest.mark.parametrize("channels", [(1, 140, 19), (2, 3, 16), (1, 16, 1)])
 def test_transposed_convolution_whose_windows_tile_the_output(bench, isa, window, channels):
     groups, inputs, outputs = channels
     weights = bench.normal(groups * outputs, *window, inputs)
 
     def build(b, x, bias):
-        y = b.conv_transpose(x, b.constant(weights), bias, groups=groups, strides=window)
-        return b.leaky_relu(y, alpha=0.5)
+        def layer():
+            return b.conv_transpose(x, b.constant(weights), bias, groups=groups, strides=window)
+
+        return [b.leaky_relu(layer(), alpha=0.5), b.clamp(layer(), low=0)]
 
     x = bench.normal(2, 3, 101, groups * inputs)
     bench.agrees(build, x, bench.normal(groups * outputs), tolerance=5e-6)

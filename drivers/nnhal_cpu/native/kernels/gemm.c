@@ -266,16 +266,15 @@ enum { JOINED_ROWS = 4, JOINED_VECTORS = 3 };
 
 static bool joins_last_panel(const Gemm *gemm) {
     return TILE_VECTORS == 2 && gemm->b.columns > PANEL && (gemm->b.columns - 1) % PANEL < LANES &&
-           gemm->rows >= 2 * JOINED_ROWS && gemm->packed && !gemm->a_rows &&
-           gemm->b.depth <= DEPTH_BLOCK;
+           gemm->rows >= 2 * JOINED_ROWS && gemm->packed && gemm->b.depth <= DEPTH_BLOCK;
 }
 
 /* Gives the number of rows that it has done. */
-static int64_t multiply_joined(const Gemm *gemm, int64_t column) {
+INLINE int64_t multiply_joined(const Gemm *gemm, int64_t column, Form form) {
     enum { rows = JOINED_ROWS, vectors = JOINED_VECTORS };
     const int64_t depth = gemm->b.depth, stride = gemm->c_stride, done = gemm->rows / rows * rows;
     const int last_lanes = (int)(gemm->b.columns - column - PANEL);
-    const float *first = gemm->packed + column * depth, *second = first + PANEL * depth;
+    const int64_t segments = form == FORM_SEGMENTS ? gemm->segments : 1, run = depth / segments;
     const bool clamps = gemm->activation.function == FUNCTION_CLAMP;
     Vec bias[vectors];
     UNROLL for (int v = 0; v < vectors; v++) {
@@ -283,14 +282,21 @@ static int64_t multiply_joined(const Gemm *gemm, int64_t column) {
     }
     for (int64_t row = 0; row < done; row += rows) {
         Vec sums[rows][vectors];
-        const float *a[rows];
+        const float *first = gemm->packed + column * depth, *second = first + PANEL * depth;
         EACH_CELL sums[r][v] = bias[v];
-        UNROLL for (int r = 0; r < rows; r++) a[r] = gemm->a + (row + r) * gemm->a_stride;
-        _Pragma("GCC unroll 4") for (int64_t k = 0; k < depth; k++) {
-            const Vec b[] = {v_kept(v_load(first + k * PANEL)),
-                             v_kept(v_load(first + k * PANEL + LANES)),
-                             v_kept(v_load(second + k * LANES))};
-            EACH_CELL sums[r][v] = v_accumulate(v_set(a[r][k]), b[v], sums[r][v]);
+        for (int64_t s = 0; s < segments; s++, first += run * PANEL, second += run * LANES) {
+            const float *a[rows];
+            UNROLL for (int r = 0; r < rows; r++) {
+                a[r] = form == FORM_SEGMENTS
+                           ? gemm->a_rows[s * gemm->rows + row + r] + gemm->a_offset
+                           : gemm->a + (row + r) * gemm->a_stride;
+            }
+            _Pragma("GCC unroll 4") for (int64_t k = 0; k < run; k++) {
+                const Vec b[] = {v_kept(v_load(first + k * PANEL)),
+                                 v_kept(v_load(first + k * PANEL + LANES)),
+                                 v_kept(v_load(second + k * LANES))};
+                EACH_CELL sums[r][v] = v_accumulate(v_set(a[r][k]), b[v], sums[r][v]);
+            }
         }
         if (gemm->addend)
             EACH_PLACE(gemm->addend + row * stride + column,
@@ -304,6 +310,14 @@ static int64_t multiply_joined(const Gemm *gemm, int64_t column) {
         KERNEL(activate)(&gemm->activation, gemm->c + column, gemm->c + column, done,
                          PANEL + last_lanes, stride);
     return done;
+}
+
+__attribute__((noinline)) static int64_t joined_dense(const Gemm *gemm, int64_t column) {
+    return multiply_joined(gemm, column, FORM_DENSE);
+}
+
+__attribute__((noinline)) static int64_t joined_segments(const Gemm *gemm, int64_t column) {
+    return multiply_joined(gemm, column, FORM_SEGMENTS);
 }
 
 void KERNEL(gemm)(const Gemm *gemm) {
@@ -322,7 +336,8 @@ void KERNEL(gemm)(const Gemm *gemm) {
     const int64_t joined = joins_last_panel(gemm) ? (gemm->b.columns / PANEL - 1) * PANEL : -1;
     for (int64_t row = 0; column < gemm->b.columns; column += PANEL) {
         if (column == joined) {
-            if ((row = multiply_joined(gemm, column)) == gemm->rows)
+            row = (gemm->a_rows ? joined_segments : joined_dense)(gemm, column);
+            if (row == gemm->rows)
                 return;
             tiles = tiling(gemm->rows - row);
         }

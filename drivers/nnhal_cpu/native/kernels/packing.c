@@ -36,17 +36,26 @@ static void transpose_padded(float *out, int64_t out_stride, const float *x, int
     }
 }
 
-/* For the planes of a picture, which would fill too little of a square. */
-INLINE void interleave(float *out, int64_t out_stride, const float *x, int64_t x_stride, int rows,
-                       int64_t columns) {
-    for (int64_t column = 0; column < columns; column++, out += out_stride) {
-        UNROLL for (int row = 0; row < rows; row++) out[row] = x[row * x_stride + column];
+/* For the planes of a picture, which would fill too little of a square. Where they lie densely, the
+ * compiler has vectors for it. */
+INLINE void interleave(float *restrict out, int64_t out_stride, const float *restrict x,
+                       int64_t x_stride, int rows, int64_t columns) {
+    for (int64_t column = 0; column < columns; column++) {
+        UNROLL for (int row = 0; row < rows; row++) {
+            out[column * out_stride + row] = x[row * x_stride + column];
+        }
     }
 }
 
 void KERNEL(transpose)(float *out, int64_t out_stride, const float *x, int64_t x_stride,
                        int64_t rows, int64_t columns) {
-    if (rows == 2)
+    if (rows == 2 && out_stride == 2)
+        interleave(out, 2, x, x_stride, 2, columns);
+    else if (rows == 3 && out_stride == 3)
+        interleave(out, 3, x, x_stride, 3, columns);
+    else if (rows == 4 && out_stride == 4)
+        interleave(out, 4, x, x_stride, 4, columns);
+    else if (rows == 2)
         interleave(out, out_stride, x, x_stride, 2, columns);
     else if (rows == 3)
         interleave(out, out_stride, x, x_stride, 3, columns);

@@ -4,7 +4,7 @@
 
 #include "loops/loops.h"
 
-enum { TILE_ELEMENTS = 4096, TRANSPOSED_COLUMNS = 64 };
+enum { TILE_ELEMENTS = 4096, TRANSPOSED_COLUMNS = 64, FEW_REPEATS = 4 };
 
 static bool continues(const Iterator *iterator, int outer, int inner, int64_t inner_size) {
     for (int i = 0; i < iterator->operands; i++)
@@ -100,8 +100,10 @@ static void copy_tile(const void *argument, const Iterator *iterator, const int6
     const Copy *copy = argument;
     void *to = copy->to + offsets[0] * copy->size;
     const void *from = copy->from + offsets[1] * copy->size;
+    /* Repeating each element a few times is transposing as many copies of their row. */
+    const bool repeats = column_stride(iterator, 1) == 0 && columns <= FEW_REPEATS;
     if (copy->size == FLOAT_BYTES && column_stride(iterator, 0) == 1 &&
-        row_stride(iterator, 1) == 1 && column_stride(iterator, 1) > 1)
+        row_stride(iterator, 1) == 1 && (column_stride(iterator, 1) > 1 || repeats))
         copy->kernels->transpose(to, row_stride(iterator, 0), from, column_stride(iterator, 1),
                                  columns, rows);
     else

@@ -123,19 +123,22 @@ static void convolve_runs(const void *argument, int64_t begin, int64_t end, int 
                       column * packed_shape(&t->rhs).depth,
             .c = (float *)output(call, 0) + row * w->out_sizes[WIDTH] * w->out_pitch + channel,
             .c_stride = w->strides[WIDTH] * w->out_pitch};
-        if (!t->overlaps) {
-            whole.bias = offset_optional(bias, channel);
-            whole.activation = call->node->activation;
-            add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
-            continue;
-        }
         float *out = whole.c + outputs.begin * w->out_pitch;
         const int64_t count = outputs.end - outputs.begin;
-        copy_2d(FLOAT_BYTES, count, whole.b.columns, out, w->out_pitch, 1,
-                bias ? bias + channel : &(float){0}, 0, bias != NULL);
+        /* Other functions wait for the whole run, as one tap's few channels may not fill a vector.
+         */
+        const bool clamps = !t->overlaps && call->node->activation.function == FUNCTION_CLAMP;
+        if (clamps)
+            whole.activation = call->node->activation;
+        if (t->overlaps)
+            copy_2d(FLOAT_BYTES, count, whole.b.columns, out, w->out_pitch, 1,
+                    bias ? bias + channel : &(float){0}, 0, bias != NULL);
+        else
+            whole.bias = offset_optional(bias, channel);
         add_taps(call, &whole, &run, outputs, worker_scratch(call, worker));
-        call->kernels->activate(&call->node->activation, out, out, count, whole.b.columns,
-                                w->out_pitch);
+        if (!clamps)
+            call->kernels->activate(&call->node->activation, out, out, count, whole.b.columns,
+                                    w->out_pitch);
     }
 }
 
