@@ -60,6 +60,13 @@ def test_softmax_with_values_that_are_not_finite(bench, isa, shape, axis):
     )
 
 
+@pytest.mark.parametrize("axis", [0, 1])
+def test_softmax_keeps_denormal_probabilities(bench, isa, axis):
+    x = np.moveaxis(np.float32([[0, -90, -103, -104.5, -1e9]]), 1, axis).copy()
+    [y] = bench.run(bench.graph(lambda b, x: b.softmax(x, axis=axis), x), [x])
+    np.testing.assert_allclose(y, np.exp(x.astype(float)), rtol=1e-6, atol=2.0**-150)
+
+
 @pytest.mark.parametrize("shape", [(2, 6), (2, 5, 3, 66), (1, 900, 24), (3, 1, 768)])
 @pytest.mark.parametrize("offset", [0, 1e4])
 def test_normalisation_far_from_zero(bench, isa, shape, offset):

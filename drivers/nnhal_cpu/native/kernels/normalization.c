@@ -7,7 +7,9 @@ enum { SUM_BLOCK = 64 };
 
 /* The terms of exactly 1 are counted apart, so that a logarithm near 0 keeps its precision. */
 INLINE Vec add_power(Vec shifted, Vec *sum, Vec *ones) {
-    const Vec power = v_exp(shifted);
+    /* A product that underflows is slow, and masks are full of them. */
+    const Mask vanishes = v_less(shifted, v_set(-104));
+    const Vec power = v_select(vanishes, v_zero(), v_exp(v_select(vanishes, v_zero(), shifted)));
     const Mask is_max = v_equal(shifted, v_zero());
     *sum += v_select(is_max, v_zero(), power);
     *ones += v_select(is_max, power, v_zero());
@@ -109,6 +111,14 @@ void KERNEL(column_moments)(double *restrict sums, double *restrict squares, con
                             const float *origin, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < columns; i++)
         sums[i] = squares[i] = 0;
+    for (; rows >= 4; rows -= 4, x += 4 * columns) {
+        for (int64_t i = 0; i < columns; i++) {
+            const double from = origin[i], a = x[i] - from, b = x[columns + i] - from;
+            const double c = x[2 * columns + i] - from, d = x[3 * columns + i] - from;
+            sums[i] += (a + b) + (c + d);
+            squares[i] += (a * a + b * b) + (c * c + d * d);
+        }
+    }
     for (; rows > 0; rows--, x += columns) {
         for (int64_t i = 0; i < columns; i++) {
             const double offset = (double)x[i] - origin[i];

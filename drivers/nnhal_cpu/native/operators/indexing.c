@@ -52,10 +52,13 @@ static nnhal_status resolve_elements(const Call *call, int64_t *picks) {
     dense_strides(x->rank, x->shape, strides);
     const int64_t pitch = strides[indexing->axis];
     strides[indexing->axis] = 0;
-    for (int64_t i = 0; i < indexing->picks; i++) {
-        TRY(read_index(call, indices, i, x->shape[indexing->axis], &index));
-        picks[i] = base + index * pitch;
-        for (int axis = x->rank - 1; axis >= 0; axis--) {
+    const int64_t size = x->shape[indexing->axis], step = strides[x->rank - 1];
+    for (int64_t i = 0, count = indexing->picks; i < count;) {
+        for (int64_t end = i + shape[x->rank - 1], first = base; i < end; i++, first += step) {
+            TRY(read_index(call, indices, i, size, &index));
+            picks[i] = first + index * pitch;
+        }
+        for (int axis = x->rank - 2; axis >= 0; axis--) {
             base += strides[axis];
             if (++at[axis] < shape[axis])
                 break;
