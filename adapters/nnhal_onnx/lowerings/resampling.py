@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Array, Dim, maximum
+from nnhal.adapter import Array, Dim, lowerings, maximum
 from nnhal_onnx.builder import Builder
 
 ROUNDINGS = {
@@ -81,14 +81,10 @@ _NEAREST: dict[str, Callable[[Builder, Value, Value], Value]] = {
 }
 
 
-def kernel(b: Builder, distance: Value, cubic_a: float | None) -> Value:
+def _kernel(b: Builder, distance: Value, cubic_a: float | None) -> Value:
     """The weight of a neighbour: linear, or Keys's cubic for `cubic_a`."""
-    d, a = b.abs(distance), cubic_a
-    if a is None:
-        return b.maximum(b.sub(1, d), 0)
-    near = b.add(b.mul(b.mul(b.sub(b.mul(d, a + 2), a + 3), d), d), 1)
-    far = b.mul(b.mul(b.sub(d, 1), a), b.mul(b.sub(d, 2), b.sub(d, 2)))
-    return b.select(b.less_equal(d, 1), near, b.select(b.less(d, 2), far, 0))
+    d = b.abs(distance)
+    return b.maximum(b.sub(1, d), 0) if cubic_a is None else lowerings.keys_cubic(b, d, cubic_a)
 
 
 def resample(b: Builder, x: Value, axis: Axis, method: Method) -> Value:
@@ -121,7 +117,7 @@ def _neighbours(b: Builder, at: Value, axis: Axis, method: Method) -> tuple[Valu
     distances = b.mul(
         b.sub(b.to(places, np.float64), b.to(at, np.float64)), b.to(density, np.float64)
     )
-    weights = kernel(b, distances, method.cubic_a if method.mode == "cubic" else None)
+    weights = _kernel(b, distances, method.cubic_a if method.mode == "cubic" else None)
     if method.exclude_outside:
         weights = b.select(b.within(places, 0, axis.size - 1), weights, 0)
     if method.exclude_outside or method.antialias:

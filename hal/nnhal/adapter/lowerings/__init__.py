@@ -61,11 +61,17 @@ from nnhal.adapter.lowerings.reduction import (
     reduce,
     top_k,
 )
-from nnhal.adapter.lowerings.resampling import resize_area, resize_bicubic, scale_and_translate
+from nnhal.adapter.lowerings.resampling import (
+    keys_cubic,
+    resize_area,
+    resize_bicubic,
+    scale_and_translate,
+)
 from nnhal.adapter.lowerings.resizing import Coordinates, resize_coordinates, resize_nearest
 from nnhal.adapter.lowerings.sampling import (
     Taps,
     deform_conv,
+    grid_sample,
     linear_taps,
     roi_align,
     weighted_neighbours,
@@ -109,8 +115,10 @@ __all__ = [
     "floor_div",
     "gather",
     "gather_nd",
+    "grid_sample",
     "gru_step",
     "index",
+    "keys_cubic",
     "limited",
     "linear_taps",
     "local_response_norm",

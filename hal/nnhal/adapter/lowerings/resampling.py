@@ -41,8 +41,11 @@ def _piecewise_cubic(b: Builder, d: Value, near: list[float], far: list[float]) 
     return b.select(b.less(d, 1), polynomial(near), b.select(b.less(d, 2), polynomial(far), 0))
 
 
-def _keys(b: Builder, d: Value, a: float = -0.5) -> Value:
-    return _piecewise_cubic(b, d, [a + 2, -a - 3, 0, 1], [a, -5 * a, 8 * a, -4 * a])
+def keys_cubic(b: Builder, d: Value, a: float = -0.5) -> Value:
+    """The weight of a pixel at the distance `d`."""
+    near = b.add(b.mul(b.mul(b.sub(b.mul(d, a + 2), a + 3), d), d), 1)
+    far = b.mul(b.mul(b.sub(d, 1), a), b.mul(b.sub(d, 2), b.sub(d, 2)))
+    return b.select(b.less_equal(d, 1), near, b.select(b.less(d, 2), far, 0))
 
 
 def _lanczos(radius: int) -> Callable[[Builder, Value], Value]:
@@ -59,7 +62,7 @@ def _lanczos(radius: int) -> Callable[[Builder, Value], Value]:
 _KERNELS: dict[str, Callable[[Builder, Value], Value]] = {
     "box": lambda b, d: b.mul(b.add(b.sign(b.sub(0.5, d)), 1), 0.5),
     "gaussian": lambda b, d: b.select(b.less(d, 1.5), b.exp(b.mul(b.mul(d, d), -2)), 0),
-    "keyscubic": _keys,
+    "keyscubic": keys_cubic,
     "lanczos1": _lanczos(1),
     "lanczos3": _lanczos(3),
     "lanczos5": _lanczos(5),
@@ -81,7 +84,7 @@ def resize_bicubic(
         position = b.sub(b.mul(b.add(_column(b, new), half), step), half)
         position = b.div(b.round(b.mul(position, _BICUBIC_STEPS)), _BICUBIC_STEPS)
         distance = b.abs(b.sub(position, b.sub(b.arange(old + 2 * margin, "float32"), margin)))
-        return _normalized(b, _keys(b, distance)) if half else _keys(b, distance, -0.75)
+        return _normalized(b, keys_cubic(b, distance)) if half else keys_cubic(b, distance, -0.75)
 
     rows, columns = map(weights, x.shape[1:3], b.dims(size, min=1))
     around = [0, margin, margin, 0]

@@ -2,16 +2,18 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import reduce
 from typing import TypeAlias
 
 import numpy as np
 
+from nnhal.adapter.lowerings.resampling import keys_cubic
 from nnhal.graph import limits
 from nnhal.graph.dims import Dim, product
 from nnhal.graph.nodes import Value
 from nnhal.model.builder import Builder
+from nnhal.ops.checks import require
 
 # Along one axis: the places to read, as floats, each with its weight.
 Taps: TypeAlias = list[tuple[Value, Value]]
@@ -42,6 +44,54 @@ def weighted_neighbours(
         weight = reduce(b.mul, (weight for _, weight in taps))
         found = b.gather(rows, row, axis=0, wrap_negative=False)
         yield b.mul(b.select(b.unsqueeze(inside, -1), found, 0), b.unsqueeze(weight, -1))
+
+
+def _taps(b: Builder, at: Value, mode: str) -> Taps:
+    if mode == "nearest":
+        return [(b.round(at), b.constant(1, at.dtype))]
+    if mode == "linear":
+        return linear_taps(b, at)
+    base = b.floor(at)
+    fraction = b.sub(at, base)
+    return [
+        (b.add(base, k), keys_cubic(b, b.abs(b.sub(fraction, k)), -0.75)) for k in (-1, 0, 1, 2)
+    ]
+
+
+def _reflected(b: Builder, at: Value, size: Dim, aligned: bool) -> Value:
+    low, span = (0.0, size - 1) if aligned else (-0.5, size)
+    period = b.maximum(b.scalar(2 * span, at.dtype), 1)
+    folded = b.mod(b.sub(at, low), period)
+    return b.between(b.add(b.minimum(folded, b.sub(period, folded)), low), 0, size - 1)
+
+
+_PADDINGS: dict[str, Callable[[Builder, Value, Dim, bool], Value]] = {
+    "zeros": lambda b, at, size, _: at,
+    "border": lambda b, at, size, _: b.between(at, 0, size - 1),
+    "reflection": _reflected,
+}
+
+
+def grid_sample(b: Builder, x: Value, grid: Value, mode: str, padding: str, aligned: bool) -> Value:
+    """As PyTorch's. `mode` is nearest, linear or cubic; `padding` zeros, border or reflection."""
+    require(grid.rank == x.rank and grid.shape[-1] == x.rank - 2, "the grid does not fit the input")
+    wide, pad = np.result_type(x.dtype, grid.dtype, np.float32), _PADDINGS[padding]
+    axes = []
+    for i, size in enumerate(x.shape[2:]):
+        # The grid lists its coordinates from the last axis to the first.
+        unit = b.add(b.to(b.pick(grid, -1, x.rank - 3 - i), wide), 1)
+        at = (
+            b.mul(b.mul(unit, 0.5), size - 1)
+            if aligned
+            else b.mul(b.sub(b.mul(unit, size), 1), 0.5)
+        )
+        if mode == "cubic":
+            axes.append([(pad(b, place, size, aligned), w) for place, w in _taps(b, at, mode)])
+        else:
+            axes.append(_taps(b, pad(b, at, size, aligned), mode))
+    images = b.along(b.arange(x.shape[0]), 0, grid.rank - 1)
+    result = reduce(b.add, weighted_neighbours(b, b.to(x, wide), images, axes))
+    return b.move_axis(b.to(result, x.dtype), -1, 1)
 
 
 def roi_align(
