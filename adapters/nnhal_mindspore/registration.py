@@ -1,14 +1,16 @@
 """Makes a custom operator one of MindSpore's primitives, for eager calls and for export."""
 
 import json
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 import mindspore
+import numpy as np
 
 import nnhal
 from nnhal import ops
-from nnhal.adapter import Array, model_of
+from nnhal.adapter import Array, DType, model_of
 from nnhal_mindspore.tensors import mindspore_dtype, numpy_dtype
 from nnhal_mindspore.translation.custom import PACKED
 
@@ -26,7 +28,10 @@ class Primitive(mindspore.ops.Custom):  # type: ignore[misc]
         def compiled(types: tuple[Any, ...]) -> nnhal.CompiledModel:
             return nnhal.compile(model_of(op, types), options=nnhal.Options(devices=["cpu"]))
 
-        def run(*arrays: Array) -> Any:
+        def run(*given: Array | float) -> Any:
+            # MindSpore passes a tensor with no axes as a Python number.
+            pairs = zip(given, self._dtypes, strict=True)
+            arrays = [x if isinstance(x, np.ndarray) else np.array(x, dtype) for x, dtype in pairs]
             return compiled(tuple((x.dtype, x.shape) for x in arrays))(*arrays)
 
         run.__name__ = plain[0]
@@ -36,6 +41,15 @@ class Primitive(mindspore.ops.Custom):  # type: ignore[misc]
         values = {attribute.name: getattr(op, attribute.name) for attribute in op.schema()}
         self.add_prim_attr(PACKED, json.dumps(values, default=str))
 
+    def _expect(self, dtypes: Iterable[DType]) -> None:
+        """MindSpore holds a call to this count, which it took from the function's parameters."""
+        self._dtypes = list(dtypes)
+        self.add_prim_attr("inputs_num", len(self._dtypes))
+
+    def __call__(self, *tensors: Any) -> Any:
+        self._expect(numpy_dtype(x.dtype) for x in tensors)
+        return super().__call__(*tensors)
+
     def __infer__(self, *inputs: Any) -> dict[str, Any]:
         types = [
             (
@@ -44,6 +58,7 @@ class Primitive(mindspore.ops.Custom):  # type: ignore[misc]
             )
             for i, x in enumerate(inputs)
         ]
+        self._expect(dtype for dtype, _ in types)
         outputs = model_of(self._operator, types).outputs
         shapes = tuple([n if isinstance(n, int) else -1 for n in y.shape] for y in outputs)
         dtypes = tuple(mindspore.dtype.TensorType(mindspore_dtype(y.dtype)) for y in outputs)
