@@ -1,5 +1,7 @@
 """MindSpore's element types."""
 
+import io
+from contextlib import redirect_stderr, suppress
 from typing import Any
 
 import mindspore
@@ -10,6 +12,11 @@ from nnhal.adapter import DType
 from nnhal_mindspore.file.schema import DTYPES
 
 _TO_MINDSPORE = {dtype: getattr(mindspore, dtype.name) for dtype in DTYPES.values()}
+
+# Under NumPy 2, which nnhal needs, MindSpore 2.10 fails once in each process: when it first looks
+# for its bfloat16. This call takes that failure, so that none of the user's does.
+with suppress(SystemError), redirect_stderr(io.StringIO()):
+    mindspore.ops.ReduceMean()(mindspore.Tensor([1.0]), (0,))
 
 
 def mindspore_dtype(dtype: DType) -> Any:

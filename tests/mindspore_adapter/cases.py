@@ -141,6 +141,8 @@ ops.interpolate(signal, size=10, mode="linear")
 ops.interpolate(volume, scale_factor=1.5, mode="trilinear"), ops.interpolate(volume, (4, 4, 7))
 ops.ResizeNearestNeighbor((9, 4))(image), ops.ResizeNearestNeighbor((13, 4), True)(image)
 ops.ResizeBilinearV2()(image, (9, 4))
+ops.grid_sample(image, grid), ops.grid_sample(image, grid, "nearest", "border", True)
+ops.grid_sample(image, grid, padding_mode="reflection")
 nn.PixelShuffle(2)(image), nn.PixelUnshuffle(2)(image[:, :, :6]), nn.ChannelShuffle(2)(image)
 ops.DepthToSpace(2)(image), ops.SpaceToDepth(2)(image[:, :, :6])
 nn.LSTM(8, 3, batch_first=True)(tokens)
@@ -177,6 +179,7 @@ nn.Pad(((0, 0), (1, 2), (0, 1)))(x), nn.Pad(((1, 2), (0, 1)), "SYMMETRIC")(matri
 ops.tril(x), ops.triu(x, 1), ops.tril(matrix, -1)
 ops.zeros_like(x) + x, ops.ones_like(i) + i, ops.zeros(x.shape) + x, ops.full((3, 1), 2.0) * x
 ops.arange(4) * x, ops.arange(1, 9, 2, dtype=ms.float32) + x, ops.eye(3, 4) * x
+ops.meshgrid(row, matrix[:, 0]), ops.meshgrid(row, matrix[:, 0], row[:2], indexing="ij")
 x.sum(), x.sum(1), ops.ReduceSum(True)(x, (0, -1)), i.sum(0)
 x.mean(), x.mean((1, 2), True), x.prod(1), ops.amax(x, 1), ops.amin(x), mask.sum(1)
 mask.any(1), mask.all(), ops.logsumexp(x, 1), ops.norm(x, dim=-1)
@@ -271,4 +274,9 @@ COMPILED = ["Experts", "InPlace"]
 # Its kernel for a CPU does not reverse the middle axis.
 AS_NUMPY = "x[:, ::-1, 3:0:-2]"
 REFUSED = {"Training": "image", "ThroughView": "x", "IntoInput": "x", "Recursive": "x"}
+# Each output has thousands of samples.
+RANDOM = _lines("""
+ops.randn(9000) * 2 + row[0], ops.rand(9000), ops.randint(-2, 3, (9000,))
+ops.bernoulli(ops.tile(row, (2250,)), 0.3), ops.multinomial(row.abs(), 9000), ops.random_categorical(row[None], 9000)
+""")
 STATIC = [*NETWORKS, *ELEMENTWISE, *LAYERS, *MOVEMENT, *MINT]

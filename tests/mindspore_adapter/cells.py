@@ -4,13 +4,13 @@ import ast
 import importlib.util
 import sys
 import tempfile
-from contextlib import suppress
 from pathlib import Path
 
 import mindspore as ms
 import numpy as np
 from mindspore import Tensor, nn, ops
 
+import nnhal_mindspore.tensors  # noqa: F401
 from tests.mindspore_adapter.cases import names_in
 
 _SOURCE = """
@@ -28,9 +28,6 @@ class Net(nn.Cell):
 """
 # MindSpore compiles a cell from its source file.
 _FOLDER = tempfile.TemporaryDirectory()
-# Under NumPy 2, MindSpore 2.10 fails once in each process, when it first looks for its bfloat16.
-with suppress(SystemError):
-    ops.ReduceMean()(Tensor([1.0]), (0,))
 
 
 def randomized(cell):
@@ -286,5 +283,5 @@ class Calling(nn.Cell):
         super().__init__()
         self.primitive = primitive
 
-    def construct(self, x):
-        return self.primitive(x)
+    def construct(self, *inputs):
+        return self.primitive(*inputs)

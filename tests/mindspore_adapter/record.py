@@ -63,7 +63,7 @@ def main(anew):
     # Each export collects garbage.
     gc.freeze()
     old = recorded.files() if recorded.ARCHIVE.exists() else {}
-    wanted = [(case, False) for case in [*cases.STATIC, *cases.REFUSED]]
+    wanted = [(case, False) for case in [*cases.STATIC, *cases.RANDOM, *cases.REFUSED]]
     failed = False
     with tempfile.TemporaryDirectory() as folder, chdir(folder):
         for case, dynamic in wanted + [(case, True) for case in cases.DYNAMIC]:

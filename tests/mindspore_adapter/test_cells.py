@@ -1,5 +1,6 @@
 """Cells, against MindSpore itself. `make test-mindspore` runs these."""
 
+import math
 import re
 import runpy
 from pathlib import Path
@@ -10,7 +11,7 @@ import pytest
 import nnhal
 from tests.hal.graphs import on
 from tests.mindspore_adapter import cases, recorded
-from tests.mindspore_adapter.test_recorded import assert_matches
+from tests.mindspore_adapter.test_recorded import assert_distributed_alike, assert_matches
 
 pytestmark = pytest.mark.slow
 ms = pytest.importorskip("mindspore")
@@ -90,6 +91,20 @@ def test_layers_of_mint():
     assert_same(compiled(image), cells.randomized(theirs)(image))
 
 
+class Noise(ms.nn.Cell):
+    def construct(self, x):
+        like = ms.mint.randn_like(x), ms.mint.rand_like(x)
+        return *like, ms.mint.randn(9000), ms.mint.rand(9000), ms.mint.randint(-2, 3, (9000,))
+
+
+def test_random_operators_of_mint():
+    x, dice = np.zeros(9000, np.float32), np.random.default_rng(0)
+    found = nnhal.compile(Noise(), (x,), options=nnhal.Options(seed=0))(x)
+    floats = [draw(9000, np.float32) for draw in (dice.standard_normal, dice.random) * 2]
+    for pair in zip(found, [*floats, dice.integers(-2, 3, 9000)], strict=True):
+        assert_distributed_alike(*pair)
+
+
 def test_arrays_and_free_sizes_serve_as_examples():
     cell, (image,) = cells.cell_of("Cnn"), tensors("Cnn", 1, True)
     free = ms.Tensor(shape=[None, 4, None, None], dtype=ms.float32)
@@ -137,8 +152,32 @@ def test_a_custom_primitive_with_several_outputs():
     )
     expected = [x.asnumpy() * 2, x.asnumpy()[..., [3, 0]]]
     assert_matches([y.asnumpy() for y in cell(x)], expected)
-    compiled = nnhal.compile(cell, (x,), dynamic_shapes=[{0: "n"}])
+    compiled = nnhal.compile(cell, (x,), dynamic_shapes=[[{0: "n"}]])
     assert_matches(compiled(x.asnumpy()), expected)
+
+
+def test_a_custom_primitive_with_an_optional_input_that_has_no_axes():
+    import nnhal_mindspore
+    from nnhal import ops
+
+    @ops.custom("tests.mindspore")
+    class Total(ops.Operator):
+        mappings = (ops.Mapping("mindspore", "Total"),)
+
+        def infer(self, x, y, scale=None):
+            assert scale is None or scale.dtype == x.dtype
+            return x.with_shape([])
+
+        def reference(self, x, y, scale=1):
+            return (x * y * scale).sum()
+
+    total, (x, y) = nnhal_mindspore.custom_primitive(Total)(), tensors("x, y")
+    for inputs in ((x, y), (x, y, ms.Tensor(3.0)), (y, y)):
+        expected = np.sum(math.prod(each.asnumpy() for each in inputs))
+        cell = cells.Calling(total)
+        for run in (cell, cell.compile_and_run, nnhal.compile(cell, inputs)):
+            found = run(*inputs).asnumpy()
+            assert found.shape == () and found == pytest.approx(expected, 1e-5)
 
 
 @pytest.mark.parametrize("page", ["custom-operator-tutorial.md", "mindspore.md"])

@@ -68,3 +68,21 @@ def test_a_file_gives_the_results_of_its_source(case, dynamic):
     for call, expected in enumerate(calls):
         found = compiled(*cases.inputs_of(case, call, dynamic).values())
         assert_matches(recorded.flattened(found), expected)
+
+
+def assert_distributed_alike(ours, theirs):
+    """By the largest gap between the two distribution functions."""
+    assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape)
+    points = np.unique(theirs)
+    first, second = (np.searchsorted(np.sort(x, None), points, "right") for x in (ours, theirs))
+    assert points.size > 1 and np.abs(first - second).max() < 0.04 * ours.size
+
+
+@pytest.mark.parametrize("case", cases.RANDOM)
+def test_random_operators_have_the_distributions_of_their_source(case):
+    options = nnhal.Options(devices=["cpu"], fallback=False, seed=0)
+    compiled = nnhal.compile(recorded.exported(case), options=options)
+    first, second = (compiled(**cases.inputs_of(case)) for _ in range(2))
+    for ours, again, theirs in zip(first, second, recorded.results(case)[0], strict=True):
+        assert_distributed_alike(ours, theirs)
+        assert not np.array_equal(ours, again)

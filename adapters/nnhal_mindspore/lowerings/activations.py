@@ -136,9 +136,9 @@ def optional_dropout(
     return _without_dropout(x, training and p != 0)
 
 
-@lowers("Generator")
+@lowers("Generator", implied="manual_seed")
 def generator(b: Site, command: Any, inputs: Any) -> tuple[()]:
-    """Dropout asks for a seed even when it is off. Any use of it is refused."""
+    """Gives `mint`'s operators their seeds, which no lowering reads."""
     return ()
 
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from nnhal import Value
-from nnhal.adapter import Dim, Operand, lowerings
+from nnhal.adapter import Dim, Operand, lowerings, product
 from nnhal_mindspore.lowerings.registry import lowers
-from nnhal_mindspore.lowerings.site import Site
+from nnhal_mindspore.lowerings.site import Site, named
 
 
 @lowers("FillV2 FillScalar FillTensor")
@@ -71,6 +71,16 @@ def linspace(b: Site, start: Operand, end: Operand, count: Dim, dtype: Any = Non
 @lowers("Eye")
 def eye(b: Site, rows: Dim, columns: Dim, dtype: Any = None) -> Value:
     return b.equal(lowerings.diagonal_offsets(b, rows, columns), 0)
+
+
+@lowers("Meshgrid")
+def meshgrid(b: Site, lines: Sequence[Value], indexing: Any = "xy") -> list[Value]:
+    axes = list(range(len(lines)))
+    if named(indexing, "ij", "xy") == "xy":
+        axes[:2] = axes[1::-1]
+    shape = [product(lines[axis].shape) for axis in axes]
+    pairs = zip(lines, axes, strict=True)
+    return [b.expanded(b.along(line, axis, len(axes)), shape) for line, axis in pairs]
 
 
 def _triangle(lower: bool, b: Site, x: Value, diagonal: Dim = 0) -> Value:

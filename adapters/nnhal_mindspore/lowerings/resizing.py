@@ -75,3 +75,12 @@ def _upsample(
 lowers("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D")(partial(_upsample, "nearest"))
 lowers("UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D")(partial(_upsample, "linear"))
 lowers("UpsampleBicubic2D")(partial(_upsample, "cubic"))
+
+
+@lowers("GridSampler2D GridSampler3D")
+def grid_sample(
+    b: Site, x: Value, grid: Value, interpolation_mode: Any, padding_mode: Any, align_corners: bool
+) -> Value:
+    mode = named(interpolation_mode, "bilinear", "nearest", "bicubic").removeprefix("bi")
+    padding = named(padding_mode, "zeros", "border", "reflection")
+    return lowerings.grid_sample(b, x, grid, mode, padding, align_corners)
