@@ -34,6 +34,7 @@ def shrunk(settings: dict[str, Any], layers: int, narrow: bool) -> dict[str, Any
         key: shrunk(value, layers, narrow) if key.endswith("config") and value else value
         for key, value in settings.items()
         if not key.endswith("config") or value is None or isinstance(value, dict)
+        if key != "stage_names"  # Derived from the number of layers.
     }
     result |= _shallow(result, layers)
     if narrow:
@@ -58,7 +59,7 @@ def _shallow(settings: dict[str, Any], layers: int) -> dict[str, Any]:
             continue
         if key == "depths":
             changes[key] = [min(depth, layers) for depth in value]
-        elif counts and re.search("out_indices|out_features|stage_names", key):
+        elif counts and re.search("out_indices|out_features", key):
             changes[key] = None
         elif len(value) in counts.values() and "conv" not in key:
             # One entry for each layer: keep each kind of layer.

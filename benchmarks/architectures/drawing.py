@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import numpy.typing as npt
 import torch
 from torch.utils import _pytree as pytree
 
 from benchmarks.architectures import timm_models, transformers_models, weights
+from benchmarks.architectures.detections import Arrays, matched
 from benchmarks.architectures.samples import Candidate, Random, Scale
 from benchmarks.bench import TOLERANCE
 
-Arrays = Sequence[npt.NDArray[Any]]
 LIBRARIES = {"timm": timm_models, "transformers": transformers_models}
 LEAST_VARIATION = 1e-2
+MOST_TOLERANCE = 1e-2
 _CALIBRATION_BATCH = 4
 
 
@@ -31,10 +31,14 @@ class Truth:
 
     single: Arrays
     double: Arrays
+    detects: bool = False
+
+    def error(self, outputs: Arrays) -> float:
+        return distance(matched(outputs, self.double) if self.detects else outputs, self.double)
 
     @property
     def tolerance(self) -> float:
-        own = distance(self.single, self.double)
+        own = self.error(self.single)
         return 3 * own if own > TOLERANCE else TOLERANCE
 
 
@@ -87,9 +91,13 @@ def distance(actual: Arrays, expected: Arrays) -> float:
     return worst
 
 
-def require_variation(one: Arrays, other: Arrays) -> None:
-    if np.isnan(one[0]).any() or distance(one[:1], other[:1]) < LEAST_VARIATION:
+def require_telling(truth: Truth, other: Arrays) -> None:
+    """Refuses a draw that a wrong result could pass. `other` is the output for other inputs."""
+    first = truth.single[0]
+    if not np.ptp(first) > 0 or distance([first], other[:1]) < LEAST_VARIATION:
         raise NotBuiltError("its output does not follow its input")
+    if truth.tolerance > MOST_TOLERANCE:
+        raise NotBuiltError("rounding decides its output")
 
 
 def build(library: str, family: str, seed: int, scale: Scale) -> Architecture:
@@ -124,11 +132,12 @@ def _prepared(candidate: Candidate, random: Random, batch: int) -> Architecture:
     weights.calibrate(module, candidate.inputs(random, _CALIBRATION_BATCH))
     examples, inputs = candidate.inputs(random, batch), candidate.inputs(random, batch)
     single = _run(module, inputs)
-    require_variation(single, _run(module, examples))
     try:
         wide = [x.double() if x.is_floating_point() else x for x in inputs]
         double = _run(copy.deepcopy(module).double(), wide)
     except RuntimeError:
         # Its code names float32, or calls a kernel that has no float64.
         double = single
-    return Architecture(candidate.name, module, examples, inputs, Truth(single, double))
+    truth = Truth(single, double, candidate.detects)
+    require_telling(truth, _run(module, examples))
+    return Architecture(candidate.name, module, examples, inputs, truth)

@@ -1,12 +1,15 @@
 """Keras's applications: a variant of a family, with random weights."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import keras
 import numpy as np
 
 from benchmarks.architectures import drawing, samples
+from benchmarks.architectures.detections import Arrays
 from benchmarks.architectures.drawing import Architecture, Truth
 from benchmarks.architectures.samples import Scale
 from benchmarks.keras_models import calibrate
@@ -47,9 +50,9 @@ def build(family: str, seed: int, scale: Scale) -> Application:
     name = str(random.choice(_VARIANTS[family]))
     height, width = (max(side, _LEAST_SIDE) for side in samples.picture_sizes(random, scale)[0])
     keras.utils.set_random_seed(seed)
-    model = getattr(keras.applications, name)(
-        weights=None, include_top=False, input_shape=(height, width, 3)
-    )
+    application = getattr(keras.applications, name)
+    create = partial(application, weights=None, include_top=False, input_shape=(height, width, 3))
+    model = create()
 
     def pictures(batch: int) -> Any:
         images = samples.images(random, batch, (height, width))
@@ -59,22 +62,21 @@ def build(family: str, seed: int, scale: Scale) -> Application:
     batch = int(random.choice(scale.batches))
     example, given = pictures(batch), pictures(batch)
     both = np.asarray(model(np.concatenate([given, example])))
-    single = [both[:batch]]
-    drawing.require_variation(single, [both[batch:]])
-    return Application(name, model, (example,), (given,), Truth(single, _in_float64(model, given)))
+    truth = Truth([both[:batch]], _in_float64(create, model.get_weights(), given))
+    drawing.require_telling(truth, [both[batch:]])
+    return Application(name, model, (example,), (given,), truth)
 
 
-def _in_float64(model: Any, given: Any) -> drawing.Arrays:
-    """A layer casts its inputs and its weights to the type of its policy."""
-    layers = _layers(model)
-    for layer in layers:
-        layer.dtype_policy = "float64"
-    result = np.asarray(model(given))
-    for layer in layers:
-        layer.dtype_policy = "float32"
+def _in_float64(create: Callable[[], Any], weights: Any, given: Any) -> Arrays:
+    policy, floatx = keras.config.dtype_policy(), keras.config.floatx()
+    keras.config.set_dtype_policy("float64")
+    keras.config.set_floatx("float64")
+    try:
+        model = create()
+        model.set_weights(weights)
+        result = np.asarray(model(given))
+    finally:
+        keras.config.set_dtype_policy(policy)
+        keras.config.set_floatx(floatx)
     assert result.dtype == np.float64
     return [result]
-
-
-def _layers(model: Any) -> list[Any]:
-    return [model, *(inner for layer in getattr(model, "layers", []) for inner in _layers(layer))]

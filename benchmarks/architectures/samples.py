@@ -42,6 +42,7 @@ class Candidate:
     name: str
     module: Any
     inputs: Callable[[Random, int], tuple[Any, ...]]
+    detects: bool = False
 
 
 def parameter_count(build: Callable[[], Any]) -> int:

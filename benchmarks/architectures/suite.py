@@ -1,6 +1,7 @@
 """The `cpu` driver against the other runtimes, on architectures that nobody has tuned it for."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ import torch
 import nnhal
 from benchmarks import float_models, peak, runtimes
 from benchmarks.architectures import drawing
+from benchmarks.architectures.detections import matched
 from benchmarks.architectures.samples import REALISTIC
 from benchmarks.bench import Bench, checked_error, error_of
 
@@ -66,15 +68,23 @@ def _export(library: str, family: str, seed: int, stem: Path) -> dict[str, Any]:
     arrays = {"expected": drawn.truth.double[0], **subject.inputs}
     np.savez(stem.with_suffix(".npz"), allow_pickle=False, **arrays)
     shape = drawing.spell_shape(drawn.inputs)
-    return {"model": drawn.name, "input": shape, "GFLOP": gflop, "tolerance": drawn.truth.tolerance}
+    checking = {"tolerance": drawn.truth.tolerance, "detects": drawn.truth.detects}
+    return {"model": drawn.name, "input": shape, "GFLOP": gflop, **checking}
 
 
 def _row(bench: Bench, stem: Path, record: dict[str, Any]) -> dict[str, Any]:
     inputs = dict(np.load(stem.with_suffix(".npz")))
     expected = inputs.pop("expected")
     ours = runtimes.nnhal(stem.with_suffix(".nnhal"), bench.threads)
-    checked_error(f"{stem} on nnhal", ours, inputs, expected, record["tolerance"])
-    peers = {name: run for name in _PEERS if (run := _peer(name, bench, stem, inputs, expected))}
+
+    def ordered(run: runtimes.Runner) -> runtimes.Runner:
+        return (lambda x: list(matched(run(x)[:1], [expected]))) if record.get("detects") else run
+
+    def agrees(run: runtimes.Runner) -> bool:
+        return error_of(ordered(run), inputs, expected) <= _PEER_TOLERANCE
+
+    checked_error(f"{stem} on nnhal", ordered(ours), inputs, expected, record["tolerance"])
+    peers = {name: run for name in _PEERS if (run := _peer(name, bench, stem, agrees))}
     if not peers:
         raise SystemExit(f"no peer runs {stem}")
     last = list(peers)[-1]
@@ -91,11 +101,11 @@ def _row(bench: Bench, stem: Path, record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _peer(
-    name: str, bench: Bench, stem: Path, inputs: runtimes.Inputs, expected: Any
+    name: str, bench: Bench, stem: Path, agrees: Callable[[runtimes.Runner], bool]
 ) -> runtimes.Runner | None:
     """None if it cannot run the file, or gives another result."""
     try:
         runner: runtimes.Runner = getattr(runtimes, name)(stem.with_suffix(".onnx"), bench.threads)
-        return runner if error_of(runner, inputs, expected) <= _PEER_TOLERANCE else None
+        return runner if agrees(runner) else None
     except Exception:
         return None

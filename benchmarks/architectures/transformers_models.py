@@ -81,7 +81,8 @@ def candidates(family: str, random: Random, scale: Scale) -> Iterator[Candidate]
         own = getattr(getattr(config, "vision_config", config), "image_size", 224) or 224
         native = (own, own) if isinstance(own, int) else tuple(own)[-2:]
         for size in [*sizes, native] if "pixel_values" in names else sizes[:1]:
-            yield Candidate(family, module, partial(_inputs, config, task, names, size, length))
+            inputs = partial(_inputs, config, task, names, size, length)
+            yield Candidate(family, module, inputs, detects=task == "ObjectDetection")
     if error:
         raise error
 
