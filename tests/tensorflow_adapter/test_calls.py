@@ -125,8 +125,10 @@ def test_a_subclassed_model_is_traced_from_examples():
         model(tokens - 9, gain)
     with pytest.raises(nnhal.InvalidArgumentError, match="needs example inputs"):
         nnhal.convert(Subclassed())
-    with pytest.raises(nnhal.UnsupportedError, match="training=True"):
-        nnhal.convert(source, (tokens,), {"training": True})
+    dropping = compiled(source, tokens, kwargs={"training": True})
+    found = [dropping(tokens, training=True) for _ in range(2)]
+    assert_matches(found, [source(tokens, training=True) for _ in range(2)])
+    assert not np.array_equal(*found)
 
 
 def test_sizes_follow_declarations_examples_and_dynamic_shapes():
