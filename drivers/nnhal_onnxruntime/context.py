@@ -33,6 +33,8 @@ _UNSOUND_REWRITES = (
     "EmbedLayerNormFusion",
     # Replaces two roundings in a row with one to a third scale.
     "DoubleQDQPairsRemover",
+    # Across a Cast, folds a transpose of batches into a product of unequal ranks, which crashes.
+    "MatmulTransposeFusion",
 )
 _FATAL_ONLY = 4
 # An optimized model is one protobuf message, which holds at most 2 GB.

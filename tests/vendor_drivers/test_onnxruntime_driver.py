@@ -173,3 +173,10 @@ def test_an_integer_mean_is_claimed_only_for_scales_that_its_kernel_takes(op):
     assert device.context().prepare(graph(0.5)).run([data])[0].ravel().tolist() == [-40, 0, 60]
     for scale in (2.0**-12, 2.0**34):
         assert "range" in device.support(graph(scale))[0]
+
+
+def test_transposed_batches_of_halves_meet_a_matrix():
+    x, weights = normal(2, 3, 4).astype("float16"), normal(4, 5).astype("float16")
+    model = model_of(lambda b, x: b.mat_mul(b.transpose(x, perm=(1, 0, 2)), weights), x=x)
+    wanted = x.swapaxes(0, 1).astype(float) @ weights
+    np.testing.assert_allclose(on(require("onnxruntime:CPU"), model)(x), wanted, atol=1e-2)

@@ -100,7 +100,7 @@ def _layer_like(n: Layers, x: Operand, kind: int, traits: dict[str, bool]) -> Op
         size = (1, 3, 3)[kind] + 2 * traits["size"]
         groups = x.shape[-1] if kind == 2 else 1
         outputs = x.shape[-1] if kind == 2 else 8 + 4 * traits["width"]
-        shape = (outputs, size, size, x.shape[-1] // groups)
+        shape: tuple[int, ...] = (outputs, size, size, x.shape[-1] // groups)
         gap, stride = 1 + traits["gap"], 1 + traits["stride"]
         pads = (size // 2 * gap,) * 2
         op: ops.Operator = ops.Conv(
