@@ -12,6 +12,7 @@ from benchmarks import keras_models, public_files, quantized_models
 from fuzz.seeds.models import models as small_models
 from nnhal.model.model import network_of
 from tests.c_api.toolchain import run_in_c
+from tests.onnx_adapter.oracle import normal, parse
 
 # TensorFlow's own formats take long to read.
 PUBLIC = [
@@ -85,6 +86,17 @@ def test_random_numbers_and_transforms(tmp_path):
     x = b.input("x", "float32", ["length"])
     b.output("y", b.hypot(*b.real_fft(b.add(x, b.random().normal(x.shape)))))
     compare(b.build(), [{"x": np.ones(length, np.float32)} for length in (12, 67)], tmp_path)
+
+
+def test_old_and_new_operators_of_onnx(tmp_path):
+    text = """g (float[n, 2, 4, 5] x) => (y, bits) {
+        scaled = ImageScaler<scale = 0.5, bias = [1.0, 2.0]>(x)
+        y = Crop<border = [1, 0, 1, 2]>(scaled)
+        bits = BitCast<to = 6>(y)
+    }"""
+    compare(
+        nnhal.convert(parse(text, opset=26)), [{"x": normal(n, 2, 4, 5)} for n in (1, 3)], tmp_path
+    )
 
 
 @pytest.mark.slow

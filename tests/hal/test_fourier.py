@@ -31,6 +31,7 @@ def test_every_length_and_count_of_rows(isa, monkeypatch):
         check(model, np.float32, 1 + length * 7 % 19 if length < 5000 else 2, length, 2e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [67, 400, "length"])
 def test_float64_is_decomposed_for_any_length(length):
     model = transforms("float64", length)

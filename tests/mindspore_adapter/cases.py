@@ -3,7 +3,6 @@
 In `layer(...)(x)`, the layer is made once and gets random parameters.
 """
 
-# ruff: noqa: E501
 import ast
 
 import numpy as np

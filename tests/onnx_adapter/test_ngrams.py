@@ -1,12 +1,14 @@
 """`TfIdfVectorizer` of integers, against ONNX Runtime."""
 
 import numpy as np
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.onnx_adapter.oracle import check, single
 
 
+@pytest.mark.slow
 @settings(max_examples=12, deadline=None)
 @given(st.integers(0, 2**32), st.sampled_from(["TF", "IDF", "TFIDF"]), st.integers(0, 2))
 def test_grams_are_counted(seed, mode, skips):

@@ -31,6 +31,7 @@ def blocks_of(name):
     return blocks[peaks < 1e6][:count]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_each_format(name):
     data = blocks_of(name).ravel()

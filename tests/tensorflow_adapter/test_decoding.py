@@ -5,7 +5,7 @@ import pytest
 import tensorflow as tf
 
 import nnhal
-from tests.c_api.test_run_models import run_in_c
+from tests.c_api.toolchain import run_in_c
 from tests.tensorflow_adapter.comparing import assert_matches, check_on_cpu, floats
 
 

@@ -10,7 +10,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import nnhal
-from tests.c_api.test_run_models import run_in_c
+from tests.c_api.toolchain import run_in_c
 from tests.tensorflow_adapter.comparing import (
     assert_matches,
     check_on_cpu,

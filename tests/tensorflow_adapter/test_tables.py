@@ -49,6 +49,7 @@ def test_an_unknown_key_fails_the_call_where_it_has_no_index():
         ours(IDS[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["model.keras", "exported"])
 def test_an_adapted_lookup_is_read_from_a_file(name, tmp_path):
     lookup = layers.IntegerLookup()

@@ -35,6 +35,7 @@ def test_transforms_of_every_kind():
     check(transforms, normal(2, 6, 15), complex_normal(3, 4, 7), options=CPU)
 
 
+@pytest.mark.slow
 def test_a_transform_of_a_dynamic_length():
     def smoothed(x):
         return fft.irfft(fft.rfft(x, norm="ortho").conj(), x.shape[-1])
@@ -79,6 +80,7 @@ def test_a_mel_front_end_takes_any_length():
     check(LogMel(400, 160, 40), normal(1, 2000), dynamic=dynamic, also=others, options=CPU)
 
 
+@pytest.mark.slow
 def test_a_vocoders_head_takes_any_length():
     def head(x):
         magnitude, phase = x.chunk(2, dim=1)

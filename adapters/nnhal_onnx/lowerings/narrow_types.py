@@ -57,7 +57,7 @@ def _power_of_two(b: Builder, x: Value, saturate: bool, round_mode: str) -> Valu
     rises = {
         "up": b.less(below, held),
         "nearest": b.less_equal(b.mul(below, 1.5), held),
-        "down": False,
+        "down": b.constant(False),
     }
     y = b.select(choose("round_mode", round_mode, rises), b.mul(below, 2), below)
     return b.to(b.select(b.equal(x, x if saturate else held), y, math.nan), np.float32)
