@@ -34,7 +34,7 @@ _ALWAYS = """
     std std_mean var_mean logcumsumexp hypot softplus mvlgamma
     avg_pool2d avg_pool3d adaptive_avg_pool1d adaptive_avg_pool2d adaptive_avg_pool3d
     _adaptive_avg_pool2d _adaptive_avg_pool3d _upsample_bilinear2d_aa _upsample_bicubic2d_aa
-    grid_sampler_3d scatter_reduce index_reduce
+    scatter_reduce index_reduce
     native_batch_norm native_group_norm native_layer_norm
 """
 _WHEN: dict[Any, Callable[..., bool]] = {

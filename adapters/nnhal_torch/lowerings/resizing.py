@@ -1,21 +1,19 @@
 """`interpolate` and `grid_sample`."""
 
-import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import numpy as np
-import torch
 
 from nnhal import UnsupportedError, Value
-from nnhal.adapter import Dim, Expr, is_float
+from nnhal.adapter import Dim, Expr, is_float, lowerings
 from nnhal_torch.internals import aten, pytree
-from nnhal_torch.lowerings.registry import Site, fixed, lowers, rewrites
+from nnhal_torch.lowerings.registry import Site, fixed, lowers
 
-_ZEROS, _REFLECTION = 0, 2
+_MODES, _PADDINGS = ("linear", "nearest", "cubic"), ("zeros", "border", "reflection")
 _NEAREST = {"mode": "nearest", "coordinates": "asymmetric", "rounding": "floor"}
 _KINDS: dict[str, dict[str, Any]] = {
     **{f"upsample_nearest{count}d": _NEAREST for count in (1, 2, 3)},
@@ -94,28 +92,6 @@ for _name, _kind in _KINDS.items():
     lowers(getattr(aten, _name))(partial(_interpolate, _kind))
 
 
-@rewrites(aten.grid_sampler_3d)
-def grid_sample_volume(x: Any, grid: Any, mode: int, padding: int, aligned: bool) -> Any:
-    """PyTorch has a decomposition for images only."""
-    nearest, batch = mode == 1, torch.arange(x.shape[0]).reshape(-1, 1, 1, 1)
-    taps = []
-    for size, position in zip(x.shape[2:], reversed(grid.unbind(-1)), strict=True):
-        low, span = (0, size - 1) if aligned else (-0.5, size)
-        position = (position + 1) / 2 * span
-        if padding == _REFLECTION and span:
-            position = span - (position % (2 * span) - span).abs()
-        position = position + low if padding == _ZEROS else (position + low).clamp(0, size - 1)
-        corners = [position.round()] if nearest else [position.floor(), position.floor() + 1]
-        shares = [torch.ones_like(c) if nearest else 1 - (position - c).abs() for c in corners]
-        taps.append(
-            [
-                (c.long().clamp(0, size - 1), (c >= 0) & (c < size), s)
-                for c, s in zip(corners, shares, strict=True)
-            ]
-        )
-    y = 0
-    for corner in itertools.product(*taps):
-        (depth, row, column), inside, factors = zip(*corner, strict=True)
-        term = x[batch, :, depth, row, column] * reduce(torch.mul, factors).unsqueeze(-1)
-        y = y + torch.where(reduce(torch.logical_and, inside).unsqueeze(-1), term, 0)
-    return torch.movedim(y, -1, 1)
+@lowers(aten.grid_sampler, aten.grid_sampler_2d, aten.grid_sampler_3d)
+def grid_sample(b: Site, x: Value, grid: Value, mode: int, padding: int, aligned: bool) -> Value:
+    return lowerings.grid_sample(b, x, grid, _MODES[mode], _PADDINGS[padding], aligned)

@@ -33,7 +33,9 @@ def weighted_neighbours(
     `images` indexes the first axis, and broadcasts with the places.
     """
     x = b.move_axis(x, 1, -1)
-    rows = b.as_shape(x, (product(x.shape[:-1]), x.shape[-1]))
+    pixels = product(x.shape[:-1])
+    # Places outside the image read one more row, of zeros.
+    rows = b.pad(b.as_shape(x, (pixels, x.shape[-1])), before=(0, 0), after=(1, 0))
     limits.ENTRIES.check(math.prod(map(len, axes)), "its window")
     for taps in itertools.product(*axes):
         row, inside = images, b.constant(True)
@@ -42,8 +44,8 @@ def weighted_neighbours(
             row = b.add(b.mul(row, size), b.to(b.select(valid, place, 0), np.int64))
             inside = b.bitwise_and(inside, valid)
         weight = reduce(b.mul, (weight for _, weight in taps))
-        found = b.gather(rows, row, axis=0, wrap_negative=False)
-        yield b.mul(b.select(b.unsqueeze(inside, -1), found, 0), b.unsqueeze(weight, -1))
+        found = b.gather(rows, b.select(inside, row, pixels), axis=0, wrap_negative=False)
+        yield b.mul(found, b.unsqueeze(weight, -1))
 
 
 def _taps(b: Builder, at: Value, mode: str) -> Taps:
