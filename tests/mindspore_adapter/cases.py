@@ -3,6 +3,7 @@
 In `layer(...)(x)`, the layer is made once and gets random parameters.
 """
 
+# ruff: noqa: E501
 import ast
 
 import numpy as np
