@@ -41,8 +41,8 @@ def convert(request: Request) -> Model:
     source = request.source
     if isinstance(source, FilePath | bytes):
         source = archive.load(source)
-        if isinstance(source, torch.jit.ScriptModule) and not (request.args or request.kwargs):
-            request = replace(request, args=traced_inputs(source))
+        if isinstance(source, torch.jit.ScriptModule):
+            return _from_script_file(source, request)
     if isinstance(source, torch.jit.ScriptFunction):
         source, function = torch.nn.Module(), source
         source.forward = function
@@ -54,6 +54,17 @@ def convert(request: Request) -> Model:
     return assemble(arguments, shapes, [Path(trace)], {})[0]
 
 
+def _from_script_file(script: torch.jit.ScriptModule, request: Request) -> Model:
+    if not (request.args or request.kwargs):
+        request = replace(request, args=traced_inputs(script))
+    try:
+        return convert(replace(request, source=script))
+    except UnsupportedError as error:
+        if TRAINING in str(error):
+            error.args = (f"{error}\nFor a file, convert torch.jit.load(path).eval().",)
+        raise
+
+
 def _from_module(module: torch.nn.Module, request: Request) -> Model:
     try:
         with traceable(module) as traced:
@@ -61,9 +72,9 @@ def _from_module(module: torch.nn.Module, request: Request) -> Model:
             with _suggesting_kwargs(signature, request):
                 arguments, declared = _example_call(traced, signature, request)
                 shapes, paths = _cover(traced, arguments, declared)
-            model, states = assemble(
-                arguments, shapes, paths, settings_of(module), evaluating=not module.training
-            )
+            # Freezing a script, which needs eval(), removes its `training`.
+            evaluating = not getattr(module, "training", False)
+            model, states = assemble(arguments, shapes, paths, settings_of(module), evaluating)
             require_transparent(traced, arguments, declared, shapes, paths[0].trace, states)
     except ExportError as error:
         raise blame(error, module, arguments) from error.__cause__

@@ -1,10 +1,14 @@
 """Compares a compiled module with PyTorch itself."""
 
+import tempfile
+from pathlib import Path
+
 import torch
 from hypothesis import Phase, settings
 from torch.utils import _pytree as pytree
 
 import nnhal
+from tests.c_api.toolchain import run_in_c
 
 REFERENCE = nnhal.Options(devices=["reference"], fallback=False)
 CPU = nnhal.Options(devices=["cpu"], fallback=False)
@@ -56,6 +60,27 @@ def check(source, *inputs, dynamic=None, also=(), tolerance=1e-5, options=REFERE
         with torch.no_grad():
             assert_same(model(*given), module(*(x.clone() for x in given)), tolerance)
     assert {part.device for part in model.report.partitions} <= set(options.devices)
+    return model
+
+
+def assert_same_in_c(model, inputs, expected, tolerance=1e-5):
+    """The saved file, run by `nnhal-run` with nothing but `cpu`."""
+    tensors = [x for x in pytree.tree_leaves(inputs) if torch.is_tensor(x)]
+    feed = {port.name: x.numpy() for port, x in zip(model.model.inputs, tensors, strict=True)}
+    with tempfile.TemporaryDirectory() as folder:
+        model.save(path := Path(folder, "model.nnhal"), prepared=False)
+        outputs, report = run_in_c(path, feed, Path(folder))
+    assert {part["device"] for part in report["partitions"]} == {"cpu"}
+    wanted = [x for x in pytree.tree_leaves(expected) if torch.is_tensor(x)]
+    assert_same(list(map(torch.from_numpy, outputs.values())), wanted, tolerance)
+
+
+def check_deployed(source, *inputs, also=(), tolerance=1e-5, **more):
+    """As `check` on `cpu`, and then from C."""
+    model = check(source, *inputs, also=also, tolerance=tolerance, options=CPU, **more)
+    for given in (inputs, *also):
+        with torch.no_grad():
+            assert_same_in_c(model, given, as_module(source)(*given), tolerance)
     return model
 
 

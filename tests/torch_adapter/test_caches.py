@@ -3,7 +3,13 @@ import torch
 from torch import nn
 
 import nnhal
-from tests.torch_adapter.checking import CPU, assert_same, check, compiled
+from tests.torch_adapter.checking import (
+    CPU,
+    assert_same,
+    assert_same_in_c,
+    check_deployed,
+    compiled,
+)
 
 
 class Caching(nn.Module):
@@ -36,6 +42,7 @@ def test_a_cache_that_the_first_call_fills_converts(step):
     assert (module.cache, module.length, module.table) == ({}, 0, None)
     for length in (4, 7, 2):
         assert_same(model(x[:length]), module(x[:length]))
+    assert_same_in_c(model, x, module(x))
 
 
 def first_input(m, x):
@@ -70,4 +77,4 @@ def test_levit_converts_before_its_first_call():
     for name, weight in module.named_parameters():
         if "attention_biases" in name:
             nn.init.normal_(weight)
-    check(module, torch.randn(1, 3, 64, 64), options=CPU, tolerance=1e-4)
+    check_deployed(module, torch.randn(1, 3, 64, 64), tolerance=1e-4)

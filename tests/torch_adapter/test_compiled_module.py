@@ -90,3 +90,18 @@ def test_training_mode_is_told_only_to_call_eval():
         with pytest.raises(nnhal.UnsupportedError, match=r"call eval\(\) on it first$"):
             nnhal.convert(module, torch.ones(2))
         assert module.training
+
+
+@pytest.mark.slow
+def test_an_encoder_is_replaced_with_the_arguments_that_its_parent_passes():
+    from transformers import BertConfig, BertForSequenceClassification
+
+    sizes = {"hidden_size": 16, "num_attention_heads": 2, "intermediate_size": 16}
+    parent = BertForSequenceClassification(BertConfig(num_hidden_layers=1, **sizes)).eval()
+    batch, encoder = {"input_ids": torch.randint(50, (2, 6))}, parent.bert
+    expected = parent(**batch).logits
+    parent.bert = nnhal.compile(encoder, kwargs=batch, options=CPU)
+    with pytest.raises(nnhal.InvalidArgumentError, match=r"return_dict.*`kwargs=`"):
+        parent(**batch)
+    parent.bert = nnhal.compile(encoder, kwargs=batch | {"return_dict": True}, options=CPU)
+    assert_same(parent(**batch).logits, expected)

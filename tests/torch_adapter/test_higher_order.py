@@ -7,7 +7,7 @@ from torch._higher_order_ops.scan import scan
 from torch.export import Dim
 from torch.nn.attention import flex_attention as flex
 
-from tests.torch_adapter.checking import CPU, check, types
+from tests.torch_adapter.checking import check_deployed, types
 
 pytestmark = pytest.mark.filterwarnings("ignore:flex_attention called without")
 LENGTH = Dim("length", min=2)
@@ -28,7 +28,7 @@ def test_scan_and_map_are_loops_of_any_length():
             return last, rows, map_rows(lambda row, y: (row @ y.T, row.sum()), x, last)
 
     x = torch.randn(2, 9, 3)
-    model = check(Looping(), x[:, :4].clone(), dynamic=({1: LENGTH},), also=[(x,)], options=CPU)
+    model = check_deployed(Looping(), x[:, :4].clone(), dynamic=({1: LENGTH},), also=[(x,)])
     assert types(model).count("While") == 2
 
 
@@ -38,13 +38,14 @@ def test_an_associative_scan_matches():
         join = lambda x, y: (x[0] * y[0], x[1] * y[0] + y[1])  # noqa: E731
         return associative_scan(join, (a, b), 1, combine_mode="generic")
 
-    check(function, torch.rand(2, 7), torch.randn(2, 7), options=CPU)
+    check_deployed(function, torch.rand(2, 7), torch.randn(2, 7))
 
 
 def heads(length=6, groups=4):
     return torch.randn(2, 4, length, 8), *torch.randn(2, 2, groups, length, 8).unbind()
 
 
+@pytest.mark.slow
 def test_flex_attention_with_a_mask_is_one_attention():
     # The first row sees no key.
     mask = flex.create_block_mask(lambda b, h, q, k: (q > k) & (q - k < 3), None, None, 6, 6, "cpu")
@@ -52,7 +53,7 @@ def test_flex_attention_with_a_mask_is_one_attention():
     def function(q, k, v):
         return flex.flex_attention(q, k, v, block_mask=mask, enable_gqa=True)
 
-    assert "Attention" in types(check(function, *heads(groups=2), options=CPU))
+    assert "Attention" in types(check_deployed(function, *heads(groups=2)))
 
 
 @pytest.mark.slow
@@ -72,7 +73,7 @@ def test_flex_attention_reads_tensors_in_its_functions():
         return y, more.lse
 
     first, second = torch.randint(3, (2, 2, 6))
-    check(function, *heads(), first, also=[(*heads(), second)], options=CPU)
+    check_deployed(function, *heads(), first, also=[(*heads(), second)])
 
 
 @pytest.mark.slow
@@ -82,4 +83,4 @@ def test_flex_attention_takes_any_length():
             q, k, v, lambda s, b, h, i, j: torch.where(i >= j, s, -torch.inf)
         )
 
-    check(function, *heads(), dynamic=(({2: LENGTH},) * 3,), also=[heads(11)], options=CPU)
+    check_deployed(function, *heads(), dynamic=(({2: LENGTH},) * 3,), also=[heads(11)])

@@ -180,13 +180,13 @@ def test_indexing_reads_and_writes_the_same_elements(parts):
 def test_all_unsupported_operators_are_listed_with_their_sources():
     class Odd(nn.Module):
         def forward(self, x):
-            return torch.linalg.inv(x).relu() + torch.special.bessel_j0(x) + torch.rand_like(x)
+            return torch.linalg.svdvals(x).relu() + torch.special.bessel_j0(x) + x.igamma(x)
 
     with pytest.raises(nnhal.UnsupportedError) as caught:
         compiled(nn.Sequential(nn.Linear(2, 2), Odd()), torch.eye(2))
     lines = str(caught.value).splitlines()
     assert lines[0] == "cannot convert 3 operators:"
-    for line, name in zip(lines[1:], ["linalg_inv", "bessel_j0", "rand_like"], strict=False):
+    for line, name in zip(lines[1:], ["svd", "bessel_j0", "igamma"], strict=False):
         assert name in line and "(1)" in line
     with pytest.raises(nnhal.UnsupportedError) as caught:
         compiled(nn.Sequential(*(Odd() for _ in range(5))), torch.eye(2))

@@ -142,3 +142,10 @@ def test_tensors_cannot_hide_in_arguments():
         compiled(lambda cache: cache.setdefault("new", cache["old"] + 1), {"old": x})
     with pytest.raises(nnhal.UnsupportedError, match="holds tensors"):
         compiled(lambda box: box.x + 1, SimpleNamespace(x=x))
+
+
+@pytest.mark.slow
+def test_an_embedding_shortens_the_rows_that_it_looks_up():
+    table, ids = nn.Embedding(6, 4, max_norm=1.5), torch.tensor([[1, 3, 1], [0, 3, 4]])
+    model = compiled(table, ids)
+    assert_same([model(ids), model(5 - ids)], [table(ids), table(5 - ids)])

@@ -4,7 +4,11 @@ from torch import nn
 from torch.ao import quantization
 
 import nnhal
-from tests.torch_adapter.checking import CPU, check, compiled, types
+from tests.torch_adapter.checking import (
+    check_deployed,
+    compiled,
+    types,
+)
 from tests.torch_adapter.test_sequences import Packing, batch
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::UserWarning")
@@ -25,7 +29,7 @@ def quantized(module, *args, **kwargs):
 def test_linear_layers_round_their_inputs_as_pytorch_does(config):
     floats = nn.Sequential(nn.Linear(40, 24), nn.ReLU(), nn.Linear(24, 5, bias=False))
     module, x = quantized(floats, {nn.Linear: config}), torch.randn(2, 3, 40)
-    model = check(module, x, also=[(x * 1e-3,), (x * 0,), (x.abs(),)], options=CPU)
+    model = check_deployed(module, x, also=[(x * 1e-3,), (x * 0,), (x.abs(),)])
     assert types(model).count("DynamicLinear") == 2
     assert (module(x) - floats(x)).abs().max() > 1e-3
 
@@ -33,29 +37,27 @@ def test_linear_layers_round_their_inputs_as_pytorch_does(config):
 @slow
 def test_float16_weights_match():
     module = quantized(nn.Sequential(nn.Linear(9, 4), nn.LSTM(4, 3)), dtype=torch.float16)
-    check(module, torch.randn(5, 2, 9), options=CPU)
+    check_deployed(module, torch.randn(5, 2, 9))
 
 
 @pytest.mark.parametrize("layer", [nn.LSTM, pytest.param(nn.GRU, marks=slow)])
 def test_recurrent_layers_round_at_each_step(layer):
     module = quantized(nn.Sequential(layer(3, 4, 2, batch_first=True, bidirectional=True)))
     dynamic = ({1: torch.export.Dim("steps", min=2)},)
-    check(
-        module, torch.randn(2, 5, 3), dynamic=dynamic, also=[(torch.randn(2, 3, 3),)], options=CPU
-    )
+    check_deployed(module, torch.randn(2, 5, 3), dynamic=dynamic, also=[(torch.randn(2, 3, 3),)])
 
 
 @slow
 @pytest.mark.parametrize("layer", [nn.LSTM, nn.GRU])
 def test_recurrent_layers_take_packed_sequences(layer):
     module = quantized(Packing(layer(3, 4, bidirectional=True)))
-    check(module, *batch(2, 5, 3), also=[batch(6, 1, 1)], options=CPU)
+    check_deployed(module, *batch(2, 5, 3), also=[batch(6, 1, 1)])
 
 
 @slow
 @pytest.mark.parametrize("cell", [nn.LSTMCell, nn.GRUCell, nn.RNNCell])
 def test_cells_match(cell):
-    check(quantized(nn.Sequential(cell(6, 4))), torch.randn(2, 6), options=CPU)
+    check_deployed(quantized(nn.Sequential(cell(6, 4))), torch.randn(2, 6))
 
 
 @slow
@@ -69,7 +71,7 @@ def test_embeddings_match(layer, bits):
     assert "Quantized" in repr(module)
     # PyTorch forgets to tell the layer that its table has 4 bits.
     module[0].dtype = torch.quint4x2 if bits else torch.quint8
-    check(module, torch.randint(20, (3, 4)), options=CPU)
+    check_deployed(module, torch.randint(20, (3, 4)))
 
 
 def test_static_quantization_is_refused_with_a_way_out():

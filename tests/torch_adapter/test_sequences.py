@@ -5,7 +5,12 @@ from torch.export import Dim
 from torch.nn.utils import rnn
 
 import nnhal
-from tests.torch_adapter.checking import CPU, assert_same, check, types
+from tests.torch_adapter.checking import (
+    CPU,
+    assert_same,
+    check_deployed,
+    types,
+)
 
 slow = pytest.mark.slow
 
@@ -41,7 +46,7 @@ def batch(*lengths, steps=6):
 )
 def test_each_sequence_ends_at_its_own_length(layer, operator):
     also = [batch(1, 1, 1), batch(6, 6, 2)]
-    assert operator in types(check(Packing(layer()), *batch(2, 5, 3), also=also, options=CPU))
+    assert operator in types(check_deployed(Packing(layer()), *batch(2, 5, 3), also=also))
 
 
 @slow
@@ -50,12 +55,12 @@ def test_the_batch_and_the_length_may_vary(layer):
     size, steps = Dim("size", min=1), Dim("steps", min=1)
     dynamic = {0: size, 1: steps}, {0: size}
     also = [batch(1, steps=1), batch(300, 7, 200, 2, steps=300)]
-    check(Packing(layer(3, 4)), *batch(2, 5, 3), dynamic=dynamic, also=also, options=CPU)
+    check_deployed(Packing(layer(3, 4)), *batch(2, 5, 3), dynamic=dynamic, also=also)
 
 
 @slow
 def test_lengths_that_pytorch_rejects_are_invalid_arguments():
-    model = check(Packing(nn.GRU(3, 4), ordered=True), *batch(5, 3, 3), options=CPU)
+    model = check_deployed(Packing(nn.GRU(3, 4), ordered=True), *batch(5, 3, 3))
     for lengths in [(5, 3, 0), (7, 3, 3), (3, 5, 3)]:
         with pytest.raises(nnhal.InvalidArgumentError, match="length"):
             model(*batch(*lengths))

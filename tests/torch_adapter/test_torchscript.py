@@ -8,7 +8,14 @@ from torch.export import Dim
 from torch.nn import functional
 
 import nnhal
-from tests.torch_adapter.checking import CPU, assert_same, check, compiled, types
+from tests.torch_adapter.checking import (
+    CPU,
+    assert_same,
+    assert_same_in_c,
+    check_deployed,
+    compiled,
+    types,
+)
 from tests.torch_adapter.test_sequences import Packing, batch
 
 pytestmark = pytest.mark.filterwarnings(
@@ -47,14 +54,14 @@ FORMS = {
 
 
 @pytest.mark.parametrize(
-    "form", [x if x in ("scripted", "a file") else pytest.param(x, marks=slow) for x in FORMS]
+    "form", [x if x == "a file" else pytest.param(x, marks=slow) for x in FORMS]
 )
 def test_each_form_keeps_its_sizes_dynamic(form):
     net, dynamic = Net().eval(), {0: Dim("n", min=2), 2: Dim("height", min=2)}
     model = nnhal.compile(FORMS[form](net), IMAGE, dynamic_shapes=dynamic, options=CPU)
     image = torch.randn(3, 2, 5, 6)
     assert_same(model(image), net(image))
-    assert {part.device for part in model.report.partitions} == {"cpu"}
+    assert_same_in_c(model, image, net(image))
     (source,) = (op.source for op in model.model.ops if op.type == "Conv")
     assert source.endswith("body.0") or form == "frozen"
 
@@ -86,7 +93,7 @@ class Gate(nn.Module):
 
 def test_the_data_decides_conditions_and_loops():
     x = torch.rand(2, 3)
-    model = check(torch.jit.script(Gate()), x, also=[(-x,), (x + 60,)], options=CPU)
+    model = check_deployed(torch.jit.script(Gate()), x, also=[(-x,), (x + 60,)])
     assert {"If", "While"} <= set(types(model))
     with pytest.raises(nnhal.InvalidArgumentError):
         model(x + 1000)
@@ -103,6 +110,18 @@ def test_a_loop_over_a_dynamic_size_stays_a_loop():
     script, x = torch.jit.script(function), torch.randn(9, 3)
     model = nnhal.compile(script, x[:4], dynamic_shapes={0: "n"}, options=CPU)
     assert_same([model(x), model(x[:1])], [function(x), function(x[:1])])
+
+
+@slow
+def test_a_size_may_be_computed_with_tensors():
+    def function(x):
+        sides = torch.tensor(x.shape[-2:])
+        scale = torch.min(9.0 / sides.min().float(), 12.0 / sides.max().float())
+        resized = functional.interpolate(x, scale_factor=float(scale))
+        sides[0] += x.argmax()
+        return resized, x * int(sides.min() + sides.max())
+
+    check_deployed(torch.jit.script(function), IMAGE, also=[(-IMAGE,)])
 
 
 class Found(NamedTuple):
@@ -152,6 +171,35 @@ def test_a_tensor_that_the_script_assigns_becomes_state():
     assert_same([model(x) for _ in range(3)], [script(x) for _ in range(3)])
 
 
+class Listening(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.state = torch.zeros(0)
+
+    def forward(self, x):
+        self.state = self.state * 0.5 + x if len(self.state) else x
+        return self.state * 2
+
+
+@slow
+def test_a_state_that_starts_empty_converts_after_one_call():
+    script, x = torch.jit.script(Listening()), torch.randn(2)
+    with pytest.raises(nnhal.UnsupportedError, match="call the module before converting"):
+        nnhal.convert(script, x)
+    script(x)
+    model = compiled(script, x, options=CPU)
+    assert_same([model(x), model(x)], [script(x), script(x)])
+
+
+@slow
+def test_a_file_in_training_mode_and_an_optimized_graph_are_told_the_way_out():
+    script = torch.jit.script(nn.Sequential(nn.Conv2d(2, 2, 1), nn.Dropout()))
+    with pytest.raises(nnhal.UnsupportedError, match=r"(?s)\(1\).*load\(path\)\.eval\(\)"):
+        nnhal.convert(saved(script), IMAGE)
+    with pytest.raises(nnhal.UnsupportedError, match="before that step"):
+        nnhal.convert(torch.jit.optimize_for_inference(script.eval()), IMAGE)
+
+
 def test_a_list_that_the_data_fills_is_refused():
     def function(x):
         parts = [x]
@@ -174,6 +222,7 @@ def test_packed_and_quantized_layers_in_a_file(trace, quantize):
     )
     model, others = nnhal.compile(saved(script), inputs, options=CPU), batch(6, 1, 4)
     assert_same(model(*others), module(*others))
+    assert_same_in_c(model, others, module(*others))
 
 
 @slow
@@ -181,4 +230,4 @@ def test_packed_and_quantized_layers_in_a_file(trace, quantize):
 def test_a_transformer_layer_takes_any_length(trace):
     layer, x = nn.TransformerEncoderLayer(8, 2, 16).eval(), torch.randn(5, 2, 8)
     script = torch.jit.trace(layer, x) if trace else torch.jit.script(layer)
-    check(script, x, dynamic={0: Dim("n", min=2)}, also=[(torch.randn(7, 2, 8),)], options=CPU)
+    check_deployed(script, x, dynamic={0: Dim("n", min=2)}, also=[(torch.randn(7, 2, 8),)])

@@ -2,12 +2,14 @@
 
 import itertools
 import math
+import sys
+from types import SimpleNamespace
 
 import pytest
 import torch
 from torch.nn import functional
 
-from tests.torch_adapter.checking import CPU, check
+from tests.torch_adapter.checking import check_deployed
 
 _NUMBERS = "stride_h stride_w pad_h pad_w dilation_h dilation_w groups offset_groups"
 
@@ -110,7 +112,7 @@ def test_a_detector_pools_the_boxes_that_it_keeps(vision, ratio, aligned):
 
     x, found, scores = torch.randn(2, 3, 8, 9), boxes(30), torch.rand(30).round(decimals=1)
     scores[3] = torch.nan
-    model = check(head, x, found, scores, also=[(x, found, torch.zeros(30))], options=CPU)
+    model = check_deployed(head, x, found, scores, also=[(x, found, torch.zeros(30))])
     assert 3 < len(model(x, found, scores)[0]) < (scores >= 0.2).sum()
 
 
@@ -118,7 +120,30 @@ def test_a_detector_pools_the_boxes_that_it_keeps(vision, ratio, aligned):
 def test_nms_keeps_boxes_that_are_inside_out_or_have_the_least_score(vision):
     found, scores = boxes(30), torch.rand(30)
     found[::3], scores[::4] = found[::3].roll(2, 1), -torch.inf
-    check(lambda *given: vision.nms(*given, 0.1), found, scores, options=CPU)
+    check_deployed(lambda *given: vision.nms(*given, 0.1), found, scores)
+
+
+def batched_nms(boxes, scores, idxs, iou_threshold):
+    kept = torch.zeros(len(scores), dtype=torch.bool)
+    for label in idxs.unique():
+        own = (idxs == label).nonzero()[:, 0]
+        kept[own[nms(boxes[own], scores[own], iou_threshold)]] = True
+    order = scores.argsort(descending=True)
+    return order[kept[order]]
+
+
+@pytest.mark.slow
+def test_batched_nms_takes_as_many_boxes_as_the_data_leaves(vision, monkeypatch):
+    def head(found, scores, labels):
+        sure = scores > 0.2
+        return batched_nms(found[sure], scores[sure], labels[sure], iou_threshold=0.1)
+
+    own, code = SimpleNamespace(batched_nms=batched_nms), batched_nms.__code__
+    monkeypatch.setitem(sys.modules, "torchvision.ops.boxes", own)
+    found, scores, labels = boxes(40) + 3, torch.rand(40), torch.randint(3, (40,))
+    check_deployed(head, found, scores, labels, also=[(found, scores * 0, labels)])
+    assert batched_nms.__code__ is code
+    assert len(nms(found, scores, 0.1)) < len(head(found, scores, labels)) < (scores > 0.2).sum()
 
 
 @pytest.mark.parametrize("masked", [True, pytest.param(False, marks=pytest.mark.slow)])
@@ -129,4 +154,4 @@ def test_a_deformable_convolution_with_groups(vision, masked):
         return vision.deform_conv2d(x, weights, offsets, mask, bias, 2, 1, 1, 0, 1, 2, 2, 2, masked)
 
     inputs = torch.randn(2, 4, 7, 6), torch.randn(2, 24, 4, 4) * 2, torch.rand(2, 12, 4, 4)
-    check(layer, *inputs, options=CPU)
+    check_deployed(layer, *inputs)

@@ -21,7 +21,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import nnhal
 
 PAGE = Path(__file__).parents[2] / "docs" / "coverage-pytorch.md"
-LEAST_SHARE = 0.85
+LEAST_SHARE = 0.96
 RELATIVE, ABSOLUTE = 1e-4, 1e-5
 # Exporting has a fixed cost, which samples share by going into one module.
 _SAMPLES_PER_MODULE = 24

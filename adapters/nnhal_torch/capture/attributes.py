@@ -121,9 +121,12 @@ class Buffers:
         for path, new in assigned.items():
             old = self._before.get(path)
             if _kind(old) != _kind(new) or uses[id(old)] > 1:
+                way_out = "Pass it in and out."
+                if old is not None and not old.numel():
+                    way_out = "If only the first call does that, call the module before converting."
                 raise UnsupportedError(
                     f"forward replaces the buffer {path} ({_kind(old)}) by {_kind(new)}, but a "
-                    "model's state is unshared and keeps its shape and type. Pass it in and out."
+                    f"model's state is unshared and keeps its shape and type. {way_out}"
                 )
         outputs = [x.clone() if isinstance(x, torch.Tensor) else x for x in outputs]
         for path, new in [(path, new.clone()) for path, new in assigned.items()]:

@@ -133,6 +133,10 @@ def _collect(tree: Tree, item: Any, where: str, tensors: list[Any]) -> None:
             children = dict(zip(tree.children, children.values(), strict=True))
         if children.keys() != tree.children.keys():
             subject = f"'{where}' must hold" if where else "the model takes"
-            raise InvalidArgumentError(f"{subject} {list(tree.children)}, but got {list(children)}")
+            more = not where and children.keys() > tree.children.keys()
+            raise InvalidArgumentError(
+                f"{subject} {list(tree.children)}, but got {list(children)}"
+                + ". To pass the others, give them in `kwargs=` when converting." * more
+            )
         for key, child in tree.children.items():
             _collect(child, children[key], f"{where}[{key!r}]" if where else key, tensors)

@@ -12,6 +12,7 @@ from nnhal import Error, InvalidArgumentError, UnsupportedError
 from nnhal_torch.capture import trees
 from nnhal_torch.capture.attributes import Attributes, Buffers, Contents, lost_assignment
 from nnhal_torch.capture.calling import Arguments
+from nnhal_torch.capture.detection import traceable_detection
 from nnhal_torch.capture.recurrent_layers import traceable_recurrent_layers
 from nnhal_torch.capture.substitutes import Substitutes
 from nnhal_torch.capture.surroundings import Surroundings
@@ -68,6 +69,7 @@ def export(
             Surroundings(module),
             traceable_transformers(),
             traceable_recurrent_layers(),
+            traceable_detection(),
             warnings.catch_warnings(),
             torch.inference_mode(any(x.is_inference() for x in module.parameters())),
             torch.no_grad(),

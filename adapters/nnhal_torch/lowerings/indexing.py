@@ -27,6 +27,16 @@ def embedding(b: Site, table: Value, indices: Value, *for_training: Any) -> Valu
     return b.gather(table, indices, axis=0, wrap_negative=False)
 
 
+@rewrites(aten.embedding_renorm.default)
+def embedding_renorm(table: Any, indices: Any, max_norm: float, norm_type: float) -> Any:
+    """What `max_norm` does to the rows that are looked up."""
+    indices = indices.reshape(-1).long()
+    rows = aten.embedding(table, indices)
+    norms = aten.linalg_vector_norm(rows, norm_type, [1], True)
+    shortened = aten.where(norms > max_norm, rows * (max_norm / (norms + 1e-7)), rows)
+    return table.index_put([indices], shortened)
+
+
 @lowers(aten.index_select.default)
 def index_select(b: Site, x: Value, dim: int, indices: Value) -> Value:
     picked = b.gather(

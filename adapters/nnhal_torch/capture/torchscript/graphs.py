@@ -10,6 +10,7 @@ from typing import Any
 
 import torch
 
+from nnhal import UnsupportedError
 from nnhal_torch.capture.packed_weights import unpacked
 from nnhal_torch.capture.torchscript.scalars import traced_constant
 from nnhal_torch.internals import without_modes
@@ -54,8 +55,9 @@ class Block:
 
 def read(function: Any) -> Block:
     """The body of a method or a function, with all that it calls inlined."""
-    graph = function.inlined_graph
     with without_modes():
+        # Values point into the graph without keeping it alive.
+        graph = function.inlined_graph
         return _block(graph)
 
 
@@ -69,6 +71,11 @@ def _block(block: Any) -> Block:
 
 
 def _node(node: Any) -> Node:
+    if re.search("mkldnn|prepack", node.kind(), re.IGNORECASE):
+        raise UnsupportedError(
+            f"the TorchScript graph has {node.kind()}, as after optimize_for_inference or "
+            "optimize_for_mobile. Convert the script from before that step."
+        )
     overload = re.match(r"\w+::\w+\.(\w+)\(", node.schema())
     return Node(
         node.kind(),
@@ -77,7 +84,7 @@ def _node(node: Any) -> Node:
         _numbers(node.outputs()),
         tuple(map(_block, node.blocks())),
         _detail(node),
-        ".".join(re.findall(r"\b(?!SELF\()(\w+)\(", node.getModuleHierarchy())),
+        ".".join(re.findall(r"\b(?!SELF\(|UNKNOWN_INSTANCE\()(\w+)\(", node.getModuleHierarchy())),
     )
 
 

@@ -18,11 +18,11 @@ from nnhal_torch import internals
 from nnhal_torch.capture.substitutes import Substitutes
 from nnhal_torch.capture.torchscript import operators, scalars
 from nnhal_torch.capture.torchscript.graphs import Block, Node
+from nnhal_torch.capture.torchscript.known_tensors import KnownTensors
 from nnhal_torch.internals import pytree, symbolic_shapes
 from nnhal_torch.translation.interpreter import INLINED_FROM
 
 _NUMBERS = (bool, int, float, torch.SymBool, torch.SymInt, torch.SymFloat)
-_TRACED = (torch.Tensor, torch.SymBool, torch.SymInt, torch.SymFloat)
 # The context managers that change no result.
 _IDLE_CONTEXTS = ("no_grad", "record_function")
 _LIST_WRITERS = {f"aten::{name}" for name in ("append", "extend", "insert", "_set_item", "pop")}
@@ -32,6 +32,8 @@ _PYTHON_TYPES: dict[str, Any] = {
     "float": float | torch.SymFloat,
     "bool": bool | torch.SymBool,
     "str": str,
+    "list": list,
+    "tuple": tuple,
 }
 
 
@@ -54,7 +56,7 @@ def _decided(test: Any) -> bool | None:
 
 class _Frame:
     def __init__(self, values: dict[int, Any]) -> None:
-        self._values = values
+        self._values, self._known = values, KnownTensors()
 
     def block(self, block: Block, args: Sequence[Any]) -> list[Any]:
         self._values.update(zip(block.inputs, args, strict=True))
@@ -100,7 +102,7 @@ class _Frame:
                 return [_is_instance(args[0], node.detail)]
             case "RaiseException":
                 raise RuntimeError(f"the TorchScript code raises: {args[0]}")
-        result = operators.call(node.kind, node.overload, args)
+        result = self._known.call(node.kind, node.overload, args)
         return [result] if len(node.outputs) == 1 else result if node.outputs else []
 
     def _if(self, node: Node, test: Any) -> Sequence[Any]:
@@ -177,7 +179,7 @@ class _Closure:
                 if owner is not None:
                     outer[-node.outputs[0]] = getattr(owner, node.detail)
         self._leaves, self.structure = pytree.tree_flatten(outer)
-        traced = {id(x): x for x in self._leaves if isinstance(x, _TRACED)}
+        traced = {id(x): x for x in self._leaves if isinstance(x, operators.TRACED)}
         self._places = {key: place for place, key in enumerate(traced)}
         self.held = tuple(x if torch.is_tensor(x) else _passed(x) for x in traced.values())
 

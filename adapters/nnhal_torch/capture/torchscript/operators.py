@@ -15,6 +15,7 @@ from nnhal_torch.capture.torchscript.scalars import Size
 from nnhal_torch.internals import aten, has_kernel, pytree, schema_of, without_modes
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
+TRACED = (torch.Tensor, *_SYMBOLIC)
 _Table = dict[str, Callable[..., Any]]
 
 
@@ -167,6 +168,16 @@ _BUILT_IN: _Table = {
 }
 
 
+def _operator(kind: str, overload: str) -> Any:
+    namespace, _, name = kind.partition("::")
+    return getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
+
+
+@cache
+def writes_tensor(kind: str, overload: str) -> bool:
+    return has_kernel(kind, overload) and schema_of(_operator(kind, overload)).is_mutable
+
+
 def call(kind: str, overload: str, args: Sequence[Any]) -> Any:
     namespace, _, name = kind.partition("::")
     own = namespace in ("aten", "prim", "profiler")
@@ -179,7 +190,7 @@ def call(kind: str, overload: str, args: Sequence[Any]) -> Any:
     args = list(map(scalars.materialized, args))
     if own and name in _QUERIES:
         return _QUERIES[name](*args)
-    op = getattr(getattr(getattr(torch.ops, namespace), name, None), overload, None)
+    op = _operator(kind, overload)
     if op is None:
         raise UnsupportedError(f"TorchScript's {kind} is not supported")
     schema = schema_of(op)
