@@ -148,3 +148,13 @@ def test_a_volume_of_one_channel_is_dilated_rightly(cpu):
 
     x = normal(2, 10, 5, 10, 1)
     agrees(cpu, model_of(build, x=x), {"x": x})
+
+
+def test_a_product_with_a_scalar_rounds_its_ties_to_even(cpu):
+    stored, three, result = (nnhal.Quantization((2.0**-n,), (0,)) for n in (5, 6, 3))
+    b = nnhal.Builder()
+    x = b.dequantize(b.input("x", "int8", [256], quantization=stored))
+    factor = b.dequantize(b.constant(np.array(96, np.int8), quantization=three))
+    b.output("y", b.quantize(b.mul(x, factor), dtype="int8", quantization=result))
+    steps = np.arange(-128, 128, dtype=np.int8)
+    assert on(cpu, b.build())(steps).tolist() == np.rint(steps * 0.375).tolist()

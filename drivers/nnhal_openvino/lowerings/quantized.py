@@ -1,5 +1,6 @@
 """Operators in 8 bits: the float operator on real numbers, and a FakeQuantize after it."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -54,7 +55,18 @@ def binary(emit: Emitter, op: ops.Operator, node: Node) -> Tensor:
     """OpenVINO folds a constant into the FakeQuantize after it, which may then go wrong."""
     if any(x.data is not None and x.data.size > 1 for x in node.inputs):
         raise UnsupportedError("a constant operand runs as integers only if it is a scalar")
+    constant = any(x.data is not None for x in node.inputs)
+    if (
+        constant
+        and isinstance(op, ops.Mul)
+        and all(map(_has_binary_scale, (*node.inputs, node.output)))
+    ):
+        raise UnsupportedError("the folded factor would round results between two steps one way")
     return _computed(emit, op, node)
+
+
+def _has_binary_scale(x: Value) -> bool:
+    return x.quantization is not None and math.frexp(x.quantization.scales[0])[0] == 0.5
 
 
 @lowers.quantized(ops.Conv, ops.Linear, ops.MatMul)
