@@ -220,3 +220,19 @@ def test_driver_options_are_validated_by_the_drivers_own_type(device):
     ):
         with pytest.raises(nnhal.InvalidArgumentError):
             nnhal.compile(model, options=on("picky", fallback=True, driver_options=wrong))
+
+
+@pytest.mark.parametrize(("level", "whole"), [(1, False), (2, True)])
+def test_a_driver_sees_no_attribute_value_beyond_its_feature_level(device, level, whole):
+    weights = nnhal.Quantization((0.1,), (0,))
+    data = np.arange(-12, 12, dtype=np.int8).reshape(3, 8)
+
+    def layer(b, x):
+        return b.dynamic_linear(x, b.constant(data, quantization=weights), scheme="uint7")
+
+    driver = device(feature_level=level)
+    model, x = model_of(layer, x=("float32", [2, 8])), np.linspace(-1, 2, 16).reshape(2, 8)
+    y = nnhal.compile(model, options=on("picky", fallback=False))(x.astype("float32"))
+    np.testing.assert_allclose(y, x @ data.T * 0.1, atol=0.1)
+    names = {node.op.name for graph in driver.prepared for node in graph.nodes}
+    assert names and ("DynamicLinear" in names) == whole

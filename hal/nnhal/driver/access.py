@@ -32,7 +32,7 @@ from nnhal.driver.output_guard import run_guarded
 from nnhal.errors import DeviceMemoryError, DriverError, Error, InvalidArgumentError
 from nnhal.forks import when_collected
 from nnhal.graph.cached import cached_property
-from nnhal.graph.nodes import Graph
+from nnhal.graph.nodes import Graph, Node
 from nnhal.graph.sizing import SizedGraph
 from nnhal.graph.subgraphs import enclose
 from nnhal.graph.types import BFLOAT16, Array, DType, TensorType
@@ -187,11 +187,19 @@ class OpenDevice:
     def support(self, graph: Graph) -> list[str | None]:
         """For each node, None if the device claims it, else its reason."""
         template = graph.template if isinstance(graph, SizedGraph) else graph
-        if not any(node.has(BFLOAT16) for node in template.nodes) or self.knows_bfloat16:
+        if not any(map(self._too_new, template.nodes)):
             return self._support(graph)
-        others = [node for node in graph.nodes if not node.has(BFLOAT16)]
+        others = [node for node in graph.nodes if not self._too_new(node)]
         answers = dict(zip(others, self._support(enclose(others)) if others else (), strict=True))
-        return [answers.get(node, "the driver does not know bfloat16") for node in graph.nodes]
+        return [answers.get(node, self._too_new(node)) for node in graph.nodes]
+
+    def _too_new(self, node: Node) -> str | None:
+        """Why the driver may not see a node that it could mistake for one that it knows."""
+        if node.has(BFLOAT16) and not self.knows_bfloat16:
+            return "the driver does not know bfloat16"
+        if (level := node.op.added_at()) > self.driver.feature_level:
+            return f"an attribute's value needs feature level {level}"
+        return None
 
     @cached_property
     def knows_bfloat16(self) -> bool:

@@ -176,6 +176,10 @@ class Operator:
         """The result for arrays of objects that hold symbolic sizes, where it can be told."""
         return None
 
+    def added_at(self) -> int:
+        """The feature level that added a value of its attributes, or 0 if all came with it."""
+        return 0
+
     @classmethod
     def case_types(cls) -> tuple[str, ...]:
         """The element types that have conformance cases."""

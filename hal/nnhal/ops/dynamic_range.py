@@ -47,6 +47,9 @@ class DynamicProduct(Composite):
     scheme: Literal["uint8", "int8", "symmetric", "uint7"] = "uint8"
     per_tensor: bool = False
 
+    def added_at(self) -> int:
+        return 2 if self.scheme == "uint7" else 0
+
     @property
     def _plain(self) -> Linear | Conv:
         return self.product(**{a.name: getattr(self, a.name) for a in self.product.schema()})
