@@ -71,7 +71,7 @@ def judge(drawn: drawing.Architecture) -> Outcome:
     distance, tolerance = drawn.truth.error(outputs), drawn.truth.tolerance
     if not distance <= tolerance:
         own = drawn.truth.error(drawn.truth.single)
-        detail = f"an error of {distance:.1e}, where the source's own float32 has {own:.1e}"
+        detail = f"an error of {distance:.2e}, where the source's own float32 has {own:.1e}"
         return Outcome("failed", drawn.name, detail, distance, tolerance)
     if others := devices - {"cpu", "host"}:
         return Outcome("refused", drawn.name, f"partly on {', '.join(sorted(others))}")
