@@ -28,12 +28,12 @@ static int64_t tile_count(const Window *w, int64_t side) {
 }
 
 static bool is_profitable(const Window *w, int64_t side) {
-    /* Groups gain too little from large tiles to be worth their larger error. */
-    if (side == 4 && w->groups > 1)
-        return false;
     const int64_t tiles = tile_count(w, side);
     const bool light = group_depth(w) * w->out_channels <= LIGHT_FILTERS;
     const int64_t filters = group_depth(w) * group_columns(w);
+    /* Wide groups gain too little from large tiles to be worth their larger error. */
+    if (side == 4 && w->groups > 1 && filters >= LEAST_SMALL_TILE_FILTERS)
+        return false;
     return times(tiles, filters) >= LEAST_PRODUCTS &&
            (side == 4 || filters >= LEAST_SMALL_TILE_FILTERS) &&
            tiles >= (light ? LEAST_TILES : LEAST_HEAVY_TILES * side / 2) &&
