@@ -32,6 +32,8 @@ _ROOT = Path(__file__).parents[1]
 _THREADS = (8, 32)
 # From publishing a loop until its caller knows that it is over, among cores that share a cache.
 _HANDOVER_NS = 2000
+# Of what one thread does. More threads do no less, so a lower share means a disturbed trace.
+_LEAST_WORK = 0.8
 
 
 @dataclass(frozen=True)
@@ -106,10 +108,13 @@ def _row(name: str, library: Path, bench: Bench) -> dict[str, Any]:
     for threads in _THREADS:
         found, outputs = trace(library, graph, inputs, threads, runs)
         _check(name, outputs, subject.expected)
+        work = (found.serial + found.work.sum()) / alone
+        if work < _LEAST_WORK:
+            raise SystemExit(f"{name} was slowed while it was traced: it needs a quiet machine")
         row |= {
             f"{threads}: serial": f"{found.serial / alone:.1%}",
             f"{threads}: balance": f"{found.work.sum() / found.spans.sum() / threads:.0%}",
-            f"{threads}: work": f"{(found.serial + found.work.sum()) / alone:.0%}",
+            f"{threads}: work": f"{work:.0%}",
             f"{threads}: speed-up": alone / found.modelled,
         }
     return row
