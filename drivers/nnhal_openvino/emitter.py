@@ -7,6 +7,7 @@ A value in 8 bits with one scale is held as its real numbers, behind a FakeQuant
 form which OpenVINO turns into integer kernels.
 """
 
+import mmap
 from collections.abc import Hashable, Sequence
 from types import SimpleNamespace
 from typing import Any
@@ -199,7 +200,7 @@ class Emitter:
         if self._weights is None:
             return self.op.parameter(list(data.shape), dtype)
         if (key := (number, dtype, layout)) not in self._weights:
-            self._weights[key] = np.require(data, dtype, ["C", "A"])
+            self._weights[key] = _with_slack(np.require(data, dtype, ["C", "A"]))
         return runtime().op.Constant(borrow(self._weights[key]), shared_memory=True)
 
     def constant(self, data: Any, dtype: npt.DTypeLike | None = None) -> Tensor:
@@ -250,6 +251,13 @@ class Emitter:
 def _parameters(value: Value) -> tuple[float, int]:
     assert value.quantization is not None
     return value.quantization.scales[0], value.quantization.zero_points[0]
+
+
+def _with_slack(array: Array) -> Array:
+    """OpenVINO undoes the cast in `take` for a constant, so 3 bytes must follow a narrow one."""
+    if array.itemsize >= 4 or -(array.ctypes.data + array.nbytes) % mmap.PAGESIZE >= 3:
+        return array
+    return np.pad(array.reshape(-1), (0, 3))[:-3].reshape(array.shape)
 
 
 def borrow(array: Array) -> Any:

@@ -1,10 +1,12 @@
+import mmap
+
 import numpy as np
 import pytest
 
 import nnhal
 from nnhal.driver import OpenDevice, Settings, graph_of
 from nnhal_openvino import support
-from nnhal_openvino.emitter import Emitter
+from nnhal_openvino.emitter import Emitter, _with_slack
 from nnhal_openvino.library import core
 from nnhal_openvino.target import Target
 from nnhal_openvino.translation import translate
@@ -158,3 +160,18 @@ def test_a_product_with_a_scalar_rounds_its_ties_to_even(cpu):
     b.output("y", b.quantize(b.mul(x, factor), dtype="int8", quantization=result))
     steps = np.arange(-128, 128, dtype=np.int8)
     assert on(cpu, b.build())(steps).tolist() == np.rint(steps * 0.375).tolist()
+
+
+@pytest.mark.parametrize(("largest", "order"), [(True, [0, 3, 1]), (False, [2, 1, 0])])
+def test_top_k_tells_nan_from_infinity(cpu, largest, order):
+    x = np.array([np.nan, np.inf, 2, np.nan], np.float32)
+    model = model_of(lambda b, x: b.top_k(x, k=3, axis=0, largest=largest)[1], x=x)
+    assert on(cpu, model)(x).tolist() == order
+
+
+def test_a_narrow_constant_that_ends_a_page_gets_room_for_the_gather():
+    page = np.frombuffer(mmap.mmap(-1, mmap.PAGESIZE), np.float16)
+    page[-1] = 7
+    moved = _with_slack(page)
+    assert moved.base.nbytes >= page.nbytes + 3 and moved.tolist() == page.tolist()
+    assert np.shares_memory(_with_slack(page[:-2]), page)

@@ -3,7 +3,7 @@
 import math
 
 from nnhal import ops
-from nnhal.driver import Dim, Node, formula
+from nnhal.driver import Dim, Node, Value, formula
 from nnhal_openvino.emitter import Emitter, Tensor, lowers
 from nnhal_openvino.lowerings.indexing import take_along
 from nnhal_openvino.lowerings.movement import Layout
@@ -58,26 +58,38 @@ def cumulative(emit: Emitter, op: ops.Cumulative, node: Node) -> Tensor:
     return emit.op.cum_sum(emit.plain(node.inputs[0]), emit.ints(op.axis))
 
 
-def _leading(emit: Emitter, node: Node, count: Dim, axis: int, largest: bool) -> Tensor:
-    """The indices of the first `count` elements in order."""
-    keys = emit.plain(node.inputs[0])
-    if node.inputs[0].dtype.kind == "f":
-        # NaN has no place in the order that OpenVINO sorts by.
-        keys = emit.op.select(emit.op.is_nan(keys), emit.real(math.inf), keys)
+def _leading(emit: Emitter, keys: Tensor, count: Dim, axis: int, largest: bool) -> list[Tensor]:
+    """The first `count` keys in order, and their indices."""
     mode = "max" if largest else "min"
-    return emit.op.topk(
-        keys, emit.number(count, "int64"), axis, mode, "value", "i64", stable=True
-    ).output(1)
+    top = emit.op.topk(keys, emit.number(count, "int64"), axis, mode, "value", "i64", stable=True)
+    return [top.output(0), top.output(1)]
+
+
+def _keys(emit: Emitter, x: Value) -> Tensor:
+    """NaN has no place in the order that OpenVINO sorts by, and counts as infinity."""
+    keys = emit.plain(x)
+    if x.dtype.kind != "f":
+        return keys
+    return emit.op.select(emit.op.is_nan(keys), emit.real(math.inf), keys)
 
 
 @lowers(ops.ArgMax, ops.ArgMin)
 def arg_extreme(emit: Emitter, op: ops.ArgMax | ops.ArgMin, node: Node) -> Tensor:
-    index = _leading(emit, node, 1, op.axis, isinstance(op, ops.ArgMax))
+    _, index = _leading(emit, _keys(emit, *node.inputs), 1, op.axis, isinstance(op, ops.ArgMax))
     return emit.reshape(index, node.output.shape)
 
 
 @lowers(ops.TopK)
 def top_k(emit: Emitter, op: ops.TopK, node: Node) -> Tensor:
-    indices = _leading(emit, node, op.k, op.axis, op.largest)
+    (x,) = node.inputs
+    keys = _keys(emit, x)
+    values, indices = _leading(emit, keys, op.k, op.axis, op.largest)
+    if x.dtype.kind == "f":
+        # A second pass tells NaN from infinity.
+        infinity = emit.real(math.inf)
+        flags = emit.op.is_nan(emit.plain(x)), emit.op.equal(keys, infinity)
+        ranks = emit.op.add(*(emit.cast(flag, "float32") for flag in flags))
+        _, apart = _leading(emit, ranks, op.k, op.axis, op.largest)
+        indices = emit.op.select(emit.op.equal(values, infinity), apart, indices)
     positions = emit.cast(indices, "int32")
-    return [take_along(emit, node.inputs[0], positions, node.output, op.axis), indices]
+    return [take_along(emit, x, positions, node.output, op.axis), indices]
