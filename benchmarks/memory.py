@@ -23,5 +23,6 @@ def memory(bench: Bench) -> None:
             | {f"{key}, MB": cost.peak_mb for key, cost in costs.items()}
             | {"nnhal from .onnx, MB": straight.peak_mb}
             | {f"{key}, ms": cost.ready_ms for key, cost in costs.items()}
+            | {"nnhal from .onnx, ms": straight.ready_ms}
         )
     bench.show("memory and compile time", rows)

@@ -69,7 +69,7 @@ def open_source(
     if isinstance(source, Model) or (stored and _is_ours(source)):
         request.forbid("an nnhal model", "dynamic_shapes", "signature", "inputs", "outputs")
         return source if isinstance(source, Model) else Model(file.read(source))
-    for name, adapter in adapters().items():
+    for name, adapter in adapters():
         if adapter.accepts(source):
             try:
                 with unchanged_inputs():
@@ -101,7 +101,7 @@ def open_source(
 def run_source(request: Request, model: Model, inputs: Mapping[str, Array]) -> SourceResults:
     """What the framework itself gives for the file that `model` was converted from."""
     source = request.source
-    willing = [] if _is_ours(source) else [a for a in adapters().values() if a.accepts(source)]
+    willing = [] if _is_ours(source) else [a for _, a in adapters() if a.accepts(source)]
     if not willing:
         raise InvalidArgumentError(
             f"{source} has no runtime but nnhal; name the file that it came from"

@@ -81,7 +81,7 @@ def check_outputs(args: argparse.Namespace, model: bool = False) -> None:
         if path.is_file() and path.stat().st_size and os.access(path, os.R_OK):
             with path.open("rb") as opened:
                 ours = not model and file.recognizes(opened.read(64))
-            if ours or any(adapter.accepts(path) for adapter in adapters().values()):
+            if ours or any(adapter.accepts(path) for _, adapter in adapters()):
                 raise InvalidArgumentError(f"cannot write {path}: it is a model; name another file")
 
 
