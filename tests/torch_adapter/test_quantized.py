@@ -44,6 +44,23 @@ def test_quantize_(name, tmp_path):
         assert_same(torch.compile(module, backend="nnhal")(TOKENS), module(TOKENS), 1e-4)
 
 
+def test_the_sums_that_undo_an_offset_keep_no_second_copy_of_the_weights(tmp_path):
+    class Offset(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("codes", torch.randint(-128, 128, (512, 640), dtype=torch.int8))
+
+        def forward(self, x):
+            sums = self.codes.t().sum(0, keepdim=True, dtype=torch.int32)
+            return torch._int_mm(x, self.codes.t()) - 3 * sums + self.codes.sum()
+
+    torch.manual_seed(0)
+    module, x = Offset(), torch.randint(-128, 128, (3, 640), dtype=torch.int8)
+    model = nnhal.convert(module, (x,))
+    assert_packed(model, 9, tmp_path)
+    assert_same(nnhal.compile(model)(x), module(x), 0)
+
+
 def test_an_exported_program_with_a_quantized_embedding_in_bfloat16():
     module = network().bfloat16()
     ao.quantize_(module, CONFIGS["int4"][0], lambda layer, _: hasattr(layer, "weight"))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
 
 from nnhal import Value
@@ -26,6 +27,15 @@ def _reduce(method: str, b: Site, x: Value, dims: _Dims = None, keep: bool = Fal
     x = b.typed(b.typed(x), numeric(b.dtype))
     result: Value = getattr(b, method)(x, axes=_axes(x, dims), keep_dims=keep)
     return result
+
+
+@lowers(aten.sum)
+def total(b: Site, x: Value, dims: _Dims = None, keep: bool = False) -> Value:
+    """torchao sums its weights to undo an offset. The model would hold them a second time."""
+    codes = b.stored_bytes(x)
+    if codes is None or b.dtype.kind != "i":
+        return _reduce("reduce_sum", b, x, dims, keep)
+    return b.constant(np.asarray(codes.sum(tuple(_axes(x, dims)), b.dtype, keepdims=keep)))
 
 
 def _test(method: str, b: Site, x: Value, dims: _Dims = None, keep: bool = False) -> Value:
@@ -64,7 +74,7 @@ def _running_extreme(combine: Any, b: Site, x: Value, dim: int) -> list[Value]:
     return [b.shaped(best, x.shape), b.shaped(last, x.shape)]
 
 
-for _kind in ("sum", "prod", "mean"):
+for _kind in ("prod", "mean"):
     lowers(getattr(aten, _kind))(partial(_reduce, f"reduce_{_kind}"))
 for _kind in ("max", "min"):
     _op = getattr(aten, _kind)
