@@ -69,7 +69,7 @@ def test_products(relaxed, rows, columns, depth, transposed):
 
 
 @given(
-    st.sampled_from([(1, 3, 5), (1, 49, 1), (1, 17, 3), (3, 33, 2), (1, 64, 2)]),
+    st.sampled_from([(1, 3, 4), (1, 49, 1), (1, 17, 3), (3, 33, 2), (1, 64, 2)]),
     st.integers(1, 2),
     st.integers(0, 2),
     st.booleans(),
