@@ -25,7 +25,7 @@ def test_importing_and_running_a_file_imports_no_framework(tmp_path):
     fixture = ROOT / "tests/hal/fixtures/version_1.nnhal"
     code = f"import sys, nnhal; nnhal.compile({str(fixture)!r})([[1, 0]]); print(*sys.modules)"
     loaded = run(sys.executable, "-c", code, cwd=tmp_path).split()
-    assert "nnhal_cpu" in loaded and not set(loaded) & set(FRAMEWORKS)
+    assert "nnhal_cpu" in loaded and not set(loaded) & {*FRAMEWORKS, "numpy.random"}
 
 
 @pytest.fixture(scope="module")

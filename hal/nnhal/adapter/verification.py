@@ -104,7 +104,7 @@ def difference(
     return None
 
 
-def _disturb(generator: np.random.Generator, sign: int, x: Array) -> Array:
+def _disturb(generator: "np.random.Generator", sign: int, x: Array) -> Array:
     error = generator.standard_normal(x.shape, np.float32) * (sign * _DISTURBANCE[x.dtype])
     with np.errstate(all="ignore"):
         disturbed = np.asarray(x * (1 + error), x.dtype)

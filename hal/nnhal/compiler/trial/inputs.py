@@ -36,7 +36,7 @@ def sequences(network: Network) -> Iterator[list[Inputs]]:
 
 
 def _array(
-    tensor: TensorType, generator: np.random.Generator, integer: int | None, rows: int | None
+    tensor: TensorType, generator: "np.random.Generator", integer: int | None, rows: int | None
 ) -> Array:
     """With an `integer`, all masks, counts and indices are that, and floats are positive."""
     shape, dtype = tensor.static_shape, tensor.dtype

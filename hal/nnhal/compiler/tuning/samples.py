@@ -5,7 +5,7 @@ import numpy as np
 from nnhal.graph.types import Array, TensorType, is_float
 
 
-def draw(tensor: TensorType, generator: np.random.Generator) -> Array:
+def draw(tensor: TensorType, generator: "np.random.Generator") -> Array:
     shape, dtype = tensor.static_shape, tensor.dtype
     if is_float(dtype):
         return np.asarray(generator.standard_normal(shape), dtype)
