@@ -13,7 +13,7 @@ from benchmarks import float_models, peak, runtimes
 from benchmarks.architectures import drawing
 from benchmarks.architectures.detections import matched
 from benchmarks.architectures.samples import REALISTIC
-from benchmarks.bench import Bench, checked_error, error_of
+from benchmarks.bench import Bench, error_of
 
 COUNTS = {"timm": 24, "transformers": 16}
 _PEERS = ("onnxruntime", "openvino")
@@ -40,6 +40,8 @@ def architectures(bench: Bench) -> None:
                 break
     bench.show(f"architectures of seed {bench.seed}", rows)
     bench.show("drawn, and left out", left_out)
+    if wrong := [row["family"] for row in rows if not row["within tolerance"]]:
+        raise SystemExit(f"nnhal is beyond the tolerance on {', '.join(wrong)}")
 
 
 def prepared(library: str, family: str, seed: int, folder: Path) -> dict[str, Any]:
@@ -80,10 +82,12 @@ def _row(bench: Bench, stem: Path, record: dict[str, Any]) -> dict[str, Any]:
     def ordered(run: runtimes.Runner) -> runtimes.Runner:
         return (lambda x: list(matched(run(x)[:1], [expected]))) if record.get("detects") else run
 
-    def agrees(run: runtimes.Runner) -> bool:
-        return error_of(ordered(run), inputs, expected) <= _PEER_TOLERANCE
+    def error(run: runtimes.Runner) -> float:
+        return error_of(ordered(run), inputs, expected)
 
-    checked_error(f"{stem} on nnhal", ordered(ours), inputs, expected, record["tolerance"])
+    def agrees(run: runtimes.Runner) -> bool:
+        return error(run) <= _PEER_TOLERANCE
+
     peers = {name: run for name in _PEERS if (run := _peer(name, bench, stem, agrees))}
     if not peers:
         raise SystemExit(f"no peer runs {stem}")
@@ -97,6 +101,9 @@ def _row(bench: Bench, stem: Path, record: dict[str, Any]) -> dict[str, Any]:
         "nnhal / fastest": times["nnhal"].p10 / times[fastest].p10,
         "fastest": fastest if len(peers) > 1 else f"{fastest}, alone",
         "peer / itself": times["again"].p10 / times[last].p10,
+        "nnhal's error": f"{error(ours):.1e}",
+        "least error of a peer": f"{min(map(error, peers.values())):.1e}",
+        "within tolerance": bool(error(ours) <= record["tolerance"] and np.ptp(expected) > 0),
     }
 
 
