@@ -8,6 +8,9 @@ from nnhal_openvino.lowerings import lowers
 from nnhal_openvino.target import Target
 from nnhal_openvino.translation import translate
 
+# Seconds of work for each row.
+_MOST_COMPARISONS = 2**28
+
 
 def refusals(target: Target, graph: Graph) -> list[str | None]:
     """The CPU runs all that can be translated. Any other device is asked as well."""
@@ -16,6 +19,7 @@ def refusals(target: Target, graph: Graph) -> list[str | None]:
         try:
             _check_groups(target, node)
             _check_range(target, node)
+            _check_sorting(target, node)
             lowers.translate(Emitter(None, target.kind == "cpu"), [node], node.outputs)
         except UnsupportedError as refusal:
             answers[node] = str(refusal)
@@ -40,6 +44,14 @@ def _check_range(target: Target, node: Node) -> None:
     truncates = isinstance(op, ops.Cast) and (source, result) == ("f", "i")
     if (divides or truncates) and Deviation.HALF_FLOATS in target.traits.deviations:
         raise UnsupportedError(f"{op.name} would not be exact in 16-bit floats")
+
+
+def _check_sorting(target: Target, node: Node) -> None:
+    """The time of the CPU's stable sort grows with the length times `k`."""
+    if target.kind == "cpu" and isinstance(node.op, ops.TopK):
+        length, k = node.inputs[0].shape[node.op.axis], node.op.k
+        if isinstance(length, int) and isinstance(k, int) and length * k > _MOST_COMPARISONS:
+            raise UnsupportedError(f"OpenVINO sorts {k} of {length} elements in quadratic time")
 
 
 def _query(target: Target, nodes: list[Node]) -> dict[Node, str]:

@@ -62,6 +62,16 @@ def test_an_int64_result_beyond_32_bits_is_right_or_refused(cpu, name):
         on(cpu, model)
 
 
+def test_a_long_sort_is_left_to_another_device(cpu):
+    x = normal(70_000)
+    model = model_of(lambda b, x: b.top_k(x, k=x.shape[0], axis=0), x=x)
+    with pytest.raises(nnhal.UnsupportedError, match="70000 of 70000 elements in quadratic time"):
+        on(cpu, model)
+    np.testing.assert_array_equal(on(cpu, model, fallback=True)(x)[0], np.sort(x)[::-1])
+    few = model_of(lambda b, x: b.top_k(x, k=300, axis=0), x=x)
+    np.testing.assert_array_equal(on(cpu, few)(x)[0], np.sort(x)[:-301:-1])
+
+
 def test_integers_are_compared_exactly(cpu):
     x = np.array([2**24, 2**24 + 1, -(2**31), 2**31 - 1], np.int32)
     y = np.array([2**24 + 1, 2**24 + 1, 2**31 - 1, -(2**31)], np.int32)
