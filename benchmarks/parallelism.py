@@ -22,10 +22,10 @@ from nnhal.driver import (
     NativeDriver,
     OpenDevice,
     Settings,
-    graph_of,
     register,
     unregister,
 )
+from nnhal.model.model import network_of
 from nnhal.model.passes.pipeline import simplify
 
 _ROOT = Path(__file__).parents[1]
@@ -101,7 +101,7 @@ def _check(name: str, outputs: Any, expected: Any) -> None:
 
 def _row(name: str, library: Path, bench: Bench) -> dict[str, Any]:
     subject = float_models.subject_of(name, bench.folder)
-    graph = simplify(graph_of(nnhal.load(subject.nnhal)), {})
+    graph = simplify(network_of(nnhal.load(subject.nnhal)).graph, {})
     inputs, runs = list(subject.inputs.values()), max(bench.rounds // 4, 1)
     alone = trace(library, graph, inputs, 1, runs)[0].modelled
     row: dict[str, Any] = {"model": name, "1 thread, ms": alone / 1e6}
