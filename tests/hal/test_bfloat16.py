@@ -80,3 +80,15 @@ def test_casts_round_once_to_the_nearest_even():
     np.testing.assert_array_equal(compiled(x).view(np.uint16), expected)
     np.testing.assert_array_equal(compiled(-x).view(np.uint16), expected | 0x8000)
     assert np.isnan(compiled(x * np.nan)).all()
+
+
+@pytest.mark.parametrize("device", ["reference", "cpu"])
+@pytest.mark.parametrize("source", ["int32", "int64", "float64"])
+def test_a_wide_number_is_rounded_once(source, device):
+    shift = 60 if source == "int64" else 30
+    low, step = 2**shift, 2 ** (shift - 7)
+    tie = low + step // 2
+    x = np.array([tie - 1, tie, tie + 1, tie + step - 1, tie + step, -tie - 1, 0], source)
+    model = model_of(lambda b, x: b.cast(x, dtype=BFLOAT16), x=(source, x.shape))
+    found = nnhal.compile(model, options=on(device))(x).astype(np.float64)
+    assert found.tolist() == [low, low, low + step, low + step, low + 2 * step, -low - step, 0]

@@ -6,7 +6,7 @@ import numpy as np
 
 from nnhal.errors import InvalidArgumentError, InvalidModelError
 from nnhal.graph.nodes import Node, Operator, own_faults
-from nnhal.graph.types import Array, TensorType, is_float
+from nnhal.graph.types import BFLOAT16, FLOAT32, Array, TensorType, is_float
 
 
 def evaluate_unrounded(
@@ -52,7 +52,20 @@ def round_to(result: Array, tensor: TensorType) -> Array:
     with np.errstate(all="ignore"):
         if tensor.quantization:
             return tensor.quantization.quantize(result, tensor.dtype)
+        if tensor.dtype == BFLOAT16 and not np.can_cast(result.dtype, FLOAT32):
+            result = _rounded_to_odd(result)
         return result.astype(tensor.dtype, copy=False)
+
+
+def _rounded_to_odd(x: Array) -> Array:
+    """The float32 toward zero, with its last bit set if any were lost.
+
+    `ml_dtypes` reaches bfloat16 through float32, and the nearest float32 could be a false tie.
+    """
+    exact = x if is_float(x.dtype) else x.astype(np.longdouble)
+    near = x.astype(FLOAT32)
+    bits = (near.view(np.uint32) - (np.abs(near) > np.abs(exact))) | (near != exact)
+    return np.asarray(bits, np.uint32).view(FLOAT32)
 
 
 def evaluate(node: Node, inputs: Sequence[Array], op: Operator | None = None) -> list[Array]:

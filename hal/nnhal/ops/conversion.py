@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from nnhal.graph.evaluation import round_to
 from nnhal.graph.operator import HostOperator, operator
 from nnhal.graph.tolerance import EXACT, Accuracy
 from nnhal.graph.types import (
@@ -48,7 +49,7 @@ class Cast(Elementwise):
             outside = np.where(x > 0, wide.dtype.type(wide.max), wide.dtype.type(0))
             outside = np.where(x < 0, wide.dtype.type(wide.min), outside)
             x = np.where(inside, np.where(inside, x, 0).astype(wide.dtype), outside)
-        return x.astype(self.dtype)
+        return round_to(x, TensorType(self.dtype, x.shape))
 
     def on_sizes(self, *inputs: Array) -> Array | None:
         return inputs[0] if self.dtype in INDICES else None

@@ -9,8 +9,11 @@ static uint64_t saturated_unsigned(double x) {
     return x >= 0x1p64 ? UINT64_MAX : x > 0 ? (uint64_t)x : 0;
 }
 
+/* A long integer's last 11 bits become one, so that a double holds it and makes no false tie. */
+#define STICKY(x) (fabs((double)(x)) < 0x1p53 ? (x) : ((x) & ~0x7ff) | (((x) & 0x7ff) ? 0x800 : 0))
+
 /* Narrowing wraps around, so signed and unsigned targets of one width share a loop. */
-#define CASTS(dtype, type, real, whole, whole_unsigned)                                            \
+#define CASTS(dtype, type, real, sticky, whole, whole_unsigned)                                    \
     LOOP(dtype##_to_bool, type, uint8_t, 0, real != 0)                                             \
     LOOP(dtype##_to_8, type, uint8_t, 0, whole)                                                    \
     LOOP(dtype##_to_16, type, uint16_t, 0, whole)                                                  \
@@ -18,16 +21,16 @@ static uint64_t saturated_unsigned(double x) {
     LOOP(dtype##_to_int64, type, int64_t, 0, whole)                                                \
     LOOP(dtype##_to_uint64, type, uint64_t, 0, whole_unsigned)                                     \
     LOOP(dtype##_to_half, type, uint16_t, 0, to_half(real))                                        \
-    LOOP(dtype##_to_bfloat16, type, uint16_t, 0, nnhal_to_bfloat16(real))                          \
+    LOOP(dtype##_to_bfloat16, type, uint16_t, 0, nnhal_to_bfloat16(sticky))                        \
     LOOP(dtype##_to_float, type, float, 0, real)                                                   \
     LOOP(dtype##_to_double, type, double, 0, real)
 
-EACH_INTEGER(CASTS, x, x, x)
-EACH_FLOAT(CASTS, x, saturated(x), saturated_unsigned(x))
-CASTS(NNHAL_FLOAT16, uint16_t, from_half(x), saturated(from_half(x)),
+EACH_INTEGER(CASTS, x, STICKY(x), x, x)
+EACH_FLOAT(CASTS, x, x, saturated(x), saturated_unsigned(x))
+CASTS(NNHAL_FLOAT16, uint16_t, from_half(x), from_half(x), saturated(from_half(x)),
       saturated_unsigned(from_half(x)))
-CASTS(NNHAL_BFLOAT16, uint16_t, nnhal_from_bfloat16(x), saturated(nnhal_from_bfloat16(x)),
-      saturated_unsigned(nnhal_from_bfloat16(x)))
+CASTS(NNHAL_BFLOAT16, uint16_t, nnhal_from_bfloat16(x), nnhal_from_bfloat16(x),
+      saturated(nnhal_from_bfloat16(x)), saturated_unsigned(nnhal_from_bfloat16(x)))
 
 #define TARGETS(dtype)                                                                             \
     {[NNHAL_BOOL] = dtype##_to_bool,        [NNHAL_INT8] = dtype##_to_8,                           \
