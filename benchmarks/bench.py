@@ -65,11 +65,16 @@ def error_of(runner: Runner, inputs: Inputs, expected: Any) -> float:
     return float(np.abs(runner(inputs)[0] - expected).max() / np.abs(expected).max())
 
 
+def acceptable(error: float, expected: Any, tolerance: float) -> bool:
+    """Agreeing with a constant output shows nothing."""
+    return bool(error <= tolerance and np.ptp(expected) > 0)
+
+
 def checked_error(
     name: str, runner: Runner, inputs: Inputs, expected: Any, tolerance: float = TOLERANCE
 ) -> float:
     """A fast wrong answer ends the run."""
     error = error_of(runner, inputs, expected)
-    if not (error <= tolerance and np.ptp(expected) > 0):
+    if not acceptable(error, expected, tolerance):
         raise SystemExit(f"{name} has an error of {error:.2g}, or a constant output")
     return error

@@ -13,7 +13,7 @@ from benchmarks import float_models, peak, runtimes
 from benchmarks.architectures import drawing
 from benchmarks.architectures.detections import matched
 from benchmarks.architectures.samples import REALISTIC
-from benchmarks.bench import Bench, error_of
+from benchmarks.bench import Bench, acceptable, error_of
 
 COUNTS = {"timm": 24, "transformers": 16}
 _PEERS = ("onnxruntime", "openvino")
@@ -88,6 +88,7 @@ def _row(bench: Bench, stem: Path, record: dict[str, Any]) -> dict[str, Any]:
     def agrees(run: runtimes.Runner) -> bool:
         return error(run) <= _PEER_TOLERANCE
 
+    our_error = error(ours)
     peers = {name: run for name in _PEERS if (run := _peer(name, bench, stem, agrees))}
     if not peers:
         raise SystemExit(f"no peer runs {stem}")
@@ -101,9 +102,9 @@ def _row(bench: Bench, stem: Path, record: dict[str, Any]) -> dict[str, Any]:
         "nnhal / fastest": times["nnhal"].p10 / times[fastest].p10,
         "fastest": fastest if len(peers) > 1 else f"{fastest}, alone",
         "peer / itself": times["again"].p10 / times[last].p10,
-        "nnhal's error": f"{error(ours):.1e}",
+        "nnhal's error": f"{our_error:.1e}",
         "least error of a peer": f"{min(map(error, peers.values())):.1e}",
-        "within tolerance": bool(error(ours) <= record["tolerance"] and np.ptp(expected) > 0),
+        "within tolerance": acceptable(our_error, expected, record["tolerance"]),
     }
 
 
